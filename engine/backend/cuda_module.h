@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/backend/backend.h"
+
+// The CUDA back end is a module that is loaded on demand, so that the program starts at once, and
+// on machines without NVIDIA's libraries. This is all that the module exports.
+
+namespace starmoe {
+inline constexpr const char* kCudaModuleFile = "libstarmoe_cuda.so";
+inline constexpr const char* kCudaModuleEntry = "StarmoeNewCudaBackend";
+}  // namespace starmoe
+
+// The caller owns the result. Throws an Error that says why if the device cannot be used.
+extern "C" __attribute__((visibility("default"))) starmoe::Backend* StarmoeNewCudaBackend(
+    int device_index);

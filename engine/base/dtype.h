@@ -1,0 +1,32 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+namespace starmoe {
+
+enum class DType : uint8_t { kF32, kBF16, kI32 };
+
+constexpr int64_t SizeOf(DType dtype) { return dtype == DType::kBF16 ? 2 : 4; }
+
+constexpr std::string_view Name(DType dtype) {
+  return dtype == DType::kF32 ? "fp32" : dtype == DType::kBF16 ? "bf16" : "int32";
+}
+
+// The upper half of a float. Conversion rounds to nearest, ties to even.
+struct BF16 {
+  uint16_t bits;
+
+  BF16() = default;
+  explicit constexpr BF16(float value) : bits(Round(std::bit_cast<uint32_t>(value))) {}
+  explicit constexpr operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+ private:
+  static constexpr uint16_t Round(uint32_t word) {
+    const bool is_nan = (word & 0x7fffffffU) > 0x7f800000U;
+    return is_nan ? 0x7fc0 : static_cast<uint16_t>((word + 0x7fffU + ((word >> 16) & 1U)) >> 16);
+  }
+};
+
+}  // namespace starmoe

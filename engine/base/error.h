@@ -1,0 +1,51 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace starmoe {
+
+using ErrorCode = absl::StatusCode;
+
+// The one exception type. Its message names the key, file or shapes at fault.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const { return code_; }
+
+  // Whether the user can mend it by changing the recipe, the arguments or the files they name.
+  bool input_at_fault() const {
+    return code_ == ErrorCode::kInvalidArgument || code_ == ErrorCode::kNotFound ||
+           code_ == ErrorCode::kResourceExhausted;
+  }
+
+ private:
+  ErrorCode code_;
+};
+
+template <typename... Args>
+[[noreturn]] void Fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Refuses the user's input.
+template <typename... Args>
+[[noreturn]] void Reject(fmt::format_string<Args...> format, Args&&... args) {
+  Fail(ErrorCode::kInvalidArgument, format, std::forward<Args>(args)...);
+}
+
+[[noreturn]] void FailCheck(const char* file, int line, const char* condition,
+                            const std::string& detail);
+
+}  // namespace starmoe
+
+// For mistakes in code, never in input: STARMOE_CHECK(a == b) or STARMOE_CHECK(a == b, "{}", a).
+#define STARMOE_CHECK(condition, ...)                                 \
+  ((condition) ? void()                                               \
+               : ::starmoe::FailCheck(__FILE__, __LINE__, #condition, \
+                                      std::string(__VA_OPT__(::fmt::format(__VA_ARGS__)))))

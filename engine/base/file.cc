@@ -1,0 +1,128 @@
+#include "engine/base/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "engine/base/error.h"
+
+namespace starmoe {
+namespace {
+
+class ReadOnlyDescriptor {
+ public:
+  explicit ReadOnlyDescriptor(const Path& path) : value_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (value_ < 0) FailOnFile("open", path);
+  }
+  ~ReadOnlyDescriptor() { close(value_); }
+  ReadOnlyDescriptor(const ReadOnlyDescriptor&) = delete;
+  ReadOnlyDescriptor& operator=(const ReadOnlyDescriptor&) = delete;
+
+  int get() const { return value_; }
+
+ private:
+  int value_;
+};
+
+ErrorCode CodeFor(int number) {
+  switch (number) {
+    case ENOENT:
+      return ErrorCode::kNotFound;
+    case EISDIR:
+    case ENOTDIR:
+    case EACCES:
+    case EROFS:
+    case ENAMETOOLONG:
+      return ErrorCode::kInvalidArgument;
+    default:
+      return ErrorCode::kUnavailable;
+  }
+}
+
+}  // namespace
+
+void FailOnFile(std::string_view action, const Path& path) {
+  const int number = errno;
+  Fail(CodeFor(number), "cannot {} {}: {}", action, path.string(), std::strerror(number));
+}
+
+std::string ReadFile(const Path& path) {
+  const ReadOnlyDescriptor file(path);
+  std::string content;
+  std::array<char, 1 << 16> block;
+  while (true) {
+    const ssize_t count = read(file.get(), block.data(), block.size());
+    if (count == 0) return content;
+    if (count > 0) content.append(block.data(), count);
+    if (count < 0 && errno != EINTR) FailOnFile("read", path);
+  }
+}
+
+void WriteFileAtomically(const Path& path, std::string_view content) {
+  const Path partial = path.string() + ".partial";
+  OutputFile file(partial);
+  file.Write(content);
+  file.Sync();
+  Publish(partial, path);
+}
+
+void Publish(const Path& finished, const Path& path) {
+  if (rename(finished.c_str(), path.c_str()) != 0) FailOnFile("create", path);
+  SyncFolder(std::filesystem::absolute(path).parent_path());
+}
+
+void SyncFolder(const Path& folder) {
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  const ReadOnlyDescriptor descriptor(folder);
+  if (fsync(descriptor.get()) != 0 && errno != EINVAL) FailOnFile("sync", folder);
+}
+
+OutputFile::OutputFile(Path path, Mode mode)
+    : path_(std::move(path)),
+      descriptor_(open(
+          path_.c_str(),
+          O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::kAppend ? O_APPEND : O_TRUNC), 0666)) {
+  if (descriptor_ < 0) FailOnFile("write", path_);
+}
+
+OutputFile::~OutputFile() { close(descriptor_); }
+
+void OutputFile::Write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) FailOnFile("write", path_);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::Sync() {
+  if (fsync(descriptor_) != 0) FailOnFile("write", path_);
+}
+
+bool OutputFile::TryLock() {
+  // Where the file system has no locks (Lustre, by default), working unguarded beats not working.
+  return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+MappedFile::MappedFile(const Path& path) {
+  const ReadOnlyDescriptor file(path);
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) FailOnFile("read", path);
+  if (!S_ISREG(status.st_mode)) Reject("{} is not a regular file", path.string());
+  if (status.st_size == 0) return;
+  void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (address == MAP_FAILED) FailOnFile("map", path);
+  bytes_ = {static_cast<std::byte*>(address), static_cast<size_t>(status.st_size)};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+}  // namespace starmoe

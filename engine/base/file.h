@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace starmoe {
+
+using Path = std::filesystem::path;
+
+// Throws for the current errno, as "cannot <action> <path>: <reason>".
+[[noreturn]] void FailOnFile(std::string_view action, const Path& path);
+
+// Reads a whole file; a pipe will do.
+std::string ReadFile(const Path& path);
+
+// Replaces `path` so that a reader, also after a power cut, finds the old or the new content.
+void WriteFileAtomically(const Path& path, std::string_view content);
+
+// Renames a finished file or folder into place and makes the new name durable.
+void Publish(const Path& finished, const Path& path);
+
+// Makes the names in a folder durable.
+void SyncFolder(const Path& folder);
+
+// Unbuffered output that reports every failure, a full disk included.
+class OutputFile {
+ public:
+  enum class Mode { kTruncate, kAppend };
+
+  explicit OutputFile(Path path, Mode mode = Mode::kTruncate);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  void Write(std::span<const std::byte> bytes);
+  void Write(std::string_view text) { Write(std::as_bytes(std::span(text))); }
+  void Sync();
+
+  // Takes an exclusive lock that ends with this object or the process. False if another has it.
+  bool TryLock();
+
+ private:
+  Path path_;
+  int descriptor_;
+};
+
+// A whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace starmoe {
+
+// XXH3, 64 bits. The same on every machine and in every release, so it may be stored.
+uint64_t Hash(std::span<const std::byte> bytes, uint64_t seed = 0);
+
+inline uint64_t Hash(std::string_view text, uint64_t seed = 0) {
+  return Hash(std::as_bytes(std::span(text)), seed);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,49 @@
+#include "engine/base/message.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+
+namespace starmoe {
+namespace {
+
+// A closed or full standard error must not end a run, so the outcome is ignored.
+void Write(std::string_view line, char ending) {
+  const std::string text =
+      fmt::format("{}{}{}", MessagesReachTerminal() ? "\x1b[K" : "", line, ending);
+  std::fwrite(text.data(), 1, text.size(), stderr);
+}
+
+}  // namespace
+
+bool MessagesReachTerminal() { return isatty(STDERR_FILENO) == 1; }
+
+void WriteMessage(std::string_view line) { Write(line, '\n'); }
+
+void WriteStatus(std::string_view line) { Write(line, MessagesReachTerminal() ? '\r' : '\n'); }
+
+std::string HumanBytes(double bytes) {
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB"};
+  size_t unit = 0;
+  for (bytes /= 1024; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
+  return fmt::format("{:.1f} {}", bytes, kUnits[unit]);
+}
+
+std::string HumanCount(double count) {
+  if (count < 1e3) return fmt::format("{:.0f}", count);
+  if (count < 1e6) return fmt::format("{:.1f}k", count / 1e3);
+  if (count < 1e9) return fmt::format("{:.1f}M", count / 1e6);
+  return fmt::format("{:.2f}B", count / 1e9);
+}
+
+std::string HumanDuration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 60) return fmt::format("{}s", whole);
+  if (whole < 3600) return fmt::format("{}m {:02}s", whole / 60, whole % 60);
+  return fmt::format("{}h {:02}m", whole / 3600, whole % 3600 / 60);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace starmoe {
+
+// Everything here goes to standard error; standard output is kept for results.
+
+void WriteMessage(std::string_view line);
+
+// On a terminal, the next status or message overwrites this line. Elsewhere it is a message.
+void WriteStatus(std::string_view line);
+
+bool MessagesReachTerminal();
+
+template <typename... Args>
+void Inform(fmt::format_string<Args...> format, Args&&... args) {
+  WriteMessage(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void Warn(fmt::format_string<Args...> format, Args&&... args) {
+  WriteMessage("warning: " + fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::string HumanBytes(double bytes);       // "1.50 GiB"
+std::string HumanCount(double count);       // "182.5M"
+std::string HumanDuration(double seconds);  // "1h 05m"
+
+}  // namespace starmoe

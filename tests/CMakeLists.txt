@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+starmoe_library(starmoe_test_support support)
+target_link_libraries(starmoe_test_support PUBLIC starmoe_engine GTest::gmock rapidcheck)
+# Tests spend their time in the library, so optimising them would only slow the build.
+target_compile_options(starmoe_test_support PUBLIC -O0)
+
+# starmoe_test(NAME FOLDER): one GoogleTest program of the folder's .cc files.
+function(starmoe_test name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE starmoe_test_support GTest::gtest_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES ${ARGN})
+endfunction()
+
+starmoe_test(starmoe_unit_tests unit)
