@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/base/dtype.h"
+#include "engine/base/file.h"
+#include "engine/base/shape.h"
+
+namespace starmoe {
+
+struct StoredTensor {
+  std::string dtype;  // As the file names it: "F32", "BF16", "F16", ...
+  Shape shape;
+  std::span<const std::byte> bytes;  // Row-major, perhaps unaligned; valid while the file is.
+};
+
+// A memory-mapped safetensors file. A malformed or truncated one is rejected.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const Path& path);
+
+  const Path& path() const { return path_; }
+  const std::map<std::string, StoredTensor, std::less<>>& tensors() const { return tensors_; }
+
+  // Rejects a name that the file lacks.
+  const StoredTensor& Get(std::string_view name) const;
+
+ private:
+  Path path_;
+  MappedFile file_;
+  std::map<std::string, StoredTensor, std::less<>> tensors_;
+};
+
+// Widens elements [first, first + out.size()) of an F32, F16 or BF16 tensor.
+void ReadFloats(const StoredTensor& tensor, int64_t first, std::span<float> out);
+
+// Streams tensors to a file in place; the caller publishes it.
+class SafetensorsWriter {
+ public:
+  struct Entry {
+    std::string name;
+    DType dtype;
+    Shape shape;
+  };
+
+  SafetensorsWriter(const Path& path, const std::vector<Entry>& entries);
+
+  // Takes the data in entry order, in pieces of any size.
+  void Append(std::span<const std::byte> bytes);
+
+  // Checks that all the data came, and syncs it to disk.
+  void Finish();
+
+ private:
+  OutputFile file_;
+  int64_t missing_bytes_ = 0;
+};
+
+}  // namespace starmoe
