@@ -1,0 +1,159 @@
+#include <cmath>
+
+#include "engine/reference/reference_backend.h"
+#include "engine/selftest/cases.h"
+
+namespace starmoe::selftest {
+namespace {
+
+// Queries lie within ±2 * sharpness, keys within ±2, and values and gradients within ±1. The scores
+// then have a deviation of 4/3 * sharpness.
+struct AttentionCase {
+  AttentionShape shape;
+  unsigned variants = 0;
+  float sharpness = 1;
+
+  int64_t query_rows() const { return shape.batch * shape.queries; }
+  int64_t key_rows() const { return shape.batch * shape.keys; }
+  int64_t query_cols() const { return shape.heads * shape.head_dim; }
+  int64_t key_cols() const { return shape.kv_heads * shape.head_dim; }
+
+  std::string Named(const char* kernel) const {
+    return fmt::format("{}_b{}_q{}_k{}_h{}_kv{}_d{}{}", kernel, shape.batch, shape.queries,
+                       shape.keys, shape.heads, shape.kv_heads, shape.head_dim,
+                       sharpness > 1 ? "_sharp" : "");
+  }
+
+  Qkv Split(View packed) const {
+    return {packed.Columns(0, query_cols()), packed.Columns(query_cols(), key_cols()),
+            packed.Columns(query_cols() + key_cols(), key_cols())};
+  }
+
+  Matrix Packed(Trial& t) const {
+    Matrix x = t.Uniform(t.dtype(), key_rows(), query_cols() + 2 * key_cols());
+    for (int64_t i = 0; i < x.rows; ++i) {
+      for (int64_t j = 0; j < query_cols() + key_cols(); ++j) {
+        x(i, j) *= j < query_cols() ? 2 * sharpness : 2;
+      }
+    }
+    return x;
+  }
+
+  // Three buffers with three strides, as when the keys and values come from a cache.
+  Qkv Separate(Trial& t) const {
+    return {
+        t.Input(t.Uniform(t.dtype(), query_rows(), query_cols(), -2 * sharpness, 2 * sharpness)),
+        t.Input(t.Uniform(t.dtype(), key_rows(), key_cols(), -2, 2), 8),
+        t.Input(t.Uniform(t.dtype(), key_rows(), key_cols()), 16)};
+  }
+
+  // The absolute error of a score or its normalizer, which is the relative error of a probability.
+  double ScoreError() const {
+    return ExpError(6 * sharpness) + 4 * kFp32Rounding * sharpness * std::sqrt(shape.head_dim) +
+           PositiveSumError(shape.keys);
+  }
+
+  // In bf16, probabilities and their gradients may be rounded on the way into a second product.
+  double ProbabilityError(DType dtype) const {
+    return ScoreError() + (dtype == DType::kBF16 ? kBf16Rounding : 0);
+  }
+};
+
+void AddForward(Cases& cases, const AttentionCase& c) {
+  cases.Add(c.Named("Attention"), kBothTypes | c.variants, [=](Trial& t) {
+    const AttentionShape& s = c.shape;
+    const Qkv in = s.queries == s.keys ? c.Split(t.Input(c.Packed(t))) : c.Separate(t);
+    // The output is a mean of values within ±1.
+    const View out = t.Output(t.dtype(), c.query_rows(), c.query_cols(),
+                              {.absolute = c.ProbabilityError(t.dtype())});
+    const View log_sum_exp =
+        t.Output(DType::kF32, s.batch * s.heads, s.queries, {.absolute = c.ScoreError()});
+    t->attention().Attention(s, in, out, log_sum_exp);
+  });
+}
+
+void AddBackward(Cases& cases, const AttentionCase& c) {
+  cases.Add(c.Named("AttentionBackward"), kBothTypes | c.variants, [=](Trial& t) {
+    const AttentionShape& s = c.shape;
+    Matrix packed = c.Packed(t);
+    Matrix out(t.dtype(), c.query_rows(), c.query_cols());
+    Matrix log_sum_exp(DType::kF32, s.batch * s.heads, s.queries);
+    NewReferenceBackend()->attention().Attention(s, c.Split(packed.Wide()), out.Wide(),
+                                                 log_sum_exp.Wide());
+    const Qkv in = c.Split(t.Input(packed));
+    const View saved_out = t.Input(out), saved_log_sum_exp = t.Input(log_sum_exp);
+    const View d_out = t.Input(t.Uniform(t.dtype(), out.rows, out.cols));
+    const Qkv d_in = c.Split(t.Input(Matrix(t.dtype(), packed.rows, packed.cols), 8));
+
+    // d_q is a mean of keys within ±2. A key gathers about two queries' worth of weight from each
+    // head that shares it, with errors of random sign.
+    const double error = c.ProbabilityError(t.dtype());
+    const double gathered = 2 * std::sqrt(static_cast<double>(s.heads) / s.kv_heads);
+    t.Writable(d_in.q, {.absolute = 2 * error});
+    t.Writable(d_in.k, {.absolute = gathered * c.sharpness * error});
+    t.Writable(d_in.v, {.absolute = gathered * error});
+    t->attention().AttentionBackward(s, in, saved_out, saved_log_sum_exp, d_out, d_in);
+  });
+}
+
+void AddRope(Cases& cases) {
+  struct Rotation {
+    int64_t rows, positions, heads, head_dim, gap;
+    unsigned variants = 0;
+  };
+  for (const Rotation r : {Rotation{10, 5, 3, 6, 7},
+                           {6, 3, 2, 64, 64, kUnaligned},
+                           {7, 3, 1, 2, 0},
+                           {3, 1, 5, 24, 0},
+                           {4, 9, 2, 128, 3},
+                           {0, 4, 2, 8, 0},
+                           {1200, 600, 5, 64, 128, kLarge}}) {
+    for (const Transposed form : {Transposed::kNo, Transposed::kYes}) {
+      const std::string name = fmt::format("Rope_{}_t{}_s{}_h{}_d{}", Letter(form), r.rows,
+                                           r.positions, r.heads, r.head_dim);
+      cases.Add(name, kBothTypes | r.variants, [=](Trial& t) {
+        const View x = t.Input(t.Uniform(t.dtype(), r.rows, r.heads * r.head_dim), r.gap);
+        const View table = t.Input(t.Uniform(DType::kF32, r.positions, r.head_dim));
+        t->attention().Rope(t.Writable(x, SignedSum(2)), table, form);
+      });
+    }
+  }
+}
+
+}  // namespace
+
+void AddAttentionCases(Cases& cases) {
+  // {batch, queries, keys, heads, kv_heads, head_dim}
+  const AttentionCase training[] = {
+      {{2, 1, 1, 2, 1, 8}},
+      {{3, 5, 5, 6, 2, 6}},
+      {{2, 5, 5, 4, 2, 64}, kUnaligned},
+      {{2, 17, 17, 3, 3, 7}},
+      {{2, 70, 70, 4, 2, 8}},
+      {{1, 70, 70, 2, 1, 128}},
+      {{1, 192, 192, 1, 1, 64}},
+      {{1, 197, 197, 2, 1, 24}},
+      {{1, 70, 70, 2, 2, 8}, 0, 32},  // Scores whose exponentials overflow.
+      {{0, 5, 5, 2, 1, 8}},
+      {{2, 600, 600, 4, 2, 64}, kLarge},
+      {{3, 256, 256, 6, 2, 128}, kLarge},
+      {{1, 531, 531, 5, 1, 22}, kLarge},
+  };
+  for (const AttentionCase& c : training) {
+    AddForward(cases, c);
+    AddBackward(cases, c);
+  }
+  const AttentionCase decoding[] = {
+      {{1, 1, 197, 4, 2, 64}},
+      {{3, 1, 5, 6, 2, 6}},
+      {{2, 3, 9, 2, 1, 8}, kUnaligned},
+      {{2, 5, 70, 4, 1, 24}},
+      {{1, 70, 192, 2, 2, 8}},
+      {{2, 0, 5, 2, 1, 8}},
+      {{2, 130, 600, 4, 2, 128}, kLarge},
+  };
+  for (const AttentionCase& c : decoding) AddForward(cases, c);
+  AddRope(cases);
+}
+
+}  // namespace starmoe::selftest

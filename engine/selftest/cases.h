@@ -1,0 +1,45 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/selftest/selftest.h"
+#include "engine/selftest/trial.h"
+
+namespace starmoe::selftest {
+
+// Flags that say in which forms a case is listed.
+constexpr unsigned kFp32 = 1, kBf16 = 2, kBothTypes = kFp32 | kBf16;
+constexpr unsigned kUnaligned = 4;  // Listed a second time, as KernelCase::unaligned.
+constexpr unsigned kLarge = 8;
+
+struct Cases {
+  void Add(const std::string& name, unsigned variants, const std::function<void(Trial&)>& call);
+
+  std::vector<KernelCase> list;
+};
+
+// A shape to try, and any flags beyond the kernel's types.
+struct Extent {
+  int64_t rows, cols;
+  unsigned variants = 0;
+
+  std::string Named(std::string_view kernel) const {
+    return fmt::format("{}_{}x{}", kernel, rows, cols);
+  }
+};
+
+inline const char* Suffix(Write write) { return write == Write::kAdd ? "_add" : ""; }
+inline char Letter(Transposed form) { return form == Transposed::kYes ? 'T' : 'N'; }
+
+void AddGemmCases(Cases& cases);
+void AddAttentionCases(Cases& cases);
+void AddElementwiseCases(Cases& cases);
+void AddRoutingCases(Cases& cases);
+void AddTrainingCases(Cases& cases);  // Norms, the loss and the optimizer.
+
+}  // namespace starmoe::selftest

@@ -1,0 +1,61 @@
+#include "engine/selftest/selftest.h"
+
+#include <exception>
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include "engine/reference/reference_backend.h"
+#include "engine/selftest/cases.h"
+#include "engine/selftest/trial.h"
+
+namespace starmoe {
+
+void selftest::Cases::Add(const std::string& name, unsigned variants,
+                          const std::function<void(Trial&)>& call) {
+  const bool large = (variants & kLarge) != 0;
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    if ((variants & (dtype == DType::kF32 ? kFp32 : kBf16)) == 0) continue;
+    const std::string typed = fmt::format("{}_{}", name, Name(dtype));
+    list.push_back({typed, large, dtype, false, call});
+    if ((variants & kUnaligned) != 0)
+      list.push_back({typed + "_unaligned", large, dtype, true, call});
+  }
+}
+
+const std::vector<KernelCase>& KernelCases() {
+  static const selftest::Cases cases = [] {
+    selftest::Cases all;
+    AddGemmCases(all);
+    AddAttentionCases(all);
+    AddElementwiseCases(all);
+    AddRoutingCases(all);
+    AddTrainingCases(all);
+    return all;
+  }();
+  return cases.list;
+}
+
+CaseResult RunKernelCase(const KernelCase& kernel_case, Backend& device) {
+  using selftest::Trial;
+  const std::unique_ptr<Backend> reference = NewReferenceBackend();
+  Trial expected(*reference, kernel_case, {.widen = true});
+  kernel_case.call(expected);
+
+  CaseResult worst{true, 0, "exact"};
+  for (int run = 0; run < (kernel_case.unaligned ? expected.buffers() : 1) && worst.passed; ++run) {
+    CaseResult result;
+    try {
+      Trial actual(device, kernel_case, {.unaligned_buffer = kernel_case.unaligned ? run : -1});
+      kernel_case.call(actual);
+      result = actual.Compare(expected);
+    } catch (const std::exception& error) {
+      result = {false, std::numeric_limits<double>::infinity(), error.what()};
+    }
+    if (kernel_case.unaligned) result.detail += fmt::format(", with buffer {} unaligned", run);
+    if (result.error > worst.error) worst = std::move(result);
+  }
+  return worst;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,38 @@
+#pragma once
+
+// Checks a back end's kernels against the reference back end.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/backend/backend.h"
+
+namespace starmoe {
+
+namespace selftest {
+class Trial;
+}
+
+// One kernel call on seeded inputs.
+struct KernelCase {
+  std::string name;  // An identifier that starts with the kernel: "Gemm_NT_33x17x9_bf16".
+  bool large;        // Crosses the tiles of a tuned back end; too slow for an emulated device.
+  DType dtype;       // Of the views whose type the contract leaves open.
+  bool unaligned;    // Repeats the call with each buffer in turn aligned only to its element.
+  std::function<void(selftest::Trial&)> call;
+};
+
+const std::vector<KernelCase>& KernelCases();
+
+struct CaseResult {
+  bool passed;
+  double error;        // The worst, as a share of its tolerance; infinite if none could excuse it.
+  std::string detail;  // Where that was, with both values; or what the back end threw.
+};
+
+// Outputs must be within tolerance. Every other byte must be unchanged: inputs, the gaps of strided
+// views, and a red zone on each side of every buffer.
+CaseResult RunKernelCase(const KernelCase& kernel_case, Backend& device);
+
+}  // namespace starmoe

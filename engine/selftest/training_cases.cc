@@ -1,0 +1,141 @@
+#include <cmath>
+
+#include "engine/reference/reference_backend.h"
+#include "engine/selftest/cases.h"
+
+namespace starmoe::selftest {
+namespace {
+
+constexpr DType kF32 = DType::kF32;
+
+void AddRmsNorm(Cases& cases, Extent e) {
+  cases.Add(e.Named("RmsNorm"), kBothTypes | e.variants, [=](Trial& t) {
+    Matrix rows = t.Uniform(t.dtype(), e.rows, e.cols);
+    for (int64_t d = 0; d < e.cols && e.rows > 2; ++d) {
+      rows(1, d) = 0;  // Here eps decides, and in the next row it matters.
+      rows(2, d) *= 0x1p-8F;
+    }
+    const Tolerance tolerance{.relative = PositiveSumError(e.cols)};
+    const View x = t.Input(rows), weight = t.Input(t.Uniform(kF32, 1, e.cols));
+    const View y = t.Output(t.dtype(), e.rows, e.cols, tolerance);
+    t->norm().RmsNorm(x, weight, 1e-5F, y, t.Output(kF32, e.rows, 1, tolerance));
+  });
+}
+
+// An eps of 1/4 keeps inverse_rms below 2, and so bounds every term.
+void AddRmsNormBackward(Cases& cases, Extent e, Write write) {
+  cases.Add(e.Named("RmsNormBackward") + Suffix(write), kBothTypes | e.variants, [=](Trial& t) {
+    Matrix rows = t.Uniform(t.dtype(), e.rows, e.cols), gains = t.Uniform(kF32, 1, e.cols);
+    Matrix y(t.dtype(), e.rows, e.cols), saved(kF32, e.rows, 1);
+    NewReferenceBackend()->norm().RmsNorm(rows.Wide(), gains.Wide(), 0.25F, y.Wide(), saved.Wide());
+    const View x = t.Input(rows), weight = t.Input(gains), inverse_rms = t.Input(saved);
+    const View d_y = t.Input(t.Uniform(t.dtype(), e.rows, e.cols));
+    const View d_x = t.Output(t.dtype(), e.rows, e.cols, SignedSum(3, 2), write);
+    const View d_weight = t.Output(kF32, 1, e.cols, SignedSum(e.rows, 2), Write::kAdd);
+    t->norm().RmsNormBackward(x, weight, inverse_rms, d_y, d_x, write, d_weight);
+  });
+}
+
+// Logits lie within 8 of `center`.
+void AddCrossEntropy(Cases& cases, Extent e, float center, float gradient_scale) {
+  const std::string name = fmt::format("{}{}{}", e.Named("CrossEntropy"),
+                                       center == 0  ? ""
+                                       : center > 0 ? "_high"
+                                                    : "_low",
+                                       gradient_scale == 0 ? "_loss_only" : "");
+  cases.Add(name, kBothTypes | e.variants, [=](Trial& t) {
+    Matrix classes(DType::kI32, 1, e.rows);
+    for (int64_t i = 0; i < e.rows; ++i) {
+      const int64_t choices[] = {e.cols - 1, -1, 0, t.DrawIndex(e.cols), t.DrawIndex(e.cols)};
+      classes(0, i) = choices[i % 5];
+    }
+    Matrix values = t.Uniform(t.dtype(), e.rows, e.cols, center - 8, center + 8);
+    if (e.rows > 2 && center != 0) values(2, e.cols / 2) += 100;  // Far above a running maximum.
+    const double reach = center == 0 ? 16 : std::abs(center) + 116;
+    const double error = ExpError(reach) + PositiveSumError(e.cols);
+
+    const View logits = t.Input(values), targets = t.Input(classes);
+    const View losses = t.Output(kF32, 1, e.rows, {.absolute = error});
+    for (int64_t i = 0; i < e.rows; ++i) {
+      const auto target = static_cast<int64_t>(classes(0, i));
+      if (target == -1) t.Writable(losses.Columns(i, 1), kExact);
+      if (gradient_scale == 0) continue;
+      const View row = t.Writable(logits.Rows(i, 1), {.relative = error});
+      if (target != -1) t.Writable(row.Columns(target, 1), {.absolute = error * gradient_scale});
+    }
+    t->loss().CrossEntropy(logits, targets, gradient_scale, losses);
+  });
+}
+
+void AddAddSquares(Cases& cases, Extent e) {
+  cases.Add(e.Named("AddSquares"), kFp32 | e.variants, [=](Trial& t) {
+    const View x = t.Input(t.Uniform(kF32, 1, e.cols));
+    const View total = t.Input(Matrix(kF32, 1, 1, 1.5F + e.cols / 8.0F));
+    t->optimizer().AddSquares(x, t.Writable(total, {.relative = PositiveSumError(e.cols)}));
+  });
+}
+
+// Gradients and means lie within ±size, and no update is above 1. Only bf16 has a rounded copy.
+void AddAdamW(Cases& cases, const std::string& name, Extent e, float size) {
+  cases.Add(name, kBothTypes | e.variants, [=](Trial& t) {
+    const AdamWStep step{.gradient_scale = 0.7F,
+                         .beta1 = 0.9F,
+                         .one_minus_beta1 = 0.1F,
+                         .beta2 = 0.95F,
+                         .one_minus_beta2 = 0.05F,
+                         .decay = 0.98F,
+                         .step_size = 0.2F,
+                         .variance_scale = 2.3F,
+                         .eps = 1e-8F};
+    const auto state = [&](float low, float high) {
+      return t.Input(t.Uniform(kF32, 1, e.cols, low, high));
+    };
+    const Tolerance of_weight{.absolute = 12 * kFp32Rounding};
+    const View gradient = state(-size, size);
+    const View mean = t.Writable(state(-size, size), SignedSum(1, size));
+    const View variance =
+        t.Writable(state(size * size / 100, size * size), {.relative = 8 * kFp32Rounding});
+    const View weight = t.Writable(state(-1, 1), of_weight);
+    const View rounded = t.dtype() == kF32 ? View() : t.Output(t.dtype(), 1, e.cols, of_weight);
+    t->optimizer().AdamW(step, gradient, mean, variance, weight, rounded);
+  });
+}
+
+}  // namespace
+
+void AddTrainingCases(Cases& cases) {
+  for (const Extent e : {Extent{7, 13},
+                         {3, 64, kUnaligned},
+                         {131, 24},
+                         {4, 1},
+                         {3, 1032},
+                         {0, 8},
+                         {1100, 531, kLarge},
+                         {70, 8200, kLarge}}) {
+    AddRmsNorm(cases, e);
+    AddRmsNormBackward(cases, e, Write::kReplace);
+    AddRmsNormBackward(cases, e, Write::kAdd);
+  }
+  for (const Extent e : {Extent{7, 13},
+                         {5, 64, kUnaligned},
+                         {3, 1},
+                         {4, 1031},
+                         {3, 2056},
+                         {0, 8},
+                         {9, 40000, kLarge},
+                         {5, 50257, kLarge},
+                         {1100, 264, kLarge}}) {
+    AddCrossEntropy(cases, e, 0, 0.3F);
+    AddCrossEntropy(cases, e, 0, 0);
+  }
+  for (const float center : {-120.0F, 120.0F}) AddCrossEntropy(cases, {6, 301}, center, 0.3F);
+  for (const Extent e :
+       {Extent{1, 0}, {1, 1}, {1, 64, kUnaligned}, {1, 1031}, {1, 5000}, {1, 1200007, kLarge}}) {
+    AddAddSquares(cases, e);
+    AddAdamW(cases, e.Named("AdamW"), e, 1);
+  }
+  AddAdamW(cases, "AdamW_near_eps", {1, 67}, 1e-8F);
+  AddAdamW(cases, "AdamW_zero_gradient", {1, 67}, 0);
+}
+
+}  // namespace starmoe::selftest
