@@ -51,6 +51,7 @@ function(starmoe_library name)
 endfunction()
 
 add_subdirectory(engine)
+add_subdirectory(data)
 
 if(STARMOE_TESTS)
   enable_testing()

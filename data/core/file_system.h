@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// What a shell pattern matches, in byte order. A name that exists as written matches itself alone.
+std::vector<Path> Glob(const std::string& pattern);
+
+// Changes whenever the file's content does. Times are in nanoseconds.
+struct FileStamp {
+  int64_t bytes;
+  int64_t modified;
+  int64_t status_changed;  // Unlike `modified`, no program can set it back.
+};
+
+FileStamp StampOf(const Path& file);
+
+// Creates a folder and those above it, unless they exist.
+void CreateFolder(const Path& folder);
+
+}  // namespace starmoe

@@ -1,0 +1,112 @@
+#include "data/text/corpus.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "data/core/file_system.h"
+#include "data/text/spread_sample.h"
+#include "engine/base/error.h"
+
+namespace starmoe {
+namespace {
+
+constexpr int64_t kSurveyTokens = 1 << 26;
+constexpr int64_t kAnyVocabulary = std::numeric_limits<int64_t>::max();
+constexpr int64_t kCacheEntryBytes = 32 << 20;
+
+// The leading text files that share a cache entry. An entry for each small file would idle the
+// cores and use up memory maps; one for all would be rebuilt whole for any change.
+std::vector<Path> LeadingTextFiles(std::span<const Input> inputs) {
+  std::vector<Path> files;
+  int64_t bytes = 0;
+  for (const Input& input : inputs) {
+    if (input.kind != Input::Kind::kText) break;
+    bytes += StampOf(input.path).bytes;
+    if (bytes > kCacheEntryBytes && !files.empty()) break;
+    files.push_back(input.path);
+  }
+  return files;
+}
+
+}  // namespace
+
+Corpus::Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
+               const Path& cache_folder) {
+  const std::vector<Input> inputs = FindInputs(patterns);
+  for (std::span<const Input> rest = inputs; !rest.empty();) {
+    if (rest.front().kind == Input::Kind::kMegatron) {
+      const auto reader = std::make_shared<const MegatronReader>(rest.front().path);
+      Add(reader->path(), reader->tokens(), reader, 0);
+      rest = rest.subspan(1);
+      continue;
+    }
+    const std::vector<Path> files = LeadingTextFiles(rest);
+    if (tokenizer == nullptr) Reject("{} is text, which needs a tokenizer", files[0].string());
+    CachedTokens cached = TokenizeThroughCache(files, *tokenizer, cache_folder);
+    const std::shared_ptr<const MegatronReader> reader = std::move(cached.reader);
+    const int64_t start = tokens_;
+    for (size_t i = 0; i < files.size(); ++i) {
+      Add(files[i], cached.tokens_in_file.at(i), reader, tokens_ - start);
+    }
+    rest = rest.subspan(files.size());
+  }
+}
+
+void Corpus::Add(const Path& file, int64_t tokens, std::shared_ptr<const MegatronReader> reader,
+                 int64_t first_in_reader) {
+  sources_.push_back({file, tokens_, tokens, std::move(reader), first_in_reader});
+  tokens_ += tokens;
+}
+
+std::string Corpus::name() const {
+  const std::string first = sources_.front().file;
+  return sources_.size() == 1 ? first
+                              : fmt::format("{} (with {} more)", first, sources_.size() - 1);
+}
+
+int64_t Corpus::Samples(int64_t seq_len) const {
+  STARMOE_CHECK(seq_len > 0);
+  return std::max<int64_t>(tokens_ - 1, 0) / seq_len;
+}
+
+void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_size) const {
+  STARMOE_CHECK(first_token >= 0 && first_token + std::ssize(out) <= tokens_);
+  while (!out.empty()) {
+    const Source& source =
+        *(std::ranges::upper_bound(sources_, first_token, {}, &Source::first_token) - 1);
+    const int64_t offset = first_token - source.first_token;
+    const std::span<int32_t> part = out.first(std::min(std::ssize(out), source.tokens - offset));
+    source.reader->Read(source.first_in_reader + offset, part);
+    const auto bad = std::ranges::find_if(part, [&](int32_t token) { return token >= vocab_size; });
+    if (bad != part.end()) {
+      Reject("{} has the token {} at position {}, outside the model's vocabulary of {}",
+             source.file.string(), *bad, offset + (bad - part.begin()), vocab_size);
+    }
+    first_token += std::ssize(part);
+    out = out.subspan(part.size());
+  }
+}
+
+void Corpus::CheckVocabulary(int64_t vocab_size) const {
+  ForEachSpreadWindow(tokens_, kSurveyTokens, [&](int64_t first, std::span<int32_t> window) {
+    Read(first, window, vocab_size);
+  });
+}
+
+int32_t Corpus::LargestToken() const {
+  int32_t largest = 0;
+  ForEachSpreadWindow(tokens_, kSurveyTokens, [&](int64_t first, std::span<int32_t> window) {
+    Read(first, window, kAnyVocabulary);
+    largest = std::max(largest, std::ranges::max(window));
+  });
+  return largest;
+}
+
+uint64_t Corpus::fingerprint() const {
+  return HashSpreadWindows(tokens_, kSurveyTokens, [&](int64_t first, std::span<int32_t> window) {
+    Read(first, window, kAnyVocabulary);
+  });
+}
+
+}  // namespace starmoe

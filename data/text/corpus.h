@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/text/inputs.h"
+#include "data/text/megatron.h"
+#include "data/text/token_cache.h"
+#include "data/text/tokenizer.h"
+
+namespace starmoe {
+
+// Text files and Megatron pairs, end to end as one stream of tokens. Reading is thread-safe.
+class Corpus {
+ public:
+  // Text is tokenized through the cache. Megatron input needs neither a tokenizer nor the cache.
+  Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
+         const Path& cache_folder);
+
+  int64_t tokens() const { return tokens_; }
+
+  // For messages: "a.txt", or "a.txt (with 2 more)".
+  std::string name() const;
+
+  // Sample i is the seq_len + 1 tokens from i * seq_len.
+  int64_t Samples(int64_t seq_len) const;
+
+  // Rejects a token outside [0, vocab_size), naming the file that it came from.
+  void Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_size) const;
+
+  // These three read all of a corpus of up to 2^26 tokens, and that many spread over a larger one.
+  void CheckVocabulary(int64_t vocab_size) const;
+  int32_t LargestToken() const;
+  uint64_t fingerprint() const;  // Of the tokens alone, however they are stored.
+
+ private:
+  // The tokens of one of the user's files.
+  struct Source {
+    Path file;
+    int64_t first_token;
+    int64_t tokens;
+    std::shared_ptr<const MegatronReader> reader;  // Small text files share one.
+    int64_t first_in_reader;
+  };
+
+  void Add(const Path& file, int64_t tokens, std::shared_ptr<const MegatronReader> reader,
+           int64_t first_in_reader);
+
+  std::vector<Source> sources_;
+  int64_t tokens_ = 0;
+};
+
+}  // namespace starmoe

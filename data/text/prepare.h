@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/text/tokenizer.h"
+
+namespace starmoe {
+
+struct PrepareSummary {
+  int64_t documents = 0;
+  int64_t tokens = 0;
+};
+
+// Tokenizes text on all cores into PREFIX.bin and PREFIX.idx, which it replaces only on success.
+PrepareSummary PrepareTokens(const std::vector<std::string>& patterns, const Tokenizer& tokenizer,
+                             const Path& prefix, bool append_end_of_text);
+
+// The same for files already found, with a summary of each.
+std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
+                                          const Tokenizer& tokenizer, const Path& prefix,
+                                          bool append_end_of_text);
+
+}  // namespace starmoe

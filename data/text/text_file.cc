@@ -1,0 +1,77 @@
+#include "data/text/text_file.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "data/text/utf8.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr size_t kMaxLineBytes = size_t{256} << 20;
+
+}  // namespace
+
+std::string TextFile::ReadBlock() {
+  while (true) {
+    const std::string_view bytes = file_.Read();
+    undecoded_ += bytes;
+    std::string text = Decode(bytes.empty());
+    if (!text.empty() || bytes.empty()) return text;
+  }
+}
+
+std::string TextFile::Decode(bool at_end) {
+  const size_t held_back = at_end ? 0 : 3;
+  std::string_view rest = undecoded_;
+  if (at_start_ && rest.size() > held_back) {
+    if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
+    at_start_ = false;
+  }
+  std::string text(rest.size(), '\0');
+  char* end = text.data();
+  while (rest.size() > held_back) {
+    if (rest.starts_with("\r\n")) rest.remove_prefix(1);
+    const size_t size = CharacterSize(rest);
+    if (size == 0 || rest[0] == '\0') {
+      Reject("{}:{}: not UTF-8 text: found {}; convert UTF-16, Latin-1 or binary formats first",
+             file_.path().string(), newlines_decoded_ + 1,
+             size == 0 ? fmt::format("the byte {:#x}", static_cast<unsigned char>(rest[0]))
+                       : "a NUL byte");
+    }
+    if (rest[0] == '\n') ++newlines_decoded_;
+    for (const char byte : rest.substr(0, size)) *end++ = byte;
+    rest.remove_prefix(size);
+  }
+  text.resize(end - text.data());
+  undecoded_.erase(0, undecoded_.size() - rest.size());
+  return text;
+}
+
+bool TextFile::ReadLine(std::string& line) {
+  line.clear();
+  ++lines_read_;
+  while (true) {
+    const size_t end = std::min(block_.find('\n', block_offset_), block_.size());
+    line.append(block_, block_offset_, end - block_offset_);
+    if (line.size() > kMaxLineBytes) {
+      Reject("{}: the line is longer than {}", Location(), HumanBytes(kMaxLineBytes));
+    }
+    if (end < block_.size()) {
+      block_offset_ = end + 1;
+      return true;
+    }
+    block_ = ReadBlock();
+    block_offset_ = 0;
+    if (block_.empty()) return !line.empty();
+  }
+}
+
+std::string TextFile::Location() const {
+  return fmt::format("{}:{}", file_.path().string(), lines_read_);
+}
+
+}  // namespace starmoe

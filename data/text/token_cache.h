@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "data/text/megatron.h"
+#include "data/text/tokenizer.h"
+
+namespace starmoe {
+
+// $XDG_CACHE_HOME/starmoe/tokens, or ~/.cache/starmoe/tokens.
+Path DefaultCacheFolder();
+
+struct CachedTokens {
+  std::unique_ptr<MegatronReader> reader;
+  std::vector<int64_t> tokens_in_file;
+};
+
+// The documents of text files, each followed by the end-of-text token, from one entry of the
+// cache. Builds the entry if it is missing or damaged. Processes may do so at the same time.
+CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenizer& tokenizer,
+                                  const Path& cache_folder);
+
+}  // namespace starmoe

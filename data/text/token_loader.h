@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "data/core/prefetcher.h"
+#include "data/text/corpus.h"
+
+namespace starmoe {
+
+// Each is [samples * seq_len]; a target is the token after its input.
+struct TokenBatch {
+  std::vector<int32_t> inputs;
+  std::vector<int32_t> targets;
+};
+
+// Batches for next-token prediction. The corpus must outlive the loader.
+class TokenLoader {
+ public:
+  struct Options {
+    int64_t seq_len;
+    int64_t vocab_size;
+    bool shuffle;
+    uint64_t seed;
+  };
+
+  // Rejects a corpus shorter than one sample.
+  TokenLoader(const Corpus& corpus, Options options);
+
+  // In one epoch.
+  int64_t samples() const { return samples_; }
+
+  // The samples at [position, position + count) of the SampleOrder. Prefetches the next `count`.
+  TokenBatch Get(int64_t position, int64_t count);
+
+ private:
+  struct Request {
+    int64_t position;
+    int64_t count;
+
+    bool operator==(const Request&) const = default;
+  };
+
+  int64_t samples_;
+  Prefetcher<Request, TokenBatch> prefetcher_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// Up to 4 MiB of short excerpts, drawn evenly from all of the files; always the same ones.
+std::vector<std::string> SampleText(const std::vector<Path>& files);
+
+// Cuts the excerpts at rare characters, which a tokenizer is to spell in bytes, so that at most
+// `max_characters` different ones remain. The space is always among them.
+std::vector<std::string> KeepCommonCharacters(const std::vector<std::string>& excerpts,
+                                              int64_t max_characters);
+
+}  // namespace starmoe
