@@ -5,4 +5,9 @@ target_include_directories(starmoe_base SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
 starmoe_library(starmoe_engine config cpu reference tensor ops params optim io train)
 target_link_libraries(starmoe_engine
   PUBLIC starmoe_base OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json absl::strings
-  PRIVATE external::dnnl hwy::hwy yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+  PRIVATE absl::flat_hash_map external::dnnl hwy::hwy yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+
+# The vector code needs a fixed width, and older x86 sets would only lengthen the build.
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
+set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_DEFINITIONS
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -1,0 +1,63 @@
+#include "engine/cpu/cpu_backend.h"
+
+#include <fmt/core.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "engine/cpu/families.h"
+#include "engine/cpu/host_memory.h"
+#include "engine/cpu/parallel.h"
+#include "engine/cpu/tile_product.h"
+
+namespace starmoe {
+namespace cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  std::string Description() const override {
+    return fmt::format("CPU, {} thread{}, {}", ThreadCount(), ThreadCount() == 1 ? "" : "s",
+                       hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()));
+  }
+
+  bool HasNativeBf16() const override { return HasBf16Products(); }
+  int64_t AvailableBytes() const override { return AvailableHostBytes(); }
+  int64_t LogitChunkElements() const override { return ThreadCount() * (int64_t{2} << 20); }
+
+  void* Allocate(int64_t bytes) override { return AllocateHost(bytes); }
+  void Free(void* data, int64_t /*bytes*/) noexcept override { std::free(data); }
+
+  void Upload(const void* host, void* device, int64_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));
+  }
+  void Download(const void* device, void* host, int64_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(device), bytes, static_cast<std::byte*>(host));
+  }
+  void Synchronize() override {}
+
+  GemmKernels& gemm() override { return *gemm_; }
+  AttentionKernels& attention() override { return *attention_; }
+  NormKernels& norm() override { return *norm_; }
+  ElementwiseKernels& elementwise() override { return *elementwise_; }
+  RoutingKernels& routing() override { return *routing_; }
+  LossKernels& loss() override { return *loss_; }
+  OptimizerKernels& optimizer() override { return *optimizer_; }
+
+ private:
+  std::unique_ptr<GemmKernels> gemm_ = NewGemmKernels();
+  std::unique_ptr<AttentionKernels> attention_ = NewAttentionKernels();
+  std::unique_ptr<NormKernels> norm_ = NewNormKernels();
+  std::unique_ptr<ElementwiseKernels> elementwise_ = NewElementwiseKernels();
+  std::unique_ptr<RoutingKernels> routing_ = NewRoutingKernels();
+  std::unique_ptr<LossKernels> loss_ = NewLossKernels();
+  std::unique_ptr<OptimizerKernels> optimizer_ = NewOptimizerKernels();
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> NewCpuBackend() { return std::make_unique<cpu::CpuBackend>(); }
+
+}  // namespace starmoe

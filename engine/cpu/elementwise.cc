@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "engine/cpu/families.h"
+#include "engine/cpu/parallel.h"
+#include "engine/cpu/tile_copy.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/cpu/elementwise.cc"
+#include <hwy/foreach_target.h>
+
+#include "engine/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace starmoe::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Vector Sigmoid(Vector x) {
+  return hn::Div(Splat(1), hn::Add(Splat(1), Exp(hn::Neg(x))));
+}
+
+template <typename T>
+void SwiGluRow(const T* gate_up, T* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Vector gate = Load(gate_up + i, n - i), up = Load(gate_up + n + i, n - i);
+    Store(hn::Mul(hn::Mul(gate, up), Sigmoid(gate)), y + i, n - i);
+  }
+}
+
+template <typename T>
+void SwiGluRowBackward(const T* gate_up, const T* d_y, T* d_gate_up, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Vector gate = Load(gate_up + i, n - i), up = Load(gate_up + n + i, n - i);
+    const Vector d = Load(d_y + i, n - i);
+    const Vector sigmoid = Sigmoid(gate), silu = hn::Mul(gate, sigmoid);
+    const Vector slope = hn::MulAdd(silu, hn::Sub(Splat(1), sigmoid), sigmoid);
+    Store(hn::Mul(hn::Mul(d, up), slope), d_gate_up + i, n - i);
+    Store(hn::Mul(d, silu), d_gate_up + n + i, n - i);
+  }
+}
+
+// Splits same-shaped views among the threads, by columns when there is a single long row.
+template <typename Body, typename... Views>
+void ForTiles(const Body& body, View first, Views... others) {
+  if (first.rows == 1) {
+    ParallelRanges(first.cols, 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+      body(first.Columns(begin, end - begin), others.Columns(begin, end - begin)...);
+    });
+  } else {
+    ParallelRanges(first.rows, first.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      body(first.Rows(begin, end - begin), others.Rows(begin, end - begin)...);
+    });
+  }
+}
+
+// The op is a template argument so that the switch in Apply leaves the loop.
+template <BinaryOp kOp>
+void Broadcast(View a, View b, View y) {
+  const int64_t a_step = a.cols == 1 ? 0 : 1, b_step = b.cols == 1 ? 0 : 1;
+  ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t r = begin; r < end; ++r) {
+      const float* a_row = a.Row<float>(a.rows == 1 ? 0 : r);
+      const float* b_row = b.Row<float>(b.rows == 1 ? 0 : r);
+      auto* y_row = y.Row<float>(r);
+      for (int64_t c = 0; c < y.cols; ++c) {
+        y_row[c] = Apply(kOp, a_row[c * a_step], b_row[c * b_step]);
+      }
+    }
+  });
+}
+
+class CpuElementwise final : public ElementwiseKernels {
+ public:
+  void Copy(View from, View to, Write write) override {
+    ForTiles([write](View source, View target) { CopyTile(source, target, write); }, from, to);
+  }
+
+  void Add(View a, View b, View y) override {
+    ParallelRanges(y.size(), 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+      WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
+        const T *left = a.Row<T>(), *right = b.Row<T>();
+        T* sum = y.Row<T>();
+        for (int64_t i = begin; i < end; i += kLanes) {
+          Store(hn::Add(Load(left + i, end - i), Load(right + i, end - i)), sum + i, end - i);
+        }
+      });
+    });
+  }
+
+  void SwiGlu(View gate_up, View y) override {
+    ParallelRanges(y.rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
+        for (int64_t r = begin; r < end; ++r) SwiGluRow(gate_up.Row<T>(r), y.Row<T>(r), y.cols);
+      });
+    });
+  }
+
+  void SwiGluBackward(View gate_up, View d_y, View d_gate_up) override {
+    ParallelRanges(d_y.rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      WithElement(d_y.dtype, [&]<typename T>() HWY_ATTR {
+        for (int64_t r = begin; r < end; ++r) {
+          SwiGluRowBackward(gate_up.Row<T>(r), d_y.Row<T>(r), d_gate_up.Row<T>(r), d_y.cols);
+        }
+      });
+    });
+  }
+
+  void Fill(View y, float value) override {
+    ParallelRanges(y.size(), 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+      auto* to = y.Row<float>();
+      for (int64_t i = begin; i < end; i += kLanes) Store(Splat(value), to + i, end - i);
+    });
+  }
+
+  void Unary(UnaryOp op, View x, View y) override {
+    ParallelRanges(y.size(), 8, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t i = begin; i < end; ++i) y.Row<float>()[i] = Apply(op, x.Row<float>()[i]);
+    });
+  }
+
+  void Binary(BinaryOp op, View a, View b, View y) override {
+    switch (op) {
+      case BinaryOp::kAdd:
+        return Broadcast<BinaryOp::kAdd>(a, b, y);
+      case BinaryOp::kSubtract:
+        return Broadcast<BinaryOp::kSubtract>(a, b, y);
+      case BinaryOp::kMultiply:
+        return Broadcast<BinaryOp::kMultiply>(a, b, y);
+      case BinaryOp::kDivide:
+        return Broadcast<BinaryOp::kDivide>(a, b, y);
+      case BinaryOp::kMaximum:
+        return Broadcast<BinaryOp::kMaximum>(a, b, y);
+      case BinaryOp::kGreater:
+        return Broadcast<BinaryOp::kGreater>(a, b, y);
+    }
+  }
+
+  // In double, since a sum may run over every token of a batch.
+  void Reduce(ReduceOp op, View x, View y) override {
+    totals_.assign(y.size(), op == ReduceOp::kSum ? 0.0 : -HUGE_VAL);
+    const int64_t step = y.cols == 1 ? 0 : 1;
+    for (int64_t r = 0; r < x.rows; ++r) {
+      double* totals = totals_.data() + (y.rows == 1 ? 0 : r * y.cols);
+      for (int64_t c = 0; c < x.cols; ++c) {
+        const double value = x.Row<float>(r)[c];
+        double& total = totals[c * step];
+        total = op == ReduceOp::kSum ? total + value : std::max(total, value);
+      }
+    }
+    std::copy(totals_.begin(), totals_.end(), y.Row<float>());
+  }
+
+  void Softmax(View x, View y, View log_sum_exp) override {
+    ParallelRanges(x.rows, 8 * x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t r = begin; r < end; ++r) {
+        const float largest = RowMax(x.Row<float>(r), x.cols);
+        const float sum = ExpRow(x.Row<float>(r), 1, largest, y.Row<float>(r), x.cols);
+        ScaleRow(y.Row<float>(r), 1 / sum, y.Row<float>(r), x.cols);
+        *log_sum_exp.Row<float>(r) = largest + std::log(sum);
+      }
+    });
+  }
+
+  void Tril(View x, View y) override {
+    for (int64_t r = 0; r < x.rows; ++r) {
+      for (int64_t c = 0; c < x.cols; ++c) y.Row<float>(r)[c] = c <= r ? x.Row<float>(r)[c] : 0;
+    }
+  }
+
+ private:
+  std::vector<double> totals_;
+};
+
+ElementwiseKernels* NewElementwise() { return new CpuElementwise; }
+
+}  // namespace
+}  // namespace starmoe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace starmoe::cpu {
+
+HWY_EXPORT(NewElementwise);
+
+std::unique_ptr<ElementwiseKernels> NewElementwiseKernels() {
+  return std::unique_ptr<ElementwiseKernels>(HWY_DYNAMIC_DISPATCH(NewElementwise)());
+}
+
+}  // namespace starmoe::cpu
+#endif

@@ -1,0 +1,76 @@
+#include "engine/cpu/parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <exception>
+#include <new>
+
+#include "engine/base/portable.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace starmoe::cpu {
+namespace {
+
+// Adam's moments of unused weights decay into denormals, which Intel processors handle about a
+// hundred times slower than other numbers.
+class DenormalsAreZero {
+#ifdef __x86_64__
+ public:
+  DenormalsAreZero() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | kFlushResultsAndInputs); }
+  ~DenormalsAreZero() { _mm_setcsr(saved_); }
+
+ private:
+  static constexpr unsigned kFlushResultsAndInputs = 0x8040;
+  unsigned saved_;
+#endif
+};
+
+}  // namespace
+
+int ThreadCount() { return omp_get_max_threads(); }
+
+void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
+  std::exception_ptr failure;
+#pragma omp parallel if (count > 1)
+  {
+    [[maybe_unused]] const DenormalsAreZero mode;
+    omp_set_num_threads(1);  // Until the region ends. oneDNN then plans for one thread.
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t index = 0; index < count; ++index) {
+      try {
+        task(index);
+      } catch (...) {
+#pragma omp critical
+        failure = std::current_exception();
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void ParallelRanges(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {
+  constexpr int64_t kLeastCost = 1 << 14;
+  if (count == 0) return;
+  const int64_t parts = std::clamp<int64_t>(count * cost / kLeastCost, 1, 4 * ThreadCount());
+  const int64_t size = CeilDiv(count, parts);
+  ParallelTasks(CeilDiv(count, size),
+                [&](int64_t part) { body(part * size, std::min(count, (part + 1) * size)); });
+}
+
+void* Scratch::Bytes(int64_t bytes) {
+  constexpr int64_t kPage = 4096;
+  if (bytes > capacity_ || !data_) {
+    const int64_t capacity = RoundUp(std::max({bytes, 2 * capacity_, kPage}), kPage);
+    void* data = std::aligned_alloc(kPage, capacity);
+    if (data == nullptr) throw std::bad_alloc();
+    data_.reset(data);
+    capacity_ = capacity;
+  }
+  return data_.get();
+}
+
+}  // namespace starmoe::cpu

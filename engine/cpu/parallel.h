@@ -1,0 +1,43 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "engine/backend/view.h"
+
+namespace starmoe::cpu {
+
+int ThreadCount();
+
+// Runs task(0) to task(count - 1), handed out in order to whichever thread is free. No task may
+// depend on which thread runs it: that is what makes a run repeat bit for bit.
+void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task);
+
+// Covers [0, count) with calls of body(begin, end). `cost` is the elements touched for each index,
+// so that small jobs stay on one thread.
+void ParallelRanges(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body);
+
+// Working memory that only grows, so that a steady step allocates nothing. Contents do not survive
+// the next request.
+class Scratch {
+ public:
+  void* Bytes(int64_t bytes);
+
+  View Matrix(DType dtype, int64_t rows, int64_t cols) {
+    return View::Of(Bytes(rows * cols * SizeOf(dtype)), dtype, rows, cols);
+  }
+
+ private:
+  struct Free {
+    void operator()(void* data) const { std::free(data); }
+  };
+
+  std::unique_ptr<void, Free> data_;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace starmoe::cpu

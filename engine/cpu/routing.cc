@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/cpu/families.h"
+#include "engine/cpu/parallel.h"
+#include "engine/cpu/tile_copy.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/cpu/routing.cc"
+#include <hwy/foreach_target.h>
+
+#include "engine/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace starmoe::cpu::HWY_NAMESPACE {
+namespace {
+
+// Keeps the best k in order by insertion; most candidates lose their first comparison.
+void SelectRow(const float* scores, int64_t experts, int64_t k, int32_t* best, float* mask) {
+  for (int32_t e = 0; e < experts; ++e) {
+    int64_t place = std::min<int64_t>(e, k);
+    for (; place > 0 && RanksBefore(scores[e], e, scores[best[place - 1]], best[place - 1]);
+         --place) {
+      best[place] = best[place - 1];
+    }
+    best[place] = e;
+  }
+  std::fill_n(mask, experts, 0.0F);
+  for (int64_t place = 0; place < k; ++place) mask[best[place]] = 1;
+}
+
+template <typename T>
+void CombineToken(View x, const int32_t* row_of, const float* weights, int64_t experts, T* y,
+                  Write write, float* sum) {
+  if (write == Write::kAdd) {
+    ScaleRow(y, 1, sum, x.cols);
+  } else {
+    std::fill_n(sum, x.cols, 0.0F);
+  }
+  for (int64_t e = 0; e < experts; ++e) {
+    if (row_of[e] < 0) continue;
+    AddScaledRow(x.Row<T>(row_of[e]), weights != nullptr ? weights[e] : 1, sum, x.cols);
+  }
+  ScaleRow(sum, 1, y, x.cols);
+}
+
+template <typename T>
+void CombineTokenBackward(View x, const int32_t* row_of, const float* weights, int64_t experts,
+                          const T* d_y, View d_x, float* d_weights) {
+  for (int64_t e = 0; e < experts; ++e) {
+    d_weights[e] = 0;
+    if (row_of[e] < 0) continue;
+    d_weights[e] = Dot(x.Row<T>(row_of[e]), d_y, x.cols);
+    ScaleRow(d_y, weights[e], d_x.Row<T>(row_of[e]), x.cols);
+  }
+}
+
+class CpuRouting final : public RoutingKernels {
+ public:
+  void TopK(View scores, int64_t k, View mask) override {
+    ParallelRanges(scores.rows, 8 * scores.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      thread_local Scratch scratch;
+      auto* best = scratch.Matrix(DType::kI32, 1, k + 1).Row<int32_t>();
+      for (int64_t t = begin; t < end; ++t) {
+        SelectRow(scores.Row<float>(t), scores.cols, k, best, mask.Row<float>(t));
+      }
+    });
+  }
+
+  // A counting sort.
+  void BuildPlan(View mask, const PlanViews& plan) override {
+    const int64_t experts = mask.cols;
+    auto* offsets = plan.offsets.Row<int32_t>();
+    std::fill_n(offsets, experts + 1, 0);
+    for (int64_t t = 0; t < mask.rows; ++t) {
+      for (int64_t e = 0; e < experts; ++e) offsets[e + 1] += mask.Row<float>(t)[e] != 0 ? 1 : 0;
+    }
+    std::partial_sum(offsets, offsets + experts + 1, offsets);
+    STARMOE_CHECK(offsets[experts] <= plan.token_of_row.cols, "{} pairs selected, room for {}",
+                  offsets[experts], plan.token_of_row.cols);
+
+    auto* token_of_row = plan.token_of_row.Row<int32_t>();
+    std::fill(token_of_row + offsets[experts], token_of_row + plan.token_of_row.cols, -1);
+    next_row_.assign(offsets, offsets + experts);
+    for (int32_t t = 0; t < mask.rows; ++t) {
+      for (int64_t e = 0; e < experts; ++e) {
+        const int32_t row = mask.Row<float>(t)[e] != 0 ? next_row_[e]++ : -1;
+        plan.row_of.Row<int32_t>(t)[e] = row;
+        if (row >= 0) token_of_row[row] = t;
+      }
+    }
+  }
+
+  void GatherRows(View x, View index, View y) override {
+    if (y.size() == 0) return;
+    ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t i = begin; i < end; ++i) {
+        const int32_t row = index.Row<int32_t>()[i];
+        if (row < 0) {
+          ZeroTile(y.Rows(i, 1));
+        } else {
+          std::memcpy(y.Rows(i, 1).data, x.Rows(row, 1).data, y.cols * SizeOf(y.dtype));
+        }
+      }
+    });
+  }
+
+  // Each row of y belongs to one task, which adds to it in the order of x.
+  void ScatterAddRows(View x, View index, View y) override {
+    const int64_t owners = ThreadCount();
+    ParallelTasks(owners, [&](int64_t owner) HWY_ATTR {
+      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
+        for (int64_t i = 0; i < x.rows; ++i) {
+          const int32_t row = index.Row<int32_t>()[i];
+          if (row < 0 || row % owners != owner) continue;
+          AddScaledRow(x.Row<T>(i), 1, y.Row<float>(row), x.cols);
+        }
+      });
+    });
+  }
+
+  void Combine(View x, View row_of, View weights, View y, Write write) override {
+    ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      thread_local Scratch scratch;
+      auto* sum = scratch.Matrix(DType::kF32, 1, y.cols).Row<float>();
+      WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
+        for (int64_t t = begin; t < end; ++t) {
+          CombineToken(x, row_of.Row<int32_t>(t), weights ? weights.Row<float>(t) : nullptr,
+                       row_of.cols, y.Row<T>(t), write, sum);
+        }
+      });
+    });
+  }
+
+  void CombineBackward(View x, View row_of, View weights, View d_y, View d_x,
+                       View d_weights) override {
+    ParallelRanges(d_y.rows, d_y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      WithElement(d_y.dtype, [&]<typename T>() HWY_ATTR {
+        for (int64_t t = begin; t < end; ++t) {
+          CombineTokenBackward(x, row_of.Row<int32_t>(t), weights.Row<float>(t), row_of.cols,
+                               d_y.Row<T>(t), d_x, d_weights.Row<float>(t));
+        }
+      });
+    });
+  }
+
+ private:
+  std::vector<int32_t> next_row_;
+};
+
+RoutingKernels* NewRouting() { return new CpuRouting; }
+
+}  // namespace
+}  // namespace starmoe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace starmoe::cpu {
+
+HWY_EXPORT(NewRouting);
+
+std::unique_ptr<RoutingKernels> NewRoutingKernels() {
+  return std::unique_ptr<RoutingKernels>(HWY_DYNAMIC_DISPATCH(NewRouting)());
+}
+
+}  // namespace starmoe::cpu
+#endif

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/backend/kernels.h"
+
+namespace starmoe::cpu {
+
+// ElementwiseKernels::Copy, on the calling thread.
+void CopyTile(View from, View to, Write write = Write::kReplace);
+
+void ZeroTile(View tile);
+
+}  // namespace starmoe::cpu

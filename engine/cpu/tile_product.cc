@@ -1,0 +1,138 @@
+#include "engine/cpu/tile_product.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <memory>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "engine/cpu/parallel.h"
+#include "engine/cpu/tile_copy.h"
+
+namespace starmoe::cpu {
+namespace {
+
+// Never destroyed: worker threads keep their products until after static objects are gone.
+const dnnl::engine& Engine() {
+  static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *engine;
+}
+
+dnnl::memory::desc Layout(View view, Transposed form) {
+  using Dims = dnnl::memory::dims;
+  const auto type =
+      view.dtype == DType::kBF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+  const int64_t stride = view.rows == 1 ? view.cols : view.stride;
+  if (form == Transposed::kYes) return {Dims{view.cols, view.rows}, type, Dims{1, stride}};
+  return {Dims{view.rows, view.cols}, type, Dims{stride, 1}};
+}
+
+// oneDNN's matmul for one set of layouts.
+class Product {
+ public:
+  Product(const dnnl::memory::desc& a, const dnnl::memory::desc& b, const dnnl::memory::desc& c,
+          Write write) {
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (write == Write::kAdd) {
+      dnnl::post_ops add_to_output;
+      add_to_output.append_sum();
+      attributes.set_post_ops(add_to_output);
+    }
+#if DNNL_VERSION_MAJOR >= 3
+    const dnnl::matmul::primitive_desc plan(Engine(), a, b, c, attributes);
+#else
+    const dnnl::matmul::primitive_desc plan(dnnl::matmul::desc(a, b, c), attributes, Engine());
+#endif
+    matmul_ = dnnl::matmul(plan);
+    working_bytes_ = static_cast<int64_t>(plan.scratchpad_desc().get_size());
+    const std::array layouts = {a, b, c, plan.scratchpad_desc()};
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      operands_[i] = dnnl::memory(layouts[i], Engine(), DNNL_MEMORY_NONE);
+    }
+  }
+
+  void Run(void* a, void* b, void* c) const {
+    thread_local const dnnl::stream stream(Engine());
+    thread_local Scratch working_memory;
+    const std::array data = {a, b, c, working_memory.Bytes(working_bytes_)};
+    constexpr std::array kRoles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST,
+                                   DNNL_ARG_SCRATCHPAD};
+    std::array<dnnl_exec_arg_t, 4> arguments;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      operands_[i].set_data_handle(data[i]);
+      arguments[i] = {kRoles[i], operands_[i].get()};
+    }
+    // The C call, since the C++ one takes a hash map.
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(matmul_.get(), stream.get(), arguments.size(), arguments.data()),
+        "oneDNN could not run a matrix product");
+  }
+
+ private:
+  dnnl::matmul matmul_;
+  std::array<dnnl::memory, 4> operands_;
+  int64_t working_bytes_;
+};
+
+void RunProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  constexpr size_t kMostProducts = 2048;  // Several times what a model needs.
+  using Key = std::array<int64_t, 11>;
+  thread_local absl::flat_hash_map<Key, Product> products;
+
+  const Key key = {c.rows,
+                   c.cols,
+                   a.size(),
+                   a.stride,
+                   b.stride,
+                   c.stride,
+                   static_cast<int64_t>(a.dtype),
+                   static_cast<int64_t>(c.dtype),
+                   static_cast<int64_t>(a_form),
+                   static_cast<int64_t>(b_form),
+                   static_cast<int64_t>(write)};
+  auto found = products.find(key);
+  if (found == products.end()) {
+    if (products.size() == kMostProducts) products.clear();
+    found = products
+                .emplace(key, Product(Layout(a, a_form), Layout(b, b_form),
+                                      Layout(c, Transposed::kNo), write))
+                .first;
+  }
+  found->second.Run(a.data, b.data, c.data);
+}
+
+View Widened(View narrow, Scratch& scratch) {
+  const View wide = scratch.Matrix(DType::kF32, narrow.rows, narrow.cols);
+  CopyTile(narrow, wide);
+  return wide;
+}
+
+}  // namespace
+
+bool HasBf16Products() {
+  // Each instruction set's bits include those of the sets that it extends.
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  static const bool has =
+      (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+  return has;
+}
+
+void TileProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  if (c.size() == 0) return;
+  if (a.size() == 0) {
+    if (write == Write::kReplace) ZeroTile(c);
+    return;
+  }
+  if (a.dtype == DType::kF32 || HasBf16Products()) {
+    return RunProduct(a, a_form, b, b_form, c, write);
+  }
+  thread_local Scratch a_memory, b_memory, c_memory;
+  const View wide_a = Widened(a, a_memory), wide_b = Widened(b, b_memory);
+  if (c.dtype == DType::kF32) return RunProduct(wide_a, a_form, wide_b, b_form, c, write);
+  const View wide_c = c_memory.Matrix(DType::kF32, c.rows, c.cols);
+  RunProduct(wide_a, a_form, wide_b, b_form, wide_c, Write::kReplace);
+  CopyTile(wide_c, c, write);
+}
+
+}  // namespace starmoe::cpu
