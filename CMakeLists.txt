@@ -34,6 +34,7 @@ target_include_directories(starmoe_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(starmoe_options INTERFACE absl::status absl::inlined_vector fmt::fmt)
 target_compile_options(starmoe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>" # False alarms in InlinedVector.
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${STARMOE_WERROR}>>:-Werror>")
 if(STARMOE_SANITIZE)

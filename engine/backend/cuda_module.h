@@ -8,6 +8,9 @@
 namespace starmoe {
 inline constexpr const char* kCudaModuleFile = "libstarmoe_cuda.so";
 inline constexpr const char* kCudaModuleEntry = "StarmoeNewCudaBackend";
+
+// Known outside the module, so that memory can be predicted on a machine without a GPU.
+inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
 }  // namespace starmoe
 
 // The caller owns the result. Throws an Error that says why if the device cannot be used.

@@ -1,0 +1,63 @@
+#include "engine/config/fields.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include "engine/base/error.h"
+
+namespace starmoe {
+
+void Fields::ReadWith(const ConfigNode& node, const std::string& path,
+                      const std::function<void(Fields&)>& describe) {
+  if (node.kind != ConfigNode::Kind::kMap) {
+    Reject("{}: {} must be a section of keys, but is '{}'", node.origin, path, ToString(node));
+  }
+  Fields f(&node, path);
+  describe(f);
+  for (const ConfigNode& child : node.children) {
+    if (child.from_other_type || std::ranges::count(f.keys_, child.key) > 0) continue;
+    Reject("{}: unknown key '{}'; {}", child.origin, f.PathOf(child.key),
+           Suggest(child.key, f.keys_));
+  }
+  if (!f.broken_rule_.empty()) Reject("{}", f.broken_rule_);
+}
+
+void Fields::Choice(std::string_view key, std::string& value, const std::vector<std::string>& names,
+                    std::string_view help) {
+  Add(key, value, fmt::format("{} One of: {}.", help, fmt::join(names, ", ")));
+  if (Input(key) == nullptr) return;
+  const std::string given = std::exchange(value, absl::AsciiStrToLower(value));
+  if (std::ranges::count(names, value) == 0) {
+    RejectKey(key, fmt::format("cannot be '{}'; {}", given, Suggest(given, names)));
+  }
+}
+
+const ConfigNode* Fields::Input(std::string_view key) const {
+  return reading() ? input_->Find(key) : nullptr;
+}
+
+const ConfigNode* Fields::Declare(std::string_view key) {
+  keys_.emplace_back(key);
+  return Input(key);
+}
+
+void Fields::Output(std::string_view key, ConfigNode value, std::string_view help) {
+  value.key = key;
+  value.help = help;
+  output_.children.push_back(std::move(value));
+}
+
+std::string Fields::PathOf(std::string_view key) const {
+  return fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key);
+}
+
+std::string Fields::Blame(std::string_view key, std::string_view problem) const {
+  const ConfigNode* node = Input(key);
+  return fmt::format("{}: {} {}", (node != nullptr ? node : input_)->origin, PathOf(key), problem);
+}
+
+void Fields::RejectKey(std::string_view key, std::string_view problem) const {
+  Reject("{}", Blame(key, problem));
+}
+
+}  // namespace starmoe

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/config/node.h"
+#include "engine/config/scalars.h"
+
+namespace starmoe {
+
+// Each component owns a config struct with one method that lists its keys:
+//
+//   void Describe(Fields& f) {
+//     f.Add("heads", heads, "Attention heads.").AtLeast(1);
+//     f.Add("kv_heads", kv_heads, "Key and value heads.").AtLeast(1).Otherwise(heads);
+//   }
+//
+// That one list reads the struct from a tree, checks it, and writes it out again.
+class Fields {
+ public:
+  template <typename T>
+  class Field {
+   public:
+    Field(Fields& fields, std::string_view key, T& value)
+        : fields_(fields), key_(key), value_(value) {}
+
+    Field& AtLeast(T least) { return Check(value_ >= least, "at least", least); }
+    Field& Above(T bound) { return Check(value_ > bound, "above", bound); }
+    Field& AtMost(T most) { return Check(value_ <= most, "at most", most); }
+    Field& Between(T least, T most) { return AtLeast(least).AtMost(most); }
+
+    // A default that depends on the keys before it.
+    void Otherwise(T value) {
+      if (fields_.reading() && fields_.Input(key_) == nullptr) value_ = std::move(value);
+    }
+
+   private:
+    Field& Check(bool holds, std::string_view relation, T bound) {
+      if (!holds && fields_.Input(key_) != nullptr) {
+        fields_.RejectKey(key_, fmt::format("must be {} {}, but is {}", relation, bound, value_));
+      }
+      return *this;
+    }
+
+    Fields& fields_;
+    std::string_view key_;
+    T& value_;
+  };
+
+  // Keys that `node` lacks keep the struct's defaults. `path` is where the node sits in its recipe.
+  template <typename Config>
+  static void Read(const ConfigNode& node, Config& config, const std::string& path = "") {
+    ReadWith(node, path, [&](Fields& f) { config.Describe(f); });
+  }
+
+  template <typename Config>
+  static ConfigNode Write(Config config) {
+    Fields f(nullptr, "");
+    config.Describe(f);
+    return std::move(f.output_);
+  }
+
+  bool reading() const { return input_ != nullptr; }
+
+  // T is bool, int64_t, double, std::string, or a vector of one of the last three.
+  template <typename T>
+  Field<T> Add(std::string_view key, T& value, std::string_view help) {
+    if (const ConfigNode* node = Declare(key)) Decode(*node, PathOf(key), value);
+    if (!reading()) Output(key, Encode(value), help);
+    return {*this, key, value};
+  }
+
+  // One of `names`, in any letter case.
+  void Choice(std::string_view key, std::string& value, const std::vector<std::string>& names,
+              std::string_view help);
+
+  // The same for an enum, with the names in the order of its values.
+  template <typename Enum>
+  void Choice(std::string_view key, Enum& value, const std::vector<std::string>& names,
+              std::string_view help) {
+    std::string name = names[static_cast<size_t>(value)];
+    Choice(key, name, names, help);
+    value = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+  }
+
+  template <typename Config>
+  void Section(std::string_view key, Config& config) {
+    const ConfigNode* node = Declare(key);
+    if (!reading()) return Output(key, Write(config), "");
+    const ConfigNode empty{.kind = ConfigNode::Kind::kMap, .origin = input_->origin};
+    Read(node != nullptr ? *node : empty, config, PathOf(key));
+  }
+
+  template <typename Config>
+  void Sections(std::string_view key, std::vector<Config>& configs, std::string_view help) {
+    if (const ConfigNode* node = Declare(key)) {
+      if (node->kind != ConfigNode::Kind::kList) RejectKey(key, "must be a list");
+      configs.assign(node->children.size(), Config());
+      for (size_t i = 0; i < configs.size(); ++i) {
+        Read(node->children[i], configs[i], fmt::format("{}[{}]", PathOf(key), i));
+      }
+    }
+    if (reading()) return;
+    ConfigNode list{.kind = ConfigNode::Kind::kList};
+    for (const Config& config : configs) list.children.push_back(Write(config));
+    Output(key, std::move(list), help);
+  }
+
+  // A rule between keys, blamed on `key`, which may be a dotted path. It is raised only once the
+  // section has no unknown key, since a misspelt key is the likelier cause.
+  template <typename... Args>
+  void Require(bool holds, std::string_view key, fmt::format_string<Args...> problem,
+               Args&&... args) {
+    if (holds || !reading() || !broken_rule_.empty()) return;
+    broken_rule_ = Blame(key, fmt::format(problem, std::forward<Args>(args)...));
+  }
+
+ private:
+  Fields(const ConfigNode* input, std::string path) : input_(input), path_(std::move(path)) {}
+
+  static void ReadWith(const ConfigNode& node, const std::string& path,
+                       const std::function<void(Fields&)>& describe);
+
+  const ConfigNode* Input(std::string_view key) const;
+  const ConfigNode* Declare(std::string_view key);
+  void Output(std::string_view key, ConfigNode value, std::string_view help);
+  std::string PathOf(std::string_view key) const;
+  std::string Blame(std::string_view key, std::string_view problem) const;
+  [[noreturn]] void RejectKey(std::string_view key, std::string_view problem) const;
+
+  const ConfigNode* input_;
+  std::string path_;
+  std::vector<std::string> keys_;
+  std::string broken_rule_;
+  ConfigNode output_{.kind = ConfigNode::Kind::kMap};
+};
+
+}  // namespace starmoe

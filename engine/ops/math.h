@@ -1,0 +1,55 @@
+#pragma once
+
+// Small differentiable ops, from which a router is composed without a backward pass or a kernel of
+// its own. They take fp32 tensors of at most two dimensions, and broadcast as NumPy does.
+
+#include "engine/tensor/tensor.h"
+
+namespace starmoe {
+
+Tensor Cast(const Tensor& x, DType dtype);  // Between fp32 and bf16.
+Tensor Reshape(const Tensor& x, Shape shape);
+Tensor StopGradient(const Tensor& x);
+
+Tensor operator+(const Tensor& a, const Tensor& b);  // Also in bf16, for equal shapes.
+Tensor operator-(const Tensor& a, const Tensor& b);
+Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor operator/(const Tensor& a, const Tensor& b);
+
+Tensor operator+(const Tensor& a, double b);
+Tensor operator-(const Tensor& a, double b);
+Tensor operator-(double a, const Tensor& b);
+Tensor operator*(const Tensor& a, double b);
+Tensor operator*(double a, const Tensor& b);
+Tensor operator/(const Tensor& a, double b);
+Tensor operator/(double a, const Tensor& b);
+
+// On a tie the gradient goes to `floor`, so Maximum(x, 0) is ReLU as PyTorch has it.
+Tensor Maximum(const Tensor& x, double floor);
+
+// 1 where a > b, else 0. No gradient.
+Tensor Greater(const Tensor& a, const Tensor& b);
+
+Tensor Exp(const Tensor& x);
+Tensor Log(const Tensor& x);
+Tensor Sqrt(const Tensor& x);
+Tensor Sigmoid(const Tensor& x);
+
+// from + weight * (to - from)
+Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight);
+
+// Of everything; or of x[R,C] along axis 0, giving [1,C], or axis 1, giving [R,1].
+Tensor Sum(const Tensor& x);
+Tensor Sum(const Tensor& x, int axis);
+Tensor Mean(const Tensor& x);
+Tensor Mean(const Tensor& x, int axis);
+
+// Of each row.
+Tensor Softmax(const Tensor& x);
+Tensor LogSumExp(const Tensor& x);  // [R,1]
+Tensor NormalizeRows(const Tensor& x);
+
+// Keeps the diagonal and what lies below it.
+Tensor Tril(const Tensor& x);
+
+}  // namespace starmoe

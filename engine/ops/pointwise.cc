@@ -1,0 +1,45 @@
+#include "engine/ops/pointwise.h"
+
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+namespace {
+
+// The kernel always writes both gradients, so one that nobody wants still needs a home.
+std::shared_ptr<Gradient> GradientOrSink(const Tensor& x) {
+  return x.gradient() ? x.gradient() : std::make_shared<Gradient>(x);
+}
+
+}  // namespace
+
+Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps) {
+  STARMOE_CHECK(weight.shape() == Shape{x.cols()} && weight.dtype() == DType::kF32,
+                "a weight of {} for {}", ToString(weight.shape()), ToString(x.shape()));
+  Tensor y = x.EmptyLike();
+  const Tensor inverse_rms = Tensor::Empty(x.device(), {x.rows(), 1});
+  x.backend().norm().RmsNorm(x.view(), weight.view(), eps, y.view(), inverse_rms.view());
+  Record(y, {x.gradient(), weight.gradient()}, [x, weight, inverse_rms](const Tensor& d_y) {
+    const auto to_x = GradientOrSink(x), to_weight = GradientOrSink(weight);
+    const Gradient::Slot d_x = to_x->Open();
+    x.backend().norm().RmsNormBackward(x.view(), weight.view(), inverse_rms.view(), d_y.view(),
+                                       d_x.view, d_x.write, to_weight->OpenForAdding());
+  });
+  return y;
+}
+
+Tensor SwiGlu(const Tensor& gate_up) {
+  STARMOE_CHECK(gate_up.cols() % 2 == 0, "{} has no two halves", ToString(gate_up.shape()));
+  Tensor y = Tensor::Empty(gate_up.device(), {gate_up.rows(), gate_up.cols() / 2}, gate_up.dtype());
+  gate_up.backend().elementwise().SwiGlu(gate_up.view(), y.view());
+  Record(y, {gate_up.gradient()}, [gate_up](const Tensor& d_y) {
+    Tensor d_x = gate_up.ReuseOrAllocate();
+    d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view());
+    gate_up.gradient()->Add(std::move(d_x));
+  });
+  return y;
+}
+
+}  // namespace starmoe

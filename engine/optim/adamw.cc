@@ -1,0 +1,58 @@
+#include "engine/optim/adamw.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace starmoe {
+
+AdamW::AdamW(OptimizerConfig config, const Parameters& parameters)
+    : config_(std::move(config)), parameters_(parameters) {
+  for (const Parameters::Bucket& bucket : parameters.buckets()) {
+    moments_.push_back({Tensor::Full(parameters.device(), {bucket.size}, 0),
+                        Tensor::Full(parameters.device(), {bucket.size}, 0)});
+  }
+}
+
+double AdamW::GradientNorm() const {
+  const Tensor total = Tensor::Full(parameters_.device(), {}, 0);
+  for (const Parameters::Bucket& bucket : parameters_.buckets()) {
+    total.backend().optimizer().AddSquares(bucket.gradients.view(), total.view());
+  }
+  return std::sqrt(static_cast<double>(total.Item()));
+}
+
+void AdamW::Update(int64_t step, double learning_rate, double gradient_norm) {
+  const double beta1 = config_.betas[0], beta2 = config_.betas[1], t = static_cast<double>(step);
+  const double clip =
+      config_.clip_norm > 0 ? std::min(1.0, config_.clip_norm / (gradient_norm + 1e-6)) : 1;
+  for (size_t i = 0; i < moments_.size(); ++i) {
+    const Parameters::Bucket& bucket = parameters_.buckets()[i];
+    const AdamWStep update{
+        .gradient_scale = static_cast<float>(clip),
+        .beta1 = static_cast<float>(beta1),
+        .one_minus_beta1 = static_cast<float>(1 - beta1),
+        .beta2 = static_cast<float>(beta2),
+        .one_minus_beta2 = static_cast<float>(1 - beta2),
+        .decay = static_cast<float>(bucket.decays ? 1 - learning_rate * config_.weight_decay : 1),
+        .step_size = static_cast<float>(learning_rate / (1 - std::pow(beta1, t))),
+        .variance_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, t))),
+        .eps = static_cast<float>(config_.eps)};
+    bucket.masters.backend().optimizer().AdamW(
+        update, bucket.gradients.view(), moments_[i].mean.view(), moments_[i].variance.view(),
+        bucket.masters.view(), bucket.dtype == DType::kF32 ? View() : bucket.values.view());
+  }
+}
+
+NamedTensors AdamW::Stored() const {
+  NamedTensors stored;
+  for (size_t i = 0; i < moments_.size(); ++i) {
+    for (const auto& [name, value, offset] : parameters_.buckets()[i].members) {
+      stored[name + ".mean"] = moments_[i].mean.Slice(offset, value.shape());
+      stored[name + ".variance"] = moments_[i].variance.Slice(offset, value.shape());
+    }
+  }
+  return stored;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,34 @@
+#include "engine/optim/optimizer_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace starmoe {
+
+void OptimizerConfig::Describe(Fields& f) {
+  f.Add("lr", lr, "The peak learning rate.").AtLeast(0);
+  f.Choice("schedule", schedule, {"cosine", "linear", "constant"}, "What follows the warm-up.");
+  f.Add("warmup_steps", warmup_steps, "Steps of linear rise to lr.").AtLeast(0);
+  f.Add("min_lr", min_lr, "The rate of the last step. Default: lr / 10.")
+      .AtLeast(0)
+      .Otherwise(lr / 10);
+  f.Add("betas", betas, "Decay of AdamW's two moments.");
+  f.Require(betas.size() == 2 && std::ranges::all_of(betas, [](double b) { return b >= 0 && b < 1; }),
+            "betas", "must be two numbers, each at least 0 and below 1");
+  f.Add("eps", eps, "Added to the root of the second moment.").AtLeast(1e-30);
+  f.Add("weight_decay", weight_decay, "Decoupled; 1-D tensors are exempt.").AtLeast(0);
+  f.Add("clip_norm", clip_norm, "The largest global gradient norm; 0 for no limit.").AtLeast(0);
+}
+
+double OptimizerConfig::LearningRate(int64_t step, int64_t steps) const {
+  if (step <= warmup_steps) return lr * static_cast<double>(step) / static_cast<double>(warmup_steps);
+  if (schedule == Schedule::kConstant) return lr;
+  const double done =
+      static_cast<double>(step - warmup_steps) / static_cast<double>(steps - warmup_steps);
+  const double left =
+      schedule == Schedule::kLinear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+  return min_lr + (lr - min_lr) * left;
+}
+
+}  // namespace starmoe

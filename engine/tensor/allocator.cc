@@ -1,0 +1,57 @@
+#include "engine/tensor/allocator.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+// Eight classes to each doubling, but never more than 2 MiB wasted.
+int64_t SizeClass(int64_t bytes) {
+  const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return RoundUp(std::max<int64_t>(bytes, 1), std::clamp<int64_t>(eighth, 256, 2 << 20));
+}
+
+}  // namespace
+
+void* Allocator::Allocate(int64_t bytes) {
+  const int64_t size = SizeClass(bytes);
+  void* data = nullptr;
+  if (std::vector<void*>& blocks = cached_[size]; !blocks.empty()) {
+    data = blocks.back();  // The one most likely to be in the processor's cache.
+    blocks.pop_back();
+  } else {
+    data = backend_.Allocate(size);
+    if (data == nullptr) {
+      ReleaseCache();
+      data = backend_.Allocate(size);
+    }
+    if (data == nullptr) {
+      Fail(ErrorCode::kResourceExhausted, "out of memory ({}): {} more wanted, with {} in use",
+           backend_.Description(), HumanBytes(size), HumanBytes(usage_.live_bytes));
+    }
+    usage_.held_bytes += size;
+    ++usage_.system_allocations;
+  }
+  usage_.live_bytes += size;
+  return data;
+}
+
+void Allocator::Free(void* data, int64_t bytes) {
+  const int64_t size = SizeClass(bytes);
+  cached_[size].push_back(data);
+  usage_.live_bytes -= size;
+}
+
+void Allocator::ReleaseCache() {
+  for (const auto& [size, blocks] : cached_) {
+    for (void* data : blocks) backend_.Free(data, size);
+  }
+  cached_.clear();
+  usage_.held_bytes = usage_.live_bytes;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "engine/backend/backend.h"
+
+namespace starmoe {
+
+// Keeps freed blocks by size class, so that a step shaped like the last asks the system for
+// nothing. A block may be reused while kernels that read it are still queued, because the kernels
+// of one back end run in order.
+class Allocator {
+ public:
+  struct Usage {
+    int64_t live_bytes = 0;
+    int64_t held_bytes = 0;  // Live and cached.
+    int64_t system_allocations = 0;
+  };
+
+  explicit Allocator(Backend& backend) : backend_(backend) {}
+  ~Allocator() { ReleaseCache(); }
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+
+  void* Allocate(int64_t bytes);
+  void Free(void* data, int64_t bytes);
+  void ReleaseCache();
+
+  const Usage& usage() const { return usage_; }
+
+ private:
+  Backend& backend_;
+  std::map<int64_t, std::vector<void*>> cached_;
+  Usage usage_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/backend/backend.h"
+#include "engine/config/fields.h"
+
+namespace starmoe {
+
+// Where and in what precision to compute. Outside the back ends, only this file names devices.
+struct DeviceConfig {
+  enum class Kind { kAuto, kCpu, kCuda };
+  enum class Precision { kAuto, kFp32, kBf16 };
+
+  Kind kind = Kind::kAuto;
+  Precision precision = Precision::kAuto;
+
+  void Describe(Fields& f);
+
+  std::unique_ptr<Backend> NewBackend() const;
+
+  // A dry run of that back end. A GPU that is asked for by name need not be present.
+  std::unique_ptr<Backend> NewDryRun() const;
+
+  DType ComputeType(const Backend& backend) const;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "engine/backend/kernels.h"
+#include "engine/tensor/tensor.h"
+
+namespace starmoe {
+
+// Collects the contributions to one tensor's gradient. The first replaces and the rest add, so
+// nothing is zeroed beforehand.
+class Gradient {
+ public:
+  struct Slot {
+    View view;
+    Write write;
+  };
+
+  // For an activation: memory is taken when a contribution arrives.
+  explicit Gradient(const Tensor& of) : device_(of.device()), shape_(of.shape()), dtype_(of.dtype()) {}
+
+  // For a parameter: from now on the sum lives in this fp32 memory.
+  void KeepIn(Tensor memory);
+
+  // Where and how a kernel should write the next contribution.
+  Slot Open();
+
+  // For kernels that can only add. The gradient must be fp32.
+  View OpenForAdding();
+
+  // Takes over the contribution's memory where it can.
+  void Add(Tensor contribution);
+
+  // Hands over the sum, or an empty tensor if nothing arrived, and starts again.
+  Tensor Take();
+
+ private:
+  Device& device_;
+  Shape shape_;
+  DType dtype_;
+  Tensor sum_;
+  bool has_value_ = false;
+  bool kept_ = false;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "engine/tensor/gradient.h"
+#include "engine/tensor/tensor.h"
+
+namespace starmoe {
+
+// While a Tape exists, the ops of its thread record how to run backward.
+class Tape {
+ public:
+  Tape();
+  ~Tape();
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+
+  // Null when nothing is being recorded.
+  static Tape* Current();
+
+  void Push(std::function<void()> step) { steps_.push_back(std::move(step)); }
+
+  // Adds the gradient of the objective (see Minimize) to every parameter's, and frees each saved
+  // tensor as soon as its step has run.
+  void Backward();
+
+ private:
+  std::vector<std::function<void()>> steps_;
+  Tape* outer_;
+};
+
+// Suspends recording for its lifetime.
+class NoTape {
+ public:
+  NoTape();
+  ~NoTape();
+  NoTape(const NoTape&) = delete;
+  NoTape& operator=(const NoTape&) = delete;
+
+ private:
+  Tape* outer_;
+};
+
+// How an op joins the tape: if any input wants a gradient, so does `output`, and backward(d_output)
+// runs once that has arrived. The closure keeps alive what it captures, so capture an input's
+// gradient() where its values are not needed, and never the output itself with its gradient.
+template <typename Backward>
+void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inputs, Backward backward) {
+  Tape* tape = Tape::Current();
+  if (tape == nullptr || std::ranges::all_of(inputs, std::logical_not())) return;
+  output.set_gradient(std::make_shared<Gradient>(output));
+  tape->Push([gradient = output.gradient(), backward = std::move(backward)]() mutable {
+    if (Tensor d_output = gradient->Take()) backward(std::move(d_output));
+  });
+}
+
+// Adds weight * (the sum of the fp32 `term`) to the objective. Any layer may, at any depth, so an
+// auxiliary loss need not be carried out to the trainer and cannot be lost inside Recompute.
+void Minimize(const Tensor& term, float weight = 1);
+
+// Returns function(), but saves nothing for backward and runs it again there instead. It must give
+// the same result both times.
+Tensor Recompute(std::function<Tensor()> function);
+
+}  // namespace starmoe
