@@ -3,7 +3,8 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 starmoe_library(starmoe_test_support support)
-target_link_libraries(starmoe_test_support PUBLIC starmoe_data starmoe_engine GTest::gmock rapidcheck)
+target_link_libraries(starmoe_test_support
+  PUBLIC starmoe_data starmoe_engine GTest::gmock rapidcheck LibArchive::LibArchive)
 # Tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(starmoe_test_support PUBLIC -O0)
 
