@@ -137,6 +137,7 @@ void MegatronReader::Read(int64_t first, std::span<int32_t> out) const {
         if (std::cmp_less(value, 0) || std::cmp_greater(value, kMaxInt32)) {
           Reject("{} holds {}, which is in no vocabulary", path_.string(), value);
         }
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 tokens are numbers, checked above.
         out[i] = static_cast<int32_t>(value);
       }
     });
