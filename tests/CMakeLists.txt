@@ -17,3 +17,4 @@ function(starmoe_test name folder)
 endfunction()
 
 starmoe_test(starmoe_unit_tests unit)
+starmoe_test(starmoe_conformance_tests conformance)
