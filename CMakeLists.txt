@@ -52,7 +52,11 @@ function(starmoe_library name)
 endfunction()
 
 add_subdirectory(engine)
+add_subdirectory(routing)
+add_subdirectory(layers)
 add_subdirectory(data)
+add_subdirectory(recipes)
+add_subdirectory(tools)
 
 if(STARMOE_TESTS)
   enable_testing()

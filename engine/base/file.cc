@@ -52,16 +52,19 @@ void FailOnFile(std::string_view action, const Path& path) {
   Fail(CodeFor(number), "cannot {} {}: {}", action, path.string(), std::strerror(number));
 }
 
-std::string ReadFile(const Path& path) {
+void ReadBlocks(const Path& path, const std::function<void(std::string_view)>& take) {
   const ReadOnlyDescriptor file(path);
-  std::string content;
   std::array<char, 1 << 16> block;
-  while (true) {
-    const ssize_t count = read(file.get(), block.data(), block.size());
-    if (count == 0) return content;
-    if (count > 0) content.append(block.data(), count);
+  while (const ssize_t count = read(file.get(), block.data(), block.size())) {
+    if (count > 0) take({block.data(), static_cast<size_t>(count)});
     if (count < 0 && errno != EINTR) FailOnFile("read", path);
   }
+}
+
+std::string ReadFile(const Path& path) {
+  std::string content;
+  ReadBlocks(path, [&](std::string_view block) { content += block; });
+  return content;
 }
 
 void WriteFileAtomically(const Path& path, std::string_view content) {

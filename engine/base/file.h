@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,7 +14,8 @@ using Path = std::filesystem::path;
 // Throws for the current errno, as "cannot <action> <path>: <reason>".
 [[noreturn]] void FailOnFile(std::string_view action, const Path& path);
 
-// Reads a whole file; a pipe will do.
+// These read a whole file; a pipe will do.
+void ReadBlocks(const Path& path, const std::function<void(std::string_view)>& take);
 std::string ReadFile(const Path& path);
 
 // Replaces `path` so that a reader, also after a power cut, finds the old or the new content.

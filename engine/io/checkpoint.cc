@@ -1,0 +1,140 @@
+#include "engine/io/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/base/hash.h"
+#include "engine/io/safetensors.h"
+#include "engine/io/tensor_transfer.h"
+
+namespace starmoe {
+namespace {
+
+using nlohmann::json;
+
+constexpr int64_t kFormatVersion = 1;
+constexpr const char* kManifest = "manifest.json";
+
+std::string Hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
+
+[[noreturn]] void FailDamaged(const Path& file, std::string_view problem) {
+  Fail(ErrorCode::kDataLoss, "{} is damaged: {}", file.string(), problem);
+}
+
+void WriteTensors(const Path& file, const NamedTensors& tensors) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const auto& [name, tensor] : tensors) entries.push_back({name, DType::kF32, tensor.shape()});
+  SafetensorsWriter writer(file, entries);
+  for (const auto& [name, tensor] : tensors) {
+    for (int64_t first = 0; first < tensor.size(); first += kTransferElements) {
+      const std::vector<float> values =
+          tensor.Slice(first, {std::min(kTransferElements, tensor.size() - first)}).ToFloats();
+      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+        Fail(ErrorCode::kAborted, "training diverged: {} is not finite, so it was not saved", name);
+      }
+      writer.Append(std::as_bytes(std::span(values)));
+    }
+  }
+  writer.Finish();
+}
+
+void VerifyFile(const Path& file, const json& record) {
+  if (!std::filesystem::exists(file)) FailDamaged(file, "it is missing");
+  const uint64_t bytes = std::filesystem::file_size(file), expected = record.at("bytes");
+  if (bytes != expected) FailDamaged(file, fmt::format("it has {} of {} bytes", bytes, expected));
+  if (Hex(HashFile(file)) != record.at("xxh3")) FailDamaged(file, "its checksum is wrong");
+}
+
+}  // namespace
+
+void WriteCheckpoint(const Path& folder, const CheckpointContents& contents) {
+  json manifest = {{"format", "starmoe-checkpoint"},
+                   {"version", kFormatVersion},
+                   {"counters", contents.counters}};
+  for (const auto& [group, tensors] : contents.groups) {
+    const std::string file = group + "-00000.safetensors";
+    WriteTensors(folder / file, tensors);
+    for (const auto& [name, tensor] : tensors) {
+      const json slice = {{"file", file}, {"first", 0}, {"count", tensor.size()}};
+      manifest["tensors"][name] = {
+          {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+          {"slices", json::array({slice})}};
+    }
+  }
+  if (contents.attach) contents.attach(folder);
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    manifest["files"][file.path().filename().string()] = {{"bytes", file.file_size()},
+                                                          {"xxh3", Hex(HashFile(file.path()))}};
+  }
+  const std::string checksum = Hex(Hash(manifest.dump()));
+  manifest["xxh3"] = checksum;
+  WriteFileAtomically(folder / kManifest, manifest.dump(1) + "\n");
+}
+
+bool IsCheckpoint(const Path& folder) { return std::filesystem::exists(folder / kManifest); }
+
+Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
+  if (!IsCheckpoint(folder_)) FailDamaged(folder_ / kManifest, "it is missing");
+  try {
+    ReadManifest();
+  } catch (const json::exception& error) {
+    FailDamaged(folder_ / kManifest, error.what());
+  }
+}
+
+void Checkpoint::ReadManifest() {
+  const Path path = folder_ / kManifest;
+  json manifest = json::parse(ReadFile(path));
+  if (const int64_t version = manifest.at("version"); version > kFormatVersion) {
+    Reject("{} has format version {}, but this release reads up to {}: use a newer starmoe",
+           path.string(), version, kFormatVersion);
+  }
+  const std::string checksum = manifest.at("xxh3");
+  manifest.erase("xxh3");
+  if (Hex(Hash(manifest.dump())) != checksum) FailDamaged(path, "its checksum is wrong");
+
+  for (const auto& [name, record] : manifest.at("files").items())
+    VerifyFile(folder_ / name, record);
+  manifest.at("counters").get_to(counters_);
+  for (const auto& [name, record] : manifest.at("tensors").items()) {
+    const std::vector<int64_t> shape = record.at("shape");
+    Entry& entry = tensors_[name] = {Shape(shape.begin(), shape.end())};
+    int64_t covered = 0;
+    for (const json& slice : record.at("slices")) {
+      if (slice.at("first") != covered) FailDamaged(path, name + " has a gap");
+      entry.slices.push_back({slice.at("file"), covered, slice.at("count")});
+      covered += entry.slices.back().count;
+    }
+    if (covered != ElementCount(entry.shape)) FailDamaged(path, name + " is incomplete");
+  }
+}
+
+int64_t Checkpoint::Counter(const std::string& name) const {
+  if (!counters_.contains(name)) FailDamaged(folder_ / kManifest, "it has no " + name);
+  return counters_.at(name);
+}
+
+void Checkpoint::Load(const NamedTensors& tensors) const {
+  std::map<std::string, SafetensorsFile> files;
+  for (const auto& [name, tensor] : tensors) {
+    if (!Has(name)) Reject("{} has no tensor {}", folder_.string(), name);
+    const Entry& entry = tensors_.at(name);
+    if (entry.shape != tensor.shape()) {
+      Reject("{} is {} in {}, but {} in this model", name, ToString(entry.shape), folder_.string(),
+             ToString(tensor.shape()));
+    }
+    for (const Slice& slice : entry.slices) {
+      const SafetensorsFile& file =
+          files.try_emplace(slice.file, folder_ / slice.file).first->second;
+      const StoredTensor& stored = file.Get(name);
+      if (ElementCount(stored.shape) != slice.count) FailDamaged(file.path(), name + " is cut");
+      LoadTensor(stored, tensor, slice.first);
+    }
+  }
+}
+
+}  // namespace starmoe

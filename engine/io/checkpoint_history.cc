@@ -1,0 +1,83 @@
+#include "engine/io/checkpoint_history.h"
+
+#include <absl/strings/numbers.h>
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "step-";
+
+std::map<int64_t, Path, std::greater<>> NewestFirst(const Path& folder) {
+  std::map<int64_t, Path, std::greater<>> checkpoints;
+  if (!fs::is_directory(folder)) return checkpoints;
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    int64_t step = 0;
+    if (name.starts_with(kPrefix) && absl::SimpleAtoi(name.substr(kPrefix.size()), &step)) {
+      checkpoints[step] = entry.path();
+    }
+  }
+  return checkpoints;
+}
+
+}  // namespace
+
+std::optional<Checkpoint> CheckpointHistory::Newest() const {
+  const auto checkpoints = NewestFirst(folder_);
+  for (const auto& [step, path] : checkpoints) {
+    try {
+      return Checkpoint(path);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kDataLoss) throw;
+      Warn("passing over the checkpoint of step {}: {}", step, error.what());
+    }
+  }
+  if (checkpoints.empty()) return std::nullopt;
+  Fail(ErrorCode::kDataLoss,
+       "every checkpoint in {} is damaged; restore one, or remove that folder to start again",
+       folder_.string());
+}
+
+void CheckpointHistory::SetAsideAfter(int64_t step) const {
+  for (const auto& [later, path] : NewestFirst(folder_)) {
+    if (later <= step) break;
+    const Path aside = folder_ / ("damaged-" + path.filename().string());
+    fs::remove_all(aside);
+    Publish(path, aside);
+  }
+}
+
+Path CheckpointHistory::Save(int64_t step, const CheckpointContents& contents, int64_t keep) const {
+  const Path unfinished = folder_ / "unfinished";
+  Path path = folder_ / fmt::format("{}{:08}", kPrefix, step);
+  fs::remove_all(unfinished);
+  fs::create_directories(unfinished);
+  SyncFolder(folder_ / "..");
+  try {
+    WriteCheckpoint(unfinished, contents);
+  } catch (...) {
+    std::error_code ignored;  // Gives the space back if the disk is full.
+    fs::remove_all(unfinished, ignored);
+    throw;
+  }
+  Publish(unfinished, path);
+
+  int64_t seen = 0;
+  for (const auto& [older, older_path] : NewestFirst(folder_)) {
+    if (keep == 0 || ++seen <= keep) continue;
+    Publish(older_path, unfinished);
+    fs::remove_all(unfinished);
+  }
+  return path;
+}
+
+}  // namespace starmoe

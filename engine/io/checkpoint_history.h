@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "engine/io/checkpoint.h"
+
+namespace starmoe {
+
+// A run's checkpoints: a folder with one step-NNNNNNNN for each. A checkpoint gets that name only
+// when it is whole and on disk, and loses it before it is deleted.
+class CheckpointHistory {
+ public:
+  explicit CheckpointHistory(Path folder) : folder_(std::move(folder)) {}
+
+  // The newest intact checkpoint, with a warning for each damaged one after it. Nothing if there
+  // are none at all; an error if all are damaged.
+  std::optional<Checkpoint> Newest() const;
+
+  // Renames the checkpoints after `step`, which Newest passed over, so that they count no more.
+  void SetAsideAfter(int64_t step) const;
+
+  // Saves, and only then deletes all but the newest `keep`; 0 keeps all.
+  Path Save(int64_t step, const CheckpointContents& contents, int64_t keep) const;
+
+ private:
+  Path folder_;
+};
+
+}  // namespace starmoe

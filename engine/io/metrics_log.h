@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/base/file.h"
+#include "engine/io/metrics.h"
+#include "engine/io/tensorboard.h"
+
+namespace starmoe {
+
+// A run's metrics.jsonl and its TensorBoard events.
+class MetricsLog {
+ public:
+  // Keeps what is logged up to `last_step`, so that a resumed run reads as an unbroken one.
+  MetricsLog(const Path& folder, int64_t last_step);
+
+  void Write(int64_t step, const Metrics& metrics);
+  void Sync() { lines_->Sync(); }
+
+ private:
+  EventFile events_;
+  std::optional<OutputFile> lines_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/io/metrics.h"
+
+namespace starmoe {
+
+struct Progress {
+  int64_t step;   // The last one finished.
+  int64_t steps;  // Of the whole run.
+};
+
+// Watches a run. The trainer calls each hook for every callback in turn.
+class Callback {
+ public:
+  virtual ~Callback() = default;
+
+  // After every step. Metrics that are added get the step logged.
+  virtual void OnStep(const Progress&, Metrics&) {}
+
+  virtual void OnLog(const Progress&, const Metrics&) {}
+
+  // Before a checkpoint is written: whatever a resumed run will not redo must now be on disk.
+  virtual void OnSave(const Progress&) {}
+
+  // With the trained model, after the last checkpoint.
+  virtual void OnFinish(const Progress&) {}
+};
+
+}  // namespace starmoe

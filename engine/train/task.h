@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/io/metrics.h"
+
+namespace starmoe {
+
+// The part of an optimizer step that one forward pass covers.
+struct MicroBatch {
+  int64_t step;          // From 1.
+  int64_t first_sample;  // Counted from the start of the run, across epochs.
+  int64_t samples;
+  double share;    // Of the step's samples.
+  bool recompute;  // Save memory by running each block again in backward.
+  bool diagnose;   // The step will be logged, so Diagnose will be called.
+};
+
+// What is being learned: a model, its data and its loss. A task keeps no position of its own, which
+// is why any task resumes exactly.
+class Task {
+ public:
+  struct StepResult {
+    double loss;      // The step's mean, without auxiliary terms.
+    double aux_loss;  // Those, as weighted in the objective.
+    int64_t tokens;
+  };
+
+  virtual ~Task() = default;
+
+  // Runs the model while a tape records, and adds the micro-batch's share to the objective.
+  virtual void Forward(const MicroBatch& batch) = 0;
+
+  // After the step's last micro-batch.
+  virtual StepResult FinishStep() = 0;
+
+  // What else there is to tell about the step just finished.
+  virtual void Diagnose(Metrics& metrics) = 0;
+
+  // Scores held-out data, if there is any. Must leave the model as it was.
+  virtual void Evaluate(int64_t micro_batch_size, Metrics& metrics) = 0;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,106 @@
+#include "engine/train/trainer.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+void RequireFinite(const char* what, double value, int64_t step) {
+  if (std::isfinite(value)) return;
+  Fail(ErrorCode::kAborted,
+       "training diverged: {} is not finite ({}) at step {}. Checkpoints are left as they were; a "
+       "lower optimizer.lr or a longer warm-up may help",
+       what, value, step);
+}
+
+}  // namespace
+
+Trainer::Trainer(const TrainConfig& config, const OptimizerConfig& optimizer,
+                 Parameters& parameters, Task& task)
+    : config_(config),
+      optimizer_config_(optimizer),
+      parameters_(parameters),
+      task_(task),
+      optimizer_(optimizer, parameters) {}
+
+void Trainer::Resume(const Checkpoint& checkpoint) {
+  checkpoint.Load(parameters_.Stored());
+  checkpoint.Load(optimizer_.Stored());
+  parameters_.RoundMasters();
+  step_ = checkpoint.Counter("step");
+  samples_ = checkpoint.Counter("samples");
+}
+
+Trainer::StepReport Trainer::Step(bool diagnose) {
+  const int64_t step = step_ + 1, size = config_.micro_batch_size;
+  const double share = static_cast<double>(size) / static_cast<double>(config_.batch_size);
+  for (int64_t first = 0; first < config_.batch_size; first += size) {
+    Tape tape;
+    task_.Forward({step, samples_ + first, size, share, config_.recompute, diagnose});
+    tape.Backward();
+  }
+  parameters_.FinishGradients();
+
+  const StepReport report{task_.FinishStep(), optimizer_.GradientNorm(),
+                          optimizer_config_.LearningRate(step, config_.steps)};
+  RequireFinite("loss", report.result.loss + report.result.aux_loss, step);
+  RequireFinite("grad_norm", report.gradient_norm, step);
+  optimizer_.Update(step, report.learning_rate, report.gradient_norm);
+  step_ = step;
+  samples_ += config_.batch_size;
+  return report;
+}
+
+void Trainer::Run(const Hooks& hooks) {
+  double seconds = 0, tokens = 0;  // Of the steps since the last logged one.
+  while (step_ < config_.steps) {
+    const bool evaluate = IsDue(step_ + 1, config_.eval_every);
+    const bool diagnose = evaluate || IsDue(step_ + 1, config_.log_every);
+    const Clock::time_point start = Clock::now();
+    const StepReport report = Step(diagnose);
+    parameters_.device().backend().Synchronize();
+    seconds += std::chrono::duration<double>(Clock::now() - start).count();
+    tokens += static_cast<double>(report.result.tokens);
+
+    Metrics metrics;
+    metrics.Set("loss", report.result.loss);
+    metrics.Set("aux_loss", report.result.aux_loss);
+    metrics.Set("grad_norm", report.gradient_norm);
+    metrics.Set("lr", report.learning_rate);
+    metrics.Set("tokens_per_second", tokens / seconds);
+    const size_t basic = metrics.entries().size();
+    if (evaluate) task_.Evaluate(config_.micro_batch_size, metrics);
+    if (const double* loss = metrics.Scalar("valid_loss"))
+      RequireFinite("valid_loss", *loss, step_);
+    if (diagnose) task_.Diagnose(metrics);
+    for (const auto& callback : hooks.callbacks) callback->OnStep(progress(), metrics);
+
+    if (metrics.entries().size() > basic || IsDue(step_, config_.log_every)) {
+      for (const auto& callback : hooks.callbacks) callback->OnLog(progress(), metrics);
+      seconds = tokens = 0;
+    }
+    const bool stop = hooks.should_stop();
+    if (stop || IsDue(step_, hooks.save_every)) Save(hooks);
+    if (stop) return;
+  }
+  for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());
+}
+
+bool Trainer::IsDue(int64_t step, int64_t every) const {
+  return step == config_.steps || (every > 0 && step % every == 0);
+}
+
+void Trainer::Save(const Hooks& hooks) const {
+  for (const auto& callback : hooks.callbacks) callback->OnSave(progress());
+  hooks.save(step_,
+             {.counters = {{"step", step_}, {"samples", samples_}},
+              .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_.Stored()}}});
+}
+
+}  // namespace starmoe

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engine/io/checkpoint.h"
+#include "engine/optim/adamw.h"
+#include "engine/train/callback.h"
+#include "engine/train/task.h"
+#include "engine/train/train_config.h"
+
+namespace starmoe {
+
+// The one training loop. What differs between uses is a Task or a Callback.
+class Trainer {
+ public:
+  struct Hooks {
+    std::vector<std::unique_ptr<Callback>> callbacks;
+    int64_t save_every = 0;
+    std::function<void(int64_t step, CheckpointContents)> save;
+    std::function<bool()> should_stop;
+  };
+
+  // The parameters must be allocated for training.
+  Trainer(const TrainConfig& config, const OptimizerConfig& optimizer, Parameters& parameters,
+          Task& task);
+
+  void Resume(const Checkpoint& checkpoint);
+
+  Progress progress() const { return {step_, config_.steps}; }
+
+  // To the last step, or until told to stop; either way it ends with a checkpoint.
+  void Run(const Hooks& hooks);
+
+  struct StepReport {
+    Task::StepResult result;
+    double gradient_norm;
+    double learning_rate;
+  };
+
+  // One optimizer step. Throws, before any weight changes, if the loss or gradient is not finite.
+  StepReport Step(bool diagnose);
+
+ private:
+  bool IsDue(int64_t step, int64_t every) const;
+  void Save(const Hooks& hooks) const;
+
+  TrainConfig config_;
+  OptimizerConfig optimizer_config_;
+  Parameters& parameters_;
+  Task& task_;
+  AdamW optimizer_;
+  int64_t step_ = 0;
+  int64_t samples_ = 0;
+};
+
+}  // namespace starmoe

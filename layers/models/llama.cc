@@ -1,0 +1,65 @@
+#include "layers/models/llama.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "engine/ops/math.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+
+Llama::Llama(const LlamaConfig& config, const Scope& scope) : config_(config) {
+  const Shape table = {config.vocab_size, config.width};
+  embedding_ = scope.Weight("embedding", table, Normal(config.init_std));
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    blocks_.push_back(NewBlock(layer, scope.Child(fmt::format("layers.{}", layer))));
+  }
+  norm_ = scope.Parameter("norm", {config.width}, Constant(1));
+  head_ = config.tie_embeddings ? embedding_ : scope.Weight("head", table, Normal(config.init_std));
+}
+
+Llama::Block Llama::NewBlock(int64_t layer, const Scope& scope) const {
+  using Ffn = decltype(Block::ffn);
+  const LlamaConfig& c = config_;
+  return {scope.Parameter("attention_norm", {c.width}, Constant(1)),
+          SelfAttention(layer, c.width, {c.heads, c.kv_heads, c.head_dim}, c.init_std,
+                        scope.Child("attention")),
+          scope.Parameter("ffn_norm", {c.width}, Constant(1)),
+          std::ranges::count(c.moe.layers, layer) > 0
+              ? Ffn(MoeLayer(layer, c.moe, c.init_std, scope.Child("moe")))
+              : Ffn(FeedForward(c.width, c.ffn_width, c.init_std, scope.Child("ffn")))};
+}
+
+Tensor Llama::Forward(const Tensor& tokens, int64_t length, const Pass& pass) const {
+  const Tensor rope = RopeRows(pass.cache != nullptr ? pass.cache->length : 0, length);
+  Tensor x = Embed(embedding_, tokens);
+  for (const Block& block : blocks_) {
+    const auto run = [this, &block, x, rope, pass] { return Forward(block, x, rope, pass); };
+    x = pass.recompute ? Recompute(run) : run();
+  }
+  if (pass.cache != nullptr) pass.cache->length += length;
+  return Norm(x, norm_);
+}
+
+Tensor Llama::Forward(const Block& block, const Tensor& x, const Tensor& rope,
+                      const Pass& pass) const {
+  const Tensor h = x + block.attention.Forward(Norm(x, block.attention_norm), rope, pass.cache);
+  const Tensor normed = Norm(h, block.ffn_norm);
+  const auto* moe = std::get_if<MoeLayer>(&block.ffn);
+  return h + (moe != nullptr ? moe->Forward(normed, pass.driver)
+                             : std::get<FeedForward>(block.ffn).Forward(normed));
+}
+
+Tensor Llama::Norm(const Tensor& x, const Tensor& weight) const {
+  return RmsNorm(x, weight, static_cast<float>(config_.norm_eps));
+}
+
+Tensor Llama::RopeRows(int64_t first, int64_t count) const {
+  if (!rope_table_ || rope_table_.rows() < first + count) {
+    const auto positions = static_cast<int64_t>(std::bit_ceil<uint64_t>(first + count));
+    rope_table_ = RopeTable(embedding_.device(), positions, config_.head_dim, config_.rope_theta);
+  }
+  return rope_table_.Slice(first * config_.head_dim, {count, config_.head_dim});
+}
+
+}  // namespace starmoe

@@ -1,0 +1,16 @@
+#include "recipes/callbacks/registry.h"
+
+namespace starmoe {
+
+std::unique_ptr<CallbackConfig> NewSampleConfig();
+std::unique_ptr<CallbackConfig> NewExpertUsageConfig();
+
+const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
+  static const std::vector<PluginType<CallbackConfig>> types = {
+      {"sample", NewSampleConfig},
+      {"expert_usage", NewExpertUsageConfig},
+  };
+  return types;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/config/plugin.h"
+#include "engine/train/callback.h"
+#include "recipes/tasks/pretrain.h"
+
+namespace starmoe {
+
+// One entry of a recipe's `callbacks`.
+class CallbackConfig {
+ public:
+  virtual ~CallbackConfig() = default;
+  virtual void Describe(Fields& f) = 0;
+  virtual std::unique_ptr<Callback> NewCallback(const PretrainTask& task) const = 0;
+};
+
+const std::vector<PluginType<CallbackConfig>>& CallbackTypes();
+
+using CallbackChoice = PluginChoice<CallbackConfig, CallbackTypes>;
+
+}  // namespace starmoe

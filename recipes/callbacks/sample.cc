@@ -1,0 +1,52 @@
+// Prints text that the trained model writes.
+
+#include "engine/base/message.h"
+#include "recipes/callbacks/registry.h"
+#include "recipes/eval/generate.h"
+
+namespace starmoe {
+namespace {
+
+struct SampleConfig final : CallbackConfig {
+  std::string prompt;
+  int64_t count = 3;
+  SamplingConfig sampling;
+
+  void Describe(Fields& f) override {
+    f.Add("prompt", prompt, "What each sample starts with.");
+    f.Add("count", count, "How many samples.").AtLeast(1);
+    sampling.Describe(f);
+  }
+
+  std::unique_ptr<Callback> NewCallback(const PretrainTask& task) const override;
+};
+
+class Sample final : public Callback {
+ public:
+  Sample(SampleConfig config, const PretrainTask& task) : config_(std::move(config)), task_(task) {}
+
+  void OnFinish(const Progress&) override {
+    const PretrainData& data = task_.data();
+    if (data.tokenizer == nullptr) return Warn("no sample, since the run has no tokenizer");
+    SamplingConfig sampling = config_.sampling;
+    for (int64_t i = 1; i <= config_.count; ++i, ++sampling.seed) {
+      fmt::print(
+          "\nSample {}:\n{}\n", i,
+          Generate(task_.model(), *data.tokenizer, data.seq_len, config_.prompt, sampling).text);
+    }
+  }
+
+ private:
+  SampleConfig config_;
+  const PretrainTask& task_;
+};
+
+std::unique_ptr<Callback> SampleConfig::NewCallback(const PretrainTask& task) const {
+  return std::make_unique<Sample>(*this, task);
+}
+
+}  // namespace
+
+std::unique_ptr<CallbackConfig> NewSampleConfig() { return std::make_unique<SampleConfig>(); }
+
+}  // namespace starmoe

@@ -1,0 +1,75 @@
+#include "recipes/eval/generate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "engine/backend/formulas.h"
+#include "engine/base/error.h"
+#include "engine/ops/linear.h"
+
+namespace starmoe {
+
+void SamplingConfig::Describe(Fields& f) {
+  f.Add("max_tokens", max_tokens, "The most tokens to add.").Between(0, 1 << 24);
+  f.Add("temperature", temperature, "0 always takes the likeliest token.").AtLeast(0);
+  f.Add("top_k", top_k, "Sample among this many of the likeliest tokens; 0 for all.").AtLeast(0);
+  f.Add("seed", seed, "Of the random draws.");
+}
+
+int32_t SampleToken(std::span<const float> logits, const SamplingConfig& config, double draw) {
+  std::vector<int32_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  const int64_t kept =
+      config.top_k > 0 ? std::min(config.top_k, std::ssize(order)) : std::ssize(order);
+  std::partial_sort(order.begin(), order.begin() + kept, order.end(),
+                    [&](int32_t a, int32_t b) { return RanksBefore(logits[a], a, logits[b], b); });
+  if (config.temperature == 0) return order.front();
+
+  std::vector<double> cumulative(kept);
+  double total = 0;
+  for (int64_t i = 0; i < kept; ++i) {
+    cumulative[i] = total += std::exp((logits[order[i]] - logits[order[0]]) / config.temperature);
+  }
+  return order[std::lower_bound(cumulative.begin(), cumulative.end() - 1, draw * total) -
+               cumulative.begin()];
+}
+
+std::vector<float> Decoder::Feed(std::span<const int32_t> tokens) {
+  history_.insert(history_.end(), tokens.begin(), tokens.end());
+  if (cache_.length + std::ssize(tokens) > cache_.capacity) {
+    const int64_t keep = std::max(std::ssize(tokens), cache_.capacity / 2);
+    tokens = std::span(history_).last(std::min(keep, cache_.capacity));
+    cache_.length = 0;
+  }
+  RouteDriver driver;
+  const Tensor hidden = model_.Forward(Tensor::FromInts(model_.head().device(), tokens),
+                                       std::ssize(tokens), {.driver = driver, .cache = &cache_});
+  const Tensor last = hidden.Slice(hidden.size() - hidden.cols(), {1, hidden.cols()});
+  return Linear(last, model_.head()).ToFloats();
+}
+
+Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t context,
+                    const std::string& prompt, const SamplingConfig& config) {
+  std::vector<int32_t> tokens = tokenizer.Encode(prompt);
+  // In training, a document follows the end of the one before.
+  if (tokens.empty()) tokens.push_back(tokenizer.end_of_text());
+  const int64_t vocab_size = model.config().vocab_size, prompt_size = std::ssize(tokens);
+  for (const int32_t token : tokens) {
+    if (token >= 0 && token < vocab_size) continue;
+    Reject("the prompt has token {}, outside the model's vocabulary of {}", token, vocab_size);
+  }
+
+  Decoder decoder(model, std::min(context, prompt_size + config.max_tokens));
+  const Random random(config.seed, "generate");
+  for (int64_t i = 0; i < config.max_tokens; ++i) {
+    std::vector<float> logits = decoder.Feed(std::span(tokens).last(i == 0 ? prompt_size : 1));
+    logits.resize(std::min(vocab_size, tokenizer.vocab_size()));  // The rest is padding.
+    const int32_t token = SampleToken(logits, config, random.Uniform(i));
+    if (token == tokenizer.end_of_text()) break;
+    tokens.push_back(token);
+  }
+  return {tokenizer.Decode(tokens), {tokens.begin() + prompt_size, tokens.end()}};
+}
+
+}  // namespace starmoe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/text/tokenizer.h"
+#include "layers/models/llama.h"
+
+namespace starmoe {
+
+struct SamplingConfig {
+  int64_t max_tokens = 100;
+  double temperature = 0.8;
+  int64_t top_k = 40;
+  int64_t seed = 0;
+
+  void Describe(Fields& f);
+};
+
+// `draw` is uniform in (0, 1).
+int32_t SampleToken(std::span<const float> logits, const SamplingConfig& config, double draw);
+
+// Feeds a model one growing sequence through a KV cache. When the context is full it starts again
+// from the later half, since positions past the context were never trained.
+class Decoder {
+ public:
+  Decoder(const Llama& model, int64_t context) : model_(model), cache_{.capacity = context} {}
+
+  // Appends tokens, and returns the logits of the next.
+  std::vector<float> Feed(std::span<const int32_t> tokens);
+
+ private:
+  const Llama& model_;
+  KvCache cache_;
+  std::vector<int32_t> history_;
+};
+
+struct Generation {
+  std::string text;             // The prompt and its continuation.
+  std::vector<int32_t> tokens;  // Of the continuation, which stops short of an end-of-text token.
+};
+
+Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t context,
+                    const std::string& prompt, const SamplingConfig& config);
+
+}  // namespace starmoe

@@ -1,0 +1,52 @@
+#include "recipes/run/footprint.h"
+
+#include <algorithm>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/train/trainer.h"
+
+namespace starmoe {
+
+Footprint MeasureFootprint(const Recipe& recipe) {
+  Device device(recipe.device.NewDryRun());
+  Parameters parameters(device, recipe.device.ComputeType(device.backend()));
+  const Llama model(recipe.model, Scope(parameters));
+  parameters.Allocate(Parameters::Use::kTraining);
+
+  const int64_t seq_len = recipe.data.seq_len;
+  const auto blank_batch = [seq_len](int64_t, int64_t count) {
+    const std::vector<int32_t> tokens(count * seq_len);
+    return TokenBatch{tokens, tokens};
+  };
+  PretrainTask task(model, {.seq_len = seq_len, .train = {.get = blank_batch}});
+  TrainConfig train = recipe.train;
+  train.batch_size = std::min(train.batch_size, 2 * train.micro_batch_size);  // More only repeat.
+  Trainer trainer(train, recipe.optimizer, parameters, task);
+
+  const Allocator::Usage& usage = device.allocator().usage();
+  const int64_t state_bytes = usage.held_bytes;
+  trainer.Step(/*diagnose=*/true);
+  return {.compute_type = parameters.compute_type(),
+          .total_parameters = parameters.trained_count(),
+          .active_parameters = parameters.trained_count() - recipe.model.IdleParameters(),
+          .flops_per_token = recipe.model.FlopsPerToken(seq_len),
+          .state_bytes = state_bytes,
+          .activation_bytes = usage.held_bytes - state_bytes};
+}
+
+void CheckFits(const Footprint& footprint, const Backend& backend) {
+  const int64_t available = backend.AvailableBytes();
+  if (footprint.bytes() <= available) return;
+  Fail(ErrorCode::kResourceExhausted,
+       "this run needs {} of memory, but {} is available ({}). {} parameters take {} with their "
+       "gradients and optimizer state, and activations take {}. {}",
+       HumanBytes(footprint.bytes()), HumanBytes(available), backend.Description(),
+       HumanCount(footprint.total_parameters), HumanBytes(footprint.state_bytes),
+       HumanBytes(footprint.activation_bytes),
+       footprint.state_bytes < available
+           ? "Lower train.micro_batch_size, or set train.recompute=true"
+           : "Only a smaller model will fit");
+}
+
+}  // namespace starmoe

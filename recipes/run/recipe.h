@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/optim/optimizer_config.h"
+#include "engine/tensor/device_factory.h"
+#include "engine/train/train_config.h"
+#include "layers/models/llama_config.h"
+#include "recipes/callbacks/registry.h"
+#include "recipes/run/model_source.h"
+
+namespace starmoe {
+
+struct DataConfig {
+  std::vector<std::string> train;
+  std::vector<std::string> valid;
+  int64_t valid_samples = 0;
+  std::string tokenizer;
+  int64_t seq_len = 256;
+  bool shuffle = true;
+  std::string cache;
+
+  void Describe(Fields& f);
+};
+
+struct ParallelConfig {
+  int64_t expert_ranks = 1;
+
+  void Describe(Fields& f);
+};
+
+struct Recipe {
+  std::string version;
+  std::string task = "pretrain";
+  std::string out;
+  int64_t seed = 0;
+  DeviceConfig device;
+  LlamaConfig model;
+  DataConfig data;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  ParallelConfig parallel;
+  CheckpointConfig checkpoint;
+  std::vector<CallbackChoice> callbacks;
+
+  std::shared_ptr<const ModelSource> source;  // What model.init_from names; else null.
+
+  void Describe(Fields& f);
+};
+
+// `name` is a file or a bundled recipe. Each layer overrides the one before: the model that it
+// starts from, the recipe that it extends, the recipe itself, and the KEY=VALUE `overrides`.
+Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides);
+
+std::vector<std::string> BundledRecipes();
+
+}  // namespace starmoe

@@ -1,0 +1,77 @@
+#include "recipes/run/run_folder.h"
+
+#include <utility>
+
+#include "data/core/file_system.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/config/yaml.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRecipeFile = "recipe.yaml";
+constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kLockFile = ".lock";
+
+// The data's paths may change, since its tokens are compared instead.
+bool DefinesRun(const std::string& key) {
+  return (key.starts_with("model.") && key != "model.init_from") || key == "task" ||
+         key == "seed" || key == "data.seq_len" || key == "data.shuffle";
+}
+
+}  // namespace
+
+CheckpointHistory CheckpointsOf(const Path& run) { return CheckpointHistory(run / kCheckpoints); }
+
+void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* tokenizer) {
+  WriteFileAtomically(folder / kRecipeFile, EmitYaml(recipe));
+  if (tokenizer != nullptr) tokenizer->Save(folder);
+}
+
+ConfigNode ReadSavedRecipe(const Path& folder) {
+  return ParseYaml(ReadFile(folder / kRecipeFile), folder / kRecipeFile);
+}
+
+RunFolder::RunFolder(Path path) : path_(std::move(path)) {
+  if (!fs::exists(path_)) return;
+  if (!fs::is_directory(path_)) Reject("out: {} is not a folder", path_.string());
+  const bool is_run = fs::exists(path_ / kLockFile) ||
+                      (fs::exists(path_ / kRecipeFile) && ReadSavedRecipe(path_).Find("version"));
+  if (is_run) {
+    Lock();
+    return;
+  }
+  for (const char* name : {kRecipeFile, kCheckpoints, "metrics.jsonl", "tokenizer.model"}) {
+    if (!fs::exists(path_ / name)) continue;
+    Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
+           path_.string(), name);
+  }
+}
+
+void RunFolder::Create() {
+  CreateFolder(path_);
+  if (!lock_) Lock();
+}
+
+void RunFolder::Lock() {
+  if (lock_.emplace(path_ / kLockFile, OutputFile::Mode::kAppend).TryLock()) return;
+  Reject("another process is training in {}", path_.string());
+}
+
+void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
+  std::string refused, allowed;
+  for (const auto& [key, before, after] :
+       Differences(ReadSavedRecipe(checkpoint.folder()), recipe)) {
+    (DefinesRun(key) ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
+  }
+  if (!refused.empty()) {
+    Reject("{} belongs to another run; set out=FOLDER to start a new one. What differs:{}",
+           checkpoint.folder().string(), refused);
+  }
+  if (!allowed.empty()) Inform("changed since the checkpoint:{}", allowed);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "data/text/tokenizer.h"
+#include "engine/config/node.h"
+#include "engine/io/checkpoint_history.h"
+
+namespace starmoe {
+
+CheckpointHistory CheckpointsOf(const Path& run);
+
+// A run folder and each of its checkpoints hold the resolved recipe and the tokenizer, so that
+// either is a complete model.
+void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* tokenizer);
+ConfigNode ReadSavedRecipe(const Path& folder);
+
+// The folder that this process trains in, held against other processes.
+class RunFolder {
+ public:
+  // Creates nothing, so that a run refused at the start leaves no trace. Rejects a folder with
+  // files that a run would overwrite and that no run wrote.
+  explicit RunFolder(Path path);
+
+  void Create();
+
+  const Path& path() const { return path_; }
+
+ private:
+  void Lock();
+
+  Path path_;
+  std::optional<OutputFile> lock_;
+};
+
+// Rejects a recipe that would make a different run of the one saved in `checkpoint`, and tells the
+// user of the changes that are allowed.
+void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe);
+
+}  // namespace starmoe

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "recipes/run/recipe.h"
+
+namespace starmoe {
+
+// Starts the recipe's run, or continues it from its newest checkpoint. Returns 0 once it is
+// finished, or the number of the signal on which it saved and stopped.
+int Train(Recipe recipe);
+
+}  // namespace starmoe

@@ -1,0 +1,79 @@
+#include "recipes/run/training_check.h"
+
+#include <array>
+#include <cmath>
+
+#include "engine/config/yaml.h"
+#include "engine/reference/reference_backend.h"
+#include "engine/train/trainer.h"
+#include "recipes/run/recipe.h"
+
+namespace starmoe {
+namespace {
+
+constexpr const char* kRecipe = R"(
+out: unused
+model:
+  {layers: 2, width: 32, heads: 4, kv_heads: 2, ffn_width: 40, vocab_size: 72, init_std: 0.1,
+   moe: {layers: [1], experts: 4, top_k: 2, expert_width: 24, shared_width: 16, z_loss_weight: 0.001,
+         router: {type: star, gha_rate: 0.01}}}
+data: {seq_len: 16}
+train: {steps: 4, batch_size: 4, micro_batch_size: 2, recompute: true}
+optimizer: {lr: 0.01, eps: 1e-4}
+)";
+
+// Each step's loss, auxiliary loss and gradient norm.
+std::vector<double> Trajectory(Device& device, DType compute_type) {
+  Recipe recipe;
+  Fields::Read(ParseYaml(kRecipe, "selftest"), recipe);
+  Parameters parameters(device, compute_type);
+  const Llama model(recipe.model, Scope(parameters));
+  parameters.Allocate(Parameters::Use::kTraining);
+  parameters.Initialize(recipe.seed);
+
+  // The target is the input plus one, which is quick to learn.
+  const auto batch_at = [&](int64_t position, int64_t count) {
+    TokenBatch batch;
+    const Random random(0, "selftest", position);
+    for (int64_t i = 0; i < count * recipe.data.seq_len; ++i) {
+      batch.inputs.push_back(static_cast<int32_t>(random.Bits(i) % (recipe.model.vocab_size - 1)));
+      batch.targets.push_back(batch.inputs.back() + 1);
+    }
+    return batch;
+  };
+  PretrainTask task(model, {.seq_len = recipe.data.seq_len, .train = {.get = batch_at}});
+  Trainer trainer(recipe.train, recipe.optimizer, parameters, task);
+  std::vector<double> figures;
+  for (int64_t step = 0; step < recipe.train.steps; ++step) {
+    const Trainer::StepReport report = trainer.Step(/*diagnose=*/false);
+    figures.insert(figures.end(),
+                   {report.result.loss, report.result.aux_loss, report.gradient_norm});
+  }
+  return figures;
+}
+
+}  // namespace
+
+CaseResult CheckTraining(Device& device, DType compute_type) {
+  // In bf16 a different rounding can send a token to another expert.
+  const double tolerance = compute_type == DType::kF32 ? 1e-4 : 3e-2;
+  Device reference(NewReferenceBackend());
+  const std::vector<double> expected = Trajectory(reference, compute_type);
+  CaseResult worst{.passed = true, .error = 0};
+  try {
+    const std::vector<double> actual = Trajectory(device, compute_type);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double error = std::abs(actual[i] / expected[i] - 1) / tolerance;
+      if (error <= worst.error) continue;
+      constexpr std::array kNames = {"loss", "aux_loss", "grad_norm"};
+      worst = {error <= 1, error,
+               fmt::format("{} of step {} is {}, not {}", kNames[i % 3], i / 3 + 1, actual[i],
+                           expected[i])};
+    }
+  } catch (const std::exception& error) {
+    worst = {false, HUGE_VAL, error.what()};
+  }
+  return worst;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,54 @@
+#include "recipes/tasks/pretrain.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/ops/cross_entropy.h"
+#include "engine/ops/math.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+
+Tensor PretrainTask::Loss(const TokenBatch& batch, const Pass& pass, double weight) const {
+  Device& device = model_.head().device();
+  const Tensor targets = Tensor::FromInts(device, batch.targets);
+  const Tensor hidden = model_.Forward(Tensor::FromInts(device, batch.inputs), data_.seq_len, pass);
+  const auto token_weight = static_cast<float>(weight / static_cast<double>(targets.size()));
+  return Mean(LinearCrossEntropy(hidden, model_.head(), targets, token_weight));
+}
+
+void PretrainTask::Forward(const MicroBatch& batch) {
+  if (tokens_ == 0) {
+    step_ = batch.step;
+    log_ = {};
+    loss_ = aux_loss_ = Tensor::Full(model_.head().device(), {}, 0);
+  }
+  driver_.emplace(RouteDriver::Training{batch.step, batch.share, batch.diagnose ? &log_ : nullptr});
+  const Tensor loss = Loss(data_.train.get(batch.first_sample, batch.samples),
+                           {.driver = *driver_, .recompute = batch.recompute}, batch.share);
+  const NoTape no_tape;
+  loss_ = loss_ + batch.share * loss;
+  if (driver_->aux_loss()) aux_loss_ = aux_loss_ + batch.share * driver_->aux_loss();
+  tokens_ += batch.samples * data_.seq_len;
+}
+
+Task::StepResult PretrainTask::FinishStep() {
+  driver_.reset();
+  return {loss_.Item(), aux_loss_.Item(), std::exchange(tokens_, 0)};
+}
+
+void PretrainTask::Diagnose(Metrics& metrics) { log_.Report(step_, metrics); }
+
+void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
+  const int64_t samples = data_.valid.samples;
+  if (samples == 0) return;
+  double total = 0;
+  for (int64_t first = 0; first < samples; first += micro_batch_size) {
+    const int64_t count = std::min(micro_batch_size, samples - first);
+    RouteDriver driver;
+    total += static_cast<double>(count) * Loss(data_.valid.get(first, count), {driver}, 0).Item();
+  }
+  metrics.Set("valid_loss", total / static_cast<double>(samples));
+}
+
+}  // namespace starmoe

@@ -1,0 +1,3 @@
+starmoe_library(starmoe_routing core geometry routers)
+target_link_libraries(starmoe_routing PUBLIC starmoe_engine PRIVATE Eigen3::Eigen)
+target_compile_definitions(starmoe_routing PRIVATE EIGEN_DONT_PARALLELIZE)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace starmoe {
+
+struct SubspaceFit {
+  // The moment's largest, descending: one for each row of the basis, with zeros past the width.
+  std::vector<double> eigenvalues;
+
+  // The variance inside the span of the basis, over the most that a span of that size can hold.
+  double captured;
+};
+
+// Sets the rows of basis[K,D], which need not be orthogonal, against the symmetric moment[D,D].
+SubspaceFit FitSubspace(std::span<const float> moment, std::span<const float> basis, int64_t width);
+
+// The standard deviation over the mean; 0 if the mean is.
+double CoefficientOfVariation(const std::vector<double>& values);
+
+}  // namespace starmoe

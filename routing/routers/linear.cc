@@ -1,0 +1,30 @@
+#include "engine/ops/linear.h"
+
+#include "routing/routers/top_k.h"
+
+namespace starmoe {
+namespace {
+
+class LinearRouter final : public TopKRouter {
+ public:
+  LinearRouter(const TopKConfig& config, const RouterSetup& setup, const Scope& scope)
+      : TopKRouter(config, setup),
+        gate_(scope.Parameter("gate", {setup.experts, setup.width}, Normal(setup.init_std))) {}
+
+  Tensor Score(const Tensor& x) const override { return Linear(x, gate_); }
+
+ private:
+  Tensor gate_;
+};
+
+struct LinearConfig final : TopKConfig {
+  std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override {
+    return std::make_unique<LinearRouter>(*this, setup, scope);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<RouterConfig> NewLinearConfig() { return std::make_unique<LinearConfig>(); }
+
+}  // namespace starmoe

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/config/plugin.h"
+#include "routing/core/router.h"
+
+namespace starmoe {
+
+const std::vector<PluginType<RouterConfig>>& RouterTypes();
+
+using RouterChoice = PluginChoice<RouterConfig, RouterTypes>;
+
+}  // namespace starmoe

@@ -1,0 +1,65 @@
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/config/yaml.h"
+#include "recipes/run/footprint.h"
+#include "recipes/run/text_data.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/json_output.h"
+
+namespace starmoe::cli {
+namespace {
+
+Json ToJson(const ConfigNode& node) {
+  if (node.kind == ConfigNode::Kind::kScalar) {
+    return node.is_string ? Json(node.text) : Json::parse(node.text);
+  }
+  Json json = node.kind == ConfigNode::Kind::kMap ? Json::object() : Json::array();
+  for (const ConfigNode& child : node.children) {
+    (json.is_object() ? json[child.key] : json.emplace_back()) = ToJson(child);
+  }
+  return json;
+}
+
+int64_t VocabSize(const Recipe& recipe) {
+  if (recipe.model.vocab_size > 0) return recipe.model.vocab_size;
+  const std::string& named = recipe.data.tokenizer;
+  if (named.empty() || std::filesystem::exists(named)) {
+    if (const auto tokenizer = GivenTokenizer(recipe)) return tokenizer->vocab_size();
+  }
+  Inform("the figures assume a vocabulary of {}: model.vocab_size is not set, and {}",
+         kDefaultVocabSize, named.empty() ? "no tokenizer is named" : named + " is not here");
+  return kDefaultVocabSize;
+}
+
+}  // namespace
+
+int RunCheck(const CheckArguments& arguments) {
+  Recipe recipe = LoadRecipe(arguments.recipe, arguments.overrides);
+  if (recipe.data.train.empty()) Warn("data.train is not set; training will need it");
+  recipe.model.vocab_size = VocabSize(recipe);
+  const Footprint footprint = MeasureFootprint(recipe);
+  const ConfigNode resolved = Fields::Write(recipe);
+
+  Json figures = {{"total_parameters", footprint.total_parameters},
+                  {"active_parameters", footprint.active_parameters},
+                  {"flops_per_token", footprint.flops_per_token},
+                  {"memory_bytes_per_rank", footprint.bytes()},
+                  {"state_bytes", footprint.state_bytes},
+                  {"activation_bytes", footprint.activation_bytes}};
+  if (arguments.json) {
+    figures["compute_type"] = Name(footprint.compute_type);
+    figures["recipe"] = ToJson(resolved);
+    PrintJson(figures);
+    return 0;
+  }
+  // As comments, so that the output is itself a recipe.
+  fmt::print("{}\n# compute_type: {}\n", EmitYaml(resolved, WithHelp{arguments.explain}),
+             Name(footprint.compute_type));
+  for (const auto& [name, value] : figures.items()) {
+    const auto human = name.find("bytes") != std::string::npos ? HumanBytes : HumanCount;
+    fmt::print("# {}: {} ({})\n", name, value.dump(), human(value.get<double>()));
+  }
+  return 0;
+}
+
+}  // namespace starmoe::cli

@@ -1,0 +1,59 @@
+#pragma once
+
+// Each command is a struct of its arguments and a function that returns the exit status. main.cc
+// fills the structs, so that only one file pays for compiling the argument parser.
+
+#include <string>
+#include <vector>
+
+namespace starmoe::cli {
+
+struct RecipeArguments {
+  std::string recipe;
+  std::vector<std::string> overrides;
+};
+
+int RunTrain(const RecipeArguments& arguments);
+
+struct CheckArguments : RecipeArguments {
+  bool json = false;
+  bool explain = false;
+};
+
+int RunCheck(const CheckArguments& arguments);
+
+struct PrepareArguments {
+  std::vector<std::string> inputs;
+  std::string tokenizer;
+  std::string out;
+  bool no_end_of_text = false;
+  bool overwrite = false;
+  bool json = false;
+};
+
+int RunPrepare(const PrepareArguments& arguments);
+
+// Options that mean what a recipe key means, as KEY=VALUE, so that the same code checks them.
+using Settings = std::vector<std::string>;
+
+struct GenerateArguments {
+  std::string model;
+  std::string prompt;
+  std::string tokenizer;
+  Settings device;
+  Settings sampling;
+  bool json = false;
+};
+
+int RunGenerate(const GenerateArguments& arguments);
+
+struct SelftestArguments {
+  Settings device;
+  std::string only;
+  bool quick = false;
+  bool json = false;
+};
+
+int RunSelftest(const SelftestArguments& arguments);
+
+}  // namespace starmoe::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+namespace starmoe::cli {
+
+using Json = nlohmann::ordered_json;
+
+// On one line. Bytes that are not UTF-8, as in a path or a sample cut mid-character, are replaced.
+inline void PrintJson(const Json& value) {
+  fmt::print("{}\n", value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace starmoe::cli

@@ -1,0 +1,164 @@
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/config/scalars.h"
+#include "recipes/run/installation.h"
+#include "tools/cli/commands.h"
+
+namespace starmoe::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "starmoe " + Version());
+    app_.require_subcommand(0, 1);
+    AddTrain();
+    AddCheck();
+    AddPrepare();
+    AddGenerate();
+    AddSelftest();
+  }
+
+  int Run(int argc, char** argv) {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+    if (argc > 1 && argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0) {
+      Reject("there is no command '{}'; {}", argv[1], Suggest(argv[1], names));
+    }
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadInput;
+    }
+    if (command_) return command_();
+    WriteMessage(app_.help());
+    return kBadInput;
+  }
+
+ private:
+  template <typename Arguments>
+  std::pair<CLI::App*, Arguments*> Add(const char* name, int (*run)(const Arguments&),
+                                       const char* description, const char* example) {
+    auto arguments = std::make_shared<Arguments>();
+    CLI::App* command = app_.add_subcommand(name, description);
+    command->footer(fmt::format("Example:\n  starmoe {} {}", name, example));
+    command->callback([=, this] { command_ = [=] { return run(*arguments); }; });
+    return {command, arguments.get()};
+  }
+
+  // Overrides are taken as they come, so that --optimizer.lr=1e-3 works too and the last wins.
+  static void AddRecipe(CLI::App* command, RecipeArguments* arguments) {
+    command
+        ->add_option("recipe", arguments->recipe,
+                     "A YAML file, or a bundled recipe such as quickstart. Any KEY=VALUE after it "
+                     "overrides a key.")
+        ->required();
+    command->allow_extras()->parse_complete_callback(
+        [=] { arguments->overrides = command->remaining(); });
+  }
+
+  static void AddSetting(CLI::App* command, Settings* settings, std::string key, const char* help) {
+    std::string flag = "--" + key;
+    std::ranges::replace(flag, '_', '-');
+    command->add_option_function<std::string>(
+        flag, [=](const std::string& value) { settings->push_back(key + "=" + value); }, help);
+  }
+
+  static void AddJson(CLI::App* command, bool* json) {
+    command->add_flag("--json", *json, "Print one JSON object.");
+  }
+
+  void AddTrain() {
+    const auto [command, arguments] =
+        Add("train", RunTrain, "Train, or continue from the last checkpoint.",
+            "quickstart out=runs/linear model.moe.router.type=linear");
+    AddRecipe(command, arguments);
+  }
+
+  void AddCheck() {
+    const auto [command, arguments] =
+        Add("check", RunCheck, "Validate a recipe; print it resolved, with its size and cost.",
+            "star_182m device=cuda train.micro_batch_size=64");
+    AddRecipe(command, arguments);
+    command->add_flag("--explain", arguments->explain, "Say what each key means.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddPrepare() {
+    const auto [command, arguments] =
+        Add("prepare", RunPrepare, "Tokenize text into Megatron .bin and .idx files.",
+            "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
+    command->add_option("inputs", arguments->inputs, "Text or JSON-lines files, or globs.")
+        ->required();
+    command
+        ->add_option("--tokenizer", arguments->tokenizer, "A SentencePiece model, or a run folder.")
+        ->required();
+    command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
+    command->add_flag("--no-eod", arguments->no_end_of_text, "Add no end-of-text tokens.");
+    command->add_flag("--overwrite", arguments->overwrite, "Replace the files if they exist.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddGenerate() {
+    const auto [command, arguments] = Add("generate", RunGenerate, "Sample text from a model.",
+                                          "runs/quickstart --prompt 'The secret of'");
+    command
+        ->add_option("model", arguments->model, "A run folder, a checkpoint or a Mixtral folder.")
+        ->required();
+    command->add_option("--prompt", arguments->prompt, "The text to continue.");
+    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    AddSetting(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
+    AddSetting(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
+    AddSetting(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
+    AddSetting(command, &arguments->sampling, "seed", "Of the random draws (0).");
+    AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
+    AddSetting(command, &arguments->device, "precision", "auto, fp32 or bf16.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddSelftest() {
+    const auto [command, arguments] =
+        Add("selftest", RunSelftest, "Check this machine's kernels against the reference.",
+            "--device cuda");
+    AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
+    command->add_option("--only", arguments->only, "Run the cases with this in their name.");
+    command->add_flag("--quick", arguments->quick, "Leave out the large cases.");
+    AddJson(command, &arguments->json);
+  }
+
+  CLI::App app_{"Trains Mixture-of-Experts transformers and studies their routers.", "starmoe"};
+  std::function<int()> command_;
+};
+
+int Complain(const char* message, int status) {
+  WriteMessage(std::string("error: ") + message);
+  return status;
+}
+
+}  // namespace
+}  // namespace starmoe::cli
+
+int main(int argc, char** argv) {
+  namespace cli = starmoe::cli;
+  try {
+    const int status = cli::CommandLine().Run(argc, argv);
+    if (std::fflush(stdout) != 0) starmoe::FailOnFile("write", "standard output");
+    return status;
+  } catch (const starmoe::Error& error) {
+    return cli::Complain(error.what(), error.input_at_fault() ? cli::kBadInput : cli::kFailure);
+  } catch (const std::bad_alloc&) {
+    return cli::Complain("out of memory", cli::kBadInput);
+  } catch (const std::exception& error) {
+    return cli::Complain(error.what(), cli::kFailure);
+  }
+}

@@ -1,0 +1,26 @@
+#include "data/text/prepare.h"
+
+#include "engine/base/error.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/json_output.h"
+
+namespace starmoe::cli {
+
+int RunPrepare(const PrepareArguments& arguments) {
+  for (const std::string& file : {arguments.out + ".bin", arguments.out + ".idx"}) {
+    if (arguments.overwrite || !std::filesystem::exists(file)) continue;
+    Reject("{} exists; give --overwrite to replace it", file);
+  }
+  const PrepareSummary summary =
+      PrepareTokens(arguments.inputs, *LoadTokenizer(arguments.tokenizer), arguments.out,
+                    !arguments.no_end_of_text);
+  if (arguments.json) {
+    PrintJson({{"documents", summary.documents}, {"tokens", summary.tokens}});
+  } else {
+    fmt::print("{0} documents, {1} tokens: {2}.bin and {2}.idx\n", summary.documents,
+               summary.tokens, arguments.out);
+  }
+  return 0;
+}
+
+}  // namespace starmoe::cli
