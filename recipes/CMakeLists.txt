@@ -6,6 +6,7 @@ set_source_files_properties(run/installation.cc PROPERTIES
 # The program finds these in share/starmoe, beside itself or beside its bin folder.
 set(share ${PROJECT_BINARY_DIR}/share/starmoe)
 file(GLOB recipes CONFIGURE_DEPENDS configs/*.yaml)
+file(MAKE_DIRECTORY ${share}/recipes)
 foreach(recipe ${recipes})
   configure_file(${recipe} ${share}/recipes/ COPYONLY)
 endforeach()

@@ -69,7 +69,7 @@ HWY_INLINE void Store(Vector v, T* to, int64_t remaining) {
 }
 
 // e^x as 2^n e^r with |r| <= ln(2)/2, and the series of e^r to degree 7: good to the last bit or
-// two. Zero below -87, the value at 88 above that, and NaN for NaN.
+// two. Zero where it would be denormal, e^88 above 88, and NaN for NaN.
 HWY_INLINE Vector Exp(Vector x) {
   const Vector clamped = hn::IfThenElse(hn::Gt(x, Splat(88)), Splat(88), x);
   // Adding 1.5 * 2^23 rounds to a whole number and leaves n + 127 in the low bits.
@@ -87,7 +87,7 @@ HWY_INLINE Vector Exp(Vector x) {
   series = hn::MulAdd(series, r, Splat(1));
   series = hn::MulAdd(series, r, Splat(1));
   const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, Splat(-87)), hn::Mul(series, power));
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(-87.33654F)), hn::Mul(series, power));
 }
 
 template <typename T>
