@@ -11,3 +11,5 @@ target_link_libraries(starmoe_engine
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+add_subdirectory(cuda)

@@ -1,0 +1,82 @@
+# The CUDA back end, libstarmoe_cuda.so. Without a toolkit the program is built without it.
+if(NOT STARMOE_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt OR NOT TARGET CUDA::cudart_static)
+  message(STATUS "CUDA back end: not built, as no toolkit of version 12 or later with cuBLASLt "
+                 "was found (CUDAToolkit_ROOT names one)")
+  return()
+endif()
+
+# enable_language cannot fail softly, and nvcc refuses host compilers newer than itself.
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+if(NOT CMAKE_CUDA_HOST_COMPILER)
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
+if(NOT STARMOE_NVCC_WORKS)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/probe.cu "#include <memory>\n__global__ void Probe() {}\n")
+  execute_process(
+    COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -std=c++20 -c probe.cu
+    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+    RESULT_VARIABLE failure OUTPUT_QUIET ERROR_VARIABLE complaint)
+  if(failure)
+    message(STATUS "CUDA back end: not built, as ${CMAKE_CUDA_COMPILER} does not work with "
+                   "${CMAKE_CUDA_HOST_COMPILER} (CMAKE_CUDA_HOST_COMPILER names another):\n"
+                   "${complaint}")
+    return()
+  endif()
+  set(STARMOE_NVCC_WORKS ON CACHE INTERNAL "")
+endif()
+
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Code for one architecture also runs on its later minor versions, and PTX on any later GPU.
+  if(CUDAToolkit_VERSION VERSION_LESS 12.8)
+    set(architectures 80-real 86-real 90)
+  else()
+    set(architectures 80-real 86-real 90-real 100-real 120)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPU architectures" FORCE)
+endif()
+include(nvcc.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu)
+list(FILTER sources EXCLUDE REGEX "/cudnn_[a-z_]+\\.cc$")
+add_library(starmoe_cuda MODULE ${sources})
+target_link_libraries(starmoe_cuda PRIVATE starmoe_base CUDA::cublasLt CUDA::cudart_static)
+target_link_options(starmoe_cuda PRIVATE
+  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(starmoe_cuda PROPERTIES
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS starmoe_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe)
+
+find_path(STARMOE_CUDNN_INCLUDE_DIR cudnn_graph.h  # New in version 9.
+  HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
+find_library(STARMOE_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
+  HINTS ${CUDNN_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
+set(STARMOE_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend
+  CACHE PATH "Where third_party/fetch_cudnn_frontend put cuDNN's frontend")
+
+if(NOT STARMOE_CUDNN_INCLUDE_DIR OR NOT STARMOE_CUDNN_LIBRARY OR NOT TARGET CUDA::nvrtc)
+  set(attention "plain attention only, as cuDNN 9 (CUDNN_ROOT names it) or NVRTC was not found")
+elseif(NOT EXISTS ${STARMOE_CUDNN_FRONTEND}/include/cudnn_frontend.h)
+  set(attention
+    "plain attention only until you run third_party/fetch_cudnn_frontend ${STARMOE_CUDNN_FRONTEND}")
+else()
+  set(attention "cuDNN attention")
+  add_library(starmoe_cudnn STATIC cudnn_attention.cc)
+  target_include_directories(starmoe_cudnn SYSTEM
+    PRIVATE ${STARMOE_CUDNN_FRONTEND}/include ${STARMOE_CUDNN_INCLUDE_DIR})
+  target_compile_definitions(starmoe_cudnn
+    PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB INTERFACE STARMOE_HAS_CUDNN)
+  # Little time is spent in this code, but much in optimising it.
+  target_compile_options(starmoe_cudnn PRIVATE -O1)
+  target_link_libraries(starmoe_cudnn
+    PUBLIC starmoe_base CUDA::cudart_static PRIVATE ${STARMOE_CUDNN_LIBRARY} ${CUDA_nvrtc_LIBRARY})
+  target_link_libraries(starmoe_cuda PRIVATE starmoe_cudnn)
+endif()
+message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}, "
+               "architectures ${CMAKE_CUDA_ARCHITECTURES}, ${attention}")

@@ -1,0 +1,123 @@
+#include "engine/cuda/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/cuda/families.h"
+
+namespace starmoe::cuda {
+namespace {
+
+// Training has a few layouts, but evaluation may have one for each length of text.
+constexpr size_t kMaxLayouts = 256;
+
+// Two sequences show a wrong stride between them.
+constexpr int64_t kTrialBatch = 2;
+
+std::array<View, 8> MatricesOf(const AttentionCall& call) {
+  return {call.in.q,  call.in.k,   call.in.v,   call.out,
+          call.d_out, call.d_in.q, call.d_in.k, call.d_in.v};
+}
+
+bool IsAligned(const AttentionCall& call) {
+  uintptr_t bits = reinterpret_cast<uintptr_t>(call.log_sum_exp.data);
+  for (const View& view : MatricesOf(call)) {
+    bits |= reinterpret_cast<uintptr_t>(view.data) | view.stride * SizeOf(view.dtype);
+  }
+  return bits % 16 == 0;
+}
+
+// What a fused kernel is compiled for. The strides of absent gradients are 0.
+std::vector<int64_t> LayoutOf(const AttentionCall& call) {
+  const AttentionShape& s = call.shape;
+  std::vector<int64_t> layout = {s.batch, s.keys, s.heads, s.kv_heads, s.head_dim};
+  for (const View& view : MatricesOf(call)) layout.push_back(view.stride);
+  return layout;
+}
+
+class CudaAttention final : public AttentionKernels {
+ public:
+  CudaAttention(Device& device, AttentionCompiler compiler)
+      : device_(device), compiler_(std::move(compiler)) {}
+
+  void Attention(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp) override {
+    Run({shape, in, out, log_sum_exp});
+  }
+
+  void AttentionBackward(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp,
+                         View d_out, const Qkv& d_in) override {
+    Run({shape, in, out, log_sum_exp, d_out, d_in});
+  }
+
+  void Rope(View x, View table, Transposed form) override { cuda::Rope(device_, x, table, form); }
+
+ private:
+  void Run(const AttentionCall& call) {
+    if (call.out.size() == 0) return;
+    const FusedAttention* fused = FusedKernelFor(call);
+    fused != nullptr ? (*fused)(call) : PlainAttention(device_, call);
+  }
+
+  const FusedAttention* FusedKernelFor(const AttentionCall& call) {
+    // In generation the keys grow at every call, and each would compile a kernel.
+    const bool generating = call.shape.queries != call.shape.keys || call.shape.queries == 1;
+    if (call.out.dtype != DType::kBF16 || generating) return nullptr;
+    if (!IsAligned(call)) {
+      WarnOnce(call, "its rows are not aligned to 16 bytes");
+      return nullptr;
+    }
+    std::vector<int64_t> layout = LayoutOf(call);
+    auto known = kernels_.find(layout);
+    if (known == kernels_.end()) {
+      if (kernels_.size() == kMaxLayouts) {
+        device_.Synchronize();  // A kernel must outlive its runs.
+        kernels_.clear();
+      }
+      known = kernels_.emplace(std::move(layout), CompileAndVerify(call)).first;
+    }
+    return known->second ? &known->second : nullptr;
+  }
+
+  // Empty if there is no kernel to be trusted.
+  FusedAttention CompileAndVerify(const AttentionCall& call) {
+    try {
+      FusedAttention fused = compiler_(call);
+      AttentionCall trial = call;
+      trial.shape.batch = std::min(call.shape.batch, kTrialBatch);
+      CompareWithPlainAttention(
+          device_, trial.shape.batch == call.shape.batch ? fused : compiler_(trial), trial);
+      return fused;
+    } catch (const Error& error) {
+      device_.Synchronize();  // Throws if the attempt left the device unusable.
+      WarnOnce(call, error.what());
+      return nullptr;
+    }
+  }
+
+  void WarnOnce(const AttentionCall& call, const std::string& reason) {
+    if (!reasons_given_.insert(reason).second) return;
+    Warn("attention over {} positions with heads of width {} uses the slower plain kernels: {}",
+         call.shape.keys, call.shape.head_dim, reason);
+  }
+
+  Device& device_;
+  AttentionCompiler compiler_;
+  std::map<std::vector<int64_t>, FusedAttention> kernels_;
+  std::set<std::string> reasons_given_;
+};
+
+}  // namespace
+
+std::unique_ptr<AttentionKernels> NewAttentionKernels(Device& device, AttentionCompiler compiler) {
+  return std::make_unique<CudaAttention>(device, std::move(compiler));
+}
+
+}  // namespace starmoe::cuda

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/backend/kernels.h"
+#include "engine/cuda/device.h"
+
+namespace starmoe::cuda {
+
+// Each family keeps a reference to the device. For attention see attention.h.
+std::unique_ptr<GemmKernels> NewGemmKernels(Device& device);
+std::unique_ptr<NormKernels> NewNormKernels(Device& device);
+std::unique_ptr<ElementwiseKernels> NewElementwiseKernels(Device& device);
+std::unique_ptr<RoutingKernels> NewRoutingKernels(Device& device);
+std::unique_ptr<LossKernels> NewLossKernels(Device& device);
+std::unique_ptr<OptimizerKernels> NewOptimizerKernels(Device& device);
+
+// Kernels that serve another file's family.
+
+// y may be strided, and fp32 or bf16.
+void Fill(Device& device, View y, float value);
+
+void Rope(Device& device, View x, View table, Transposed form);
+
+// As GemmKernels::Gemm, and slow.
+void PlainGemm(Device& device, View a, Transposed a_form, View b, Transposed b_form, View c,
+               Write write);
+
+}  // namespace starmoe::cuda

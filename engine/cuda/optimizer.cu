@@ -1,0 +1,104 @@
+#include <memory>
+
+#include "engine/cuda/families.h"
+#include "engine/cuda/grid.cuh"
+#include "engine/cuda/pack.cuh"
+#include "engine/cuda/reduce.cuh"
+
+namespace starmoe::cuda {
+namespace {
+
+constexpr int kWide = kWidest<float>;
+
+template <int N>
+__global__ void SumSquaresKernel(const float* x, int64_t size, float* partials) {
+  Floats<N> sums = {};
+  for (const int64_t pack : AmongThreads(size / N)) {
+    const Floats<N> values = Load<N>(x + pack * N);
+    for (int i = 0; i < N; ++i) sums[i] += values[i] * values[i];
+  }
+  float sum = 0;
+  for (int i = 0; i < N; ++i) sum += sums[i];
+  sum = BlockReduce<Sum>(sum);
+  if (threadIdx.x == 0) partials[blockIdx.x] = sum;
+}
+
+template <int N>
+__global__ void AdamWKernel(AdamWStep step, const float* gradients, float* means, float* variances,
+                            float* weights, Bf16* rounded, int64_t size) {
+  for (const int64_t pack : AmongThreads(size / N)) {
+    const int64_t at = pack * N;
+    const Floats<N> gradient = Load<N>(gradients + at);
+    Floats<N> mean = Load<N>(means + at);
+    Floats<N> variance = Load<N>(variances + at);
+    Floats<N> weight = Load<N>(weights + at);
+    for (int i = 0; i < N; ++i) {
+      const float g = gradient[i] * step.gradient_scale;
+      mean[i] = step.beta1 * mean[i] + step.one_minus_beta1 * g;
+      variance[i] = step.beta2 * variance[i] + step.one_minus_beta2 * g * g;
+      const float denominator = sqrtf(variance[i]) * step.variance_scale + step.eps;
+      weight[i] = weight[i] * step.decay - step.step_size * mean[i] / denominator;
+    }
+    Store(mean, means + at);
+    Store(variance, variances + at);
+    Store(weight, weights + at);
+    if (rounded != nullptr) Store(weight, rounded + at);
+  }
+}
+
+// Calls body(part) for the whole packs of a row and again for the few elements after them, so that
+// an odd size does not cost the wide accesses. part(view) cuts that range out of a view.
+template <typename Body>
+void ForPacksAndRest(int64_t size, Body body) {
+  const auto run = [&](int64_t first, int64_t count) {
+    if (count > 0) body([=](View view) { return view ? view.Columns(first, count) : View(); });
+  };
+  const int64_t rest = size % kWide;
+  run(0, size - rest);
+  run(size - rest, rest);
+}
+
+class CudaOptimizer final : public OptimizerKernels {
+ public:
+  explicit CudaOptimizer(Device& device) : device_(device) {}
+
+  void AddSquares(View x, View total) override {
+    ForPacksAndRest(x.cols, [&](auto part) { AddSquaresOfPart(part(x), total); });
+  }
+
+  void AdamW(const AdamWStep& step, View gradient, View mean, View variance, View weight,
+             View rounded) override {
+    ForPacksAndRest(weight.cols, [&](auto part) {
+      UpdatePart(step, part(gradient), part(mean), part(variance), part(weight), part(rounded));
+    });
+  }
+
+ private:
+  void AddSquaresOfPart(View x, View total) {
+    WithWidth<kWide>({x}, [&]<int N>(Width<N>) {
+      const Grid grid = ThreadForEach(device_, x.cols / N);
+      const View partials = device_.ScratchMatrix(DType::kF32, grid.blocks, 1);
+      Launch(device_, SumSquaresKernel<N>, grid, x.Row<float>(), x.cols, partials.Row<float>());
+      AddPartialSums(device_, partials, total);
+    });
+  }
+
+  void UpdatePart(const AdamWStep& step, View gradient, View mean, View variance, View weight,
+                  View rounded) {
+    WithWidth<kWide>({gradient, mean, variance, weight, rounded}, [&]<int N>(Width<N>) {
+      Launch(device_, AdamWKernel<N>, ThreadForEach(device_, weight.cols / N), step,
+             gradient.Row<float>(), mean.Row<float>(), variance.Row<float>(), weight.Row<float>(),
+             rounded.Row<Bf16>(), weight.cols);
+    });
+  }
+
+  Device& device_;
+};
+
+}  // namespace
+
+std::unique_ptr<OptimizerKernels> NewOptimizerKernels(Device& device) {
+  return std::make_unique<CudaOptimizer>(device);
+}
+
+}  // namespace starmoe::cuda

@@ -1,0 +1,49 @@
+#pragma once
+
+// Reductions. Each takes its terms in an order fixed by the shape and the model of GPU.
+
+#include <cmath>
+
+#include "engine/backend/kernels.h"
+#include "engine/cuda/grid.cuh"
+
+namespace starmoe::cuda {
+
+struct Sum {
+  static constexpr float kIdentity = 0;
+  __device__ static float Of(float a, float b) { return a + b; }
+};
+
+struct Max {
+  static constexpr float kIdentity = -INFINITY;
+  __device__ static float Of(float a, float b) { return fmaxf(a, b); }
+};
+
+// Over each run of kLanes lanes, all of which get the result. The whole warp must call it.
+template <typename Op, int kLanes = kWarpLanes>
+__device__ float WarpReduce(float value) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = Op::Of(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+// Every thread of the block must call it, and gets the result. It is a barrier too.
+template <typename Op>
+__device__ float BlockReduce(float value) {
+  __shared__ float of_warp[kWarpLanes];
+  value = WarpReduce<Op>(value);
+  if (Lane() == 0) of_warp[WarpOfBlock()] = value;
+  __syncthreads();
+  value = Lane() < WarpsInBlock() ? of_warp[Lane()] : Op::kIdentity;
+  __syncthreads();
+  return WarpReduce<Op>(value);
+}
+
+// As ElementwiseKernels::Reduce.
+void Reduce(Device& device, ReduceOp op, View x, View y);
+
+// y[1,C] += the sum of the rows of partials[R,C], which are few. All fp32. Uses no scratch.
+void AddPartialSums(Device& device, View partials, View y);
+
+}  // namespace starmoe::cuda

@@ -1,0 +1,229 @@
+#include <memory>
+
+#include "engine/cuda/families.h"
+#include "engine/cuda/grid.cuh"
+#include "engine/cuda/pack.cuh"
+#include "engine/cuda/reduce.cuh"
+
+namespace starmoe::cuda {
+namespace {
+
+struct Candidate {
+  float score;
+  int index;
+
+  __device__ bool RanksBefore(Candidate other) const {
+    return starmoe::RanksBefore(score, index, other.score, other.index);
+  }
+};
+
+// The first of a row's candidates that rank after `bound`. The whole warp must call it.
+__device__ Candidate NextInRank(const float* scores, int64_t cols, Candidate bound) {
+  Candidate best = {-INFINITY, INT32_MAX};
+  for (const int64_t col : AcrossWarp(cols)) {
+    const Candidate candidate = {scores[col], static_cast<int>(col)};
+    if (bound.RanksBefore(candidate) && candidate.RanksBefore(best)) best = candidate;
+  }
+  for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) {
+    const Candidate other = {__shfl_xor_sync(kAllLanes, best.score, distance),
+                             __shfl_xor_sync(kAllLanes, best.index, distance)};
+    if (other.RanksBefore(best)) best = other;
+  }
+  return best;
+}
+
+__global__ void TopKKernel(Matrix<float> scores, int64_t k, Matrix<float> mask) {
+  for (const int64_t token : AmongWarps(scores.rows)) {
+    Candidate last = {INFINITY, -1};
+    for (int64_t rank = 0; rank < k; ++rank) last = NextInRank(scores.At(token), scores.cols, last);
+    for (const int64_t col : AcrossWarp(scores.cols)) {
+      *mask.At(token, col) =
+          last.RanksBefore({*scores.At(token, col), static_cast<int>(col)}) ? 0 : 1;
+    }
+  }
+}
+
+// The plan is a counting sort. One thread walks, in order, the tokens of one tile for one expert,
+// which makes it stable without atomics. `tiles` is [E, number of tiles].
+constexpr int kTileTokens = 32;
+
+__device__ Steps TokensOfTile(int64_t tile, int64_t tokens) {
+  return {tile * kTileTokens, Min((tile + 1) * kTileTokens, tokens), 1};
+}
+
+__global__ void CountPairsKernel(Matrix<float> mask, Matrix<int32_t> tiles) {
+  ForEachCell(tiles.cols, mask.cols, [&](int64_t tile, int64_t expert) {
+    int32_t count = 0;
+    for (const int64_t token : TokensOfTile(tile, mask.rows)) count += *mask.At(token, expert) != 0;
+    *tiles.At(expert, tile) = count;
+  });
+}
+
+// Replaces each entry of a row by the sum of those before it. A warp for each row.
+__global__ void ScanRowsKernel(Matrix<int32_t> x, int32_t* totals) {
+  for (const int64_t row : AmongWarps(x.rows)) {
+    int32_t total = 0;
+    for (int64_t first = 0; first < x.cols; first += kWarpLanes) {
+      const int64_t col = first + Lane();
+      const int32_t own = col < x.cols ? *x.At(row, col) : 0;
+      int32_t sum = own;
+      for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+        const int32_t before = __shfl_up_sync(kAllLanes, sum, distance);
+        if (Lane() >= distance) sum += before;
+      }
+      if (col < x.cols) *x.At(row, col) = total + sum - own;
+      total += __shfl_sync(kAllLanes, sum, kWarpLanes - 1);
+    }
+    if (Lane() == 0) totals[row] = total;
+  }
+}
+
+__global__ void PlacePairsKernel(Matrix<float> mask, Matrix<int32_t> tiles, const int32_t* offsets,
+                                 int32_t* token_of_row, Matrix<int32_t> row_of) {
+  ForEachCell(tiles.cols, mask.cols, [&](int64_t tile, int64_t expert) {
+    int32_t row = offsets[expert] + *tiles.At(expert, tile);
+    for (const int64_t token : TokensOfTile(tile, mask.rows)) {
+      const bool selected = *mask.At(token, expert) != 0;
+      *row_of.At(token, expert) = selected ? row : -1;
+      if (selected) token_of_row[row++] = static_cast<int32_t>(token);
+    }
+  });
+}
+
+template <typename T, int N>
+__global__ void GatherRowsKernel(Matrix<T> x, const int32_t* index, Matrix<T> y) {
+  ForEachCell<N>(y.rows, y.cols, [&](int64_t row, int64_t col) {
+    const int32_t source = index[row];
+    Store(source < 0 ? Floats<N>{} : Load<N>(x.At(source, col)), y.At(row, col));
+  });
+}
+
+// One element for each thread, so that a warp's atomics fall on consecutive addresses.
+template <typename T>
+__global__ void ScatterAddRowsKernel(Matrix<T> x, const int32_t* index, Matrix<float> y) {
+  ForEachCell(x.rows, x.cols, [&](int64_t row, int64_t col) {
+    const int32_t target = index[row];
+    if (target >= 0) atomicAdd(y.At(target, col), Widen(*x.At(row, col)));
+  });
+}
+
+// Calls body(expert, row, weight) for each expert that the token selected, in ascending order. The
+// whole warp must call it, and makes each call together.
+template <typename Body>
+__device__ void ForEachSelected(const Matrix<int32_t>& row_of, const Matrix<float>& weights,
+                                int64_t token, Body body) {
+  for (int64_t first = 0; first < row_of.cols; first += kWarpLanes) {
+    const int64_t expert = first + Lane();
+    const int32_t row = expert < row_of.cols ? *row_of.At(token, expert) : -1;
+    const float weight = row >= 0 && weights.data != nullptr ? *weights.At(token, expert) : 1;
+    for (unsigned lanes = __ballot_sync(kAllLanes, row >= 0); lanes != 0; lanes &= lanes - 1) {
+      const int lane = __ffs(lanes) - 1;
+      body(first + lane, __shfl_sync(kAllLanes, row, lane), __shfl_sync(kAllLanes, weight, lane));
+    }
+  }
+}
+
+// A warp for each token.
+template <typename T, int N>
+__global__ void CombineKernel(Matrix<T> x, Matrix<int32_t> row_of, Matrix<float> weights,
+                              Matrix<T> y, Write write) {
+  for (const int64_t token : AmongWarps(y.rows)) {
+    // Lanes beyond the last column stay in the loop for the sake of the warp's exchanges.
+    for (const int64_t col : AcrossWarp<N>(RoundUp(y.cols, N * kWarpLanes))) {
+      const bool inside = col < y.cols;
+      Floats<N> sum = inside ? LoadIfAdding<N>(y.At(token, col), write) : Floats<N>{};
+      ForEachSelected(row_of, weights, token, [&](int64_t /*expert*/, int32_t row, float weight) {
+        if (!inside) return;
+        const Floats<N> values = Load<N>(x.At(row, col));
+        for (int i = 0; i < N; ++i) sum[i] += weight * values[i];
+      });
+      if (inside) Store(sum, y.At(token, col));
+    }
+  }
+}
+
+template <typename T, int N>
+__global__ void CombineBackwardKernel(Matrix<T> x, Matrix<int32_t> row_of, Matrix<float> weights,
+                                      Matrix<T> d_y, Matrix<T> d_x, Matrix<float> d_weights) {
+  for (const int64_t token : AmongWarps(row_of.rows)) {
+    for (const int64_t expert : AcrossWarp(row_of.cols)) *d_weights.At(token, expert) = 0;
+    ForEachSelected(row_of, weights, token, [&](int64_t expert, int32_t row, float weight) {
+      float product = 0;
+      for (const int64_t col : AcrossWarp<N>(x.cols)) {
+        const Floats<N> values = Load<N>(x.At(row, col));
+        Floats<N> gradient = Load<N>(d_y.At(token, col));
+        for (int i = 0; i < N; ++i) {
+          product += values[i] * gradient[i];
+          gradient[i] *= weight;
+        }
+        Store(gradient, d_x.At(row, col));
+      }
+      product = WarpReduce<Sum>(product);
+      // By the lane that wrote the zero, so that the two writes are ordered.
+      if (Lane() == expert % kWarpLanes) *d_weights.At(token, expert) = product;
+    });
+  }
+}
+
+class CudaRouting final : public RoutingKernels {
+ public:
+  explicit CudaRouting(Device& device) : device_(device) {}
+
+  void TopK(View scores, int64_t k, View mask) override {
+    Launch(device_, TopKKernel, WarpForEach(device_, scores.rows), scores, k, mask);
+  }
+
+  void BuildPlan(View mask, const PlanViews& plan) override {
+    const int64_t experts = mask.cols;
+    const View tiles = device_.ScratchMatrix(DType::kI32, experts, CeilDiv(mask.rows, kTileTokens));
+    const Grid grid = ThreadForEach(device_, tiles.size());
+    int32_t* offsets = plan.offsets.Row<int32_t>();
+    Launch(device_, CountPairsKernel, grid, mask, tiles);
+    Launch(device_, ScanRowsKernel, WarpForEach(device_, experts), tiles, offsets);
+    Launch(device_, ScanRowsKernel, {1, kWarpLanes}, plan.offsets.Columns(0, experts),
+           offsets + experts);
+    device_.SetBytes(plan.token_of_row.data, 0xff, plan.token_of_row.size() * sizeof(int32_t));
+    Launch(device_, PlacePairsKernel, grid, mask, tiles, offsets, plan.token_of_row.Row<int32_t>(),
+           plan.row_of);
+  }
+
+  void GatherRows(View x, View index, View y) override {
+    WithPacks({y, x}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, GatherRowsKernel<T, N>, ThreadForEach(device_, y.size() / N), x,
+             index.Row<int32_t>(), y);
+    });
+  }
+
+  void ScatterAddRows(View x, View index, View y) override {
+    WithType(x.dtype, [&]<typename T>(Type<T>) {
+      Launch(device_, ScatterAddRowsKernel<T>, ThreadForEach(device_, x.size()), x,
+             index.Row<int32_t>(), y);
+    });
+  }
+
+  void Combine(View x, View row_of, View weights, View y, Write write) override {
+    WithPacks({y, x}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, CombineKernel<T, N>, WarpForEach(device_, y.rows), x, row_of, weights, y,
+             write);
+    });
+  }
+
+  void CombineBackward(View x, View row_of, View weights, View d_y, View d_x,
+                       View d_weights) override {
+    WithPacks({d_y, x, d_x}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, CombineBackwardKernel<T, N>, WarpForEach(device_, row_of.rows), x, row_of,
+             weights, d_y, d_x, d_weights);
+    });
+  }
+
+ private:
+  Device& device_;
+};
+
+}  // namespace
+
+std::unique_ptr<RoutingKernels> NewRoutingKernels(Device& device) {
+  return std::make_unique<CudaRouting>(device);
+}
+
+}  // namespace starmoe::cuda
