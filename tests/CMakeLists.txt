@@ -18,3 +18,5 @@ endfunction()
 
 starmoe_test(starmoe_unit_tests unit)
 starmoe_test(starmoe_conformance_tests conformance)
+
+add_subdirectory(cuda_host)

@@ -1,0 +1,16 @@
+# Tests of what nvcc built, against NVIDIA's real libraries. Those that need a GPU skip without one.
+find_package(CUDAToolkit REQUIRED)
+include(${PROJECT_SOURCE_DIR}/engine/cuda/nvcc.cmake)
+
+add_library(starmoe_intrinsics STATIC ../intrinsics.cu ${PROJECT_SOURCE_DIR}/engine/cuda/device.cc)
+target_link_libraries(starmoe_intrinsics PUBLIC starmoe_base CUDA::cudart_static)
+
+starmoe_test(starmoe_cuda_device_tests . TEST_PREFIX device.)
+target_sources(starmoe_cuda_device_tests PRIVATE ../intrinsics_test.cc ../module_test.cc)
+target_link_libraries(starmoe_cuda_device_tests PRIVATE starmoe_intrinsics ${CMAKE_DL_LIBS})
+if(TARGET starmoe_cudnn)
+  target_link_libraries(starmoe_cuda_device_tests PRIVATE starmoe_cudnn)
+endif()
+target_compile_definitions(starmoe_cuda_device_tests
+  PRIVATE STARMOE_MODULE="$<TARGET_FILE:starmoe_cuda>")
+add_dependencies(starmoe_cuda_device_tests starmoe_cuda)

@@ -1,0 +1,120 @@
+// The calls to the CUDA runtime that the back end makes. Any other is a link error.
+
+#include <cuda_runtime_api.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "tests/cuda_host/shim/checker.h"
+#include "tests/cuda_host/shim/finding.h"
+#include "tests/cuda_host/shim/machine.h"
+#include "tests/cuda_host/shim/memory.h"
+#include "tests/cuda_host/shim/stream.h"
+
+namespace host = starmoe::cuda_host;
+
+// NOLINTBEGIN(readability-identifier-naming): parameters are named as in NVIDIA's header.
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaErrorInsufficientDriver:
+      return "the driver is missing or too old";
+    case cudaErrorNoDevice:
+      return "there is no device";
+    case cudaErrorMemoryAllocation:
+      return "out of memory";
+    default:
+      return "an error of the host execution";
+  }
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (host::TheMachine().driver_status == cudaSuccess) *count = 1;
+  return host::TheMachine().driver_status;
+}
+
+cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
+  *prop = {.name = "host execution"};
+  prop->major = host::TheMachine().compute_capability / 10;
+  prop->minor = host::TheMachine().compute_capability % 10;
+  prop->totalGlobalMem = host::DeviceMemory::kCapacity;
+  prop->multiProcessorCount = 1;  // So that small problems go round the grid-stride loops.
+  return cudaSetDevice(device);
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *free = host::DeviceMemory::Get().free_bytes();
+  *total = host::DeviceMemory::kCapacity;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** devPtr, size_t size) {
+  *devPtr = size == 0 ? nullptr : host::DeviceMemory::Get().Allocate(size);
+  return *devPtr != nullptr || size == 0 ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void* devPtr) {
+  if (devPtr == nullptr) return cudaSuccess;
+  host::DrainAllStreams();
+  host::DeviceMemory::Get().Free(devPtr);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** ptr, size_t size) {
+  *ptr = std::malloc(size);
+  return *ptr != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFreeHost(void* ptr) {
+  host::DrainAllStreams();
+  std::free(ptr);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned /*flags*/) {
+  *pStream = host::CreateStream();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  host::DestroyStream(stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  host::Drain(stream);
+  return cudaSuccess;
+}
+
+// A download may include unwritten bytes, such as the gaps of a strided view. They show as poison.
+cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const bool upload = kind == cudaMemcpyHostToDevice;
+  host::Require(upload || kind == cudaMemcpyDeviceToHost, "that kind of copy is not modelled");
+  host::Require(!host::DeviceMemory::Get().Contains(upload ? src : dst),
+                "cudaMemcpyAsync was given a device pointer for the host's side");
+  if (!upload) ++host::TheMachine().downloads;
+  host::Enqueue(stream, [=] {
+    if (upload) {
+      host::CheckWrite("cudaMemcpyAsync", dst, count);
+    } else {
+      host::CheckAllocated("cudaMemcpyAsync", src, count);
+    }
+    std::memcpy(dst, src, count);
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
+  host::Enqueue(stream, [=] {
+    host::CheckWrite("cudaMemsetAsync", devPtr, count);
+    std::memset(devPtr, value, count);
+  });
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-identifier-naming)
