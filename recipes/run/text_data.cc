@@ -23,7 +23,8 @@ std::unique_ptr<Tokenizer> TrainIfNeeded(const Recipe& recipe, std::unique_ptr<T
   if (recipe.data.train.empty()) Reject("data.train must name the text or tokens to train on");
   const std::vector<std::string> train = Locate(recipe.data.train);
   const bool has_text = NeedsTokenizer(train);
-  FindInputs(Locate(recipe.data.valid));  // A mistyped name should not wait for the slow part.
+  // A mistyped name should not have to wait for the slow part.
+  if (!recipe.data.valid.empty()) FindInputs(Locate(recipe.data.valid));
   if (given || !has_text) return given;
   if (recipe.source) {
     Reject("{} has no tokenizer.model, so data.tokenizer must name the one it was trained with",
