@@ -1,0 +1,49 @@
+"""What the parity tests share: their data, and what they mean by agreement."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from recipe import Optimizer
+from safetensors.torch import load_file
+from tokens import Corpus, write_tokens
+
+
+def random_corpus(folder, vocab_size, training):
+    """Tokens of uneven frequency, so that there is something to learn; 7 samples to validate."""
+    draw = np.random.default_rng(0)
+    frequencies = 1 / np.arange(3, vocab_size + 3)
+
+    def stream(name, samples):
+        count = samples * training.seq_len + 1
+        tokens = draw.choice(vocab_size, count, p=frequencies / frequencies.sum())
+        return write_tokens(folder / name, tokens)
+
+    return Corpus(stream("train", training.steps * training.batch_size), stream("valid", 7))
+
+
+def one_gradient(training):
+    """One step, after which AdamW's first moment is the gradient itself."""
+    return replace(training, steps=1, optimizer=Optimizer(betas=(0.0, 0.95), clip_norm=0.0))
+
+
+def read_gradients(checkpoint):
+    moments = load_file(checkpoint / "optimizer-00000.safetensors")
+    return {n.removesuffix(".mean"): t for n, t in moments.items() if n.endswith(".mean")}
+
+
+def assert_same_curves(ours, theirs, names=("loss", "aux_loss", "grad_norm", "lr", "valid_loss")):
+    for name in names:
+        assert ours[name] == pytest.approx(theirs[name], rel=1e-4), name
+
+
+def assert_same_tensors(ours, theirs, tolerance=1e-4):
+    """Every element within `tolerance` of its own tensor's largest."""
+    assert ours.keys() == theirs.keys()
+    wrong = {}
+    for name, expected in theirs.items():
+        assert ours[name].shape == expected.shape, name
+        error, largest = (ours[name] - expected).abs().max(), expected.abs().max()
+        if not error <= tolerance * largest:
+            wrong[name] = f"off by {error:.3g} of {largest:.3g}"
+    assert not wrong

@@ -1,0 +1,46 @@
+import os
+import random
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
+
+from program import DEFAULT_PROGRAM, Program
+from tokens import train_tokenizer
+
+pytest.register_assert_rewrite("checks")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--starmoe", type=Path, default=DEFAULT_PROGRAM, help="the program to test")
+
+
+@pytest.fixture(scope="session")
+def starmoe(request):
+    return Program(request.config.getoption("--starmoe").resolve())
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("STARMOE_TEST_DATA"):
+        pytest.skip("STARMOE_TEST_DATA is not set")
+    return Path(os.environ["STARMOE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def sentences():
+    """Made-up words, some beyond ASCII."""
+    draw = random.Random(0)
+    syllables = [start + end for start in "bdklmnstvž" for end in ("a", "é", "i", "on", "ur")]
+    words = ["".join(draw.choices(syllables, k=draw.randint(1, 3))) for _ in range(300)]
+    return [" ".join(draw.choices(words, k=draw.randint(3, 12))) + "." for _ in range(400)]
+
+
+@pytest.fixture(scope="session")
+def tokenizer(sentences, tmp_path_factory):
+    """The path of a SentencePiece model with 131 pieces."""
+    path = tmp_path_factory.mktemp("tokenizer") / "tokenizer.model"
+    path.write_bytes(train_tokenizer(sentences, 131))
+    return path

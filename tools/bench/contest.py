@@ -1,0 +1,46 @@
+"""Who takes part in the speed benchmark, and what each is asked to do."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from recipe import Model, Training
+from tokens import Corpus
+
+
+@dataclass(frozen=True)
+class Contender:
+    framework: str
+    precision: str
+    compiled: bool = False
+    experts: str = ""  # Which of transformers' implementations.
+
+    @property
+    def name(self) -> str:
+        experts = f"{self.experts} experts" if self.experts else ""
+        words = [self.framework, experts, "compiled" if self.compiled else "", self.precision]
+        return ", ".join(word for word in words if word)
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Model
+    training: Training
+    corpus: Corpus
+    start: Path  # The checkpoint of initial weights.
+
+    def training_for(self, contender: Contender) -> Training:
+        return replace(self.training, precision=contender.precision)
+
+
+def contenders(router: str) -> list[Contender]:
+    precisions = ("fp32", "bf16")
+    # transformers has no STAR. Its batched_mm experts copy the weights for every token.
+    peers = [("torch_moe", "")]
+    if router == "linear":
+        peers += [("transformers", "eager"), ("transformers", "grouped_mm")]
+    return [Contender("starmoe", precision) for precision in precisions] + [
+        Contender(framework, precision, compiled, experts)
+        for framework, experts in peers
+        for compiled in (False, True)
+        for precision in precisions
+    ]

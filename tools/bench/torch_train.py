@@ -1,0 +1,74 @@
+"""The training loop of the PyTorch peers. It reports the metrics that starmoe does."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+import torch
+from program import Curves
+from recipe import Training
+from tokens import Corpus, read_samples
+from torch import Tensor, nn
+
+
+def _losses(model: nn.Module, samples: Tensor, training: Training) -> Tensor:
+    """The cross-entropy and the routers' loss."""
+    with torch.autocast(training.device, torch.bfloat16, enabled=training.precision == "bf16"):
+        return torch.stack(model(samples.to(training.device)))
+
+
+@torch.no_grad()
+def evaluate(model: nn.Module, training: Training, corpus: Corpus) -> float:
+    samples = torch.from_numpy(read_samples(corpus.valid, training.seq_len))
+    model.eval()
+    batches = torch.split(samples, training.micro_batch_size)
+    total = sum(_losses(model, batch, training)[0].item() * len(batch) for batch in batches)
+    model.train()
+    return total / len(samples)
+
+
+def _adamw(model: nn.Module, training: Training) -> torch.optim.AdamW:
+    options = training.optimizer
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in model.parameters() if p.ndim > 1]},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(
+        groups, betas=options.betas, eps=options.eps, weight_decay=options.weight_decay, fused=True
+    )
+
+
+def train(model: nn.Module, training: Training, corpus: Corpus, validate: bool = True) -> Curves:
+    """Trains a model that maps samples to its two losses, and leaves the last gradients in it."""
+    model.to(training.device).train()
+    optimizer = _adamw(model, training)
+    batches = torch.from_numpy(read_samples(corpus.train, training.seq_len))
+    curves: Curves = defaultdict(dict)
+    for step in range(1, training.steps + 1):
+        start = time.perf_counter()
+        batch = batches[(step - 1) * training.batch_size : step * training.batch_size]
+        if len(batch) < training.batch_size:
+            raise ValueError(f"{corpus.train} ends before step {step}")
+        optimizer.zero_grad()
+        totals = torch.zeros(2, device=training.device)
+        for samples in torch.split(batch, training.micro_batch_size):
+            losses = _losses(model, samples, training) * (len(samples) / len(batch))
+            torch.autograd.backward(losses.sum())
+            totals += losses.detach()
+
+        norm = nn.utils.get_total_norm(p.grad for p in model.parameters() if p.grad is not None)
+        if training.optimizer.clip_norm > 0:
+            nn.utils.clip_grads_with_norm_(model.parameters(), training.optimizer.clip_norm, norm)
+        curves["lr"][step] = training.optimizer.rate(step, training.steps)
+        for group in optimizer.param_groups:
+            group["lr"] = curves["lr"][step]
+        optimizer.step()
+
+        # Reading these waits for the device, and so for the update too.
+        curves["loss"][step], curves["aux_loss"][step] = totals.tolist()
+        curves["grad_norm"][step] = norm.item()
+        seconds = time.perf_counter() - start
+        curves["tokens_per_second"][step] = len(batch) * training.seq_len / seconds
+        if validate and (step % training.eval_every == 0 or step == training.steps):
+            curves["valid_loss"][step] = evaluate(model, training, corpus)
+    return dict(curves)
