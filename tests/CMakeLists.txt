@@ -4,7 +4,7 @@ include(GoogleTest)
 
 starmoe_library(starmoe_test_support support)
 target_link_libraries(starmoe_test_support
-  PUBLIC starmoe_data starmoe_engine GTest::gmock rapidcheck LibArchive::LibArchive)
+  PUBLIC starmoe_recipes GTest::gmock rapidcheck LibArchive::LibArchive)
 # Tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(starmoe_test_support PUBLIC -O0)
 
@@ -18,5 +18,12 @@ endfunction()
 
 starmoe_test(starmoe_unit_tests unit)
 starmoe_test(starmoe_conformance_tests conformance)
+starmoe_test(starmoe_e2e_tests e2e)
+add_dependencies(starmoe_e2e_tests starmoe)
+target_compile_definitions(starmoe_test_support PRIVATE
+  STARMOE_PROGRAM="$<TARGET_FILE:starmoe>" STARMOE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 
 add_subdirectory(cuda_host)
+if(TARGET starmoe_cuda_host)
+  add_dependencies(starmoe_e2e_tests starmoe_cuda_host)
+endif()

@@ -67,7 +67,8 @@ void RejectUnimplemented(const json& config, const std::string& source) {
 
 HfConfig Translate(const json& config, const std::string& source) {
   RejectUnimplemented(config, source);
-  HfConfig result{.context = config.value("max_position_embeddings", int64_t{131072})};
+  HfConfig result;
+  result.context = config.value("max_position_embeddings", int64_t{131072});
   const auto set = [&](const char* key, std::string text) {
     Merge(
         result.model,

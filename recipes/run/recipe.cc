@@ -98,7 +98,9 @@ Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overr
   ConfigNode node = ReadWithParents(path, 0);
   for (const std::string& argument : overrides) Merge(node, ParseOverride(argument));
 
-  Recipe recipe{.out = "runs" / path.stem(), .source = OpenSource(node)};
+  Recipe recipe;
+  recipe.out = "runs" / path.stem();
+  recipe.source = OpenSource(node);
   if (recipe.source) {
     ConfigNode under = Nest("model", recipe.source->model());
     under.origin = node.origin;

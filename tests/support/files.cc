@@ -24,6 +24,8 @@ Path ScratchFolder::Write(std::string_view name, std::string_view content) const
   return file;
 }
 
+Path SourceFolder() { return STARMOE_SOURCE_FOLDER; }
+
 std::optional<Path> RealData(std::string_view name) {
   const char* root = std::getenv("STARMOE_TEST_DATA");
   if (root == nullptr) return std::nullopt;

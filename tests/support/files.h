@@ -26,6 +26,9 @@ class ScratchFolder {
   Path path_;
 };
 
+// The root of the checkout.
+Path SourceFolder();
+
 // A file under STARMOE_TEST_DATA, or nothing if that is not set.
 std::optional<Path> RealData(std::string_view name);
 

@@ -1,0 +1,74 @@
+// The program with device=cuda, its kernels run on the host under the race checker.
+
+#include <gtest/gtest.h>
+
+#include "tests/support/program.h"
+
+namespace starmoe {
+namespace {
+
+class CudaOnHost : public testing::Test {
+ protected:
+  void SetUp() override {
+    const Path folder = ProgramPath().parent_path() / "cuda_host";
+    if (!std::filesystem::exists(folder / "libstarmoe_cuda.so")) GTEST_SKIP() << "no CUDA toolkit";
+    on_host = fmt::format("export LD_LIBRARY_PATH='{}'", folder.string());
+  }
+
+  // Trains into cpu/ and cuda/.
+  void TrainOnBoth(Arguments overrides) const {
+    overrides.insert(overrides.end(),
+                     {"train={steps: 4, micro_batch_size: 2}", "data.valid_samples=3", "out=cpu"});
+    ASSERT_THAT(work.Train(overrides), Exits(0));
+    overrides.insert(overrides.end(), {"device=cuda", "out=cuda"});
+    const Outcome outcome = work.Train(overrides, on_host);
+    ASSERT_THAT(outcome, Exits(0));
+    ASSERT_THAT(outcome.err, testing::Not(testing::HasSubstr("device: CPU")));
+  }
+
+  void ExpectClose(const std::vector<std::string>& names, double tolerance) const {
+    const auto cpu = work.Metrics("cpu"), cuda = work.Metrics("cuda");
+    ASSERT_EQ(cuda.size(), 4);
+    for (const std::string& name : names) {
+      for (size_t line = name == "valid_loss" ? 3 : 0; line < 4; ++line) {
+        const double expected = cpu[line].at(name);
+        EXPECT_NEAR(cuda[line].at(name), expected, tolerance * expected) << name << " " << line + 1;
+      }
+    }
+  }
+
+  Workspace work;
+  std::string on_host;
+};
+
+TEST_F(CudaOnHost, TrainsAndGeneratesAsTheCpuDoesInFp32) {
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"train.recompute=true", "model.moe.shared_width=8"}));
+  ExpectClose({"loss", "aux_loss", "grad_norm", "valid_loss", "router/1/captured_variance"}, 1e-5);
+  const auto greedy = [&](const char* device) {
+    return work.Run({"generate", "cuda", "--prompt", "a b", "--temperature", "0", "--max-tokens",
+                     "5", "--precision", "fp32", "--device", device},
+                    on_host);
+  };
+  const Outcome generated = greedy("cuda");
+  EXPECT_THAT(generated, Exits(0));
+  EXPECT_EQ(generated.out, greedy("cpu").out);
+}
+
+TEST_F(CudaOnHost, FollowsTheCpuInBf16) {
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"precision=bf16"}));
+  ExpectClose({"loss", "valid_loss"}, 0x1p-8);
+}
+
+TEST_F(CudaOnHost, TiesGoToTheFirstExperts) {
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"model.init_std=0", "train.recompute=true"}));
+  EXPECT_EQ(work.Metrics("cuda").front()["router/0/load"], nlohmann::json({0.5, 0.5, 0, 0}));
+}
+
+TEST_F(CudaOnHost, SelftestTrainsAgainstTheReference) {
+  const Outcome outcome = work.Run({"selftest", "--device", "cuda", "--only", "Training"}, on_host);
+  EXPECT_THAT(outcome, Exits(0));
+  EXPECT_THAT(outcome.out, testing::HasSubstr("2 passed, 0 failed"));
+}
+
+}  // namespace
+}  // namespace starmoe

@@ -1,0 +1,151 @@
+// However a run is interrupted, the same command ends with the bits of an unbroken run.
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "engine/base/random.h"
+#include "tests/support/program.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+
+class Resume : public testing::Test {
+ protected:
+  void ExpectSameAsUnbroken(Arguments overrides = {}) const {
+    overrides.emplace_back("out=unbroken");
+    ASSERT_THAT(work.Train(overrides), Exits(0));
+    EXPECT_EQ(work.FinalState(), work.FinalState("unbroken"));
+    EXPECT_EQ(work.Metrics(), work.Metrics("unbroken"));
+  }
+
+  // The run must go on long enough for the caller to interrupt it.
+  pid_t StartAndAwaitCheckpoint(Arguments overrides) const {
+    const std::vector<std::string> before = work.Checkpoints();
+    overrides.insert(overrides.begin(), {"train", "tiny.yaml"});
+    const pid_t process = work.Start(overrides);
+    for (int i = 0; i < 60000 && work.Checkpoints() == before; ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return process;
+  }
+
+  // The step count does not enter this schedule, so a run can be lengthened.
+  static constexpr const char* kConstant = "optimizer.schedule=constant";
+  static constexpr const char* kEndless = "train.steps=1e6";
+
+  int64_t LastSavedStep() const {
+    int64_t step = 0;
+    for (const std::string& name : work.Checkpoints()) {
+      if (name.starts_with("step-")) step = std::stoll(name.substr(5));
+    }
+    return step;
+  }
+
+  Workspace work;
+};
+
+TEST_F(Resume, SevenAndThirteenStepsEqualTwenty) {
+  for (const char* precision : {"precision=fp32", "precision=bf16"}) {
+    fs::remove_all(work / "run");
+    fs::remove_all(work / "unbroken");
+    const Arguments common = {precision, "train.micro_batch_size=2",
+                              "checkpoint={every: 7, keep: 0}"};
+    ASSERT_THAT(work.Train(common), Exits(0, "seen 3."));  // So epochs end before and after.
+    fs::remove_all(work / "run/checkpoints/step-00000014");
+    fs::remove_all(work / "run/checkpoints/step-00000020");
+    ASSERT_THAT(work.Train(common), Exits(0, "from step 7"));
+    ExpectSameAsUnbroken(common);
+  }
+}
+
+// With a checkpoint at every step, most of the time is spent inside a save.
+TEST_F(Resume, AfterKillsAtRandomMoments) {
+  const Random random(0, "kill");
+  for (int round = 0; round < 12; ++round) {
+    const pid_t process =
+        StartAndAwaitCheckpoint({kConstant, kEndless, "checkpoint={every: 1, keep: 1}"});
+    std::this_thread::sleep_for(std::chrono::microseconds(random.Bits(round) % 30000));
+    kill(process, SIGKILL);
+    const Outcome outcome = work.Wait(process);
+    ASSERT_EQ(outcome.status, -SIGKILL) << outcome.err;
+    ASSERT_THAT(outcome.err, testing::Not(testing::HasSubstr("damaged")));
+  }
+  const Arguments rest = {kConstant, fmt::format("train.steps={}", LastSavedStep() + 3)};
+  ASSERT_THAT(work.Train(rest), Exits(0, "resuming"));
+  ExpectSameAsUnbroken(rest);
+}
+
+TEST_F(Resume, AfterASignalThatItSavesOn) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+    const pid_t process = StartAndAwaitCheckpoint({kConstant, kEndless});
+    EXPECT_THAT(work.Train({kConstant}), Exits(2, "another process"));
+    kill(process, signal);
+    ASSERT_THAT(work.Wait(process), Exits(128 + signal, "stopped and saved"));
+    EXPECT_EQ(work.Metrics().back()["step"], LastSavedStep());
+  }
+  const Arguments rest = {kConstant, fmt::format("train.steps={}", LastSavedStep() + 3)};
+  ASSERT_THAT(work.Train(rest), Exits(0));
+  ExpectSameAsUnbroken(rest);
+}
+
+TEST_F(Resume, FromBeforeATruncatedCheckpointAndATornLine) {
+  ASSERT_THAT(work.Train(), Exits(0));
+  fs::resize_file(work / "run/checkpoints/step-00000020/optimizer-00000.safetensors", 1000);
+  fs::resize_file(work / "run/metrics.jsonl", fs::file_size(work / "run/metrics.jsonl") - 9);
+  ASSERT_THAT(work.Train(),
+              Exits(0, "warning", "optimizer-00000.safetensors is damaged", "from step 15"));
+  EXPECT_THAT(work.Checkpoints(),
+              ElementsAre("damaged-step-00000020", "step-00000015", "step-00000020"));
+  ExpectSameAsUnbroken();
+}
+
+TEST_F(Resume, NeverStartsAfreshOverDamagedCheckpoints) {
+  ASSERT_THAT(work.Train({"checkpoint.keep=1"}), Exits(0));
+  fs::remove(work / "run/checkpoints/step-00000020/manifest.json");
+  EXPECT_THAT(work.Train(), Exits(1, "every checkpoint"));
+  EXPECT_EQ(work.Metrics().size(), 20);
+}
+
+TEST_F(Resume, AfterADiskWithNoRoomForTheNextCheckpoint) {
+  ASSERT_THAT(work.Train({kConstant, "train.steps=5", "checkpoint.keep=1"}), Exits(0));
+  EXPECT_THAT(work.Train({kConstant, "checkpoint.keep=1"}, "trap '' XFSZ; ulimit -f 200"),
+              Exits(1, "cannot write", "model-00000.safetensors"));
+  EXPECT_THAT(work.Checkpoints(), ElementsAre("step-00000005"));
+  ASSERT_THAT(work.Train({kConstant}), Exits(0, "from step 5"));
+  ExpectSameAsUnbroken({kConstant});
+}
+
+TEST_F(Resume, AfterDivergence) {
+  ASSERT_THAT(work.Train({kConstant, "train.steps=5", "checkpoint.keep=1"}), Exits(0));
+  EXPECT_THAT(work.Train({kConstant, "optimizer.lr=1e30", "checkpoint.keep=1"}),
+              Exits(1, "not finite"));
+  EXPECT_THAT(work.Checkpoints(), ElementsAre("step-00000005"));
+  ASSERT_THAT(work.Train({kConstant}), Exits(0, "from step 5"));
+  ExpectSameAsUnbroken({kConstant});
+}
+
+TEST_F(Resume, AFinishedRunIsLeftAlone) {
+  ASSERT_THAT(work.Train(), Exits(0));
+  const std::string metrics = ReadFile(work / "run/metrics.jsonl");
+  EXPECT_THAT(work.Train(), Exits(0, "already finished"));
+  EXPECT_EQ(ReadFile(work / "run/metrics.jsonl"), metrics);
+}
+
+TEST_F(Resume, RefusesAnotherModelOrOtherData) {
+  ASSERT_THAT(work.Train({"train.steps=5"}), Exits(0));
+  EXPECT_THAT(work.Train({"model.moe.top_k=1"}), Exits(2, "model.moe.top_k: 2 -> 1"));
+  EXPECT_THAT(work.Train({"model.moe.router.type=linear"}), Exits(2, "star -> linear"));
+  EXPECT_THAT(work.Train({"data.train=valid.txt"}), Exits(2, "other tokens"));
+  fs::rename(work / "train.txt", work / "moved.txt");
+  EXPECT_THAT(work.Train({"data.train=moved.txt", "train.micro_batch_size=1"}),
+              Exits(0, "from step 5"));
+}
+
+}  // namespace
+}  // namespace starmoe

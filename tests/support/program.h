@@ -1,0 +1,57 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "tests/support/files.h"
+
+namespace starmoe {
+
+using Arguments = std::vector<std::string>;
+
+struct Outcome {
+  int status;  // As a shell gives it, but negative if a signal ended the process.
+  std::string out, err;
+};
+
+void PrintTo(const Outcome& outcome, std::ostream* stream);
+
+// EXPECT_THAT(outcome, Exits(2, "part of standard error", "another part"))
+template <typename... Parts>
+auto Exits(int status, const Parts&... parts) {
+  return testing::AllOf(testing::Field(&Outcome::status, status),
+                        testing::Field(&Outcome::err, testing::HasSubstr(parts))...);
+}
+
+// A folder to run the built program in, as a user would. It starts with tiny.yaml, which trains on
+// train.txt into run/ and passes the end of an epoch.
+class Workspace : public ScratchFolder {
+ public:
+  Workspace();
+
+  // `shell_setup` runs first, in the shell that then becomes the program.
+  pid_t Start(const Arguments& arguments, const std::string& shell_setup = "") const;
+  Outcome Wait(pid_t process) const;
+
+  Outcome Run(const Arguments& arguments, const std::string& shell_setup = "") const {
+    return Wait(Start(arguments, shell_setup));
+  }
+
+  Outcome Train(Arguments overrides = {}, const std::string& shell_setup = "") const;
+
+  // A run's metrics.jsonl, without the timings.
+  std::vector<nlohmann::json> Metrics(const std::string& run = "run") const;
+
+  // Names in a run's checkpoints folder, sorted.
+  std::vector<std::string> Checkpoints(const std::string& run = "run") const;
+
+  // A hash of the weights and optimizer state in a run's last checkpoint.
+  uint64_t FinalState(const std::string& run = "run") const;
+};
+
+Path ProgramPath();
+
+}  // namespace starmoe

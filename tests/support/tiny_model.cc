@@ -1,0 +1,93 @@
+#include "tests/support/tiny_model.h"
+
+#include "engine/config/yaml.h"
+
+namespace starmoe {
+namespace {
+
+PretrainData RandomTokens(const Recipe& recipe) {
+  const auto get = [length = recipe.data.seq_len, size = recipe.model.vocab_size](int64_t position,
+                                                                                  int64_t count) {
+    const Random random(0, "tokens");
+    TokenBatch batch;
+    for (int64_t i = position * length; i < (position + count) * length; ++i) {
+      batch.inputs.push_back(static_cast<int32_t>(random.Bits(i) % size));
+      batch.targets.push_back(static_cast<int32_t>(random.Bits(i + 1) % size));
+    }
+    return batch;
+  };
+  return {.seq_len = recipe.data.seq_len, .train = {1000, get}, .valid = {5, get}};
+}
+
+Parameters& Initialized(Parameters& parameters, uint64_t seed) {
+  parameters.Allocate(Parameters::Use::kTraining);
+  parameters.Initialize(seed);
+  return parameters;
+}
+
+}  // namespace
+
+const char* const kTinyRecipe = R"(out: run
+device: cpu
+precision: fp32
+model:
+  layers: 2
+  width: 32
+  heads: 4
+  kv_heads: 2
+  vocab_size: 400
+  init_std: 0.1
+  moe:
+    experts: 4
+    top_k: 2
+    expert_width: 24
+    router: {type: star, gha_rate: 0.01}
+data: {seq_len: 16}
+train: {steps: 20, batch_size: 4, log_every: 1, eval_every: 5}
+optimizer: {lr: 0.01, warmup_steps: 3}
+checkpoint: {every: 5}
+)";
+
+Recipe TinyRecipe(const Overrides& overrides) {
+  ConfigNode node = ParseYaml(kTinyRecipe, "tiny.yaml");
+  for (const std::string& argument : overrides) Merge(node, ParseOverride(argument));
+  Recipe recipe;
+  Fields::Read(node, recipe);
+  return recipe;
+}
+
+TinyModel::TinyModel(const Overrides& overrides)
+    : recipe(TinyRecipe(overrides)),
+      device(recipe.device.NewBackend()),
+      parameters(device, recipe.device.ComputeType(device.backend())),
+      model(recipe.model, Scope(parameters)),
+      task(model, RandomTokens(recipe)),
+      trainer(recipe.train, recipe.optimizer, Initialized(parameters, recipe.seed), task) {}
+
+Trainer::StepReport TinyModel::Train(int64_t steps, bool diagnose) {
+  for (; steps > 1; --steps) trainer.Step(diagnose);
+  return trainer.Step(diagnose);
+}
+
+HostTensors TinyModel::Stored() const {
+  HostTensors stored;
+  for (const auto& [name, tensor] : parameters.Stored()) stored[name] = tensor.ToFloats();
+  return stored;
+}
+
+HostTensors TinyModel::Gradients() const {
+  HostTensors gradients;
+  for (const Parameters::Bucket& bucket : parameters.buckets()) {
+    for (const auto& [name, value, offset] : bucket.members) {
+      gradients[name] = bucket.gradients.Slice(offset, value.shape()).ToFloats();
+    }
+  }
+  return gradients;
+}
+
+void TinyModel::Set(const std::string& name, const std::vector<float>& values) {
+  parameters.Stored().at(name).Upload(values);
+  parameters.RoundMasters();
+}
+
+}  // namespace starmoe

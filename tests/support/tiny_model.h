@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/train/trainer.h"
+#include "recipes/run/recipe.h"
+
+namespace starmoe {
+
+using Overrides = std::vector<std::string>;
+using HostTensors = std::map<std::string, std::vector<float>>;
+
+// 2 layers of width 32, top 2 of 4 experts, in fp32 on the CPU. It names no data.
+extern const char* const kTinyRecipe;
+
+Recipe TinyRecipe(const Overrides& overrides = {});
+
+// That recipe's model and trainer, on random tokens.
+struct TinyModel {
+  explicit TinyModel(const Overrides& overrides = {});
+
+  // Without logging or saving. Returns the last step's report.
+  Trainer::StepReport Train(int64_t steps, bool diagnose = false);
+
+  HostTensors Stored() const;
+  HostTensors Gradients() const;  // Of the last step.
+  void Set(const std::string& name, const std::vector<float>& values);
+
+  Recipe recipe;
+  Device device;
+  Parameters parameters;
+  Llama model;
+  PretrainTask task;
+  Trainer trainer;
+};
+
+}  // namespace starmoe

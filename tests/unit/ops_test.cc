@@ -1,0 +1,167 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/ops/attention.h"
+#include "engine/ops/cross_entropy.h"
+#include "engine/ops/dispatch.h"
+#include "engine/ops/linear.h"
+#include "engine/ops/math.h"
+#include "engine/ops/pointwise.h"
+#include "engine/tensor/tape.h"
+#include "tests/support/tensors.h"
+
+namespace starmoe {
+namespace {
+
+using In = const std::vector<Tensor>&;
+
+Tensor Positive(const Tensor& x) { return x * x + 0.5; }
+Tensor Ints(const std::vector<int32_t>& values) { return Tensor::FromInts(CpuDevice(), values); }
+
+// Experts get 3, 0, 1 and 2 tokens, token 2 gets none, and two rows are spare.
+Plan UnevenPlan() {
+  const std::vector<float> mask = {1, 0, 0, 1, 1, 0, 1, 1, 0, 0, 0, 0, 1, 0, 0, 0};
+  return BuildPlan(Tensor::FromFloats(CpuDevice(), {4, 4}, mask), 8);
+}
+
+constexpr HeadLayout kHeads{.heads = 4, .kv_heads = 2, .head_dim = 4};
+
+struct GradientCase {
+  const char* name;
+  std::vector<Shape> inputs;
+  Tensor (*function)(In);
+};
+
+const GradientCase kCases[] = {
+    {"Add", {{3, 4}, {3, 4}}, [](In x) { return x[0] + x[1]; }},
+    {"AddToItself", {{3, 4}}, [](In x) { return x[0] + x[0]; }},
+    {"AddRow", {{3, 4}, {4}}, [](In x) { return x[0] + x[1]; }},
+    {"SubtractColumn", {{3, 1}, {3, 4}}, [](In x) { return x[0] - x[1]; }},
+    {"MultiplyOuter", {{3, 1}, {1, 4}}, [](In x) { return x[0] * x[1]; }},
+    {"DivideByScalar", {{3, 4}, {}}, [](In x) { return x[0] / Positive(x[1]); }},
+    {"Constants", {{5}}, [](In x) { return 2 / Positive(x[0]) + (1 - x[0]) / 3 - 1; }},
+    {"Maximum", {{3, 4}}, [](In x) { return Maximum(x[0], 0); }},
+    {"ExpLogSqrt", {{3, 4}}, [](In x) { return Exp(x[0]) + Log(Sqrt(Positive(x[0]))); }},
+    {"Lerp", {{3, 4}, {3, 4}, {3, 1}}, [](In x) { return Lerp(x[0], x[1], Sigmoid(x[2])); }},
+    {"Means", {{3, 4}}, [](In x) { return Mean(x[0], 0) * Mean(x[0], 1) + Mean(x[0]); }},
+    {"Softmax", {{3, 5}}, [](In x) { return Softmax(x[0]); }},
+    {"LogSumExp", {{3, 5}}, [](In x) { return LogSumExp(x[0]); }},
+    {"NormalizeRows", {{3, 5}}, [](In x) { return NormalizeRows(x[0]); }},
+    {"TrilOfReshape", {{12}}, [](In x) { return Tril(Reshape(x[0], {3, 4})); }},
+    {"MatMul", {{2, 3}, {3, 4}}, [](In x) { return MatMul(x[0], x[1]); }},
+    {"Linear", {{2, 3}, {4, 3}}, [](In x) { return Linear(x[0], x[1]); }},
+    {"OuterSumOfItself", {{5, 3}}, [](In x) { return OuterSum(x[0], x[0]); }},
+    {"BothTransposed",
+     {{3, 2}, {4, 3}},
+     [](In x) { return MatMul(x[0], x[1], Transposed::kYes, Transposed::kYes); }},
+    {"Embed", {{4, 3}}, [](In x) { return Embed(x[0], Ints({2, 0, 2})); }},
+    {"RmsNormBesideResidual",
+     {{3, 7}, {7}},
+     [](In x) { return x[0] + RmsNorm(x[0], x[1], 1e-5F); }},
+    // The sum hands one buffer to both norms' inputs, and each must add to a copy of it.
+    {"SharedGradient",
+     {{3, 7}, {3, 7}, {7}},
+     [](In x) {
+       const Tensor norms = RmsNorm(x[0], x[2], 1e-5F) * RmsNorm(x[1], x[2], 1e-5F);
+       return norms + (x[0] + x[1]);
+     }},
+    {"SwiGlu", {{3, 10}}, [](In x) { return SwiGlu(x[0]); }},
+    {"SwiGluInPlace", {{3, 10}}, [](In x) { return SwiGlu(x[0] * 2); }},
+    {"RopeAndAttention",
+     {{6, kHeads.packed_width()}},
+     [](In x) {
+       return CausalAttention(Rope(x[0], RopeTable(CpuDevice(), 3, 4, 100), kHeads), 2, kHeads);
+     }},
+    {"Experts",
+     {{4, 3}, {4, 5, 3}, {4, 4}},
+     [](In x) {
+       const Plan plan = UnevenPlan();
+       return Combine(GroupedLinear(Dispatch(x[0], plan), x[1], plan), x[2], plan);
+     }},
+    {"Recompute",
+     {{2, 3}, {3, 3}},
+     [](In x) {
+       const Tensor once = Recompute([x] { return Sigmoid(Linear(x[0], x[1])); });
+       return Recompute([x, once] { return Linear(once, x[1]) + x[0]; });
+     }},
+};
+
+class Backward : public testing::TestWithParam<GradientCase> {};
+
+TEST_P(Backward, MatchesFiniteDifferences) {
+  std::vector<Tensor> inputs;
+  for (const Shape& shape : GetParam().inputs) {
+    inputs.push_back(RandomTensor(std::to_string(inputs.size()), shape));
+  }
+  const int64_t live = CpuDevice().allocator().usage().live_bytes;
+  ExpectGradientsMatch(inputs, GetParam().function);
+  EXPECT_EQ(CpuDevice().allocator().usage().live_bytes, live) << "the tape kept something";
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, Backward, testing::ValuesIn(kCases),
+                         [](const auto& test) { return test.param.name; });
+
+Tensor Tracked(Tensor x) {
+  x.set_gradient(std::make_shared<Gradient>(x));
+  return x;
+}
+
+TEST(LinearCrossEntropy, EqualsTheComposedLossOverSeveralChunks) {
+  constexpr int64_t kClasses = 9000;
+  const int64_t tokens = CpuDevice().backend().LogitChunkElements() / kClasses + 600;
+  const Tensor x = Tracked(RandomTensor("x", {tokens, 6}));
+  const Tensor head = Tracked(RandomTensor("head", {kClasses, 6}));
+  std::vector<int32_t> targets(tokens);
+  for (int64_t t = 0; t < tokens; ++t) targets[t] = static_cast<int32_t>(t * 7919 % kClasses);
+
+  const auto run = [&](const auto& losses) {
+    Tape tape;
+    const std::vector<float> values = losses().ToFloats();
+    tape.Backward();
+    return std::array{values, x.gradient()->Take().ToFloats(), head.gradient()->Take().ToFloats()};
+  };
+  const auto fused = run([&] { return LinearCrossEntropy(x, head, Ints(targets), 0.25F); });
+  const auto composed = run([&] {
+    Tensor losses = LogSumExp(Linear(x, head)) - Sum(x * Embed(head, Ints(targets)), 1);
+    Minimize(losses, 0.25F);
+    return losses;
+  });
+  for (size_t i = 0; i < fused.size(); ++i)
+    EXPECT_LT(RelativeError(fused[i], composed[i]), 1e-5) << i;
+}
+
+TEST(Tape, StopGradientAndNoTapeCutTheGradient) {
+  const Tensor x = Tracked(Tensor::Full(CpuDevice(), {}, 3));
+  Tape tape;
+  Minimize(x * StopGradient(x));
+  {
+    const NoTape no_tape;
+    EXPECT_EQ((x * x).gradient(), nullptr);
+  }
+  tape.Backward();
+  EXPECT_EQ(x.gradient()->Take().Item(), 3);
+}
+
+TEST(Tape, RecomputeKeepsOnlyItsOutputAndStillMinimizesInnerTerms) {
+  const Tensor x = Tracked(Tensor::Full(CpuDevice(), {1024}, 3));
+  const Allocator::Usage& usage = CpuDevice().allocator().usage();
+  const int64_t before = usage.live_bytes;
+  Tape tape;
+  const Tensor unused = Recompute([x] {
+    Minimize(x * x, 0.5F);
+    return Exp(Sigmoid(x));
+  });
+  EXPECT_EQ(usage.live_bytes - before, 4096);
+  tape.Backward();
+  EXPECT_THAT(x.gradient()->Take().ToFloats(), testing::Each(3));
+}
+
+TEST(Ops, AMismatchNamesTheShapes) {
+  EXPECT_THAT([] { RandomTensor("a", {2, 3}) * RandomTensor("b", {2, 4}); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("[2, 3] and [2, 4]")));
+}
+
+}  // namespace
+}  // namespace starmoe

@@ -1,0 +1,90 @@
+// The rules of docs/architecture.md that no compiler enforces.
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "recipes/run/recipe.h"
+#include "tests/support/files.h"
+
+namespace starmoe {
+namespace {
+
+struct Library {
+  std::vector<std::string> folders;  // Each may include those before it.
+  std::set<std::string> uses;
+};
+
+const std::map<std::string, Library> kLibraries = {
+    {"engine",
+     {{"base", "config", "backend", "reference", "cpu", "cuda", "tensor", "ops", "selftest",
+       "params", "optim", "io", "train"},
+      {}}},
+    {"routing", {{"core", "geometry", "routers"}, {"engine"}}},
+    {"layers", {{"blocks", "models", "hf"}, {"engine", "routing"}}},
+    {"data", {{"core", "text"}, {"engine"}}},
+    {"recipes", {{"tasks", "eval", "callbacks", "run"}, {"engine", "routing", "layers", "data"}}},
+    {"tools", {{"cli"}, {"engine", "routing", "layers", "data", "recipes"}}},
+};
+
+bool MayInclude(const std::string& file, const std::string& header) {
+  const std::vector<std::string> from = absl::StrSplit(file, '/'), to = absl::StrSplit(header, '/');
+  if (from.size() < 3 || to.size() < 3) return false;
+  const bool is_device = to[0] == "engine" && (to[1] == "cpu" || to[1] == "cuda");
+  if (is_device && from[1] != to[1] && file != "engine/tensor/device_factory.cc") return false;
+  const Library& library = kLibraries.at(from[0]);
+  if (from[0] != to[0]) return library.uses.contains(to[0]);
+  const auto own = std::ranges::find(library.folders, from[1]);
+  return own != library.folders.end() && std::ranges::find(library.folders, to[1]) <= own;
+}
+
+TEST(Structure, TheRuleRefusesWhatItShould) {
+  EXPECT_TRUE(MayInclude("engine/ops/a.cc", "engine/tensor/b.h"));
+  EXPECT_FALSE(MayInclude("engine/tensor/a.cc", "engine/ops/b.h"));
+  EXPECT_FALSE(MayInclude("data/text/a.cc", "layers/blocks/b.h"));
+  EXPECT_FALSE(MayInclude("layers/blocks/a.cc", "engine/cpu/b.h"));
+  EXPECT_FALSE(MayInclude("engine/unlisted/a.cc", "engine/base/b.h"));
+}
+
+TEST(Structure, IncludesPointOneWay) {
+  const std::set<Path> extensions = {".h", ".cc", ".cu", ".cuh"};
+  int includes = 0;
+  for (const auto& [top, library] : kLibraries) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(SourceFolder() / top)) {
+      if (!extensions.contains(entry.path().extension())) continue;
+      const std::string file = entry.path().lexically_relative(SourceFolder()),
+                        text = ReadFile(entry.path());
+      for (const auto line : absl::StrSplit(text, '\n')) {
+        if (!absl::StartsWith(line, "#include \"")) continue;
+        const std::vector<std::string> parts = absl::StrSplit(line, '"');
+        EXPECT_TRUE(MayInclude(file, parts[1])) << file << " includes " << parts[1];
+        ++includes;
+      }
+    }
+  }
+  EXPECT_GT(includes, 100);
+}
+
+void ExpectDocumented(const ConfigNode& node, const std::string& page) {
+  for (const ConfigNode& child : node.children) {
+    if (child.kind != ConfigNode::Kind::kMap && !child.key.empty()) {
+      EXPECT_TRUE(absl::StrContains(page, child.key + "`")) << child.key;
+    }
+    ExpectDocumented(child, page);
+  }
+}
+
+TEST(Structure, EveryRecipeKeyIsInTheManual) {
+  const std::string page = ReadFile(SourceFolder() / "docs/recipes.md");
+  for (const auto& router : RouterTypes()) {
+    ExpectDocumented(
+        Fields::Write(LoadRecipe("quickstart", {"model.moe.router.type=" + router.name})), page);
+  }
+}
+
+}  // namespace
+}  // namespace starmoe
