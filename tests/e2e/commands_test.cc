@@ -116,7 +116,7 @@ TEST_F(Commands, BadInputIsRefusedBeforeAnyWork) {
   EXPECT_THAT(work.Train({"data.train=[train.txt, big]"}), Exits(2, "big", "999"));
   EXPECT_THAT(work.Train({"model={layers: 512, width: 65536, moe: {expert_width: 65536}}"}),
               Exits(2, "TiB of memory", "is available"));
-  EXPECT_THAT(work.Train({"model={layers: 1024, width: 262144, moe: {experts: 16384}}"}),
+  EXPECT_THAT(work.Train({"model={width: 262144, moe: {experts: 16384, expert_width: 1e6}}"}),
               Exits(2, "no machine"));
   EXPECT_THAT(work.Train({"out=."}), Exits(2, "would overwrite its tokenizer.model"));
   EXPECT_FALSE(fs::exists(work / "run"));
