@@ -13,10 +13,13 @@ class Contender:
     precision: str
     compiled: bool = False
     experts: str = ""  # Which of transformers' implementations.
+    cast_experts: bool = False  # Without this, grouped_mm stays in fp32 under autocast.
 
     @property
     def name(self) -> str:
         experts = f"{self.experts} experts" if self.experts else ""
+        if self.cast_experts:
+            experts += " cast to bf16"
         words = [self.framework, experts, "compiled" if self.compiled else "", self.precision]
         return ", ".join(word for word in words if word)
 
@@ -38,9 +41,14 @@ def contenders(router: str) -> list[Contender]:
     peers = [("torch_moe", "")]
     if router == "linear":
         peers += [("transformers", "eager"), ("transformers", "grouped_mm")]
-    return [Contender("starmoe", precision) for precision in precisions] + [
+    entrants = [Contender("starmoe", precision) for precision in precisions] + [
         Contender(framework, precision, compiled, experts)
         for framework, experts in peers
         for compiled in (False, True)
         for precision in precisions
+    ]
+    return entrants + [
+        replace(contender, cast_experts=True)
+        for contender in entrants
+        if (contender.experts, contender.precision) == ("grouped_mm", "bf16")
     ]

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from recipe import Model
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
 from torch_moe import read_weights
 from transformers import MixtralConfig, MixtralForCausalLM
 
@@ -17,6 +18,11 @@ _LAYER_PARTS = {
     "moe.experts.gate_up": ["mlp.experts.gate_up_proj"],
     "moe.experts.down": ["mlp.experts.down_proj"],
 }
+
+
+class _Bf16(nn.Module):
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight.bfloat16()
 
 
 class Mixtral(nn.Module):
@@ -67,3 +73,10 @@ class Mixtral(nn.Module):
             pieces = torch.split(weights[name], [len(part) for part in parts])
             for part, piece in zip(parts, pieces, strict=True):
                 part.detach().copy_(piece)
+
+    def cast_experts_to_bf16(self) -> None:
+        """Does for grouped_mm what autocast does for other products. The weights stay in fp32."""
+        for layer in range(self.inner.config.num_hidden_layers):
+            experts = self.inner.get_submodule(f"model.layers.{layer}.mlp.experts")
+            for name in ("gate_up_proj", "down_proj"):
+                register_parametrization(experts, name, _Bf16(), unsafe=True)

@@ -17,6 +17,8 @@ def _build(contender: Contender, task: Task) -> torch.nn.Module:
 
     model = Mixtral(task.model, contender.experts)
     model.load(task.start)
+    if contender.cast_experts:
+        model.cast_experts_to_bf16()
     return model
 
 
