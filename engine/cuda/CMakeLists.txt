@@ -50,7 +50,8 @@ target_link_libraries(starmoe_cuda PRIVATE starmoe_base CUDA::cublasLt CUDA::cud
 target_link_options(starmoe_cuda PRIVATE
   LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(starmoe_cuda PROPERTIES
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map INSTALL_RPATH_USE_LINK_PATH ON)
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS starmoe_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe)
 
 find_path(STARMOE_CUDNN_INCLUDE_DIR cudnn_graph.h  # New in version 9.

@@ -19,6 +19,7 @@ constexpr double kLocalTolerance = 0.05;    // Of its largest entry.
 // The matrices of one trial.
 class Trial {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a trial's verdict must repeat.
   explicit Trial(Device& device) : device_(device) {}
 
   // Full of NaN, so that an entry which a kernel leaves out cannot pass.
@@ -82,7 +83,7 @@ class Trial {
 
   Device& device_;
   std::vector<DeviceBuffer> buffers_;
-  std::minstd_rand generator_;  // NOLINT(bugprone-random-generator-seed): trials must repeat.
+  std::minstd_rand generator_;
 };
 
 }  // namespace
