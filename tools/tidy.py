@@ -52,7 +52,9 @@ def fingerprint(source: Path, flags: list[str], tool: str) -> str:
         file = pending.pop()
         files.add(file)
         pending += [header for header in direct_includes(file) if header not in files]
-    digest = hashlib.sha256((tool + shlex.join([str(source), *flags])).replace(str(ROOT), "").encode())
+    digest = hashlib.sha256(
+        (tool + shlex.join([str(source), *flags])).replace(str(ROOT), "").encode()
+    )
     for file in sorted(files):
         digest.update(file.read_bytes())
     return digest.hexdigest()

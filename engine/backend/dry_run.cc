@@ -15,7 +15,8 @@ class DryRunBackend final : public Backend,
                             LossKernels,
                             OptimizerKernels {
  public:
-  DryRunBackend(bool native_bf16, int64_t logit_chunk_elements) : native_bf16_(native_bf16), chunk_(logit_chunk_elements) {}
+  DryRunBackend(bool native_bf16, int64_t logit_chunk_elements)
+      : native_bf16_(native_bf16), chunk_(logit_chunk_elements) {}
 
   std::string Description() const override { return "dry run"; }
   bool HasNativeBf16() const override { return native_bf16_; }
@@ -43,7 +44,8 @@ class DryRunBackend final : public Backend,
   void GroupedGemm(View, View, Transposed, const Groups&, View) override {}
   void GroupedOuterProduct(View, View, const Groups&, View, Write) override {}
   void Attention(const AttentionShape&, const Qkv&, View, View) override {}
-  void AttentionBackward(const AttentionShape&, const Qkv&, View, View, View, const Qkv&) override {}
+  void AttentionBackward(const AttentionShape&, const Qkv&, View, View, View, const Qkv&) override {
+  }
   void Rope(View, View, Transposed) override {}
   void RmsNorm(View, View, float, View, View) override {}
   void RmsNormBackward(View, View, View, View, View, Write, View) override {}

@@ -25,7 +25,8 @@ class PluginChoice {
     std::vector<std::string> names;
     for (const auto& row : Table()) names.push_back(row.name);
     f.Choice("type", type_, names, "Decides which other keys there are.");
-    if (f.reading()) config_ = Table()[std::ranges::find(names, type_) - names.begin()].new_config();
+    if (f.reading())
+      config_ = Table()[std::ranges::find(names, type_) - names.begin()].new_config();
     config_->Describe(f);
   }
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/cpu/tile_product.h"
 #include "engine/cpu/families.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
+#include "engine/cpu/tile_product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/attention.cc"

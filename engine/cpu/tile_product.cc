@@ -1,10 +1,10 @@
 #include "engine/cpu/tile_product.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <oneapi/dnnl/dnnl.hpp>
 
 #include <array>
 #include <memory>
-#include <oneapi/dnnl/dnnl.hpp>
 
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"

@@ -32,7 +32,8 @@ Tensor Rotated(Tensor qkv, const Tensor& table, const HeadLayout& layout, Transp
 // The output and the log-sum-exp.
 std::pair<Tensor, Tensor> Attend(const Tensor& qkv, const AttentionShape& shape, const Qkv& in) {
   const Tensor out = Tensor::Empty(qkv.device(), {qkv.rows(), in.q.cols}, qkv.dtype());
-  const Tensor log_sum_exp = Tensor::Empty(qkv.device(), {shape.batch * shape.heads, shape.queries});
+  const Tensor log_sum_exp =
+      Tensor::Empty(qkv.device(), {shape.batch * shape.heads, shape.queries});
   qkv.backend().attention().Attention(shape, in, out.view(), log_sum_exp.view());
   return {out, log_sum_exp};
 }

@@ -44,9 +44,11 @@ Tensor GroupedLinear(const Tensor& x, const Tensor& weight, const Plan& plan) {
   const Shape& shape = weight.shape();
   STARMOE_CHECK(shape.size() == 3 && shape[0] == plan.groups().count() && shape[2] == x.cols() &&
                     x.dtype() == weight.dtype(),
-                "{} by {} in {} groups", ToString(x.shape()), ToString(shape), plan.groups().count());
+                "{} by {} in {} groups", ToString(x.shape()), ToString(shape),
+                plan.groups().count());
   Tensor y = Tensor::Empty(x.device(), {x.rows(), shape[1]}, x.dtype());
-  x.backend().gemm().GroupedGemm(x.view(), weight.view(), Transposed::kYes, plan.groups(), y.view());
+  x.backend().gemm().GroupedGemm(x.view(), weight.view(), Transposed::kYes, plan.groups(),
+                                 y.view());
   Record(y, {x.gradient(), weight.gradient()}, [x, weight, plan](const Tensor& d_y) {
     GemmKernels& gemm = x.backend().gemm();
     if (weight.gradient()) {

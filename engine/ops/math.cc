@@ -96,8 +96,9 @@ Tensor Cast(const Tensor& x, DType dtype) {
 
 Tensor Reshape(const Tensor& x, Shape shape) {
   STARMOE_CHECK(ElementCount(shape) == x.size(), "{} as {}", ToString(x.shape()), ToString(shape));
-  return WithBackward(x.Slice(0, std::move(shape)), x,
-                      [old = x.shape()](const Tensor& d_y, const Tensor&) { return d_y.Slice(0, old); });
+  return WithBackward(
+      x.Slice(0, std::move(shape)), x,
+      [old = x.shape()](const Tensor& d_y, const Tensor&) { return d_y.Slice(0, old); });
 }
 
 Tensor StopGradient(const Tensor& x) { return x.Slice(0, x.shape()); }

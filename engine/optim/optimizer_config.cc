@@ -14,15 +14,17 @@ void OptimizerConfig::Describe(Fields& f) {
       .AtLeast(0)
       .Otherwise(lr / 10);
   f.Add("betas", betas, "Decay of AdamW's two moments.");
-  f.Require(betas.size() == 2 && std::ranges::all_of(betas, [](double b) { return b >= 0 && b < 1; }),
-            "betas", "must be two numbers, each at least 0 and below 1");
+  f.Require(
+      betas.size() == 2 && std::ranges::all_of(betas, [](double b) { return b >= 0 && b < 1; }),
+      "betas", "must be two numbers, each at least 0 and below 1");
   f.Add("eps", eps, "Added to the root of the second moment.").AtLeast(1e-30);
   f.Add("weight_decay", weight_decay, "Decoupled; 1-D tensors are exempt.").AtLeast(0);
   f.Add("clip_norm", clip_norm, "The largest global gradient norm; 0 for no limit.").AtLeast(0);
 }
 
 double OptimizerConfig::LearningRate(int64_t step, int64_t steps) const {
-  if (step <= warmup_steps) return lr * static_cast<double>(step) / static_cast<double>(warmup_steps);
+  if (step <= warmup_steps)
+    return lr * static_cast<double>(step) / static_cast<double>(warmup_steps);
   if (schedule == Schedule::kConstant) return lr;
   const double done =
       static_cast<double>(step - warmup_steps) / static_cast<double>(steps - warmup_steps);

@@ -36,7 +36,8 @@ Initializer Normal(double deviation) {
   return [deviation](const Random& random, const Shape&, std::span<float> values) {
     const int64_t count = std::ssize(values);
 #pragma omp parallel for if (count > 4096)
-    for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(deviation * random.Normal(i));
+    for (int64_t i = 0; i < count; ++i)
+      values[i] = static_cast<float>(deviation * random.Normal(i));
   };
 }
 

@@ -15,7 +15,8 @@ class Gradient {
   };
 
   // For an activation: memory is taken when a contribution arrives.
-  explicit Gradient(const Tensor& of) : device_(of.device()), shape_(of.shape()), dtype_(of.dtype()) {}
+  explicit Gradient(const Tensor& of)
+      : device_(of.device()), shape_(of.shape()), dtype_(of.dtype()) {}
 
   // For a parameter: from now on the sum lives in this fp32 memory.
   void KeepIn(Tensor memory);

@@ -50,7 +50,8 @@ class NoTape {
 // runs once that has arrived. The closure keeps alive what it captures, so capture an input's
 // gradient() where its values are not needed, and never the output itself with its gradient.
 template <typename Backward>
-void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inputs, Backward backward) {
+void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inputs,
+            Backward backward) {
   Tape* tape = Tape::Current();
   if (tape == nullptr || std::ranges::all_of(inputs, std::logical_not())) return;
   output.set_gradient(std::make_shared<Gradient>(output));

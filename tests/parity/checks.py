@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from recipe import Optimizer
 from safetensors.torch import load_file
+
+from recipe import Optimizer
 from tokens import Corpus, write_tokens
 
 

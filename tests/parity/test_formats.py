@@ -7,9 +7,10 @@ import struct
 import numpy as np
 import pytest
 import sentencepiece
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
 from checks import random_corpus
 from recipe import Model, Moe, Router, Training
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tokens import read_tokens
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pytest
 import sentencepiece
 import torch
+
 from checks import (
     assert_same_curves,
     assert_same_tensors,

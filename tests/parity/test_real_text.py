@@ -3,6 +3,7 @@
 import math
 
 import pytest
+
 from follow import MODEL, corpus_for, follow, training_of
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from checks import (
     assert_same_curves,
     assert_same_tensors,

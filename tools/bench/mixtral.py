@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import torch
-from recipe import Model
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
-from torch_moe import read_weights
 from transformers import MixtralConfig, MixtralForCausalLM
+
+from recipe import Model
+from torch_moe import read_weights
 
 _LAYER_PARTS = {
     "attention_norm": ["input_layernorm.weight"],

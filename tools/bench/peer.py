@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
+
 from contest import Contender, Task
 from torch_moe import LlamaMoe
 from torch_train import train

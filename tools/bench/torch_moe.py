@@ -7,10 +7,11 @@ T is tokens, D the width, E the number of experts and w their width.
 from pathlib import Path
 
 import torch
-from recipe import Model, Moe
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
+
+from recipe import Model, Moe
 
 
 def read_weights(checkpoint: Path) -> dict[str, Tensor]:

@@ -5,10 +5,11 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+
 from program import Curves
 from recipe import Training
 from tokens import Corpus, read_samples
-from torch import Tensor, nn
 
 
 def _losses(model: nn.Module, samples: Tensor, training: Training) -> Tensor:
