@@ -32,6 +32,14 @@ void Fields::Choice(std::string_view key, std::string& value, const std::vector<
   }
 }
 
+void Fields::Tree(std::string_view key, ConfigNode& tree) {
+  if (!reading()) return;
+  const ConfigNode* node = Declare(key);
+  tree = node != nullptr ? *node
+                         : ConfigNode{.kind = ConfigNode::Kind::kMap, .origin = input_->origin};
+  if (tree.kind != ConfigNode::Kind::kMap) RejectKey(key, "must be a section of keys");
+}
+
 const ConfigNode* Fields::Input(std::string_view key) const {
   return reading() ? input_->Find(key) : nullptr;
 }

@@ -112,6 +112,9 @@ class Fields {
     Output(key, std::move(list), help);
   }
 
+  // A section that is read as it stands, for its owner to interpret. It is not written out.
+  void Tree(std::string_view key, ConfigNode& tree);
+
   // A rule between keys, blamed on `key`, which may be a dotted path. It is raised only once the
   // section has no unknown key, since a misspelt key is the likelier cause.
   template <typename... Args>

@@ -31,6 +31,8 @@ std::map<int64_t, Path, std::greater<>> NewestFirst(const Path& folder) {
 
 }  // namespace
 
+bool CheckpointHistory::HasAny() const { return !NewestFirst(folder_).empty(); }
+
 std::optional<Checkpoint> CheckpointHistory::Newest() const {
   const auto checkpoints = NewestFirst(folder_);
   for (const auto& [step, path] : checkpoints) {

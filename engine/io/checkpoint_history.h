@@ -14,6 +14,8 @@ class CheckpointHistory {
  public:
   explicit CheckpointHistory(Path folder) : folder_(std::move(folder)) {}
 
+  bool HasAny() const;
+
   // The newest intact checkpoint, with a warning for each damaged one after it. Nothing if there
   // are none at all; an error if all are damaged.
   std::optional<Checkpoint> Newest() const;

@@ -28,23 +28,39 @@ Path ReplaceEventFile(const Path& folder) {
   return folder / fmt::format("events.out.tfevents.{:.0f}.starmoe", WallTime());
 }
 
+// Calls visit(line, step, scalars) for each whole line; a kill can tear the last.
+template <typename Visit>
+void ForEachRecord(const Path& path, const Visit& visit) {
+  const std::string logged = std::filesystem::exists(path) ? ReadFile(path) : "";
+  for (const auto line : absl::StrSplit(logged, '\n')) {
+    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (!record.contains("step")) continue;
+    Metrics scalars;
+    for (const auto& [name, value] : record.items()) {
+      if (name != "step" && value.is_number()) scalars.Set(name, value.template get<double>());
+    }
+    visit(std::string(line), record["step"].template get<int64_t>(), scalars);
+  }
+}
+
 }  // namespace
 
+Metrics ReadScalars(const Path& folder, int64_t step) {
+  Metrics found;
+  ForEachRecord(folder / kMetricsFile, [&](const std::string&, int64_t at, const Metrics& scalars) {
+    if (at == step) found = scalars;
+  });
+  return found;
+}
+
 MetricsLog::MetricsLog(const Path& folder, int64_t last_step) : events_(ReplaceEventFile(folder)) {
-  const Path path = folder / "metrics.jsonl";
-  const std::string logged = std::filesystem::exists(path) ? ReadFile(path) : "";
+  const Path path = folder / kMetricsFile;
   std::string kept;
-  for (const auto line : absl::StrSplit(logged, '\n')) {
-    // A kill can tear the last line.
-    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!record.contains("step") || record["step"] > last_step) continue;
-    kept.append(line.data(), line.size()).push_back('\n');
-    Metrics metrics;
-    for (const auto& [name, value] : record.items()) {
-      if (name != "step" && value.is_number()) metrics.Set(name, value.get<double>());
-    }
-    events_.Write(record["step"], metrics, WallTime());
-  }
+  ForEachRecord(path, [&](const std::string& line, int64_t step, const Metrics& scalars) {
+    if (step > last_step) return;
+    kept += line + "\n";
+    events_.Write(step, scalars, WallTime());
+  });
   WriteFileAtomically(path, kept);
   lines_.emplace(path, OutputFile::Mode::kAppend);
 }

@@ -9,6 +9,11 @@
 
 namespace starmoe {
 
+inline constexpr const char* kMetricsFile = "metrics.jsonl";
+
+// What a run logged at one step; empty if nothing.
+Metrics ReadScalars(const Path& folder, int64_t step);
+
 // A run's metrics.jsonl and its TensorBoard events.
 class MetricsLog {
  public:

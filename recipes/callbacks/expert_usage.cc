@@ -74,7 +74,8 @@ std::string Favourites(const TokenCounts& sent, const Usage& usage, const Tokeni
 
 class ExpertUsage final : public Callback {
  public:
-  ExpertUsage(int64_t tokens, const PretrainTask& task) : tokens_(tokens), task_(task) {}
+  ExpertUsage(int64_t tokens, const CallbackContext& context)
+      : tokens_(tokens), task_(context.task), results_(context.results) {}
 
   void OnFinish(const Progress&) override {
     constexpr double kBarLength = 16;
@@ -84,12 +85,13 @@ class ExpertUsage final : public Callback {
       std::ranges::transform(experts, shares.begin(), Total);
       const double pairs = std::max(1.0, std::accumulate(shares.begin(), shares.end(), 0.0));
       for (double& share : shares) share /= pairs;
-      fmt::print("\nLayer {} on {:.0f} tokens: load entropy {:.3f}\n{:>8} {:>6}  {:16} {}\n", layer,
+      fmt::print(results_,
+                 "\nLayer {} on {:.0f} tokens: load entropy {:.3f}\n{:>8} {:>6}  {:16} {}\n", layer,
                  usage.tokens, LoadEntropy(shares), "expert", "load", "", "favourite tokens");
       const double largest = std::max(1e-9, std::ranges::max(shares));
       for (size_t e = 0; e < experts.size(); ++e) {
         const std::string bar(std::lround(kBarLength * shares[e] / largest), '#');
-        fmt::print("{:8} {:5.1f}%  {:16}{}\n", e, 100 * shares[e], bar,
+        fmt::print(results_, "{:8} {:5.1f}%  {:16}{}\n", e, 100 * shares[e], bar,
                    Favourites(experts[e], usage, task_.data().tokenizer));
       }
     }
@@ -98,6 +100,7 @@ class ExpertUsage final : public Callback {
  private:
   int64_t tokens_;
   const PretrainTask& task_;
+  std::FILE* results_;
 };
 
 struct ExpertUsageConfig final : CallbackConfig {
@@ -107,8 +110,8 @@ struct ExpertUsageConfig final : CallbackConfig {
     f.Add("tokens", tokens, "How many to route.").Between(1, 1 << 30);
   }
 
-  std::unique_ptr<Callback> NewCallback(const PretrainTask& task) const override {
-    return std::make_unique<ExpertUsage>(tokens, task);
+  std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {
+    return std::make_unique<ExpertUsage>(tokens, context);
   }
 };
 

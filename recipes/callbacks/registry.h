@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <vector>
 
@@ -9,12 +10,17 @@
 
 namespace starmoe {
 
+struct CallbackContext {
+  const PretrainTask& task;
+  std::FILE* results;  // Where to print them.
+};
+
 // One entry of a recipe's `callbacks`.
 class CallbackConfig {
  public:
   virtual ~CallbackConfig() = default;
   virtual void Describe(Fields& f) = 0;
-  virtual std::unique_ptr<Callback> NewCallback(const PretrainTask& task) const = 0;
+  virtual std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const = 0;
 };
 
 const std::vector<PluginType<CallbackConfig>>& CallbackTypes();

@@ -18,12 +18,13 @@ struct SampleConfig final : CallbackConfig {
     sampling.Describe(f);
   }
 
-  std::unique_ptr<Callback> NewCallback(const PretrainTask& task) const override;
+  std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
 };
 
 class Sample final : public Callback {
  public:
-  Sample(SampleConfig config, const PretrainTask& task) : config_(std::move(config)), task_(task) {}
+  Sample(SampleConfig config, const CallbackContext& context)
+      : config_(std::move(config)), task_(context.task), results_(context.results) {}
 
   void OnFinish(const Progress&) override {
     const PretrainData& data = task_.data();
@@ -31,7 +32,7 @@ class Sample final : public Callback {
     SamplingConfig sampling = config_.sampling;
     for (int64_t i = 1; i <= config_.count; ++i, ++sampling.seed) {
       fmt::print(
-          "\nSample {}:\n{}\n", i,
+          results_, "\nSample {}:\n{}\n", i,
           Generate(task_.model(), *data.tokenizer, data.seq_len, config_.prompt, sampling).text);
     }
   }
@@ -39,10 +40,11 @@ class Sample final : public Callback {
  private:
   SampleConfig config_;
   const PretrainTask& task_;
+  std::FILE* results_;
 };
 
-std::unique_ptr<Callback> SampleConfig::NewCallback(const PretrainTask& task) const {
-  return std::make_unique<Sample>(*this, task);
+std::unique_ptr<Callback> SampleConfig::NewCallback(const CallbackContext& context) const {
+  return std::make_unique<Sample>(*this, context);
 }
 
 }  // namespace

@@ -1,46 +1,15 @@
 #include "recipes/run/recipe.h"
 
-#include <algorithm>
 #include <limits>
 #include <utility>
 
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
+#include "recipes/run/config_file.h"
 #include "recipes/run/installation.h"
 
 namespace starmoe {
 namespace {
-
-namespace fs = std::filesystem;
-
-// `context` opens the message if there is no such recipe.
-Path FindRecipe(const std::string& name, const Path& beside, const std::string& context) {
-  for (const Path& path : {beside / name, ShareFolder() / "recipes" / (name + ".yaml")}) {
-    if (fs::exists(path) && !fs::is_directory(path)) return path;
-  }
-  const std::vector<std::string> bundled = BundledRecipes();
-  Reject("{}'{}' is neither a file nor a bundled recipe{}", context, name,
-         bundled.empty() ? "" : "; of those, " + Suggest(name, bundled));
-}
-
-ConfigNode ReadWithParents(const Path& path, int depth) {
-  constexpr int kMostParents = 16;
-  ConfigNode node = ParseYaml(ReadFile(path), path);
-  ConfigNode merged;
-  if (const ConfigNode* extends = node.Find("extends")) {
-    if (depth == kMostParents) Reject("{}: recipes extend each other in a circle", extends->origin);
-    std::string parent;
-    Decode(*extends, "extends", parent);
-    merged =
-        ReadWithParents(FindRecipe(parent, path.parent_path(), extends->origin + ": "), depth + 1);
-  }
-  // Keys that start with x- only hold anchors.
-  std::erase_if(node.children, [](const ConfigNode& child) {
-    return child.key == "extends" || child.key.starts_with("x-");
-  });
-  Merge(merged, std::move(node));
-  return merged;
-}
 
 std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe) {
   const ConfigNode* node = recipe.Find("model.init_from");
@@ -94,12 +63,15 @@ void Recipe::Describe(Fields& f) {
 }
 
 Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides) {
-  const Path path = FindRecipe(name, "", "");
-  ConfigNode node = ReadWithParents(path, 0);
+  const Path path = FindConfigFile(kRecipes, name);
+  ConfigNode node = ReadConfigFile(kRecipes, path);
   for (const std::string& argument : overrides) Merge(node, ParseOverride(argument));
+  return ResolveRecipe(std::move(node), "runs" / path.stem());
+}
 
+Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
   Recipe recipe;
-  recipe.out = "runs" / path.stem();
+  recipe.out = default_out;
   recipe.source = OpenSource(node);
   if (recipe.source) {
     ConfigNode under = Nest("model", recipe.source->model());
@@ -112,16 +84,6 @@ Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overr
   if (recipe.source) recipe.source->CheckLength(recipe.data.seq_len);
   recipe.model.moe.router->Advise(recipe.model.moe.top_k);
   return recipe;
-}
-
-std::vector<std::string> BundledRecipes() {
-  std::vector<std::string> names;
-  std::error_code none_installed;
-  for (const auto& entry : fs::directory_iterator(ShareFolder() / "recipes", none_installed)) {
-    names.push_back(entry.path().stem());
-  }
-  std::ranges::sort(names);
-  return names;
 }
 
 }  // namespace starmoe

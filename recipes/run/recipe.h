@@ -54,6 +54,7 @@ struct Recipe {
 // starts from, the recipe that it extends, the recipe itself, and the KEY=VALUE `overrides`.
 Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides);
 
-std::vector<std::string> BundledRecipes();
+// From a tree whose `extends` has been applied.
+Recipe ResolveRecipe(ConfigNode node, const Path& default_out);
 
 }  // namespace starmoe

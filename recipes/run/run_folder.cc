@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
+#include "engine/io/metrics_log.h"
 
 namespace starmoe {
 namespace {
@@ -44,7 +45,7 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
     Lock();
     return;
   }
-  for (const char* name : {kRecipeFile, kCheckpoints, "metrics.jsonl", "tokenizer.model"}) {
+  for (const char* name : {kRecipeFile, kCheckpoints, kMetricsFile, "tokenizer.model"}) {
     if (!fs::exists(path_ / name)) continue;
     Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
            path_.string(), name);

@@ -66,7 +66,7 @@ class Run {
     Announce(recipe_, footprint, device_.backend(), data_->train());
   }
 
-  int Execute() {
+  int Execute(std::FILE* results) {
     Parameters parameters(device_, recipe_.device.ComputeType(device_.backend()));
     const Llama model(recipe_.model, Scope(parameters));
     parameters.Allocate(Parameters::Use::kTraining);
@@ -86,7 +86,7 @@ class Run {
                          .should_stop = [&] { return stop.received() != 0; }};
     Begin(trainer.progress(), hooks);
     for (const CallbackChoice& callback : recipe_.callbacks) {
-      hooks.callbacks.push_back(callback->NewCallback(task));
+      hooks.callbacks.push_back(callback->NewCallback({task, results}));
     }
     trainer.Run(hooks);
     if (stop.received() != 0) {
@@ -139,6 +139,6 @@ class Run {
 
 }  // namespace
 
-int Train(Recipe recipe) { return Run(std::move(recipe)).Execute(); }
+int Train(Recipe recipe, std::FILE* results) { return Run(std::move(recipe)).Execute(results); }
 
 }  // namespace starmoe

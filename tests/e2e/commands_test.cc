@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "recipes/run/recipe.h"
+#include "recipes/run/config_file.h"
 #include "tests/support/program.h"
 #include "tests/support/text.h"
 
@@ -95,7 +95,7 @@ TEST_F(Commands, PreparedShardsTrainAsTheirTextDoes) {
 }
 
 TEST_F(Commands, CheckNeedsNoDataAndItsOutputIsARecipe) {
-  for (const std::string& name : BundledRecipes()) {
+  for (const std::string& name : BundledNames(kRecipes)) {
     const json report = RunForJson({"check", name, "device=cuda"});
     EXPECT_GT(report["total_parameters"], report["active_parameters"]);
     work.Write("again.yaml", work.Run({"check", name, "--device=cuda", "--explain"}).out);

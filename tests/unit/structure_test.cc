@@ -27,7 +27,8 @@ const std::map<std::string, Library> kLibraries = {
     {"routing", {{"core", "geometry", "routers"}, {"engine"}}},
     {"layers", {{"blocks", "models", "hf"}, {"engine", "routing"}}},
     {"data", {{"core", "text"}, {"engine"}}},
-    {"recipes", {{"tasks", "eval", "callbacks", "run"}, {"engine", "routing", "layers", "data"}}},
+    {"recipes",
+     {{"tasks", "eval", "callbacks", "run", "study"}, {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };
 

@@ -3,6 +3,8 @@
 // Each command is a struct of its arguments and a function that returns the exit status. main.cc
 // fills the structs, so that only one file pays for compiling the argument parser.
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +23,14 @@ struct CheckArguments : RecipeArguments {
 };
 
 int RunCheck(const CheckArguments& arguments);
+
+struct StudyArguments : RecipeArguments {
+  std::optional<int64_t> cell;
+  bool list = false;
+  bool json = false;
+};
+
+int RunStudy(const StudyArguments& arguments);
 
 struct PrepareArguments {
   std::vector<std::string> inputs;

@@ -24,6 +24,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     AddTrain();
     AddCheck();
+    AddStudy();
     AddPrepare();
     AddGenerate();
     AddSelftest();
@@ -57,11 +58,13 @@ class CommandLine {
   }
 
   // Overrides are taken as they come, so that --optimizer.lr=1e-3 works too and the last wins.
-  static void AddRecipe(CLI::App* command, RecipeArguments* arguments) {
+  static void AddRecipe(CLI::App* command, RecipeArguments* arguments,
+                        const char* kind = "recipe") {
     command
-        ->add_option("recipe", arguments->recipe,
-                     "A YAML file, or a bundled recipe such as quickstart. Any KEY=VALUE after it "
-                     "overrides a key.")
+        ->add_option(
+            kind, arguments->recipe,
+            fmt::format("A YAML file or a bundled {}. Any KEY=VALUE after it overrides a key.",
+                        kind))
         ->required();
     command->allow_extras()->parse_complete_callback(
         [=] { arguments->overrides = command->remaining(); });
@@ -91,6 +94,16 @@ class CommandLine {
             "star_182m device=cuda train.micro_batch_size=64");
     AddRecipe(command, arguments);
     command->add_flag("--explain", arguments->explain, "Say what each key means.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddStudy() {
+    const auto [command, arguments] =
+        Add("study", RunStudy, "Run or continue every arm and seed, then compare them.",
+            "gha_rate seeds=[0,1] train.steps=200");
+    AddRecipe(command, arguments, "study");
+    command->add_option("--cell", arguments->cell, "Run only this cell, as one job of an array.");
+    command->add_flag("--list", arguments->list, "Check the study and list its cells.");
     AddJson(command, &arguments->json);
   }
 

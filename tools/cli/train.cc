@@ -4,7 +4,7 @@
 namespace starmoe::cli {
 
 int RunTrain(const RecipeArguments& arguments) {
-  const int signal = Train(LoadRecipe(arguments.recipe, arguments.overrides));
+  const int signal = Train(LoadRecipe(arguments.recipe, arguments.overrides), stdout);
   return signal == 0 ? 0 : 128 + signal;
 }
 

@@ -1,0 +1,70 @@
+#include "recipes/run/config_file.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/config/scalars.h"
+#include "engine/config/yaml.h"
+#include "recipes/run/installation.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// `context` opens the message if there is no such file.
+Path Find(const ConfigKind& kind, const std::string& name, const Path& folder,
+          const std::string& context) {
+  for (const Path& path : {folder / name, ShareFolder() / kind.bundled_folder / (name + ".yaml")}) {
+    if (fs::exists(path) && !fs::is_directory(path)) return path;
+  }
+  const std::vector<std::string> bundled = BundledNames(kind);
+  Reject("{}'{}' is neither a file nor a bundled {}{}", context, name, kind.noun,
+         bundled.empty() ? "" : "; of those, " + Suggest(name, bundled));
+}
+
+ConfigNode Extend(const ConfigKind& kind, ConfigNode node, const Path& folder, int depth) {
+  constexpr int kMostParents = 16;
+  ConfigNode merged;
+  if (const ConfigNode* extends = node.Find("extends")) {
+    if (depth == kMostParents) Reject("{}: files extend each other in a circle", extends->origin);
+    std::string name;
+    Decode(*extends, "extends", name);
+    const Path parent = Find(kind, name, folder, extends->origin + ": ");
+    merged = Extend(kind, ParseYaml(ReadFile(parent), parent), parent.parent_path(), depth + 1);
+  }
+  // Keys that start with x- only hold anchors.
+  std::erase_if(node.children, [](const ConfigNode& child) {
+    return child.key == "extends" || child.key.starts_with("x-");
+  });
+  Merge(merged, std::move(node));
+  return merged;
+}
+
+}  // namespace
+
+std::vector<std::string> BundledNames(const ConfigKind& kind) {
+  std::vector<std::string> names;
+  std::error_code none_installed;
+  for (const auto& entry :
+       fs::directory_iterator(ShareFolder() / kind.bundled_folder, none_installed)) {
+    names.push_back(entry.path().stem());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+Path FindConfigFile(const ConfigKind& kind, const std::string& name) {
+  return Find(kind, name, "", "");
+}
+
+ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path) {
+  return Extend(kind, ParseYaml(ReadFile(path), path), path.parent_path(), 0);
+}
+
+ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node, const Path& folder) {
+  return Extend(kind, std::move(node), folder, 0);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/base/file.h"
+#include "engine/config/node.h"
+
+namespace starmoe {
+
+struct ConfigKind {
+  const char* noun;
+  const char* bundled_folder;
+};
+
+inline constexpr ConfigKind kRecipes{"recipe", "recipes"};
+inline constexpr ConfigKind kStudies{"study", "studies"};
+
+std::vector<std::string> BundledNames(const ConfigKind& kind);
+
+// `name` is a file, or else a bundled one.
+Path FindConfigFile(const ConfigKind& kind, const std::string& name);
+
+// The file's keys, merged over those of the file that it extends.
+ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path);
+
+// The same for a tree that was read from a file in `folder`.
+ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node, const Path& folder);
+
+}  // namespace starmoe

@@ -1,0 +1,42 @@
+#include "recipes/study/cell.h"
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "recipes/run/run_folder.h"
+#include "recipes/run/train_run.h"
+
+namespace starmoe {
+namespace {
+
+// Beyond the keys that no run may change.
+bool AffectsResult(const std::string& key) {
+  return key.starts_with("optimizer.") || key.starts_with("data.valid") ||
+         key.ends_with("batch_size") || key == "train.steps" || key == "precision";
+}
+
+}  // namespace
+
+void CheckUnchanged(const Study& study, size_t cell) {
+  const Recipe recipe = study.RecipeOf(cell);
+  if (!CheckpointsOf(recipe.out).HasAny()) return;
+  for (const auto& [key, before, after] :
+       Differences(ReadSavedRecipe(recipe.out), Fields::Write(recipe))) {
+    if (!AffectsResult(key)) continue;
+    Reject("{} was trained with {} {}, not {}; set out=FOLDER to start a new study", recipe.out,
+           key, before, after);
+  }
+}
+
+CellOutcome RunCell(const Study& study, size_t cell) {
+  const Recipe recipe = study.RecipeOf(cell);
+  Inform("cell {} of 0-{}: {}", cell, study.cells() - 1, recipe.out);
+  try {
+    return {.signal = Train(recipe, stderr)};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kAborted) throw;
+    Warn("{}: {}", recipe.out, error.what());
+    return {.diverged = true};
+  }
+}
+
+}  // namespace starmoe

@@ -1,0 +1,49 @@
+#include "recipes/study/statistics.h"
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+namespace starmoe {
+namespace {
+
+// P(|t| < sqrt(degrees) tan(angle)), a finite series for whole degrees of freedom.
+double CentralProbability(double angle, int64_t degrees) {
+  const bool odd = degrees % 2 == 1;
+  const double cosine = std::cos(angle);
+  double sum = 0, term = odd ? cosine : 1;
+  for (int64_t power = odd ? 1 : 0; power <= degrees - 2; power += 2) {
+    sum += term;
+    term *= cosine * cosine * static_cast<double>(power + 1) / static_cast<double>(power + 2);
+  }
+  return odd ? (angle + std::sin(angle) * sum) * 2 / std::numbers::pi : std::sin(angle) * sum;
+}
+
+}  // namespace
+
+double StudentCritical(int64_t degrees_of_freedom) {
+  double low = 0, high = std::numbers::pi / 2;
+  for (int i = 0; i < 60; ++i) {
+    const double middle = (low + high) / 2;
+    (CentralProbability(middle, degrees_of_freedom) < 0.95 ? low : high) = middle;
+  }
+  return std::sqrt(static_cast<double>(degrees_of_freedom)) * std::tan(low);
+}
+
+Summary Summarize(const std::vector<double>& values) {
+  std::vector<double> known = values;
+  std::erase_if(known, [](double value) { return std::isnan(value); });
+  Summary summary{std::ssize(known), NAN, NAN, NAN, NAN};
+  const auto count = static_cast<double>(summary.count);
+  if (summary.count > 0) summary.mean = std::accumulate(known.begin(), known.end(), 0.0) / count;
+  if (summary.count < 2) return summary;
+  double squares = 0;
+  for (const double value : known) squares += (value - summary.mean) * (value - summary.mean);
+  summary.deviation = std::sqrt(squares / (count - 1));
+  const double margin = StudentCritical(summary.count - 1) * summary.deviation / std::sqrt(count);
+  summary.low = summary.mean - margin;
+  summary.high = summary.mean + margin;
+  return summary;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace starmoe {
+
+// Of the values that are not NaN. What too few of them leave undefined is NaN.
+struct Summary {
+  int64_t count;
+  double mean;
+  double deviation;  // The sample standard deviation.
+  double low, high;  // The mean's 95% interval, by Student's t.
+};
+
+Summary Summarize(const std::vector<double>& values);
+
+// The t that Student's distribution exceeds, either way, with a probability of 5%.
+double StudentCritical(int64_t degrees_of_freedom);
+
+}  // namespace starmoe

@@ -1,0 +1,154 @@
+#include "recipes/study/study.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/config/yaml.h"
+#include "recipes/run/config_file.h"
+
+namespace starmoe {
+namespace {
+
+using Kind = ConfigNode::Kind;
+
+struct Settings {
+  std::string out;
+  std::vector<int64_t> seeds = {0, 1, 2};
+  std::vector<std::string> metrics;
+  ConfigNode base, arms, grid;
+
+  void Describe(Fields& f) {
+    f.Add("out", out, "The study's folder. Default: runs/ and its name.");
+    f.Require(!out.empty(), "out", "must name a folder");
+    f.Add("seeds", seeds, "Each arm is trained once with each.");
+    f.Require(!seeds.empty() && std::set(seeds.begin(), seeds.end()).size() == seeds.size(),
+              "seeds", "must list one or more different seeds");
+    f.Add("metrics", metrics, "Further metrics to report from the last step.");
+    f.Tree("base", base);
+    f.Tree("arms", arms);
+    f.Tree("grid", grid);
+  }
+};
+
+// A named set of changes to the base recipe, each a value under a key that may be dotted.
+struct Variant {
+  std::string name;
+  std::vector<ConfigNode> changes;
+};
+
+// Names become folders and CSV fields, so they keep to characters that mean nothing to either.
+bool IsPlain(char c) {
+  return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.' || c == '=';
+}
+
+std::vector<Variant> NamedArms(const ConfigNode& arms) {
+  std::vector<Variant> variants;
+  for (const ConfigNode& arm : arms.children) {
+    if (!absl::ascii_isalnum(arm.key[0]) || !std::ranges::all_of(arm.key, IsPlain)) {
+      Reject("{}: the arm '{}' must start with a letter or digit, and have only those and _ - . =",
+             arm.origin, arm.key);
+    }
+    if (arm.kind != Kind::kMap && arm.kind != Kind::kNull) {
+      Reject("{}: the arm '{}' must be a section of recipe keys", arm.origin, arm.key);
+    }
+    variants.push_back({arm.key, arm.children});
+  }
+  return variants.empty() ? std::vector<Variant>(1) : variants;
+}
+
+std::string Join(const std::string& a, const std::string& b) {
+  return a.empty() || b.empty() ? a + b : a + "-" + b;
+}
+
+// Every combination of the listed values, the last key changing fastest.
+std::vector<Variant> GridPoints(const ConfigNode& grid) {
+  constexpr size_t kMostPoints = 4096;
+  std::vector<Variant> points(1);
+  for (const ConfigNode& axis : grid.children) {
+    if (axis.kind != Kind::kList || axis.children.empty()) {
+      Reject("{}: grid.{} must be a list of values", axis.origin, axis.key);
+    }
+    if (points.size() * axis.children.size() > kMostPoints) {
+      Reject("{}: the grid has more than {} points", axis.origin, kMostPoints);
+    }
+    for (const Variant& before : std::exchange(points, {})) {
+      for (ConfigNode value : axis.children) {
+        std::string label = axis.key.substr(axis.key.rfind('.') + 1) + "=" + ToString(value);
+        std::ranges::replace_if(label, std::not_fn(IsPlain), '_');
+        value.key = axis.key;
+        points.push_back({Join(before.name, label), before.changes});
+        points.back().changes.push_back(std::move(value));
+      }
+    }
+  }
+  return points;
+}
+
+void Apply(const Variant& variant, ConfigNode& recipe) {
+  for (const ConfigNode& change : variant.changes) {
+    if (change.key == "seed" || change.key == "out") {
+      Reject("{}: {} is set by the study, so that the arms are paired", change.origin, change.key);
+    }
+    Merge(recipe, Nest(change.key, change));
+  }
+}
+
+}  // namespace
+
+Recipe Study::RecipeOf(size_t cell) const {
+  const Arm& arm = arms[cell % arms.size()];
+  Recipe recipe = arm.recipe;
+  recipe.seed = seeds[cell / arms.size()];
+  recipe.out = out / arm.name / fmt::format("seed-{}", recipe.seed);
+  return recipe;
+}
+
+Study LoadStudy(const std::string& name, const std::vector<std::string>& overrides) {
+  const Path path = FindConfigFile(kStudies, name);
+  ConfigNode node = ReadConfigFile(kStudies, path);
+  Variant command_line;
+  for (const std::string& argument : overrides) {
+    ConfigNode change = ParseOverride(argument);
+    const std::string& key = change.children.front().key;
+    if (key == "out" || key == "seeds") {
+      Merge(node, std::move(change));
+    } else {
+      command_line.changes.push_back(change.children.front());
+    }
+  }
+  Settings settings;
+  settings.out = "runs" / path.stem();
+  Fields::Read(node, settings);
+  if (settings.arms.children.empty() && settings.grid.children.empty()) {
+    Reject("{} has neither arms nor a grid", path.string());
+  }
+  ConfigNode base = ApplyExtends(kRecipes, settings.base, path.parent_path());
+  Apply(command_line, base);
+
+  Study study{settings.out, settings.seeds, settings.metrics};
+  const std::vector<Variant> arms = NamedArms(settings.arms);
+  for (const Variant& point : GridPoints(settings.grid)) {
+    const size_t baseline = arms.size() > 1 ? study.arms.size() : 0;
+    for (const Variant& arm : arms) {
+      const std::string arm_name = Join(arm.name, point.name);
+      if (std::ranges::count(study.arms, arm_name, &Arm::name) > 0) {
+        Reject("{}: two arms would be named {}", path.string(), arm_name);
+      }
+      ConfigNode tree = base;
+      Apply(point, tree);
+      Apply(arm, tree);
+      Recipe recipe = ResolveRecipe(std::move(tree), study.out);
+      if (recipe.data.valid.empty())
+        Reject("{}: {} needs data.valid to be compared on", path.string(), arm_name);
+      study.arms.push_back({arm_name, baseline, std::move(recipe)});
+    }
+  }
+  return study;
+}
+
+}  // namespace starmoe

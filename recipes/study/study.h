@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "recipes/run/recipe.h"
+
+namespace starmoe {
+
+struct Arm {
+  std::string name;
+  size_t baseline;  // The arm that it is compared with; a baseline has its own index.
+  Recipe recipe;    // But for the seed and the folder.
+};
+
+// Arms, each trained with every seed. A seed gives all arms the same order of samples, and the same
+// initial weights wherever names and shapes agree, so their differences are paired.
+struct Study {
+  Path out;
+  std::vector<int64_t> seeds;
+  std::vector<std::string> metrics;  // Reported beside valid_loss.
+  std::vector<Arm> arms;
+
+  // A cell is one arm with one seed. All arms of a seed come first, so that pairs finish early.
+  size_t cells() const { return arms.size() * seeds.size(); }
+  size_t Cell(size_t arm, size_t seed) const { return seed * arms.size() + arm; }
+  Recipe RecipeOf(size_t cell) const;
+};
+
+// `name` is a file or a bundled study. Overrides of `out` and `seeds` are the study's; the others
+// change the base recipe. Every arm is checked before anything runs.
+Study LoadStudy(const std::string& name, const std::vector<std::string>& overrides);
+
+}  // namespace starmoe

@@ -1,0 +1,129 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "recipes/run/config_file.h"
+#include "recipes/study/statistics.h"
+#include "tests/support/program.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using testing::HasSubstr;
+
+// One and two degrees of freedom have closed forms; the rest are from printed tables.
+TEST(Statistics, CriticalValuesAreStudents) {
+  EXPECT_NEAR(StudentCritical(1), std::tan(0.475 * M_PI), 1e-9);
+  EXPECT_NEAR(StudentCritical(2), 0.95 * std::sqrt(2 / (1 - 0.95 * 0.95)), 1e-9);
+  EXPECT_NEAR(StudentCritical(5), 2.571, 5e-4);
+  EXPECT_NEAR(StudentCritical(30), 2.042, 5e-4);
+}
+
+TEST(Statistics, MissingValuesAreLeftOut) {
+  const Summary summary = Summarize({1, NAN, 2, 6});
+  EXPECT_EQ(summary.mean, 3);
+  EXPECT_DOUBLE_EQ(summary.deviation, std::sqrt(7));
+  EXPECT_NEAR(summary.high, 3 + 4.3027 * std::sqrt(7.0 / 3), 1e-3);
+  EXPECT_TRUE(std::isnan(Summarize({4}).low));
+}
+
+class Studies : public testing::Test {
+ protected:
+  void Define(const std::string& text) const {
+    work.Write("demo.yaml",
+               "out: study\nseeds: [3, 5]\nbase: {extends: tiny.yaml, train: {steps: 6}}\n" + text);
+  }
+
+  Outcome Run(Arguments arguments = {}) const {
+    arguments.insert(arguments.begin(), {"study", "demo.yaml"});
+    return work.Run(arguments);
+  }
+
+  json Arms() const { return json::parse(ReadFile(work / "study/study.json"))["arms"]; }
+
+  Workspace work;
+};
+
+TEST_F(Studies, EachCellIsTheRunThatTrainWouldMakeAndDifferencesArePaired) {
+  Define(
+      "arms: {linear: {model.moe.router.type: linear}, star: }\n"
+      "grid: {model.moe.experts: [2, 4]}\n"
+      "metrics: [router/*/gate_share]\n");
+  const Outcome outcome = Run({"optimizer.lr=0.02"});
+  ASSERT_THAT(outcome, Exits(0));
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("| star-experts=4 "), HasSubstr("baseline")));
+  ASSERT_THAT(work.Train({"train.steps=6", "optimizer.lr=0.02", "seed=5"}), Exits(0));
+  EXPECT_EQ(work.FinalState("study/star-experts=4/seed-5"), work.FinalState());
+
+  const json arms = Arms(), last = work.Metrics().back();
+  ASSERT_EQ(arms.size(), 4);
+  const json &linear = arms[2], &star = arms[3];
+  EXPECT_EQ(star["baseline"], "linear-experts=4");
+  EXPECT_EQ(star["total_parameters"].get<int>() - linear["total_parameters"].get<int>(),
+            2 * (16 + 4));
+  EXPECT_EQ(star["valid_loss"][1], last["valid_loss"]);
+  EXPECT_DOUBLE_EQ(
+      star["metrics"]["router/*/gate_share"][1],
+      (last["router/0/gate_share"].get<double>() + last["router/1/gate_share"].get<double>()) / 2);
+  EXPECT_TRUE(linear["metrics"]["router/*/gate_share"][1].is_null());
+  const auto difference = [&](int seed) {
+    return star["valid_loss"][seed].get<double>() - linear["valid_loss"][seed].get<double>();
+  };
+  EXPECT_NEAR(
+      star["difference_interval"][1],
+      (difference(0) + difference(1) + 12.7062 * std::abs(difference(0) - difference(1))) / 2,
+      1e-5);
+  EXPECT_THAT(ReadFile(work / "study/study.csv"),
+              HasSubstr(fmt::format("\nstar-experts=4,5,{},", last["valid_loss"].get<double>())));
+}
+
+TEST_F(Studies, CellsRunAloneAndTheRestContinue) {
+  Define("grid: {model.moe.top_k: [1, 2]}\n");
+  ASSERT_THAT(Run({"--cell", "3"}), Exits(0));
+  EXPECT_FALSE(fs::exists(work / "study/top_k=1"));
+  const uint64_t unbroken = work.FinalState("study/top_k=2/seed-5");
+  fs::remove_all(work / "study/top_k=2/seed-5/checkpoints/step-00000006");
+  const Outcome outcome = Run({"--json", "callbacks=[{type: sample}]"});
+  ASSERT_THAT(outcome, Exits(0, "from step 5"));
+  EXPECT_EQ(work.FinalState("study/top_k=2/seed-5"), unbroken);
+  EXPECT_EQ(json::parse(outcome.out)["arms"][1]["baseline"], "top_k=1");
+  EXPECT_THAT(Run({"optimizer.lr=0.5"}), Exits(2, "optimizer.lr 0.01, not 0.5"));
+  EXPECT_THAT(Run({"--cell", "4"}), Exits(2, "from 0 to 3"));
+}
+
+TEST_F(Studies, AnArmThatDivergesIsReportedAndStopsNoOther) {
+  Define("arms: {wild: {optimizer.lr: 1e30}, tame: }\n");
+  const Outcome outcome = Run({"seeds=[1]"});
+  EXPECT_THAT(outcome, Exits(1, "not finite"));
+  EXPECT_THAT(outcome.out, HasSubstr("diverged"));
+  EXPECT_TRUE(Arms()[0]["valid_loss"][0].is_null());
+  EXPECT_GT(Arms()[1]["valid_loss"][0], 0);
+}
+
+TEST_F(Studies, MistakesInAnyArmAreFoundFirst) {
+  const auto refused = [&](const char* text) {
+    Define(text);
+    return Run();
+  };
+  EXPECT_THAT(refused("arms:\n  a:\n  b: {model.moe.expert: 2}"),
+              Exits(2, "demo.yaml:6", "'experts'"));
+  EXPECT_THAT(refused("arms: {a: , b: {seed: 1}}"), Exits(2, "paired"));
+  EXPECT_THAT(refused("arms: {../a: }"), Exits(2, "../a"));
+  EXPECT_THAT(refused("arms: {a: {data.valid: []}}"), Exits(2, "data.valid"));
+  EXPECT_THAT(refused("grid: {optimizer.lr: 1}"), Exits(2, "list"));
+  EXPECT_THAT(refused("grid: {optimizer.lr: [1, 1]}"), Exits(2, "lr=1"));
+  EXPECT_THAT(refused("arm: {}"), Exits(2, "'arms'"));
+  EXPECT_FALSE(fs::exists(work / "study"));
+}
+
+TEST_F(Studies, TheBundledOnesAreValid) {
+  ASSERT_FALSE(BundledNames(kStudies).empty());
+  for (const std::string& name : BundledNames(kStudies)) {
+    EXPECT_THAT(work.Run({"study", name, "--list"}).out, testing::StartsWith("0 runs/" + name));
+  }
+}
+
+}  // namespace
+}  // namespace starmoe
