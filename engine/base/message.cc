@@ -28,7 +28,8 @@ void WriteStatus(std::string_view line) { Write(line, MessagesReachTerminal() ? 
 std::string HumanBytes(double bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB"};
   size_t unit = 0;
-  for (bytes /= 1024; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
+  bytes /= 1024;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
   return fmt::format("{:.1f} {}", bytes, kUnits[unit]);
 }
 

@@ -46,7 +46,7 @@ void VerifyFile(const Path& file, const json& record) {
   if (!std::filesystem::exists(file)) FailDamaged(file, "it is missing");
   const uint64_t bytes = std::filesystem::file_size(file), expected = record.at("bytes");
   if (bytes != expected) FailDamaged(file, fmt::format("it has {} of {} bytes", bytes, expected));
-  if (Hex(HashFile(file)) != record.at("xxh3")) FailDamaged(file, "its checksum is wrong");
+  if (record.at("xxh3") != Hex(HashFile(file))) FailDamaged(file, "its checksum is wrong");
 }
 
 }  // namespace

@@ -43,6 +43,18 @@ void ForEachRecord(const Path& path, const Visit& visit) {
   }
 }
 
+// Cuts the file after `last_step`, replays what is left into `events`, and returns the path.
+Path KeepUpTo(int64_t last_step, Path path, EventFile& events) {
+  std::string kept;
+  ForEachRecord(path, [&](const std::string& line, int64_t step, const Metrics& scalars) {
+    if (step > last_step) return;
+    kept += line + "\n";
+    events.Write(step, scalars, WallTime());
+  });
+  WriteFileAtomically(path, kept);
+  return path;
+}
+
 }  // namespace
 
 Metrics ReadScalars(const Path& folder, int64_t step) {
@@ -53,24 +65,16 @@ Metrics ReadScalars(const Path& folder, int64_t step) {
   return found;
 }
 
-MetricsLog::MetricsLog(const Path& folder, int64_t last_step) : events_(ReplaceEventFile(folder)) {
-  const Path path = folder / kMetricsFile;
-  std::string kept;
-  ForEachRecord(path, [&](const std::string& line, int64_t step, const Metrics& scalars) {
-    if (step > last_step) return;
-    kept += line + "\n";
-    events_.Write(step, scalars, WallTime());
-  });
-  WriteFileAtomically(path, kept);
-  lines_.emplace(path, OutputFile::Mode::kAppend);
-}
+MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
+    : events_(ReplaceEventFile(folder)),
+      lines_(KeepUpTo(last_step, folder / kMetricsFile, events_), OutputFile::Mode::kAppend) {}
 
 void MetricsLog::Write(int64_t step, const Metrics& metrics) {
   Json record = {{"step", step}};
   for (const Metrics::Entry& entry : metrics.entries()) {
     std::visit([&](const auto& value) { record[entry.first] = value; }, entry.second);
   }
-  lines_->Write(record.dump() + "\n");
+  lines_.Write(record.dump() + "\n");
   events_.Write(step, metrics, WallTime());
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "engine/base/file.h"
 #include "engine/io/metrics.h"
@@ -21,11 +20,11 @@ class MetricsLog {
   MetricsLog(const Path& folder, int64_t last_step);
 
   void Write(int64_t step, const Metrics& metrics);
-  void Sync() { lines_->Sync(); }
+  void Sync() { lines_.Sync(); }
 
  private:
   EventFile events_;
-  std::optional<OutputFile> lines_;
+  OutputFile lines_;
 };
 
 }  // namespace starmoe

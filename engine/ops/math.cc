@@ -53,7 +53,7 @@ Tensor SumTo(const Tensor& x, const Shape& shape) {
 
 // `d_a` and `d_b` turn the output's gradient into each input's, before broadcasts are undone.
 template <typename DA, typename DB>
-Tensor Binary(BinaryOp op, const Tensor& a, const Tensor& b, DA d_a, DB d_b) {
+Tensor Binary(BinaryOp op, const Tensor& a, const Tensor& b, const DA& d_a, const DB& d_b) {
   Tensor y = Compute(op, a, b);
   Record(y, {a.gradient(), b.gradient()}, [=](const Tensor& d_y) {
     if (a.gradient()) a.gradient()->Add(SumTo(d_a(d_y), a.shape()));
@@ -64,7 +64,7 @@ Tensor Binary(BinaryOp op, const Tensor& a, const Tensor& b, DA d_a, DB d_b) {
 
 // For an op of one input, whose gradient is d_x(d_y, y).
 template <typename DX>
-Tensor WithBackward(Tensor y, const Tensor& x, DX d_x) {
+Tensor WithBackward(Tensor y, const Tensor& x, const DX& d_x) {
   Record(y, {x.gradient()},
          [to = x.gradient(), d_x, y](const Tensor& d_y) { to->Add(d_x(d_y, y)); });
   return y;
