@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 
 #include "engine/base/error.h"
@@ -46,6 +47,11 @@ ErrorCode CodeFor(int number) {
 }
 
 }  // namespace
+
+std::string ExpandHome(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;
+}
 
 void FailOnFile(std::string_view action, const Path& path) {
   const int number = errno;

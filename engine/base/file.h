@@ -11,6 +11,9 @@ namespace starmoe {
 
 using Path = std::filesystem::path;
 
+// "~/a" as the shell would read it. Other paths are unchanged.
+std::string ExpandHome(const std::string& path);
+
 // Throws for the current errno, as "cannot <action> <path>: <reason>".
 [[noreturn]] void FailOnFile(std::string_view action, const Path& path);
 

@@ -7,19 +7,31 @@
 
 namespace starmoe {
 
-void Fields::ReadWith(const ConfigNode& node, const std::string& path,
-                      const std::function<void(Fields&)>& describe) {
+std::vector<std::string> Fields::ReadWith(const ConfigNode& node, const std::string& path,
+                                          const std::function<void(Fields&)>& describe) {
   if (node.kind != ConfigNode::Kind::kMap) {
     Reject("{}: {} must be a section of keys, but is '{}'", node.origin, path, ToString(node));
   }
   Fields f(&node, path);
   describe(f);
-  for (const ConfigNode& child : node.children) {
-    if (child.from_other_type || std::ranges::count(f.keys_, child.key) > 0) continue;
-    Reject("{}: unknown key '{}'; {}", child.origin, f.PathOf(child.key),
-           Suggest(child.key, f.keys_));
-  }
+  for (const ConfigNode& child : node.children) f.RejectIfUnknown(child);
   if (!f.broken_rule_.empty()) Reject("{}", f.broken_rule_);
+  return std::move(f.paths_);
+}
+
+void Fields::RejectIfUnknown(const ConfigNode& child) const {
+  if (std::ranges::count(keys_, child.key) > 0) return;
+  if (child.from_other_type && std::ranges::count(keys_of_other_types_, child.key) > 0) return;
+  const auto deeper = std::ranges::find_if(
+      paths_, [&](const std::string& path) { return ("." + path).ends_with("." + child.key); });
+  Reject("{}: unknown key '{}'; {}", child.origin, PathOf(child.key),
+         deeper == paths_.end()         ? Suggest(child.key, keys_)
+         : *deeper == PathOf(child.key) ? "in a file, write each part as a section of its own"
+                                        : fmt::format("did you mean '{}'?", *deeper));
+}
+
+void Fields::Tolerate(const ConfigNode& other_type) {
+  for (const ConfigNode& child : other_type.children) keys_of_other_types_.push_back(child.key);
 }
 
 void Fields::Choice(std::string_view key, std::string& value, const std::vector<std::string>& names,
@@ -46,6 +58,7 @@ const ConfigNode* Fields::Input(std::string_view key) const {
 
 const ConfigNode* Fields::Declare(std::string_view key) {
   keys_.emplace_back(key);
+  paths_.push_back(PathOf(key));
   return Input(key);
 }
 

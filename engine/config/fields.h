@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/file.h"
 #include "engine/config/node.h"
 #include "engine/config/scalars.h"
 
@@ -34,6 +35,9 @@ class Fields {
     Field& Above(T bound) { return Check(value_ > bound, "above", bound); }
     Field& AtMost(T most) { return Check(value_ <= most, "at most", most); }
     Field& Between(T least, T most) { return AtLeast(least).AtMost(most); }
+
+    // For a file or folder: a leading ~ is the home folder.
+    void IsPath() { value_ = ExpandHome(value_); }
 
     // A default that depends on the keys before it.
     void Otherwise(T value) {
@@ -94,7 +98,9 @@ class Fields {
     const ConfigNode* node = Declare(key);
     if (!reading()) return Output(key, Write(config), "");
     const ConfigNode empty{.kind = ConfigNode::Kind::kMap, .origin = input_->origin};
-    Read(node != nullptr ? *node : empty, config, PathOf(key));
+    const std::vector<std::string> inner = ReadWith(node != nullptr ? *node : empty, PathOf(key),
+                                                    [&](Fields& f) { config.Describe(f); });
+    paths_.insert(paths_.end(), inner.begin(), inner.end());
   }
 
   template <typename Config>
@@ -115,6 +121,9 @@ class Fields {
   // A section that is read as it stands, for its owner to interpret. It is not written out.
   void Tree(std::string_view key, ConfigNode& tree);
 
+  // Lets the section keep the keys of another type, if it inherited them along with that type.
+  void Tolerate(const ConfigNode& other_type);
+
   // A rule between keys, blamed on `key`, which may be a dotted path. It is raised only once the
   // section has no unknown key, since a misspelt key is the likelier cause.
   template <typename... Args>
@@ -127,19 +136,21 @@ class Fields {
  private:
   Fields(const ConfigNode* input, std::string path) : input_(input), path_(std::move(path)) {}
 
-  static void ReadWith(const ConfigNode& node, const std::string& path,
-                       const std::function<void(Fields&)>& describe);
+  // Returns the full path of every key that the section and those within it have.
+  static std::vector<std::string> ReadWith(const ConfigNode& node, const std::string& path,
+                                           const std::function<void(Fields&)>& describe);
 
   const ConfigNode* Input(std::string_view key) const;
   const ConfigNode* Declare(std::string_view key);
   void Output(std::string_view key, ConfigNode value, std::string_view help);
   std::string PathOf(std::string_view key) const;
   std::string Blame(std::string_view key, std::string_view problem) const;
+  void RejectIfUnknown(const ConfigNode& child) const;
   [[noreturn]] void RejectKey(std::string_view key, std::string_view problem) const;
 
   const ConfigNode* input_;
   std::string path_;
-  std::vector<std::string> keys_;
+  std::vector<std::string> keys_, paths_, keys_of_other_types_;
   std::string broken_rule_;
   ConfigNode output_{.kind = ConfigNode::Kind::kMap};
 };

@@ -45,12 +45,13 @@ ConfigNode Nest(std::string_view path, ConfigNode value) {
 }
 
 void Merge(ConfigNode& base, ConfigNode over) {
+  if (base.kind == Kind::kMap && over.kind == Kind::kNull) return;  // Its keys are commented out.
   if (base.kind != Kind::kMap || over.kind != Kind::kMap) {
     base = std::move(over);
     return;
   }
   const ConfigNode *old_type = base.Find("type"), *new_type = over.Find("type");
-  if (old_type != nullptr && new_type != nullptr && old_type->text != new_type->text) {
+  if (new_type != nullptr && (old_type == nullptr || old_type->text != new_type->text)) {
     for (ConfigNode& child : base.children) child.from_other_type = true;
   }
   for (ConfigNode& child : over.children) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -25,8 +24,13 @@ class PluginChoice {
     std::vector<std::string> names;
     for (const auto& row : Table()) names.push_back(row.name);
     f.Choice("type", type_, names, "Decides which other keys there are.");
-    if (f.reading())
-      config_ = Table()[std::ranges::find(names, type_) - names.begin()].new_config();
+    if (f.reading()) {
+      for (const auto& row : Table()) {
+        const std::shared_ptr<Base> config = row.new_config();
+        f.Tolerate(Fields::Write(Defaults{config.get()}));
+        if (row.name == type_) config_ = config;
+      }
+    }
     config_->Describe(f);
   }
 
@@ -34,6 +38,12 @@ class PluginChoice {
   const Base* operator->() const { return config_.get(); }
 
  private:
+  struct Defaults {
+    Base* config;
+
+    void Describe(Fields& f) const { config->Describe(f); }
+  };
+
   std::string type_ = Table().front().name;
   std::shared_ptr<Base> config_ = Table().front().new_config();
 };

@@ -58,12 +58,12 @@ void Attend(View q, int64_t position, View k, View v, View out, float* log_sum_e
                 Write::kReplace);
     for (int64_t r = 0; r < q.rows; ++r) {
       const int64_t visible = std::clamp<int64_t>(position + r + 1 - first, 0, count);
-      const float tile_largest = scale * RowMax(scores.Row<float>(r), visible);
+      const float tile_largest = RowMax(scores.Row<float>(r), visible);
       if (first == 0) {
         largest[r] = tile_largest;
         total[r] = 0;
       } else if (tile_largest > largest[r]) {
-        const float shrink = std::exp(largest[r] - tile_largest);
+        const float shrink = std::exp(scale * (largest[r] - tile_largest));
         ScaleRow(sums.Row<float>(r), shrink, sums.Row<float>(r), q.cols);
         total[r] *= shrink;
         largest[r] = tile_largest;
@@ -76,7 +76,7 @@ void Attend(View q, int64_t position, View k, View v, View out, float* log_sum_e
   }
   for (int64_t r = 0; r < q.rows; ++r) {
     ScaleRow(sums.Row<float>(r), 1 / total[r], out.Row<T>(r), q.cols);
-    log_sum_exp[r] = largest[r] + std::log(total[r]);
+    log_sum_exp[r] = scale * largest[r] + std::log(total[r]);
   }
 }
 
@@ -106,8 +106,10 @@ void AttendBackward(const Qkv& in, int64_t position, View out, const float* log_
       T *weight = weights.Row<T>(r), *d_score = d_scores.Row<T>(r);
       for (int64_t i = 0; i < count; i += kLanes) {
         const auto seen = hn::FirstN(Floats(), std::clamp<int64_t>(visible - i, 0, kLanes));
-        const Vector p =
-            hn::IfThenElseZero(seen, Exp(hn::MulSub(Load(score + i, count - i), scale, shift)));
+        // With enormous scores, the rounding of log_sum_exp alone could make a weight overflow.
+        const Vector log_p =
+            hn::Min(hn::MulSub(Load(score + i, count - i), scale, shift), Splat(0));
+        const Vector p = hn::IfThenElseZero(seen, Exp(log_p));
         const Vector centred = hn::Sub(Load(d_weight + i, count - i), mean);
         Store(p, weight + i, count - i);
         Store(hn::Mul(hn::Mul(p, scale), centred), d_score + i, count - i);

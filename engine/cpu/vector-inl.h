@@ -122,12 +122,13 @@ HWY_INLINE void AddScaledRow(const X* x, float scale, Y* y, int64_t n) {
   }
 }
 
-// y = exp(scale * x - shift). Returns the sum of y before it is rounded.
+// y = exp(scale * (x - shift)). Returns the sum of y before it is rounded.
 template <typename X, typename Y>
 HWY_INLINE float ExpRow(const X* x, float scale, float shift, Y* y, int64_t n) {
   Vector sum = Splat(0);
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Vector value = Exp(hn::MulSub(Load(x + i, n - i, -INFINITY), Splat(scale), Splat(shift)));
+    const Vector value =
+        Exp(hn::Mul(hn::Sub(Load(x + i, n - i, -INFINITY), Splat(shift)), Splat(scale)));
     sum = hn::Add(sum, value);
     Store(value, y + i, n - i);
   }

@@ -15,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
+constexpr std::string_view kUnfinished = "unfinished";  // Being written or deleted.
 
 std::map<int64_t, Path, std::greater<>> NewestFirst(const Path& folder) {
   std::map<int64_t, Path, std::greater<>> checkpoints;
@@ -58,8 +59,8 @@ void CheckpointHistory::SetAsideAfter(int64_t step) const {
   }
 }
 
-Path CheckpointHistory::Save(int64_t step, const CheckpointContents& contents, int64_t keep) const {
-  const Path unfinished = folder_ / "unfinished";
+Path CheckpointHistory::Save(int64_t step, const CheckpointContents& contents) const {
+  const Path unfinished = folder_ / kUnfinished;
   Path path = folder_ / fmt::format("{}{:08}", kPrefix, step);
   fs::remove_all(unfinished);
   fs::create_directories(unfinished);
@@ -72,14 +73,18 @@ Path CheckpointHistory::Save(int64_t step, const CheckpointContents& contents, i
     throw;
   }
   Publish(unfinished, path);
+  return path;
+}
 
+void CheckpointHistory::Prune(int64_t keep) const {
+  const Path unfinished = folder_ / kUnfinished;
+  fs::remove_all(unfinished);
   int64_t seen = 0;
-  for (const auto& [older, older_path] : NewestFirst(folder_)) {
+  for (const auto& [step, path] : NewestFirst(folder_)) {
     if (keep == 0 || ++seen <= keep) continue;
-    Publish(older_path, unfinished);
+    Publish(path, unfinished);
     fs::remove_all(unfinished);
   }
-  return path;
 }
 
 }  // namespace starmoe

@@ -23,8 +23,10 @@ class CheckpointHistory {
   // Renames the checkpoints after `step`, which Newest passed over, so that they count no more.
   void SetAsideAfter(int64_t step) const;
 
-  // Saves, and only then deletes all but the newest `keep`; 0 keeps all.
-  Path Save(int64_t step, const CheckpointContents& contents, int64_t keep) const;
+  Path Save(int64_t step, const CheckpointContents& contents) const;
+
+  // Deletes all but the newest `keep`; 0 keeps all.
+  void Prune(int64_t keep) const;
 
  private:
   Path folder_;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "engine/base/message.h"
+
 namespace starmoe {
 
 void OptimizerConfig::Describe(Fields& f) {
@@ -20,6 +22,11 @@ void OptimizerConfig::Describe(Fields& f) {
   f.Add("eps", eps, "Added to the root of the second moment.").AtLeast(1e-30);
   f.Add("weight_decay", weight_decay, "Decoupled; 1-D tensors are exempt.").AtLeast(0);
   f.Add("clip_norm", clip_norm, "The largest global gradient norm; 0 for no limit.").AtLeast(0);
+}
+
+void OptimizerConfig::Advise() const {
+  if (schedule == Schedule::kConstant || min_lr <= lr) return;
+  Warn("optimizer.min_lr ({}) is above optimizer.lr ({}), so the rate will rise", min_lr, lr);
 }
 
 double OptimizerConfig::LearningRate(int64_t step, int64_t steps) const {

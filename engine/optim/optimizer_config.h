@@ -21,6 +21,9 @@ struct OptimizerConfig {
 
   void Describe(Fields& f);
 
+  // Tells the user of settings that are allowed but probably not meant.
+  void Advise() const;
+
   // For step 1 to `steps`: lr at the last step of the warm-up, and min_lr at the last of the run.
   double LearningRate(int64_t step, int64_t steps) const;
 };

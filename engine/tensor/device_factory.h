@@ -23,6 +23,11 @@ struct DeviceConfig {
   std::unique_ptr<Backend> NewDryRun() const;
 
   DType ComputeType(const Backend& backend) const;
+
+  // Replaces `auto` by what it means on this back end, for the record.
+  void SettlePrecision(const Backend& backend) {
+    precision = ComputeType(backend) == DType::kBF16 ? Precision::kBf16 : Precision::kFp32;
+  }
 };
 
 }  // namespace starmoe

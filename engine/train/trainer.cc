@@ -14,8 +14,8 @@ using Clock = std::chrono::steady_clock;
 void RequireFinite(const char* what, double value, int64_t step) {
   if (std::isfinite(value)) return;
   Fail(ErrorCode::kAborted,
-       "training diverged: {} is not finite ({}) at step {}. Checkpoints are left as they were; a "
-       "lower optimizer.lr or a longer warm-up may help",
+       "training diverged: {} is not finite ({}) at step {}. Checkpoints are left as they were. "
+       "Continue with a lower optimizer.lr; if that fails at once, remove the newest checkpoint",
        what, value, step);
 }
 
@@ -59,6 +59,7 @@ Trainer::StepReport Trainer::Step(bool diagnose) {
 
 void Trainer::Run(const Hooks& hooks) {
   double seconds = 0, tokens = 0;  // Of the steps since the last logged one.
+  bool unproven = step_ > 0;       // The weights are those of the newest checkpoint.
   while (step_ < config_.steps) {
     const bool evaluate = IsDue(step_ + 1, config_.eval_every);
     const bool diagnose = evaluate || IsDue(step_ + 1, config_.log_every);
@@ -67,6 +68,7 @@ void Trainer::Run(const Hooks& hooks) {
     parameters_.device().backend().Synchronize();
     seconds += std::chrono::duration<double>(Clock::now() - start).count();
     tokens += static_cast<double>(report.result.tokens);
+    if (unproven) hooks.prune();
 
     Metrics metrics;
     metrics.Set("loss", report.result.loss);
@@ -86,7 +88,9 @@ void Trainer::Run(const Hooks& hooks) {
       seconds = tokens = 0;
     }
     const bool stop = hooks.should_stop();
-    if (stop || IsDue(step_, hooks.save_every)) Save(hooks);
+    unproven = stop || IsDue(step_, hooks.save_every);
+    if (unproven) Save(hooks);
+    if (step_ == config_.steps) hooks.prune();
     if (stop) return;
   }
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());

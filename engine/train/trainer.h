@@ -19,6 +19,9 @@ class Trainer {
     std::vector<std::unique_ptr<Callback>> callbacks;
     int64_t save_every = 0;
     std::function<void(int64_t step, CheckpointContents)> save;
+    // Called once the newest checkpoint is known to be good: finite weights may still overflow in
+    // the next step, and then an older one is needed.
+    std::function<void()> prune;
     std::function<bool()> should_stop;
   };
 

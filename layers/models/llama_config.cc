@@ -5,7 +5,8 @@ namespace starmoe {
 void LlamaConfig::Describe(Fields& f) {
   f.Choice("family", family, {"llama"}, "The architecture.");
   f.Add("init_from", init_from,
-        "A run, checkpoint or Mixtral folder to take shape and weights from.");
+        "A run, checkpoint or Mixtral folder to take shape and weights from.")
+      .IsPath();
   f.Add("layers", layers, "Transformer blocks.").Between(1, 1024);
   f.Add("width", width, "Of the residual stream.").Between(1, kMostWidth / 4);
   f.Add("heads", heads, "Query heads.").Between(1, 4096);

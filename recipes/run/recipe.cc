@@ -1,25 +1,52 @@
 #include "recipes/run/recipe.h"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/config_file.h"
 #include "recipes/run/installation.h"
+#include "recipes/run/run_folder.h"
 
 namespace starmoe {
 namespace {
 
-std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe) {
-  const ConfigNode* node = recipe.Find("model.init_from");
-  std::string location;
-  if (node != nullptr) Decode(*node, "model.init_from", location);
+std::string PathAt(const ConfigNode& recipe, const std::string& key, std::string otherwise) {
+  if (const ConfigNode* node = recipe.Find(key)) Decode(*node, key, otherwise);
+  return ExpandHome(otherwise);
+}
+
+std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe, const Path& default_out) {
+  std::string location = PathAt(recipe, "model.init_from", "");
   if (location.empty()) return nullptr;
+  // A run that has a checkpoint can go on without the model that it started from.
+  const std::string out = PathAt(recipe, "out", default_out);
+  if (!std::filesystem::exists(location) && CheckpointsOf(out).HasAny()) location = out;
   try {
     return std::make_shared<ModelSource>(location);
   } catch (const Error& error) {
-    Fail(error.code(), "{}: model.init_from: {}", node->origin, error.what());
+    Fail(error.code(), "{}: model.init_from: {}", recipe.Find("model.init_from")->origin,
+         error.what());
+  }
+}
+
+// Fewer layers, another k or another router still fit a source's weights; these changes do not.
+void CheckShapeKept(const ConfigNode& given, const Recipe& recipe) {
+  LlamaConfig original;
+  Fields::Read(recipe.source->model(), original, "model");
+  constexpr std::array kShapeKeys = {"width",      "heads",       "kv_heads",        "head_dim",
+                                     "vocab_size", "moe.experts", "moe.expert_width"};
+  for (const auto& [key, before, after] :
+       Differences(Fields::Write(original), Fields::Write(recipe.model))) {
+    const bool more_layers = key == "layers" && recipe.model.layers > original.layers;
+    const ConfigNode* node = given.Find("model." + key);
+    if (node == nullptr || (!more_layers && std::ranges::count(kShapeKeys, key) == 0)) continue;
+    Reject("{}: model.{} is {}, but the weights in {} have {}", node->origin, key, after,
+           recipe.model.init_from, before);
   }
 }
 
@@ -29,10 +56,12 @@ void DataConfig::Describe(Fields& f) {
   f.Add("train", train, "Text files, Megatron prefixes, or globs of either.");
   f.Add("valid", valid, "Held-out data, given in the same way.");
   f.Add("valid_samples", valid_samples, "Evaluate on the first so many; 0 for all.").AtLeast(0);
-  f.Add("tokenizer", tokenizer, "A SentencePiece model. Default: init_from's, or one is trained.");
+  f.Add("tokenizer", tokenizer, "A SentencePiece model. Default: init_from's, or one is trained.")
+      .IsPath();
   f.Add("seq_len", seq_len, "Tokens in a sequence.").Between(1, 1 << 20);
   f.Add("shuffle", shuffle, "Draw samples in a new random order each epoch.");
-  f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.");
+  f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.")
+      .IsPath();
 }
 
 void ParallelConfig::Describe(Fields& f) {
@@ -43,7 +72,7 @@ void ParallelConfig::Describe(Fields& f) {
 void Recipe::Describe(Fields& f) {
   f.Add("version", version, "Of the program that resolved this recipe.");
   f.Choice("task", task, {"pretrain"}, "What to learn.");
-  f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.");
+  f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.").IsPath();
   f.Require(!out.empty(), "out", "must name a folder");
   f.Add("seed", seed, "Of the initial weights and the order of samples.");
   device.Describe(f);
@@ -66,13 +95,19 @@ Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overr
   const Path path = FindConfigFile(kRecipes, name);
   ConfigNode node = ReadConfigFile(kRecipes, path);
   for (const std::string& argument : overrides) Merge(node, ParseOverride(argument));
-  return ResolveRecipe(std::move(node), "runs" / path.stem());
+  Recipe recipe = ResolveRecipe(std::move(node), "runs" / path.stem());
+  const Path beside = std::filesystem::absolute(path).parent_path();
+  if (CheckpointsOf(beside).HasAny() && !std::filesystem::exists(recipe.out)) {
+    Warn("{} lies in a run folder, but its `out` is {}; to continue that run, add out={}",
+         path.string(), recipe.out, beside.string());
+  }
+  return recipe;
 }
 
 Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
   Recipe recipe;
   recipe.out = default_out;
-  recipe.source = OpenSource(node);
+  recipe.source = OpenSource(node, default_out);
   if (recipe.source) {
     ConfigNode under = Nest("model", recipe.source->model());
     under.origin = node.origin;
@@ -81,7 +116,11 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
   }
   Fields::Read(node, recipe);
   recipe.version = Version();
-  if (recipe.source) recipe.source->CheckLength(recipe.data.seq_len);
+  if (recipe.source) {
+    CheckShapeKept(node, recipe);
+    recipe.source->CheckLength(recipe.data.seq_len);
+  }
+  recipe.optimizer.Advise();
   recipe.model.moe.router->Advise(recipe.model.moe.top_k);
   return recipe;
 }

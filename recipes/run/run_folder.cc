@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kRecipeFile = "recipe.yaml";
 constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kTokenizerFile = "tokenizer.model";
 constexpr const char* kLockFile = ".lock";
 
 // The data's paths may change, since its tokens are compared instead.
@@ -45,7 +46,7 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
     Lock();
     return;
   }
-  for (const char* name : {kRecipeFile, kCheckpoints, kMetricsFile, "tokenizer.model"}) {
+  for (const char* name : {kRecipeFile, kCheckpoints, kMetricsFile, kTokenizerFile}) {
     if (!fs::exists(path_ / name)) continue;
     Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
            path_.string(), name);
@@ -55,6 +56,20 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
 void RunFolder::Create() {
   CreateFolder(path_);
   if (!lock_) Lock();
+}
+
+void RunFolder::SetAsideOtherRun(const ConfigNode& recipe) const {
+  if (!fs::exists(path_ / kRecipeFile) || Differences(ReadSavedRecipe(path_), recipe).empty())
+    return;
+  Path aside;
+  for (int i = 1; aside.empty() || fs::exists(aside); ++i)
+    aside = path_ / fmt::format("earlier-{}", i);
+  CreateFolder(aside);
+  for (const char* name : {kMetricsFile, kTokenizerFile, kRecipeFile}) {
+    if (fs::exists(path_ / name)) Publish(path_ / name, aside / name);
+  }
+  Inform("{} had another recipe but no checkpoint; its files are now in {}", path_.string(),
+         aside.string());
 }
 
 void RunFolder::Lock() {

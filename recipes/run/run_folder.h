@@ -24,6 +24,9 @@ class RunFolder {
 
   void Create();
 
+  // For a start from step 0: moves the records of a different, checkpointless run out of the way.
+  void SetAsideOtherRun(const ConfigNode& recipe) const;
+
   const Path& path() const { return path_; }
 
  private:

@@ -17,11 +17,30 @@ namespace {
 
 constexpr const char* kDataCounter = "data_fingerprint";
 
+// Whether `folder` has a tokenizer, and it is another one.
+bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
+  return HasTokenizer(folder) && LoadTokenizer(folder)->fingerprint() != tokenizer.fingerprint();
+}
+
 std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
-  const bool saved = checkpoint && HasTokenizer(checkpoint->folder());
-  return saved && recipe.data.tokenizer.empty() ? LoadTokenizer(checkpoint->folder())
-                                                : GivenTokenizer(recipe);
+  const std::string& named = recipe.data.tokenizer;
+  if (checkpoint && HasTokenizer(checkpoint->folder()) && !std::filesystem::exists(named)) {
+    return LoadTokenizer(checkpoint->folder());
+  }
+  std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
+  if (named.empty()) return tokenizer;
+  if (checkpoint && Contradicts(checkpoint->folder(), *tokenizer)) {
+    Reject(
+        "data.tokenizer ({}) is not the one that {} was trained with; set out=FOLDER to start a "
+        "new run",
+        named, checkpoint->folder().string());
+  }
+  if (recipe.source && Contradicts(recipe.source->folder(), *tokenizer)) {
+    Warn("data.tokenizer ({}) is not the one that {} was trained with", named,
+         recipe.model.init_from);
+  }
+  return tokenizer;
 }
 
 // Before any text is read. A vocabulary that is still open counts as the smallest.
@@ -53,6 +72,7 @@ class Run {
         folder_(recipe_.out),
         history_(CheckpointsOf(folder_.path())),
         checkpoint_(history_.Newest()) {
+    recipe_.device.SettlePrecision(device_.backend());
     std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe_, checkpoint_);
     CheckFitsEarly(recipe_, tokenizer.get(), device_.backend());
     data_ = std::make_unique<TextData>(recipe_, std::move(tokenizer));
@@ -83,6 +103,7 @@ class Run {
     const StopSignal stop;
     Trainer::Hooks hooks{.save_every = recipe_.checkpoint.every,
                          .save = std::bind_front(&Run::Save, this),
+                         .prune = [&] { history_.Prune(recipe_.checkpoint.keep); },
                          .should_stop = [&] { return stop.received() != 0; }};
     Begin(trainer.progress(), hooks);
     for (const CallbackChoice& callback : recipe_.callbacks) {
@@ -112,6 +133,7 @@ class Run {
     }
     if (checkpoint_) Inform("resuming {} from step {}", recipe_.out, start.step);
     folder_.Create();
+    if (!checkpoint_) folder_.SetAsideOtherRun(resolved_);
     SaveRecipe(folder_.path(), resolved_, data_->batches().tokenizer);
     history_.SetAsideAfter(start.step);
     hooks.callbacks.push_back(NewMetricsWriter(folder_.path(), start));
@@ -123,7 +145,7 @@ class Run {
     contents.attach = [&](const Path& folder) {
       SaveRecipe(folder, resolved_, data_->batches().tokenizer);
     };
-    const Path saved = history_.Save(step, contents, recipe_.checkpoint.keep);
+    const Path saved = history_.Save(step, contents);
     if (step == recipe_.train.steps) Inform("saved {}", saved.string());
   }
 

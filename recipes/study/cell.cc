@@ -21,7 +21,7 @@ void CheckUnchanged(const Study& study, size_t cell) {
   if (!CheckpointsOf(recipe.out).HasAny()) return;
   for (const auto& [key, before, after] :
        Differences(ReadSavedRecipe(recipe.out), Fields::Write(recipe))) {
-    if (!AffectsResult(key)) continue;
+    if (!AffectsResult(key) || (key == "precision" && after == "auto")) continue;
     Reject("{} was trained with {} {}, not {}; set out=FOLDER to start a new study", recipe.out,
            key, before, after);
   }

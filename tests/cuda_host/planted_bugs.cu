@@ -99,6 +99,7 @@ __global__ void IndexOverflow(float* x, float* y, bool planted) {
 }
 
 __global__ void BarrierInBranches(float* /*x*/, float* /*y*/, bool planted) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): two barriers that look like one are the bug.
   if (planted && threadIdx.x < kWarpLanes) {
     __syncthreads();
   } else {

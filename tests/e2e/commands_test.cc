@@ -77,9 +77,16 @@ TEST_F(Commands, InitFromTakesShapeWeightsAndTokenizerFromARun) {
   ASSERT_THAT(work.Run({"train", "more.yaml", "device=cpu"}), Exits(0));
   EXPECT_EQ(work.Metrics("runs/more").back()["valid_loss"], work.Metrics().back()["valid_loss"]);
   EXPECT_THAT(work.Run({"train", "more.yaml", "out=wider", "model.moe.expert_width=8"}),
-              Exits(2, "layers.0.moe.experts.down is [4, 32, 24]"));
-  EXPECT_THAT(work.Run({"check", "more.yaml", "model.init_from=absent"}),
+              Exits(2, "command line: model.moe.expert_width is 8", "have 24"));
+  EXPECT_THAT(work.Run({"check", "more.yaml", "model.init_from=absent", "out=new"}),
               Exits(2, "model.init_from", "absent"));
+}
+
+TEST_F(Commands, ATildeIsTheHomeFolder) {
+  ASSERT_THAT(
+      work.Train({"train.steps=1", "out=~/a", "data.cache=~/b"}, "export HOME=\"$PWD/home\""),
+      Exits(0));
+  EXPECT_TRUE(fs::exists(work / "home/a/metrics.jsonl") && fs::exists(work / "home/b"));
 }
 
 TEST_F(Commands, PreparedShardsTrainAsTheirTextDoes) {

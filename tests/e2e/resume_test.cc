@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "data/text/tokenizer.h"
 #include "engine/base/random.h"
 #include "tests/support/program.h"
 
@@ -130,6 +131,32 @@ TEST_F(Resume, AfterDivergence) {
   ExpectSameAsUnbroken({kConstant});
 }
 
+TEST_F(Resume, FromBeforeACheckpointWhoseFiniteWeightsOverflow) {
+  ASSERT_THAT(work.Train({kConstant, "train.steps=5", "checkpoint.keep=1"}), Exits(0));
+  EXPECT_THAT(work.Train({kConstant, "optimizer.lr=1e30", "checkpoint={every: 1, keep: 1}"}),
+              Exits(1, "at step 7", "remove the newest"));
+  EXPECT_THAT(work.Checkpoints(), ElementsAre("step-00000005", "step-00000006"));
+  fs::remove_all(work / "run/checkpoints/step-00000006");
+  ASSERT_THAT(work.Train({kConstant}), Exits(0, "from step 5"));
+  ExpectSameAsUnbroken({kConstant});
+}
+
+TEST_F(Resume, WithoutTheModelAndTokenizerThatItStartedFrom) {
+  ASSERT_THAT(work.Train({"out=parent", "train.steps=2"}), Exits(0));
+  ASSERT_THAT(work.Train({"model.init_from=parent", "train.steps=2"}), Exits(0));
+  fs::remove_all(work / "parent");
+  fs::remove(work / "tokenizer.model");
+  EXPECT_THAT(work.Train({"model.init_from=parent", "train.steps=4"}), Exits(0, "from step 2"));
+}
+
+TEST_F(Resume, ADifferentRunWithoutCheckpointsKeepsItsRecords) {
+  ASSERT_THAT(work.Train({"train.steps=3"}), Exits(0));
+  fs::remove_all(work / "run/checkpoints");
+  ASSERT_THAT(work.Train({"train.steps=2"}), Exits(0, "earlier-1"));
+  EXPECT_EQ(work.Metrics("run/earlier-1").size(), 3);
+  EXPECT_EQ(work.Metrics().size(), 2);
+}
+
 TEST_F(Resume, AFinishedRunIsLeftAlone) {
   ASSERT_THAT(work.Train(), Exits(0));
   const std::string metrics = ReadFile(work / "run/metrics.jsonl");
@@ -142,6 +169,8 @@ TEST_F(Resume, RefusesAnotherModelOrOtherData) {
   EXPECT_THAT(work.Train({"model.moe.top_k=1"}), Exits(2, "model.moe.top_k: 2 -> 1"));
   EXPECT_THAT(work.Train({"model.moe.router.type=linear"}), Exits(2, "star -> linear"));
   EXPECT_THAT(work.Train({"data.train=valid.txt"}), Exits(2, "other tokens"));
+  TrainTokenizer({work / "valid.txt"}, 300)->Save(work / "cache");
+  EXPECT_THAT(work.Train({"data.tokenizer=cache"}), Exits(2, "data.tokenizer"));
   fs::rename(work / "train.txt", work / "moved.txt");
   EXPECT_THAT(work.Train({"data.train=moved.txt", "train.micro_batch_size=1"}),
               Exits(0, "from step 5"));

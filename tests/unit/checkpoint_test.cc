@@ -18,8 +18,8 @@ using nlohmann::json;
 
 class Checkpoints : public testing::Test {
  protected:
-  Path Save(int64_t step, const NamedTensors& tensors, int64_t keep = 2) const {
-    return history.Save(step, {.counters = {{"step", step}}, .groups = {{"model", tensors}}}, keep);
+  Path Save(int64_t step, const NamedTensors& tensors) const {
+    return history.Save(step, {.counters = {{"step", step}}, .groups = {{"model", tensors}}});
   }
 
   int64_t NewestStep() const {
@@ -91,8 +91,8 @@ TEST_F(Checkpoints, AFlippedBitAnywhereIsNoticed) {
 }
 
 TEST_F(Checkpoints, AFailedSaveCostsNothing) {
-  Save(1, small, /*keep=*/1);
-  EXPECT_THAT([&] { Save(2, {{"w", Tensor::Full(CpuDevice(), {2}, NAN)}}, /*keep=*/1); },
+  Save(1, small);
+  EXPECT_THAT([&] { Save(2, {{"w", Tensor::Full(CpuDevice(), {2}, NAN)}}); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("w is not finite")));
   EXPECT_EQ(NewestStep(), 1);
   EXPECT_FALSE(std::filesystem::exists(folder / "checkpoints/unfinished"));

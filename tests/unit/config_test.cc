@@ -120,6 +120,24 @@ TEST_F(RecipeFile, ExtendsMergesKeyByKey) {
   EXPECT_THAT(Loading("\nextends: quikstart"), IsRejected("demo.yaml:2", "'quickstart'"));
 }
 
+TEST_F(RecipeFile, ASectionWhoseKeysAreCommentedOutChangesNothing) {
+  EXPECT_EQ(Load("extends: star_182m\nmodel:\n  # layers: 6\n").model.layers, 12);
+}
+
+TEST_F(RecipeFile, AKeyAtTheWrongLevelIsPointedHome) {
+  EXPECT_THAT(Loading("", {"lr=1"}), IsRejected("'optimizer.lr'"));
+  EXPECT_THAT(Loading("model: {experts: 4}"), IsRejected("'model.moe.experts'"));
+  EXPECT_THAT(Loading("train.steps: 4"), IsRejected("section of its own"));
+}
+
+TEST_F(RecipeFile, OnlyAnotherTypesRealKeysAreLeftBehind) {
+  const std::vector<std::string> linear = {"model.moe.router.type=linear"};
+  EXPECT_EQ(Load("model: {moe: {router: {gha_rate: 0.1}}}", linear).model.moe.router.type(),
+            "linear");
+  EXPECT_THAT(Loading("model: {moe: {router: {type: star, normalise_weights: true}}}", linear),
+              IsRejected("'normalize_weights'"));
+}
+
 TEST_F(RecipeFile, ChangingATypeLeavesTheOldTypesKeysBehind) {
   const std::string star =
       "model: {moe: {router: {type: star, gha_rate: 0.1, normalize_weights: true}}}";

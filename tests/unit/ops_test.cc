@@ -132,6 +132,17 @@ TEST(LinearCrossEntropy, EqualsTheComposedLossOverSeveralChunks) {
     EXPECT_LT(RelativeError(fused[i], composed[i]), 1e-5) << i;
 }
 
+TEST(CausalAttention, StaysFiniteWithEnormousScores) {
+  constexpr HeadLayout kLayout{.heads = 2, .kv_heads = 1, .head_dim = 6};
+  const Tensor qkv = Tracked(1e5 * RandomTensor("qkv", {9, kLayout.packed_width()}));
+  Tape tape;
+  const Tensor out = CausalAttention(qkv, 1, kLayout);
+  Minimize(out);
+  tape.Backward();
+  EXPECT_TRUE(std::isfinite(Sum(out).Item()));
+  EXPECT_TRUE(std::isfinite(Sum(qkv.gradient()->Take()).Item()));
+}
+
 TEST(Tape, StopGradientAndNoTapeCutTheGradient) {
   const Tensor x = Tracked(Tensor::Full(CpuDevice(), {}, 3));
   Tape tape;

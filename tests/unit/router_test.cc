@@ -149,9 +149,8 @@ TEST(SwitchLoss, IsOneAtBalanceAndTheExpertCountOnCollapse) {
   constexpr int64_t kExperts = 8;
   const AuxiliaryLosses unweighted{.balance = {.weight = 1}};
   const auto loss = [&](int64_t k, const auto& logit) {
-    std::vector<float> values;
-    for (int64_t i = 0; i < kExperts * kExperts; ++i)
-      values.push_back(logit(i / kExperts, i % kExperts));
+    std::vector<float> values(kExperts * kExperts);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = logit(i / kExperts, i % kExperts);
     const Tensor logits = Tensor::FromFloats(CpuDevice(), {kExperts, kExperts}, values);
     return unweighted.Compute(logits, TopKMask(logits, k), k).Item();
   };

@@ -19,8 +19,8 @@ Tensor Axes(int64_t count, int64_t width) {
 
 // A column of 1, ratio, ratio^2, ...
 Tensor Geometric(int64_t count, double ratio) {
-  std::vector<float> values;
-  for (int64_t i = 0; i < count; ++i) values.push_back(std::pow(ratio, i));
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = std::pow(ratio, i);
   return Tensor::FromFloats(CpuDevice(), {count, 1}, values);
 }
 

@@ -20,15 +20,16 @@ Json ToJson(const ConfigNode& node) {
   return json;
 }
 
-int64_t VocabSize(const Recipe& recipe) {
+// 0 if only the data can tell.
+int64_t KnownVocabSize(const Recipe& recipe) {
   if (recipe.model.vocab_size > 0) return recipe.model.vocab_size;
   const std::string& named = recipe.data.tokenizer;
-  if (named.empty() || std::filesystem::exists(named)) {
-    if (const auto tokenizer = GivenTokenizer(recipe)) return tokenizer->vocab_size();
+  if (!named.empty() && !std::filesystem::exists(named)) {
+    Warn("data.tokenizer ({}) is not here", named);
+    return 0;
   }
-  Inform("the figures assume a vocabulary of {}: model.vocab_size is not set, and {}",
-         kDefaultVocabSize, named.empty() ? "no tokenizer is named" : named + " is not here");
-  return kDefaultVocabSize;
+  const auto tokenizer = GivenTokenizer(recipe);
+  return tokenizer ? tokenizer->vocab_size() : 0;
 }
 
 }  // namespace
@@ -36,9 +37,13 @@ int64_t VocabSize(const Recipe& recipe) {
 int RunCheck(const CheckArguments& arguments) {
   Recipe recipe = LoadRecipe(arguments.recipe, arguments.overrides);
   if (recipe.data.train.empty()) Warn("data.train is not set; training will need it");
-  recipe.model.vocab_size = VocabSize(recipe);
-  const Footprint footprint = MeasureFootprint(recipe);
+  recipe.model.vocab_size = KnownVocabSize(recipe);
   const ConfigNode resolved = Fields::Write(recipe);
+  if (recipe.model.vocab_size == 0) {
+    Inform("model.vocab_size is not set, so the figures assume {}", kDefaultVocabSize);
+    recipe.model.vocab_size = kDefaultVocabSize;
+  }
+  const Footprint footprint = MeasureFootprint(recipe);
 
   Json figures = {{"total_parameters", footprint.total_parameters},
                   {"active_parameters", footprint.active_parameters},

@@ -70,7 +70,8 @@ class CommandLine {
         [=] { arguments->overrides = command->remaining(); });
   }
 
-  static void AddSetting(CLI::App* command, Settings* settings, std::string key, const char* help) {
+  static void AddSetting(CLI::App* command, Settings* settings, const std::string& key,
+                         const char* help) {
     std::string flag = "--" + key;
     std::ranges::replace(flag, '_', '-');
     command->add_option_function<std::string>(
