@@ -36,7 +36,7 @@ std::string MeanAndSpread(const std::vector<double>& values) {
 
 // A leading apostrophe stops a spreadsheet from running a name as a formula.
 std::string CsvText(const std::string& text) {
-  const std::string safe = (text.find_first_of("=+-@\t\r") == 0 ? "'" : "") + text;
+  std::string safe = (text.find_first_of("=+-@\t\r") == 0 ? "'" : "") + text;
   if (safe.find_first_of(",\"\r\n") == std::string::npos) return safe;
   return '"' + absl::StrReplaceAll(safe, {{"\"", "\"\""}}) + '"';
 }
