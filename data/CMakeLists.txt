@@ -1,5 +1,5 @@
-starmoe_library(starmoe_data core text)
+starmoe_library(starmoe_data core text synthetic)
 target_link_libraries(starmoe_data
-  PUBLIC starmoe_base Threads::Threads
+  PUBLIC starmoe_engine Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings
           external::sentencepiece_train external::sentencepiece)

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "data/core/prefetcher.h"
@@ -12,6 +14,9 @@ namespace starmoe {
 struct TokenBatch {
   std::vector<int32_t> inputs;
   std::vector<int32_t> targets;
+
+  // What else the source knows of each input, such as a hidden state. The model never sees it.
+  std::map<std::string, std::vector<int32_t>> labels;
 };
 
 // Batches for next-token prediction. The corpus must outlive the loader.

@@ -51,17 +51,19 @@ class DryRunBackend final : public Backend,
   void RmsNormBackward(View, View, View, View, View, Write, View) override {}
   void Copy(View, View, Write) override {}
   void Add(View, View, View) override {}
-  void SwiGlu(View, View) override {}
-  void SwiGluBackward(View, View, View) override {}
+  void SwiGlu(View, View, View) override {}
+  void SwiGluBackward(View, View, View, View) override {}
   void Fill(View, float) override {}
+  void Draw(const Noise&, View, View, View) override {}
   void Unary(UnaryOp, View, View) override {}
   void Binary(BinaryOp, View, View, View) override {}
   void Reduce(ReduceOp, View, View) override {}
   void Softmax(View, View, View) override {}
   void Tril(View, View) override {}
   void TopK(View, int64_t, View) override {}
+  void TopKOfColumns(View, int64_t, View) override {}
   void BuildPlan(View, const PlanViews&) override {}
-  void GatherRows(View, View, View) override {}
+  void GatherRows(View, View, View, View) override {}
   void ScatterAddRows(View, View, View) override {}
   void Combine(View, View, View, View, Write) override {}
   void CombineBackward(View, View, View, View, View, View) override {}

@@ -3,12 +3,14 @@
 // Scalar arithmetic shared by the CPU code and the CUDA kernels.
 
 #include <cmath>
+#include <cstring>
 
 #include "engine/base/portable.h"
+#include "engine/base/random.h"
 
 namespace starmoe {
 
-enum class UnaryOp { kExp, kLog, kSqrt, kSigmoid };
+enum class UnaryOp { kExp, kLog, kSqrt, kSigmoid, kLogSigmoid, kNormalCdf };
 enum class BinaryOp { kAdd, kSubtract, kMultiply, kDivide, kMaximum, kGreater };
 
 STARMOE_HOST_DEVICE inline float Apply(UnaryOp op, float x) {
@@ -21,6 +23,10 @@ STARMOE_HOST_DEVICE inline float Apply(UnaryOp op, float x) {
       return sqrtf(x);
     case UnaryOp::kSigmoid:
       return 1 / (1 + expf(-x));
+    case UnaryOp::kLogSigmoid:
+      return (x < 0 ? x : 0) - log1pf(expf(-fabsf(x)));
+    case UnaryOp::kNormalCdf:
+      return 0.5F * erfcf(-0.70710678F * x);
   }
   return NAN;
 }
@@ -51,6 +57,35 @@ STARMOE_HOST_DEVICE inline bool RanksBefore(float score, int64_t index, float ot
   const float b = other_score > -INFINITY ? other_score : -INFINITY;
   return a > b || (a == b && index < other_index);
 }
+
+// The same order as one number, which is larger for what ranks earlier. The index is below 2^32.
+STARMOE_HOST_DEVICE inline uint64_t RankKey(float score, int64_t index) {
+  const float value = score > -INFINITY ? score : -INFINITY;
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof(bits));
+  constexpr uint32_t kSign = 0x80000000U;
+  const uint32_t ordered = value < 0 ? ~bits : bits | kSign;
+  return uint64_t{ordered} << 32 | ~static_cast<uint32_t>(index);
+}
+
+enum class Distribution { kUniform, kNormal };  // On (0, 1); of mean 0 and variance 1.
+
+// Random draws for tokens. Each depends on the token's sequence and position, and so neither on the
+// padding nor on how the sequences are split into passes.
+struct Noise {
+  static constexpr int64_t kMostPositions = 1 << 20;
+
+  Random random;
+  Distribution distribution;
+  int64_t first_sequence;  // What the pass's sequence 0 is in the whole run.
+
+  STARMOE_HOST_DEVICE float At(int64_t sequence, int64_t position, int64_t col,
+                               int64_t cols) const {
+    const uint64_t token = static_cast<uint64_t>(first_sequence + sequence) * kMostPositions;
+    const uint64_t index = (token + position) * cols + col;
+    return distribution == Distribution::kNormal ? random.Normal(index) : random.Uniform(index);
+  }
+};
 
 // One AdamW step, as torch.optim.AdamW takes it:
 //   g = gradient * gradient_scale

@@ -7,6 +7,7 @@
 //  - a view marked fp32 or int32 has that type, and the unmarked ones share one type, fp32 or bf16;
 //  - arithmetic is in fp32, whatever the storage;
 //  - outputs are written in full, are not read first, and do not overlap the inputs.
+// A kernel with `used_rows`, int32 [1,1] or null for all, touches only that many of the first rows.
 // Kernels take effect in the order of the calls, but may return before they do.
 
 #include <cstdint>
@@ -42,7 +43,7 @@ class GemmKernels {
   virtual void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) = 0;
 
   // For each group g: c[rows of g] = a[rows of g] b_g, after transposing b_g. `b` stacks the
-  // matrices b_g by rows. Rows in no group are not read in `a`, and become zero in `c`.
+  // matrices b_g by rows. Rows in no group are neither read nor written.
   virtual void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) = 0;
 
   // For each group g: c_g[M,N] = a[rows of g, M]^T b[rows of g, N], zero for an empty group.
@@ -109,14 +110,17 @@ class ElementwiseKernels {
   virtual void Add(View a, View b, View y) = 0;
 
   // y[R,W] = silu(gate) * up, where each row of gate_up[R,2W] is gate and then up.
-  virtual void SwiGlu(View gate_up, View y) = 0;
+  virtual void SwiGlu(View gate_up, View y, View used_rows) = 0;
 
   // d_gate_up may be gate_up.
-  virtual void SwiGluBackward(View gate_up, View d_y, View d_gate_up) = 0;
+  virtual void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) = 0;
 
   // The rest are fp32 only. They serve routers, whose tensors are small.
 
   virtual void Fill(View y, float value) = 0;
+
+  // y[t,c] = noise.At(sequence[t], position[t], c, y.cols). Both indices are int32 [1, y.rows].
+  virtual void Draw(const Noise& noise, View sequence, View position, View y) = 0;
 
   virtual void Unary(UnaryOp op, View x, View y) = 0;
 
@@ -147,11 +151,14 @@ class RoutingKernels {
   // mask[T,E] is 1 at each row's first k scores by RanksBefore, else 0. Both fp32; 1 <= k <= E.
   virtual void TopK(View scores, int64_t k, View mask) = 0;
 
+  // The same for each column, with 1 <= k <= T. Here k may be most of a large T.
+  virtual void TopKOfColumns(View scores, int64_t k, View mask) = 0;
+
   // From the non-zero entries of the fp32 mask[T,E], of which there are at most R.
   virtual void BuildPlan(View mask, const PlanViews& plan) = 0;
 
   // y[i] = x[index[i]], or zero where index[i] is -1. index is int32 [1, y.rows].
-  virtual void GatherRows(View x, View index, View y) = 0;
+  virtual void GatherRows(View x, View index, View y, View used_rows) = 0;
 
   // y[index[i]] += x[i], with y fp32. index is int32 [1, x.rows]; entries of -1 are skipped.
   virtual void ScatterAddRows(View x, View index, View y) = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 
@@ -20,7 +21,10 @@ class Random {
   STARMOE_HOST_DEVICE float Uniform(uint64_t index) const { return ToUnit(Bits(index)); }
 
   // Mean 0, variance 1.
-  float Normal(uint64_t index) const;
+  STARMOE_HOST_DEVICE float Normal(uint64_t index) const {
+    const uint64_t bits = Bits(index);
+    return sqrtf(-2 * logf(ToUnit(bits))) * CosineOfTurns(ToUnit(bits >> 32));
+  }
 
   // The first two words of the block for the counter (low, high).
   STARMOE_HOST_DEVICE static uint64_t Philox(uint64_t key, uint64_t low, uint64_t high) {
@@ -43,6 +47,14 @@ class Random {
 
   STARMOE_HOST_DEVICE static float ToUnit(uint64_t bits) {
     return (static_cast<float>(bits & 0x7fffffU) + 0.5F) * 0x1p-23F;
+  }
+
+  STARMOE_HOST_DEVICE static float CosineOfTurns(float turns) {
+#ifdef __CUDA_ARCH__
+    return cospif(2 * turns);  // On a GPU, cosf takes local memory.
+#else
+    return cosf(6.2831853F * turns);
+#endif
   }
 
   uint64_t key_;

@@ -88,16 +88,18 @@ class CpuElementwise final : public ElementwiseKernels {
     });
   }
 
-  void SwiGlu(View gate_up, View y) override {
-    ParallelRanges(y.rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+  void SwiGlu(View gate_up, View y, View used_rows) override {
+    const int64_t rows = RowsInUse(y.rows, used_rows);
+    ParallelRanges(rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t r = begin; r < end; ++r) SwiGluRow(gate_up.Row<T>(r), y.Row<T>(r), y.cols);
       });
     });
   }
 
-  void SwiGluBackward(View gate_up, View d_y, View d_gate_up) override {
-    ParallelRanges(d_y.rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
+    const int64_t rows = RowsInUse(d_y.rows, used_rows);
+    ParallelRanges(rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       WithElement(d_y.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t r = begin; r < end; ++r) {
           SwiGluRowBackward(gate_up.Row<T>(r), d_y.Row<T>(r), d_gate_up.Row<T>(r), d_y.cols);
@@ -110,6 +112,17 @@ class CpuElementwise final : public ElementwiseKernels {
     ParallelRanges(y.size(), 1, [&](int64_t begin, int64_t end) HWY_ATTR {
       auto* to = y.Row<float>();
       for (int64_t i = begin; i < end; i += kLanes) Store(Splat(value), to + i, end - i);
+    });
+  }
+
+  void Draw(const Noise& noise, View sequence, View position, View y) override {
+    ParallelRanges(y.rows, 32 * y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t t = begin; t < end; ++t) {
+        for (int64_t c = 0; c < y.cols; ++c) {
+          y.Row<float>(t)[c] =
+              noise.At(sequence.Row<int32_t>()[t], position.Row<int32_t>()[t], c, y.cols);
+        }
+      }
     });
   }
 

@@ -8,7 +8,6 @@
 
 #include "engine/cpu/families.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/tile_copy.h"
 #include "engine/cpu/tile_product.h"
 
 namespace starmoe::cpu {
@@ -60,10 +59,11 @@ class CpuGemm final : public GemmKernels {
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
-    if (c.size() == 0) return;
     const int32_t* offsets = groups.offsets.Row<int32_t>();
     const int64_t b_rows = b.rows / groups.count();
-    const TileSize size = ChooseTile(c.rows, c.cols, a.cols, kTilesPerThread * ThreadCount());
+    const int64_t used = offsets[groups.count()];
+    if (used == 0 || c.cols == 0) return;
+    const TileSize size = ChooseTile(used, c.cols, a.cols, kTilesPerThread * ThreadCount());
     tiles_.clear();
     for (int64_t g = 0; g < groups.count(); ++g) {
       for (int64_t first = offsets[g], rows = 0; first < offsets[g + 1]; first += rows) {
@@ -76,14 +76,12 @@ class CpuGemm final : public GemmKernels {
     ParallelTasks(std::ssize(tiles_), [&](int64_t i) {
       TileProduct(tiles_[i].a, Transposed::kNo, tiles_[i].b, b_form, tiles_[i].c, Write::kReplace);
     });
-    const int64_t used = offsets[groups.count()];
-    ZeroTile(c.Rows(used, c.rows - used));
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
     if (c.size() == 0) return;
     const int32_t* offsets = groups.offsets.Row<int32_t>();
-    const int64_t fair_rows = std::max<int64_t>(1, a.rows / ThreadCount());
+    const int64_t fair_rows = std::max(1, offsets[groups.count()] / ThreadCount());
     tiles_.clear();
     for (int64_t g = 0; g < groups.count(); ++g) {
       const int64_t rows = offsets[g + 1] - offsets[g];

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -70,6 +71,26 @@ class CpuRouting final : public RoutingKernels {
     });
   }
 
+  void TopKOfColumns(View scores, int64_t k, View mask) override {
+    last_keys_.resize(scores.cols);
+    ParallelRanges(scores.cols, 16 * scores.rows, [&](int64_t begin, int64_t end) HWY_ATTR {
+      thread_local Scratch scratch;
+      auto* keys = static_cast<uint64_t*>(scratch.Bytes(scores.rows * int64_t{sizeof(uint64_t)}));
+      for (int64_t e = begin; e < end; ++e) {
+        for (int64_t t = 0; t < scores.rows; ++t) keys[t] = RankKey(scores.Row<float>(t)[e], t);
+        std::nth_element(keys, keys + k - 1, keys + scores.rows, std::greater());
+        last_keys_[e] = keys[k - 1];
+      }
+    });
+    ParallelRanges(scores.rows, 2 * scores.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t t = begin; t < end; ++t) {
+        for (int64_t e = 0; e < scores.cols; ++e) {
+          mask.Row<float>(t)[e] = RankKey(scores.Row<float>(t)[e], t) >= last_keys_[e] ? 1 : 0;
+        }
+      }
+    });
+  }
+
   // A counting sort.
   void BuildPlan(View mask, const PlanViews& plan) override {
     const int64_t experts = mask.cols;
@@ -94,9 +115,9 @@ class CpuRouting final : public RoutingKernels {
     }
   }
 
-  void GatherRows(View x, View index, View y) override {
+  void GatherRows(View x, View index, View y, View used_rows) override {
     if (y.size() == 0) return;
-    ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+    ParallelRanges(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t i = begin; i < end; ++i) {
         const int32_t row = index.Row<int32_t>()[i];
         if (row < 0) {
@@ -148,6 +169,7 @@ class CpuRouting final : public RoutingKernels {
   }
 
  private:
+  std::vector<uint64_t> last_keys_;
   std::vector<int32_t> next_row_;
 };
 

@@ -31,8 +31,8 @@ __global__ void AddKernel(const T* a, const T* b, T* y, int64_t size) {
 }
 
 template <typename T, int N>
-__global__ void SwiGluKernel(Matrix<T> gate_up, Matrix<T> y) {
-  ForEachCell<N>(y.rows, y.cols, [&](int64_t row, int64_t col) {
+__global__ void SwiGluKernel(Matrix<T> gate_up, Matrix<T> y, const int32_t* used_rows) {
+  ForEachCell<N>(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t row, int64_t col) {
     const Floats<N> gate = Load<N>(gate_up.At(row, col));
     Floats<N> values = Load<N>(gate_up.At(row, y.cols + col));
     for (int i = 0; i < N; ++i) values[i] *= gate[i] * Apply(UnaryOp::kSigmoid, gate[i]);
@@ -41,8 +41,9 @@ __global__ void SwiGluKernel(Matrix<T> gate_up, Matrix<T> y) {
 }
 
 template <typename T, int N>
-__global__ void SwiGluBackwardKernel(Matrix<T> gate_up, Matrix<T> d_y, Matrix<T> d_gate_up) {
-  ForEachCell<N>(d_y.rows, d_y.cols, [&](int64_t row, int64_t col) {
+__global__ void SwiGluBackwardKernel(Matrix<T> gate_up, Matrix<T> d_y, Matrix<T> d_gate_up,
+                                     const int32_t* used_rows) {
+  ForEachCell<N>(RowsInUse(d_y.rows, used_rows), d_y.cols, [&](int64_t row, int64_t col) {
     const Floats<N> gate = Load<N>(gate_up.At(row, col));
     const Floats<N> up = Load<N>(gate_up.At(row, d_y.cols + col));
     const Floats<N> gradient = Load<N>(d_y.At(row, col));
@@ -62,6 +63,13 @@ __global__ void FillKernel(Matrix<T> y, float value) {
   Floats<N> values;
   for (int i = 0; i < N; ++i) values[i] = value;
   ForEachCell<N>(y.rows, y.cols, [&](int64_t row, int64_t col) { Store(values, y.At(row, col)); });
+}
+
+__global__ void DrawKernel(Noise noise, const int32_t* sequence, const int32_t* position,
+                           Matrix<float> y) {
+  ForEachCell(y.rows, y.cols, [&](int64_t row, int64_t col) {
+    *y.At(row, col) = noise.At(sequence[row], position[row], col, y.cols);
+  });
 }
 
 __global__ void UnaryKernel(UnaryOp op, const float* x, float* y, int64_t size) {
@@ -128,19 +136,25 @@ class CudaElementwise final : public ElementwiseKernels {
     });
   }
 
-  void SwiGlu(View gate_up, View y) override {
+  void SwiGlu(View gate_up, View y, View used_rows) override {
     WithPacks({gate_up, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, SwiGluKernel<T, N>, Cells(y, N), gate_up, y);
+      Launch(device_, SwiGluKernel<T, N>, Cells(y, N), gate_up, y, used_rows.Row<int32_t>());
     });
   }
 
-  void SwiGluBackward(View gate_up, View d_y, View d_gate_up) override {
+  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
     WithPacks({gate_up, d_y, d_gate_up}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, SwiGluBackwardKernel<T, N>, Cells(d_y, N), gate_up, d_y, d_gate_up);
+      Launch(device_, SwiGluBackwardKernel<T, N>, Cells(d_y, N), gate_up, d_y, d_gate_up,
+             used_rows.Row<int32_t>());
     });
   }
 
   void Fill(View y, float value) override { cuda::Fill(device_, y, value); }
+
+  void Draw(const Noise& noise, View sequence, View position, View y) override {
+    Launch(device_, DrawKernel, Cells(y), noise, sequence.Row<int32_t>(), position.Row<int32_t>(),
+           y);
+  }
 
   void Unary(UnaryOp op, View x, View y) override {
     Launch(device_, UnaryKernel, Cells(y), op, x.Row<float>(), y.Row<float>(), y.size());

@@ -47,7 +47,6 @@ class CudaGemm final : public GemmKernels {
       Gemm(RowsOfGroup(a, offsets, group), Transposed::kNo, MatrixOfGroup(b, groups, group), b_form,
            RowsOfGroup(c, offsets, group), Write::kReplace);
     }
-    Fill(device_, c.Rows(offsets.back(), c.rows - offsets.back()), 0);
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {

@@ -81,6 +81,10 @@ __device__ Steps AcrossWarp(int64_t cols) {
   return {N * Lane(), cols, N * kWarpLanes};
 }
 
+__device__ inline int64_t RowsInUse(int64_t rows, const int32_t* used_rows) {
+  return used_rows != nullptr ? *used_rows : rows;
+}
+
 // Calls body(row, col) for the thread's share of a matrix, N columns at a time.
 template <int N = 1, typename Body>
 __device__ void ForEachCell(int64_t rows, int64_t cols, Body body) {

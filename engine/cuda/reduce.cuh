@@ -11,7 +11,10 @@ namespace starmoe::cuda {
 
 struct Sum {
   static constexpr float kIdentity = 0;
-  __device__ static float Of(float a, float b) { return a + b; }
+  template <typename T>
+  __device__ static T Of(T a, T b) {
+    return a + b;
+  }
 };
 
 struct Max {
@@ -20,8 +23,8 @@ struct Max {
 };
 
 // Over each run of kLanes lanes, all of which get the result. The whole warp must call it.
-template <typename Op, int kLanes = kWarpLanes>
-__device__ float WarpReduce(float value) {
+template <typename Op, int kLanes = kWarpLanes, typename T>
+__device__ T WarpReduce(T value) {
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value = Op::Of(value, __shfl_xor_sync(kAllLanes, value, distance));
   }
@@ -29,13 +32,13 @@ __device__ float WarpReduce(float value) {
 }
 
 // Every thread of the block must call it, and gets the result. It is a barrier too.
-template <typename Op>
-__device__ float BlockReduce(float value) {
-  __shared__ float of_warp[kWarpLanes];
+template <typename Op, typename T>
+__device__ T BlockReduce(T value) {
+  __shared__ T of_warp[kWarpLanes];
   value = WarpReduce<Op>(value);
   if (Lane() == 0) of_warp[WarpOfBlock()] = value;
   __syncthreads();
-  value = Lane() < WarpsInBlock() ? of_warp[Lane()] : Op::kIdentity;
+  value = Lane() < WarpsInBlock() ? of_warp[Lane()] : static_cast<T>(Op::kIdentity);
   __syncthreads();
   return WarpReduce<Op>(value);
 }

@@ -43,6 +43,29 @@ __global__ void TopKKernel(Matrix<float> scores, int64_t k, Matrix<float> mask) 
   }
 }
 
+// A block for each column finds, bit by bit, a key that exactly k reach. The keys are first copied
+// to scratch[E,T], since they are read some twenty times. Each thread reads only those that it
+// wrote.
+__global__ void TopKOfColumnsKernel(Matrix<float> scores, int64_t k, uint64_t* scratch,
+                                    Matrix<float> mask) {
+  for (const int64_t col : AmongBlocks(scores.cols)) {
+    uint64_t* keys = scratch + col * scores.rows;
+    for (const int64_t row : AcrossBlock(scores.rows))
+      keys[row] = RankKey(*scores.At(row, col), row);
+    uint64_t least = 0;
+    int64_t reached = scores.rows;
+    for (uint64_t bit = uint64_t{1} << 63; reached > k; bit >>= 1) {
+      int count = 0;
+      for (const int64_t row : AcrossBlock(scores.rows)) count += keys[row] >= (least | bit);
+      count = BlockReduce<Sum>(count);
+      if (count < k) continue;
+      least |= bit;
+      reached = count;
+    }
+    for (const int64_t row : AcrossBlock(scores.rows)) *mask.At(row, col) = keys[row] >= least;
+  }
+}
+
 // The plan is a counting sort. One thread walks, in order, the tokens of one tile for one expert,
 // which makes it stable without atomics. `tiles` is [E, number of tiles].
 constexpr int kTileTokens = 32;
@@ -91,8 +114,9 @@ __global__ void PlacePairsKernel(Matrix<float> mask, Matrix<int32_t> tiles, cons
 }
 
 template <typename T, int N>
-__global__ void GatherRowsKernel(Matrix<T> x, const int32_t* index, Matrix<T> y) {
-  ForEachCell<N>(y.rows, y.cols, [&](int64_t row, int64_t col) {
+__global__ void GatherRowsKernel(Matrix<T> x, const int32_t* index, Matrix<T> y,
+                                 const int32_t* used_rows) {
+  ForEachCell<N>(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t row, int64_t col) {
     const int32_t source = index[row];
     Store(source < 0 ? Floats<N>{} : Load<N>(x.At(source, col)), y.At(row, col));
   });
@@ -173,6 +197,15 @@ class CudaRouting final : public RoutingKernels {
     Launch(device_, TopKKernel, WarpForEach(device_, scores.rows), scores, k, mask);
   }
 
+  void TopKOfColumns(View scores, int64_t k, View mask) override {
+    constexpr int kMostThreads = 1024;
+    const auto threads =
+        static_cast<int>(Min(RoundUp(CeilDiv(scores.rows, 8), kWarpLanes), kMostThreads));
+    auto* scratch = static_cast<uint64_t*>(device_.Scratch(scores.size() * sizeof(uint64_t)));
+    Launch(device_, TopKOfColumnsKernel, BlockForEach(device_, scores.cols, threads), scores, k,
+           scratch, mask);
+  }
+
   void BuildPlan(View mask, const PlanViews& plan) override {
     const int64_t experts = mask.cols;
     const View tiles = device_.ScratchMatrix(DType::kI32, experts, CeilDiv(mask.rows, kTileTokens));
@@ -187,10 +220,10 @@ class CudaRouting final : public RoutingKernels {
            plan.row_of);
   }
 
-  void GatherRows(View x, View index, View y) override {
+  void GatherRows(View x, View index, View y, View used_rows) override {
     WithPacks({y, x}, [&]<typename T, int N>(Type<T>, Width<N>) {
       Launch(device_, GatherRowsKernel<T, N>, ThreadForEach(device_, y.size() / N), x,
-             index.Row<int32_t>(), y);
+             index.Row<int32_t>(), y, used_rows.Row<int32_t>());
     });
   }
 

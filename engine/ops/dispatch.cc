@@ -16,6 +16,14 @@ Tensor TopKMask(const Tensor& scores, int64_t k) {
   return mask;
 }
 
+Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k) {
+  STARMOE_CHECK(scores.dtype() == DType::kF32 && k >= 1 && k <= scores.rows(), "top {} of {} {}", k,
+                Name(scores.dtype()), ToString(scores.shape()));
+  Tensor mask = scores.EmptyLike();
+  scores.backend().routing().TopKOfColumns(scores.view(), k, mask.view());
+  return mask;
+}
+
 Plan BuildPlan(const Tensor& mask, int64_t rows) {
   STARMOE_CHECK(mask.dtype() == DType::kF32 && rows <= std::numeric_limits<int32_t>::max());
   Device& device = mask.device();
@@ -32,7 +40,8 @@ Tensor Dispatch(const Tensor& x, const Plan& plan) {
   STARMOE_CHECK(x.rows() == plan.row_of.rows(), "{} tokens for a plan of {}", x.rows(),
                 plan.row_of.rows());
   Tensor rows = Tensor::Empty(x.device(), {plan.token_of_row.size(), x.cols()}, x.dtype());
-  x.backend().routing().GatherRows(x.view(), plan.token_of_row.view(), rows.view());
+  x.backend().routing().GatherRows(x.view(), plan.token_of_row.view(), rows.view(),
+                                   plan.used_rows().view());
   Record(rows, {x.gradient()}, [to = x.gradient(), plan](const Tensor& d_rows) {
     const Gradient::Slot d_x = to->Open();
     d_rows.backend().routing().Combine(d_rows.view(), plan.row_of.view(), {}, d_x.view, d_x.write);

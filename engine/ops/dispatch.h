@@ -15,11 +15,17 @@ struct Plan {
   Tensor offsets, token_of_row, row_of;
   std::shared_ptr<std::vector<int32_t>> host_offsets;
 
+  // int32 [1]. The rows past these hold nothing, and cost memory but no time.
+  Tensor used_rows() const { return offsets.Slice(offsets.size() - 1, {1}); }
+
   Groups groups() const { return {offsets.view(), host_offsets.get()}; }
 };
 
 // [T,E], with 1 at each row's k highest scores. Ties go to the lower index. No gradient.
 Tensor TopKMask(const Tensor& scores, int64_t k);
+
+// The same for each column: an expert's k highest scores.
+Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k);
 
 // `rows` bounds the non-zero entries of mask[T,E]. Being known beforehand, it sizes every buffer
 // without a wait for the device.

@@ -46,7 +46,7 @@ Tensor MatMul(const Tensor& a, const Tensor& b, Transposed a_form, Transposed b_
 Tensor Embed(const Tensor& table, const Tensor& ids) {
   STARMOE_CHECK(ids.dtype() == DType::kI32 && ids.rows() == 1);
   Tensor y = Tensor::Empty(table.device(), {ids.size(), table.cols()}, table.dtype());
-  table.backend().routing().GatherRows(table.view(), ids.view(), y.view());
+  table.backend().routing().GatherRows(table.view(), ids.view(), y.view(), {});
   Record(y, {table.gradient()}, [to = table.gradient(), ids](const Tensor& d_y) {
     d_y.backend().routing().ScatterAddRows(d_y.view(), ids.view(), to->OpenForAdding());
   });

@@ -1,6 +1,8 @@
 #include "engine/ops/math.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -70,6 +72,12 @@ Tensor WithBackward(Tensor y, const Tensor& x, const DX& d_x) {
   return y;
 }
 
+Shape ShapeWithout(int axis, const Tensor& x) {
+  STARMOE_CHECK(x.shape().size() == 2 && (axis == 0 || axis == 1), "axis {} of {}", axis,
+                ToString(x.shape()));
+  return axis == 0 ? Shape{1, x.cols()} : Shape{x.rows(), 1};
+}
+
 Tensor Reduced(const Tensor& x, const Shape& shape) {
   return WithBackward(SumTo(x, shape), x, [full = x.shape()](const Tensor& d_y, const Tensor&) {
     return Tensor::Full(d_y.device(), full, 0) + d_y;
@@ -85,6 +93,14 @@ std::pair<Tensor, Tensor> ComputeSoftmax(const Tensor& x) {
 }
 
 }  // namespace
+
+Tensor Identity(Device& device, int64_t size) {
+  Tensor identity = Tensor::Full(device, {size, size}, 0);
+  const View diagonal = {identity.view().data, DType::kF32, size, 1, size + 1};
+  device.backend().elementwise().Copy(Tensor::Full(device, {size, 1}, 1).view(), diagonal,
+                                      Write::kReplace);
+  return identity;
+}
 
 Tensor Cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
@@ -150,7 +166,12 @@ Tensor Maximum(const Tensor& x, double floor) {
                       [bound](const Tensor& d, const Tensor& y) { return d * Greater(y, bound); });
 }
 
+Tensor Minimum(const Tensor& x, double ceiling) { return -1 * Maximum(-1 * x, -ceiling); }
+
 Tensor Greater(const Tensor& a, const Tensor& b) { return Compute(BinaryOp::kGreater, a, b); }
+Tensor Greater(const Tensor& a, double b) { return Greater(a, Scalar(a, b)); }
+
+Tensor Masked(const Tensor& x, const Tensor& mask) { return x + (mask - 1) * 1e30; }
 
 Tensor Exp(const Tensor& x) {
   return WithBackward(Compute(UnaryOp::kExp, x), x,
@@ -172,6 +193,17 @@ Tensor Sigmoid(const Tensor& x) {
                       [](const Tensor& d, const Tensor& y) { return d * y * (1 - y); });
 }
 
+Tensor LogSigmoid(const Tensor& x) {
+  return WithBackward(Compute(UnaryOp::kLogSigmoid, x), x,
+                      [x](const Tensor& d, const Tensor&) { return d * Sigmoid(-1 * x); });
+}
+
+Tensor NormalCdf(const Tensor& x) {
+  return WithBackward(Compute(UnaryOp::kNormalCdf, x), x, [x](const Tensor& d, const Tensor&) {
+    return d * Exp(-0.5 * x * x) / std::sqrt(2 * std::numbers::pi);
+  });
+}
+
 Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight) {
   // This form gives exactly `to` at a weight of 1.
   const Tensor kept = (1 - weight) * from;
@@ -180,17 +212,20 @@ Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight) {
 
 Tensor Sum(const Tensor& x) { return Reduced(x, {}); }
 
-Tensor Sum(const Tensor& x, int axis) {
-  STARMOE_CHECK(x.shape().size() == 2 && (axis == 0 || axis == 1), "axis {} of {}", axis,
-                ToString(x.shape()));
-  return Reduced(x, axis == 0 ? Shape{1, x.cols()} : Shape{x.rows(), 1});
-}
+Tensor Sum(const Tensor& x, int axis) { return Reduced(x, ShapeWithout(axis, x)); }
 
 Tensor Mean(const Tensor& x) { return Sum(x) / static_cast<double>(x.size()); }
 
 Tensor Mean(const Tensor& x, int axis) {
   const Tensor sum = Sum(x, axis);
   return sum / static_cast<double>(x.shape()[axis]);
+}
+
+Tensor Largest(const Tensor& x, int axis) {
+  CheckSmall(x);
+  Tensor y = Tensor::Empty(x.device(), ShapeWithout(axis, x));
+  x.backend().elementwise().Reduce(ReduceOp::kMax, x.view(), y.view());
+  return y;
 }
 
 Tensor Softmax(const Tensor& x) {

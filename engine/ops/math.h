@@ -7,6 +7,8 @@
 
 namespace starmoe {
 
+Tensor Identity(Device& device, int64_t size);
+
 Tensor Cast(const Tensor& x, DType dtype);  // Between fp32 and bf16.
 Tensor Reshape(const Tensor& x, Shape shape);
 Tensor StopGradient(const Tensor& x);
@@ -26,14 +28,21 @@ Tensor operator/(double a, const Tensor& b);
 
 // On a tie the gradient goes to `floor`, so Maximum(x, 0) is ReLU as PyTorch has it.
 Tensor Maximum(const Tensor& x, double floor);
+Tensor Minimum(const Tensor& x, double ceiling);
 
 // 1 where a > b, else 0. No gradient.
 Tensor Greater(const Tensor& a, const Tensor& b);
+Tensor Greater(const Tensor& a, double b);
+
+// x where the mask is 1, and where it is 0 a value below every score, whose softmax is 0.
+Tensor Masked(const Tensor& x, const Tensor& mask);
 
 Tensor Exp(const Tensor& x);
 Tensor Log(const Tensor& x);
 Tensor Sqrt(const Tensor& x);
 Tensor Sigmoid(const Tensor& x);
+Tensor LogSigmoid(const Tensor& x);  // Accurate where the sigmoid underflows.
+Tensor NormalCdf(const Tensor& x);
 
 // from + weight * (to - from)
 Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight);
@@ -43,6 +52,7 @@ Tensor Sum(const Tensor& x);
 Tensor Sum(const Tensor& x, int axis);
 Tensor Mean(const Tensor& x);
 Tensor Mean(const Tensor& x, int axis);
+Tensor Largest(const Tensor& x, int axis);  // No gradient.
 
 // Of each row.
 Tensor Softmax(const Tensor& x);

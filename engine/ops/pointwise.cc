@@ -1,8 +1,10 @@
 #include "engine/ops/pointwise.h"
 
+#include <cmath>
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/ops/linear.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -30,16 +32,25 @@ Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps) {
   return y;
 }
 
-Tensor SwiGlu(const Tensor& gate_up) {
+Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows) {
   STARMOE_CHECK(gate_up.cols() % 2 == 0, "{} has no two halves", ToString(gate_up.shape()));
   Tensor y = Tensor::Empty(gate_up.device(), {gate_up.rows(), gate_up.cols() / 2}, gate_up.dtype());
-  gate_up.backend().elementwise().SwiGlu(gate_up.view(), y.view());
-  Record(y, {gate_up.gradient()}, [gate_up](const Tensor& d_y) {
+  const auto used = [used_rows] { return used_rows ? used_rows.view() : View(); };
+  gate_up.backend().elementwise().SwiGlu(gate_up.view(), y.view(), used());
+  Record(y, {gate_up.gradient()}, [gate_up, used](const Tensor& d_y) {
     Tensor d_x = gate_up.ReuseOrAllocate();
-    d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view());
+    d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view(), used());
     gate_up.gradient()->Add(std::move(d_x));
   });
   return y;
+}
+
+// RMSNorm is a fused way to give rows the length sqrt(D).
+Tensor Cosines(const Tensor& a, const Tensor& b) {
+  const Tensor weight =
+      Tensor::Full(a.device(), {a.cols()}, 1 / std::sqrt(static_cast<float>(a.cols())));
+  const Tensor unit_a = RmsNorm(a, weight, 1e-24F);
+  return Linear(unit_a, RmsNorm(b, weight, 1e-24F));
 }
 
 }  // namespace starmoe

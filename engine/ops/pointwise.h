@@ -9,7 +9,11 @@ namespace starmoe {
 // x[T,D] over its root mean square, times the fp32 weight[D].
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps);
 
-// silu(gate) * up, where each row of gate_up[T,2W] is gate and then up.
-Tensor SwiGlu(const Tensor& gate_up);
+// silu(gate) * up, where each row of gate_up[T,2W] is gate and then up. Rows past the int32
+// used_rows[1], if it is given, are neither read nor written.
+Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows = {});
+
+// The cosine between each row of a[T,D] and each row of b[E,D], in fp32; 0 for a row of zeros.
+Tensor Cosines(const Tensor& a, const Tensor& b);
 
 }  // namespace starmoe

@@ -40,7 +40,6 @@ class Products final : public GemmKernels {
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
-    Define(c, [](int64_t, int64_t) { return 0; });
     for (int64_t g = 0; g < groups.count(); ++g) {
       Gemm(Group(a, groups, g), Transposed::kNo, Stacked(b, groups, g), b_form, Group(c, groups, g),
            Write::kReplace);
@@ -201,15 +200,15 @@ class Elementwise final : public ElementwiseKernels {
     Define(y, [&](int64_t i, int64_t j) { return Get(a, i, j) + Get(b, i, j); });
   }
 
-  void SwiGlu(View gate_up, View y) override {
-    Define(y, [&](int64_t i, int64_t j) {
+  void SwiGlu(View gate_up, View y, View used_rows) override {
+    Define(y.Rows(0, RowsInUse(y.rows, used_rows)), [&](int64_t i, int64_t j) {
       const double gate = Get(gate_up, i, j), up = Get(gate_up, i, y.cols + j);
       return gate * Sigmoid(gate) * up;
     });
   }
 
-  void SwiGluBackward(View gate_up, View d_y, View d_gate_up) override {
-    for (int64_t i = 0; i < d_y.rows; ++i) {
+  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
+    for (int64_t i = 0; i < RowsInUse(d_y.rows, used_rows); ++i) {
       for (int64_t j = 0; j < d_y.cols; ++j) {
         const double gate = Get(gate_up, i, j), up = Get(gate_up, i, d_y.cols + j);
         const double slope = Sigmoid(gate) + gate * Sigmoid(gate) * Sigmoid(-gate);
@@ -221,6 +220,12 @@ class Elementwise final : public ElementwiseKernels {
 
   void Fill(View y, float value) override {
     Define(y, [&](int64_t, int64_t) { return value; });
+  }
+
+  void Draw(const Noise& noise, View sequence, View position, View y) override {
+    Define(y, [&](int64_t t, int64_t c) {
+      return noise.At(Index(sequence, 0, t), Index(position, 0, t), c, y.cols);
+    });
   }
 
   void Unary(UnaryOp op, View x, View y) override {
@@ -262,6 +267,8 @@ class Elementwise final : public ElementwiseKernels {
     if (op == UnaryOp::kExp) return std::exp(x);
     if (op == UnaryOp::kLog) return std::log(x);
     if (op == UnaryOp::kSqrt) return std::sqrt(x);
+    if (op == UnaryOp::kLogSigmoid) return -std::log1p(std::exp(-x));
+    if (op == UnaryOp::kNormalCdf) return std::erfc(-x / std::sqrt(2.0)) / 2;
     STARMOE_CHECK(op == UnaryOp::kSigmoid);
     return Sigmoid(x);
   }
@@ -277,16 +284,29 @@ class Elementwise final : public ElementwiseKernels {
   }
 };
 
+// Indices from the highest score to the lowest.
+std::vector<int64_t> Ranking(std::vector<double> scores) {
+  for (double& score : scores) score = std::isnan(score) ? -kInfinity : score;
+  std::vector<int64_t> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return scores[a] > scores[b]; });
+  return order;
+}
+
 class Routing final : public RoutingKernels {
   void TopK(View scores, int64_t k, View mask) override {
     for (int64_t t = 0; t < scores.rows; ++t) {
-      std::vector<double> row = RowOf(scores, t);
-      for (double& score : row) score = std::isnan(score) ? -kInfinity : score;
-      std::vector<int64_t> order(row.size());
-      std::iota(order.begin(), order.end(), 0);
-      std::stable_sort(order.begin(), order.end(),
-                       [&](int64_t a, int64_t b) { return row[a] > row[b]; });
+      const std::vector<int64_t> order = Ranking(RowOf(scores, t));
       for (int64_t rank = 0; rank < scores.cols; ++rank) Set(mask, t, order[rank], rank < k);
+    }
+  }
+
+  void TopKOfColumns(View scores, int64_t k, View mask) override {
+    for (int64_t e = 0; e < scores.cols; ++e) {
+      std::vector<double> column(scores.rows);
+      for (int64_t t = 0; t < scores.rows; ++t) column[t] = Get(scores, t, e);
+      const std::vector<int64_t> order = Ranking(column);
+      for (int64_t rank = 0; rank < scores.rows; ++rank) Set(mask, order[rank], e, rank < k);
     }
   }
 
@@ -305,8 +325,8 @@ class Routing final : public RoutingKernels {
     Index(plan.offsets, 0, mask.cols) = row;
   }
 
-  void GatherRows(View x, View index, View y) override {
-    Define(y, [&](int64_t i, int64_t d) {
+  void GatherRows(View x, View index, View y, View used_rows) override {
+    Define(y.Rows(0, RowsInUse(y.rows, used_rows)), [&](int64_t i, int64_t d) {
       return Index(index, 0, i) == -1 ? 0 : Get(x, Index(index, 0, i), d);
     });
   }

@@ -44,7 +44,8 @@ void AddAdd(Cases& cases, Extent e) {
 }
 
 // Gates lie within ±reach, and the rest within ±1.
-void AddSwiGlu(Cases& cases, Extent e, int reach) {
+void AddSwiGlu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
+  const int64_t used = e.rows - spare_rows;
   const auto gate_up_of = [=](Trial& t) {
     Matrix x = t.Uniform(t.dtype(), e.rows, 2 * e.cols);
     for (int64_t i = 0; i < e.rows; ++i) {
@@ -53,22 +54,41 @@ void AddSwiGlu(Cases& cases, Extent e, int reach) {
     return t.Input(x);
   };
   const auto named = [=](const char* kernel) {
-    return fmt::format("{}_reach{}", e.Named(kernel), reach);
+    return fmt::format("{}_reach{}_spare{}", e.Named(kernel), reach, spare_rows);
   };
   // The absolute part allows for a sigmoid that underflows, or is subtracted from 1.
   const Tolerance tolerance{ExpError(reach), 4 * kFp32Rounding * reach};
   cases.Add(named("SwiGlu"), kBothTypes | e.variants, [=](Trial& t) {
     const View gate_up = gate_up_of(t);
-    t->elementwise().SwiGlu(gate_up, t.Output(t.dtype(), e.rows, e.cols, tolerance));
+    const View y = t.Input(Matrix(t.dtype(), e.rows, e.cols));
+    t.Writable(y.Rows(0, used), tolerance);
+    t->elementwise().SwiGlu(gate_up, y, t.UsedRows(e.rows, spare_rows));
   });
   for (const bool in_place : {false, true}) {
     const char* kernel = in_place ? "SwiGluBackward_in_place" : "SwiGluBackward";
     cases.Add(named(kernel), kBothTypes | e.variants, [=](Trial& t) {
       const View gate_up = gate_up_of(t);
       const View d_y = t.Input(t.Uniform(t.dtype(), e.rows, e.cols));
-      const View d_gate_up = in_place ? t.Writable(gate_up, tolerance)
-                                      : t.Output(t.dtype(), e.rows, 2 * e.cols, tolerance);
-      t->elementwise().SwiGluBackward(gate_up, d_y, d_gate_up);
+      const View d_gate_up = in_place ? gate_up : t.Input(Matrix(t.dtype(), e.rows, 2 * e.cols));
+      t.Writable(d_gate_up.Rows(0, used), tolerance);
+      t->elementwise().SwiGluBackward(gate_up, d_y, d_gate_up, t.UsedRows(e.rows, spare_rows));
+    });
+  }
+}
+
+void AddDraw(Cases& cases, Extent e) {
+  for (const Distribution distribution : {Distribution::kUniform, Distribution::kNormal}) {
+    const bool normal = distribution == Distribution::kNormal;
+    cases.Add(e.Named(normal ? "Draw_normal" : "Draw_uniform"), kFp32 | e.variants, [=](Trial& t) {
+      Matrix sequences(DType::kI32, 1, e.rows), positions(DType::kI32, 1, e.rows);
+      for (float& sequence : sequences.values) sequence = t.DrawIndex(5);
+      for (float& position : positions.values) position = t.DrawIndex(Noise::kMostPositions);
+      const View sequence = t.Input(sequences), position = t.Input(positions);
+      // The angle is good to 8 roundings, and the radius is below 6.
+      const Tolerance tolerance =
+          normal ? Tolerance{8 * kFp32Rounding, 48 * kFp32Rounding} : kExact;
+      t->elementwise().Draw({Random(1, "noise", 2), distribution, int64_t{1} << 33}, sequence,
+                            position, t.Output(kF32, e.rows, e.cols, tolerance));
     });
   }
 }
@@ -85,6 +105,8 @@ void AddUnary(Cases& cases, Extent e) {
       {"Unary_log", UnaryOp::kLog, 0, 4, 0, 8 * kFp32Rounding},
       {"Unary_sqrt", UnaryOp::kSqrt, 0, 4, 0, 2 * kFp32Rounding},
       {"Unary_sigmoid", UnaryOp::kSigmoid, -10, 10, -200, ExpError(10)},
+      {"Unary_log_sigmoid", UnaryOp::kLogSigmoid, -10, 10, -200, ExpError(10)},
+      {"Unary_normal_cdf", UnaryOp::kNormalCdf, -4, 4, -200, ExpError(8)},
   };
   for (const Function& f : functions) {
     cases.Add(e.Named(f.name), kFp32 | e.variants, [=](Trial& t) {
@@ -163,6 +185,7 @@ void AddElementwiseCases(Cases& cases) {
     AddCopy(cases, e, 0, 0);
     AddAdd(cases, e);
     AddSwiGlu(cases, e, 8);
+    AddDraw(cases, e);
     AddUnary(cases, e);
     cases.Add(e.Named("Fill"), kFp32 | e.variants, [=](Trial& t) {
       t->elementwise().Fill(t.Output(kF32, e.rows, e.cols, kExact), -0.3F);
@@ -173,6 +196,7 @@ void AddElementwiseCases(Cases& cases) {
   AddCopy(cases, {5, 64}, 8, 24);
   AddCopy(cases, {9, 1}, 2, 1);
   AddSwiGlu(cases, {5, 24}, 128);
+  for (const int64_t spare_rows : {3, 7}) AddSwiGlu(cases, {7, 24}, 8, spare_rows);
   AddBinaries(cases);
   for (const Extent x :
        {Extent{7, 13}, {8, 8, kUnaligned}, {300, 5}, {3, 300}, {4100, 67, kLarge}}) {

@@ -102,8 +102,8 @@ void AddGroupedProducts(Cases& cases, const Grouping& g) {
                                            : t.Uniform(t.dtype(), g.count() * g.a_cols, g.b_cols));
       std::vector<int32_t> host_offsets;
       const Groups groups = g.Upload(t, host_offsets, form == Transposed::kNo);
-      const View c = t.Output(t.dtype(), g.rows(), g.b_cols, SignedSum(g.a_cols));
-      t.Writable(c.Rows(g.rows() - g.spare_rows, g.spare_rows), kExact);
+      const View c = t.Input(Matrix(t.dtype(), g.rows(), g.b_cols));
+      t.Writable(c.Rows(0, g.rows() - g.spare_rows), SignedSum(g.a_cols));
       t->gemm().GroupedGemm(a, b, form, groups, c);
     });
   }

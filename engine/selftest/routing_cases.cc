@@ -7,9 +7,10 @@ namespace {
 
 constexpr DType kF32 = DType::kF32, kI32 = DType::kI32;
 
-void AddTopK(Cases& cases, Extent e, int64_t k) {
+void AddTopK(Cases& cases, Extent e, int64_t k, bool of_columns = false) {
+  const std::string kernel = e.Named(of_columns ? "TopKOfColumns" : "TopK");
   for (const bool hostile : {false, true}) {
-    const std::string name = fmt::format("{}_k{}{}", e.Named("TopK"), k, hostile ? "_ties" : "");
+    const std::string name = fmt::format("{}_k{}{}", kernel, k, hostile ? "_ties" : "");
     cases.Add(name, kFp32 | e.variants, [=](Trial& t) {
       Matrix scores = t.Uniform(kF32, e.rows, e.cols);
       if (hostile && e.rows > 0) {
@@ -20,7 +21,8 @@ void AddTopK(Cases& cases, Extent e, int64_t k) {
         }
       }
       const View in = t.Input(scores);
-      t->routing().TopK(in, k, t.Output(kF32, e.rows, e.cols, kExact));
+      const View mask = t.Output(kF32, e.rows, e.cols, kExact);
+      of_columns ? t->routing().TopKOfColumns(in, k, mask) : t->routing().TopK(in, k, mask);
     });
   }
 }
@@ -113,11 +115,16 @@ void AddGatherAndScatter(Cases& cases, Extent e, int64_t table_rows) {
     return index;
   };
   const std::string table = fmt::format("_table{}", table_rows);
-  cases.Add(e.Named("GatherRows") + table, kBothTypes | e.variants, [=](Trial& t) {
-    const View x = t.Input(t.Uniform(t.dtype(), table_rows, e.cols));
-    const View index = t.Input(index_of(t));
-    t->routing().GatherRows(x, index, t.Output(t.dtype(), e.rows, e.cols, kExact));
-  });
+  for (const bool half : {false, true}) {
+    const int64_t spare_rows = half ? e.rows / 2 : 0;
+    const std::string name = e.Named(half ? "GatherRows_half" : "GatherRows") + table;
+    cases.Add(name, kBothTypes | e.variants, [=](Trial& t) {
+      const View x = t.Input(t.Uniform(t.dtype(), table_rows, e.cols));
+      const View index = t.Input(index_of(t)), y = t.Input(Matrix(t.dtype(), e.rows, e.cols));
+      t.Writable(y.Rows(0, e.rows - spare_rows), kExact);
+      t->routing().GatherRows(x, index, y, t.UsedRows(e.rows, spare_rows));
+    });
+  }
   cases.Add(e.Named("ScatterAddRows") + table, kBothTypes | e.variants, [=](Trial& t) {
     Matrix index = index_of(t), rows = t.Uniform(t.dtype(), e.rows, e.cols);
     std::vector<int64_t> arrivals(table_rows);
@@ -145,6 +152,12 @@ void AddRoutingCases(Cases& cases) {
   AddTopK(cases, {8, 131}, 9);
   AddTopK(cases, {0, 8}, 2);
   AddTopK(cases, {4100, 256, kLarge}, 8);
+  for (const int64_t k : {1, 9, 20, 33})
+    AddTopK(cases, {33, 3, kUnaligned}, k, /*of_columns=*/true);
+  AddTopK(cases, {1, 4}, 1, /*of_columns=*/true);
+  AddTopK(cases, {700, 2}, 175, /*of_columns=*/true);
+  AddTopK(cases, {9000, 2, kLarge}, 2251, /*of_columns=*/true);
+  AddTopK(cases, {40, 300, kLarge}, 5, /*of_columns=*/true);
 
   const Selection selections[] = {
       {"sparse", 37, 5, 13, 0.3F, 4},

@@ -57,6 +57,11 @@ class Trial {
   // A buffer that must not change. `gap` elements of NaN lie between its rows.
   View Input(const Matrix& contents, int64_t gap = 0);
 
+  // A kernel's `used_rows`, which is null if no row is spare.
+  View UsedRows(int64_t rows, int64_t spare_rows) {
+    return spare_rows > 0 ? Input(Matrix(DType::kI32, 1, 1, rows - spare_rows)) : View();
+  }
+
   // Lets the kernel write this part of a buffer. A later call overrides an earlier one.
   View Writable(View part, Tolerance tolerance);
 

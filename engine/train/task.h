@@ -34,6 +34,9 @@ class Task {
   // After the step's last micro-batch.
   virtual StepResult FinishStep() = 0;
 
+  // After the optimizer's update: for state that does not learn by gradient.
+  virtual void UpdateState() = 0;
+
   // What else there is to tell about the step just finished.
   virtual void Diagnose(Metrics& metrics) = 0;
 

@@ -52,6 +52,7 @@ Trainer::StepReport Trainer::Step(bool diagnose) {
   RequireFinite("loss", report.result.loss + report.result.aux_loss, step);
   RequireFinite("grad_norm", report.gradient_norm, step);
   optimizer_.Update(step, report.learning_rate, report.gradient_norm);
+  task_.UpdateState();
   step_ = step;
   samples_ += config_.batch_size;
   return report;

@@ -12,28 +12,28 @@ namespace starmoe {
 
 inline constexpr int64_t kMostWidth = 1 << 20;
 
-struct MoeConfig {
+struct MoeConfig : RoutingConfig {
   // Set by the model before Describe, for the defaults that depend on it.
   int64_t model_layers = 0;
   int64_t model_width = 0;
 
   std::vector<int64_t> layers;
-  int64_t experts = 8;
-  int64_t top_k = 2;
   int64_t expert_width = 0;
   int64_t shared_width = 0;
-  AuxiliaryLosses losses;
   RouterChoice router;
 
   void Describe(Fields& f);
+
+  bool IsCausal() const { return layers.empty() || router->IsCausal(); }
 };
 
-// Dropless: every selected pair is computed, however uneven the load.
+// Computes every pair of the plan, however uneven the load. Padding reaches no expert or router.
 class MoeLayer {
  public:
-  MoeLayer(int64_t layer, const MoeConfig& config, double init_std, const Scope& scope);
+  MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, double init_std,
+           const Scope& scope);
 
-  Tensor Forward(const Tensor& x, RouteDriver& driver) const;
+  Tensor Forward(const Tensor& rows, const Sequences& sequences, RouteDriver& driver) const;
 
  private:
   int64_t layer_;

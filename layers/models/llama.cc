@@ -26,27 +26,30 @@ Llama::Block Llama::NewBlock(int64_t layer, const Scope& scope) const {
                         scope.Child("attention")),
           scope.Parameter("ffn_norm", {c.width}, Constant(1)),
           std::ranges::count(c.moe.layers, layer) > 0
-              ? Ffn(MoeLayer(layer, c.moe, c.init_std, scope.Child("moe")))
+              ? Ffn(MoeLayer(layer, c.moe, c.vocab_size, c.init_std, scope.Child("moe")))
               : Ffn(FeedForward(c.width, c.ffn_width, c.init_std, scope.Child("ffn")))};
 }
 
-Tensor Llama::Forward(const Tensor& tokens, int64_t length, const Pass& pass) const {
+Tensor Llama::Forward(const Sequences& sequences, const Pass& pass) const {
+  const int64_t length = sequences.rows_each();
   const Tensor rope = RopeRows(pass.cache != nullptr ? pass.cache->length : 0, length);
-  Tensor x = Embed(embedding_, tokens);
+  Tensor x = Embed(embedding_, sequences.padded_ids());
   for (const Block& block : blocks_) {
-    const auto run = [this, &block, x, rope, pass] { return Forward(block, x, rope, pass); };
+    const auto run = [this, &block, x, sequences, rope, pass] {
+      return Forward(block, x, sequences, rope, pass);
+    };
     x = pass.recompute ? Recompute(run) : run();
   }
   if (pass.cache != nullptr) pass.cache->length += length;
   return Norm(x, norm_);
 }
 
-Tensor Llama::Forward(const Block& block, const Tensor& x, const Tensor& rope,
-                      const Pass& pass) const {
+Tensor Llama::Forward(const Block& block, const Tensor& x, const Sequences& sequences,
+                      const Tensor& rope, const Pass& pass) const {
   const Tensor h = x + block.attention.Forward(Norm(x, block.attention_norm), rope, pass.cache);
   const Tensor normed = Norm(h, block.ffn_norm);
   const auto* moe = std::get_if<MoeLayer>(&block.ffn);
-  return h + (moe != nullptr ? moe->Forward(normed, pass.driver)
+  return h + (moe != nullptr ? moe->Forward(normed, sequences, pass.driver)
                              : std::get<FeedForward>(block.ffn).Forward(normed));
 }
 
@@ -57,7 +60,7 @@ Tensor Llama::Norm(const Tensor& x, const Tensor& weight) const {
 Tensor Llama::RopeRows(int64_t first, int64_t count) const {
   if (!rope_table_ || rope_table_.rows() < first + count) {
     const auto positions = static_cast<int64_t>(std::bit_ceil<uint64_t>(first + count));
-    rope_table_ = RopeTable(embedding_.device(), positions, config_.head_dim, config_.rope_theta);
+    rope_table_ = RopeTable(device(), positions, config_.head_dim, config_.rope_theta);
   }
   return rope_table_.Slice(first * config_.head_dim, {count, config_.head_dim});
 }

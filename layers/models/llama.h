@@ -21,12 +21,14 @@ class Llama {
  public:
   Llama(const LlamaConfig& config, const Scope& scope);
 
-  // The final hidden states [T,D] of the int32 tokens[T], which are sequences of `length`.
-  Tensor Forward(const Tensor& tokens, int64_t length, const Pass& pass) const;
+  // The final hidden states, a row for each token and for the padding. No token sees the padding,
+  // which comes after it.
+  Tensor Forward(const Sequences& sequences, const Pass& pass) const;
 
   // [V,D]. The caller applies it, so that a loss can fuse with the product.
   const Tensor& head() const { return head_; }
 
+  Device& device() const { return head_.device(); }
   const LlamaConfig& config() const { return config_; }
 
  private:
@@ -38,7 +40,8 @@ class Llama {
   };
 
   Block NewBlock(int64_t layer, const Scope& scope) const;
-  Tensor Forward(const Block& block, const Tensor& x, const Tensor& rope, const Pass& pass) const;
+  Tensor Forward(const Block& block, const Tensor& x, const Sequences& sequences,
+                 const Tensor& rope, const Pass& pass) const;
   Tensor Norm(const Tensor& x, const Tensor& weight) const;
   Tensor RopeRows(int64_t first, int64_t count) const;
 

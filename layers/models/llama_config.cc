@@ -41,8 +41,9 @@ int64_t LlamaConfig::IdleParameters() const {
 int64_t LlamaConfig::FlopsPerToken(int64_t seq_len) const {
   const int64_t moe_layers = std::ssize(moe.layers);
   const int64_t attention = 2 * (heads + kv_heads) * head_dim;
-  const int64_t sparse = moe.experts + 3 * (moe.top_k * moe.expert_width + moe.shared_width);
-  const int64_t weights = width * (layers * attention + moe_layers * sparse +
+  const int64_t sparse = 3 * (moe.top_k * moe.expert_width + moe.shared_width);
+  const int64_t weights = moe_layers * moe.router->WeightsPerToken(width, moe.experts) +
+                          width * (layers * attention + moe_layers * sparse +
                                    (layers - moe_layers) * 3 * ffn_width + vocab_size);
   // Two products, each against half of the positions.
   return 6 * (weights + layers * heads * head_dim * seq_len);

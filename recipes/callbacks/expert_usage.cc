@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "recipes/callbacks/held_out_routes.h"
 #include "recipes/callbacks/registry.h"
 
 namespace starmoe {
@@ -14,10 +15,10 @@ namespace {
 
 using TokenCounts = std::map<int32_t, double>;
 
+// Of one layer.
 struct Usage {
-  double tokens = 0;
   TokenCounts all;
-  std::map<int64_t, std::vector<TokenCounts>> layers;  // For each expert, what it was sent.
+  std::vector<TokenCounts> experts;  // What each was sent.
 };
 
 double Total(const TokenCounts& counts) {
@@ -25,34 +26,24 @@ double Total(const TokenCounts& counts) {
                          [](double sum, const auto& entry) { return sum + entry.second; });
 }
 
-// On held-out text if there is some.
-Usage Observe(const PretrainTask& task, int64_t wanted_tokens) {
-  const PretrainData& data = task.data();
-  const TokenSource& source = data.valid.samples > 0 ? data.valid : data.train;
-  Usage usage;
-  for (int64_t i = 0; i < std::min(source.samples, CeilDiv(wanted_tokens, data.seq_len)); ++i) {
-    const std::vector<int32_t> tokens = source.get(i, 1).inputs;
-    RouteDriver driver;
-    task.model().Forward(Tensor::FromInts(task.model().head().device(), tokens), data.seq_len,
-                         {driver});
-    for (const int32_t token : tokens) ++usage.all[token];
-    usage.tokens += static_cast<double>(tokens.size());
-    for (const auto& [layer, choice] : driver.choices()) {
-      const std::vector<float> mask = choice.selection.mask.ToFloats();
-      std::vector<TokenCounts>& experts = usage.layers[layer];
-      experts.resize(choice.selection.mask.cols());
-      for (size_t pair = 0; pair < mask.size(); ++pair) {
-        if (mask[pair] != 0) ++experts[pair % experts.size()][tokens[pair / experts.size()]];
-      }
+std::map<int64_t, Usage> Observe(const PretrainTask& task, int64_t tokens) {
+  std::map<int64_t, Usage> layers;
+  VisitHeldOutRoutes(task, tokens, [&](int64_t layer, const TokenBatch& sequence, auto mask) {
+    Usage& usage = layers[layer];
+    const size_t experts = mask.size() / sequence.inputs.size();
+    usage.experts.resize(experts);
+    for (const int32_t token : sequence.inputs) ++usage.all[token];
+    for (size_t pair = 0; pair < mask.size(); ++pair) {
+      if (mask[pair] != 0) ++usage.experts[pair % experts][sequence.inputs[pair / experts]];
     }
-  }
-  return usage;
+  });
+  return layers;
 }
 
 // The tokens that the expert gets most beyond its overall rate, in standard deviations.
 std::string Favourites(const TokenCounts& sent, const Usage& usage, const Tokenizer* tokenizer) {
   constexpr size_t kShown = 6;
-  const double rate = Total(sent) / usage.tokens;
+  const double rate = Total(sent) / Total(usage.all);
   std::vector<std::pair<double, int32_t>> ranked;
   for (const auto& [token, count] : sent) {
     const double expected = rate * usage.all.at(token);
@@ -79,20 +70,20 @@ class ExpertUsage final : public Callback {
 
   void OnFinish(const Progress&) override {
     constexpr double kBarLength = 16;
-    const Usage usage = Observe(task_, tokens_);
-    for (const auto& [layer, experts] : usage.layers) {
+    for (const auto& [layer, usage] : Observe(task_, tokens_)) {
+      const std::vector<TokenCounts>& experts = usage.experts;
       std::vector<double> shares(experts.size());
       std::ranges::transform(experts, shares.begin(), Total);
       const double pairs = std::max(1.0, std::accumulate(shares.begin(), shares.end(), 0.0));
       for (double& share : shares) share /= pairs;
       fmt::print(results_,
                  "\nLayer {} on {:.0f} tokens: load entropy {:.3f}\n{:>8} {:>6}  {:16} {}\n", layer,
-                 usage.tokens, LoadEntropy(shares), "expert", "load", "", "favourite tokens");
+                 Total(usage.all), LoadEntropy(shares), "expert", "load", "", "favourite tokens");
       const double largest = std::max(1e-9, std::ranges::max(shares));
       for (size_t e = 0; e < experts.size(); ++e) {
         const std::string bar(std::lround(kBarLength * shares[e] / largest), '#');
         fmt::print(results_, "{:8} {:5.1f}%  {:16}{}\n", e, 100 * shares[e], bar,
-                   Favourites(experts[e], usage, task_.data().tokenizer));
+                   Favourites(experts[e], usage, task_.data().tokenizer.get()));
       }
     }
   }

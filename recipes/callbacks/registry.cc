@@ -4,11 +4,13 @@ namespace starmoe {
 
 std::unique_ptr<CallbackConfig> NewSampleConfig();
 std::unique_ptr<CallbackConfig> NewExpertUsageConfig();
+std::unique_ptr<CallbackConfig> NewSpecializationConfig();
 
 const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
   static const std::vector<PluginType<CallbackConfig>> types = {
       {"sample", NewSampleConfig},
       {"expert_usage", NewExpertUsageConfig},
+      {"specialization", NewSpecializationConfig},
   };
   return types;
 }

@@ -42,9 +42,9 @@ std::vector<float> Decoder::Feed(std::span<const int32_t> tokens) {
     tokens = std::span(history_).last(std::min(keep, cache_.capacity));
     cache_.length = 0;
   }
-  RouteDriver driver;
-  const Tensor hidden = model_.Forward(Tensor::FromInts(model_.head().device(), tokens),
-                                       std::ssize(tokens), {.driver = driver, .cache = &cache_});
+  RouteDriver driver = RouteDriver::ForGeneration();
+  const Tensor hidden = model_.Forward({model_.device(), tokens, std::ssize(tokens)},
+                                       {.driver = driver, .cache = &cache_});
   const Tensor last = hidden.Slice(hidden.size() - hidden.cols(), {1, hidden.cols()});
   return Linear(last, model_.head()).ToFloats();
 }

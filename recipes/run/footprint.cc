@@ -19,7 +19,8 @@ Footprint MeasureFootprint(const Recipe& recipe) {
     const std::vector<int32_t> tokens(count * seq_len);
     return TokenBatch{tokens, tokens};
   };
-  PretrainTask task(model, {.seq_len = seq_len, .train = {.get = blank_batch}});
+  const TokenSource blank{recipe.train.micro_batch_size, blank_batch};
+  PretrainTask task(model, {.seq_len = seq_len, .train = blank, .valid = blank}, recipe.seed);
   TrainConfig train = recipe.train;
   train.batch_size = std::min(train.batch_size, 2 * train.micro_batch_size);  // More only repeat.
   Trainer trainer(train, recipe.optimizer, parameters, task);
@@ -27,6 +28,9 @@ Footprint MeasureFootprint(const Recipe& recipe) {
   const Allocator::Usage& usage = device.allocator().usage();
   const int64_t state_bytes = usage.held_bytes;
   trainer.Step(/*diagnose=*/true);
+  // A router may need more rows outside training than in it.
+  Metrics unused;
+  if (recipe.data.HasValid()) task.Evaluate(train.micro_batch_size, unused);
   return {.compute_type = parameters.compute_type(),
           .total_parameters = parameters.trained_count(),
           .active_parameters = parameters.trained_count() - recipe.model.IdleParameters(),

@@ -52,18 +52,6 @@ void CheckShapeKept(const ConfigNode& given, const Recipe& recipe) {
 
 }  // namespace
 
-void DataConfig::Describe(Fields& f) {
-  f.Add("train", train, "Text files, Megatron prefixes, or globs of either.");
-  f.Add("valid", valid, "Held-out data, given in the same way.");
-  f.Add("valid_samples", valid_samples, "Evaluate on the first so many; 0 for all.").AtLeast(0);
-  f.Add("tokenizer", tokenizer, "A SentencePiece model. Default: init_from's, or one is trained.")
-      .IsPath();
-  f.Add("seq_len", seq_len, "Tokens in a sequence.").Between(1, 1 << 20);
-  f.Add("shuffle", shuffle, "Draw samples in a new random order each epoch.");
-  f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.")
-      .IsPath();
-}
-
 void ParallelConfig::Describe(Fields& f) {
   f.Add("expert_ranks", expert_ranks, "Ranks that share one set of experts.");
   f.Require(expert_ranks == 1, "expert_ranks", "must be 1: this release trains on one device");
@@ -84,9 +72,15 @@ void Recipe::Describe(Fields& f) {
   f.Section("checkpoint", checkpoint);
   f.Sections("callbacks", callbacks, "Each is a section with a type.");
 
+  if (data.IsGinc()) {
+    if (model.vocab_size == 0) model.vocab_size = data.ginc.symbols;
+    f.Require(model.vocab_size >= data.ginc.symbols, "model.vocab_size",
+              "({}) must cover data.symbols ({})", model.vocab_size, data.ginc.symbols);
+  }
+
   // Routed rows are numbered in 32 bits.
   const int64_t tokens = train.micro_batch_size * data.seq_len;
-  f.Require(tokens * model.moe.top_k <= std::numeric_limits<int32_t>::max() && tokens <= 1 << 26,
+  f.Require(tokens * model.moe.experts <= std::numeric_limits<int32_t>::max() && tokens <= 1 << 26,
             "train.micro_batch_size", "gives {} tokens in one pass, more than any memory holds",
             tokens);
 }
@@ -121,7 +115,10 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
     recipe.source->CheckLength(recipe.data.seq_len);
   }
   recipe.optimizer.Advise();
-  recipe.model.moe.router->Advise(recipe.model.moe.top_k);
+  recipe.model.moe.router->Advise(recipe.model.moe);
+  if (!recipe.model.moe.IsCausal()) {
+    Warn("this router evaluates non-causally: routes see later tokens, which flatters valid_loss");
+  }
   return recipe;
 }
 

@@ -9,21 +9,10 @@
 #include "engine/train/train_config.h"
 #include "layers/models/llama_config.h"
 #include "recipes/callbacks/registry.h"
+#include "recipes/run/data_config.h"
 #include "recipes/run/model_source.h"
 
 namespace starmoe {
-
-struct DataConfig {
-  std::vector<std::string> train;
-  std::vector<std::string> valid;
-  int64_t valid_samples = 0;
-  std::string tokenizer;
-  int64_t seq_len = 256;
-  bool shuffle = true;
-  std::string cache;
-
-  void Describe(Fields& f);
-};
 
 struct ParallelConfig {
   int64_t expert_ranks = 1;

@@ -1,5 +1,6 @@
 #include "recipes/run/train_run.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -9,8 +10,8 @@
 #include "engine/train/trainer.h"
 #include "recipes/callbacks/reporting.h"
 #include "recipes/run/footprint.h"
+#include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
-#include "recipes/run/text_data.h"
 
 namespace starmoe {
 namespace {
@@ -24,7 +25,7 @@ bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
 
 std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
-  const std::string& named = recipe.data.tokenizer;
+  const std::string& named = recipe.data.files.tokenizer;
   if (checkpoint && HasTokenizer(checkpoint->folder()) && !std::filesystem::exists(named)) {
     return LoadTokenizer(checkpoint->folder());
   }
@@ -51,14 +52,14 @@ void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Backend& ba
 }
 
 void Announce(const Recipe& recipe, const Footprint& footprint, const Backend& backend,
-              const Corpus& corpus) {
+              const RunData& data) {
   const double tokens = static_cast<double>(recipe.train.steps) *
                         static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
   Inform("model: {} parameters, {} active; {} router, top {} of {} experts",
          HumanCount(footprint.total_parameters), HumanCount(footprint.active_parameters),
          recipe.model.moe.router.type(), recipe.model.moe.top_k, recipe.model.moe.experts);
-  Inform("data: {} tokens, seen {:.2f} times in {} steps", HumanCount(corpus.tokens()),
-         tokens / static_cast<double>(corpus.tokens()), recipe.train.steps);
+  Inform("data: {} tokens, seen {:.2f} times in {} steps", HumanCount(data.tokens),
+         tokens / static_cast<double>(data.tokens), recipe.train.steps);
   Inform("device: {}; {}; {} of tensors", backend.Description(), Name(footprint.compute_type),
          HumanBytes(footprint.bytes()));
 }
@@ -73,24 +74,21 @@ class Run {
         history_(CheckpointsOf(folder_.path())),
         checkpoint_(history_.Newest()) {
     recipe_.device.SettlePrecision(device_.backend());
-    std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe_, checkpoint_);
-    CheckFitsEarly(recipe_, tokenizer.get(), device_.backend());
-    data_ = std::make_unique<TextData>(recipe_, std::move(tokenizer));
-    recipe_.model.vocab_size = data_->vocab_size();
+    OpenData();
+    recipe_.model.vocab_size = data_.vocab_size;
     resolved_ = Fields::Write(recipe_);
-    data_fingerprint_ = std::bit_cast<int64_t>(data_->train().fingerprint());
     if (checkpoint_) CheckContinues(*checkpoint_);
 
     const Footprint footprint = MeasureFootprint(recipe_);
     CheckFits(footprint, device_.backend());
-    Announce(recipe_, footprint, device_.backend(), data_->train());
+    Announce(recipe_, footprint, device_.backend(), data_);
   }
 
   int Execute(std::FILE* results) {
     Parameters parameters(device_, recipe_.device.ComputeType(device_.backend()));
     const Llama model(recipe_.model, Scope(parameters));
     parameters.Allocate(Parameters::Use::kTraining);
-    PretrainTask task(model, data_->batches());
+    PretrainTask task(model, data_.batches, recipe_.seed);
     Trainer trainer(recipe_.train, recipe_.optimizer, parameters, task);
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
@@ -117,13 +115,23 @@ class Run {
   }
 
  private:
+  void OpenData() {
+    if (recipe_.data.IsGinc()) {
+      data_ = GenerateGinc(recipe_);
+    } else {
+      std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe_, checkpoint_);
+      CheckFitsEarly(recipe_, tokenizer.get(), device_.backend());
+      data_ = OpenFiles(recipe_, std::move(tokenizer));
+    }
+    int64_t& samples = data_.batches.valid.samples;
+    if (recipe_.data.valid_samples > 0) samples = std::min(samples, recipe_.data.valid_samples);
+  }
+
   void CheckContinues(const Checkpoint& checkpoint) const {
     CheckSameRun(checkpoint, resolved_);
-    if (checkpoint.Counter(kDataCounter) == data_fingerprint_) return;
-    Reject(
-        "data.train ({}) gives other tokens than {} was trained on; set out=FOLDER to start a new "
-        "run",
-        data_->train().name(), checkpoint.folder().string());
+    if (checkpoint.Counter(kDataCounter) == std::bit_cast<int64_t>(data_.fingerprint)) return;
+    Reject("{} gives other tokens than {} was trained on; set out=FOLDER to start a new run",
+           data_.name, checkpoint.folder().string());
   }
 
   // A finished run is left exactly as it is.
@@ -134,16 +142,16 @@ class Run {
     if (checkpoint_) Inform("resuming {} from step {}", recipe_.out, start.step);
     folder_.Create();
     if (!checkpoint_) folder_.SetAsideOtherRun(resolved_);
-    SaveRecipe(folder_.path(), resolved_, data_->batches().tokenizer);
+    SaveRecipe(folder_.path(), resolved_, data_.batches.tokenizer.get());
     history_.SetAsideAfter(start.step);
     hooks.callbacks.push_back(NewMetricsWriter(folder_.path(), start));
     hooks.callbacks.push_back(NewProgressLine(start));
   }
 
   void Save(int64_t step, CheckpointContents contents) const {
-    contents.counters[kDataCounter] = data_fingerprint_;
+    contents.counters[kDataCounter] = std::bit_cast<int64_t>(data_.fingerprint);
     contents.attach = [&](const Path& folder) {
-      SaveRecipe(folder, resolved_, data_->batches().tokenizer);
+      SaveRecipe(folder, resolved_, data_.batches.tokenizer.get());
     };
     const Path saved = history_.Save(step, contents);
     if (step == recipe_.train.steps) Inform("saved {}", saved.string());
@@ -154,9 +162,8 @@ class Run {
   RunFolder folder_;
   CheckpointHistory history_;
   std::optional<Checkpoint> checkpoint_;
-  std::unique_ptr<TextData> data_;
+  RunData data_;
   ConfigNode resolved_;
-  int64_t data_fingerprint_;
 };
 
 }  // namespace

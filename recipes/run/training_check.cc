@@ -41,7 +41,8 @@ std::vector<double> Trajectory(Device& device, DType compute_type) {
     }
     return batch;
   };
-  PretrainTask task(model, {.seq_len = recipe.data.seq_len, .train = {.get = batch_at}});
+  PretrainTask task(model, {.seq_len = recipe.data.seq_len, .train = {.get = batch_at}},
+                    recipe.seed);
   Trainer trainer(recipe.train, recipe.optimizer, parameters, task);
   std::vector<double> figures;
   for (int64_t step = 0; step < recipe.train.steps; ++step) {

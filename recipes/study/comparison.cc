@@ -83,7 +83,9 @@ std::string Comparison::Table() const {
         d.count > 1 ? fmt::format(" [{:+.4f}, {:+.4f}]", d.low, d.high) : "";
     const std::string difference = d.count > 0 ? fmt::format("{:+.4f}{}", d.mean, interval) : "";
     const std::string loss = MeanAndSpread(result.values[0]);
-    rows.push_back({study_.arms[arm].name, HumanCount(result.footprint.active_parameters),
+    const bool causal = study_.arms[arm].recipe.model.moe.IsCausal();
+    rows.push_back({study_.arms[arm].name + (causal ? "" : " (non-causal)"),
+                    HumanCount(result.footprint.active_parameters),
                     loss.empty() ? "diverged" : loss,
                     study_.arms[arm].baseline == arm ? "baseline" : difference});
     for (size_t c = 1; c < columns_.size(); ++c)
@@ -116,6 +118,7 @@ std::string Comparison::Json() const {
     const Summary loss = Summarize(result.values[0]), difference = Difference(arm);
     ordered_json entry = {{"name", described.name},
                           {"router", moe.router.type()},
+                          {"causal", moe.IsCausal()},
                           {"experts", moe.experts},
                           {"top_k", moe.top_k},
                           {"expert_width", moe.expert_width},

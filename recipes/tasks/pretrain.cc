@@ -10,20 +10,19 @@
 namespace starmoe {
 
 Tensor PretrainTask::Loss(const TokenBatch& batch, const Pass& pass, double weight) const {
-  Device& device = model_.head().device();
+  Device& device = model_.device();
   const Tensor targets = Tensor::FromInts(device, batch.targets);
-  const Tensor hidden = model_.Forward(Tensor::FromInts(device, batch.inputs), data_.seq_len, pass);
+  const Tensor hidden = model_.Forward({device, batch.inputs, data_.seq_len}, pass);
   const auto token_weight = static_cast<float>(weight / static_cast<double>(targets.size()));
   return Mean(LinearCrossEntropy(hidden, model_.head(), targets, token_weight));
 }
 
 void PretrainTask::Forward(const MicroBatch& batch) {
   if (tokens_ == 0) {
-    step_ = batch.step;
-    log_ = {};
-    loss_ = aux_loss_ = Tensor::Full(model_.head().device(), {}, 0);
+    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose);
+    loss_ = aux_loss_ = Tensor::Full(model_.device(), {}, 0);
   }
-  driver_.emplace(RouteDriver::Training{batch.step, batch.share, batch.diagnose ? &log_ : nullptr});
+  driver_.emplace(*routes_, batch.first_sample, batch.share);
   const Tensor loss = Loss(data_.train.get(batch.first_sample, batch.samples),
                            {.driver = *driver_, .recompute = batch.recompute}, batch.share);
   const NoTape no_tape;
@@ -37,18 +36,17 @@ Task::StepResult PretrainTask::FinishStep() {
   return {loss_.Item(), aux_loss_.Item(), std::exchange(tokens_, 0)};
 }
 
-void PretrainTask::Diagnose(Metrics& metrics) { log_.Report(step_, metrics); }
-
 void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   const int64_t samples = data_.valid.samples;
   if (samples == 0) return;
   double total = 0;
   for (int64_t first = 0; first < samples; first += micro_batch_size) {
     const int64_t count = std::min(micro_batch_size, samples - first);
-    RouteDriver driver;
+    RouteDriver driver = RouteDriver::ForEvaluation();
     total += static_cast<double>(count) * Loss(data_.valid.get(first, count), {driver}, 0).Item();
   }
   metrics.Set("valid_loss", total / static_cast<double>(samples));
+  if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
 }
 
 }  // namespace starmoe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "data/text/token_loader.h"
@@ -18,18 +19,20 @@ struct TokenSource {
 struct PretrainData {
   int64_t seq_len;
   TokenSource train;
-  TokenSource valid;  // May have no samples.
-  const Tokenizer* tokenizer = nullptr;
+  TokenSource valid;                           // May have no samples.
+  std::shared_ptr<const Tokenizer> tokenizer;  // May be null.
 };
 
 // Next-token prediction.
 class PretrainTask final : public Task {
  public:
-  PretrainTask(const Llama& model, PretrainData data) : model_(model), data_(std::move(data)) {}
+  PretrainTask(const Llama& model, PretrainData data, uint64_t seed)
+      : model_(model), data_(std::move(data)), seed_(seed) {}
 
   void Forward(const MicroBatch& batch) override;
   StepResult FinishStep() override;
-  void Diagnose(Metrics& metrics) override;
+  void UpdateState() override { routes_->UpdateRouters(); }
+  void Diagnose(Metrics& metrics) override { routes_->Report(metrics); }
   void Evaluate(int64_t micro_batch_size, Metrics& metrics) override;
 
   const Llama& model() const { return model_; }
@@ -41,11 +44,11 @@ class PretrainTask final : public Task {
 
   const Llama& model_;
   PretrainData data_;
-  std::optional<RouteDriver> driver_;
-  RouteLog log_;
+  uint64_t seed_;
 
   // Of the step under way. The sums stay on the device, so that no micro-batch waits for it.
-  int64_t step_ = 0;
+  std::unique_ptr<RouteStep> routes_;
+  std::optional<RouteDriver> driver_;
   int64_t tokens_ = 0;
   Tensor loss_, aux_loss_;
 };

@@ -2,37 +2,53 @@
 
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
+#include "routing/core/capacity.h"
 
 namespace starmoe {
+namespace {
 
-Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x) {
-  const bool first_pass = !choices_.contains(layer);
-  Routing routing{.x = Cast(x, DType::kF32)};
-  if (first_pass && training_) {
-    const NoTape no_tape;
-    for (int64_t i = 0; i < router.UpdatesBeforeRouting(); ++i) {
-      router.Update(router.Observe(routing.x), {x.rows(), training_->step});
-    }
-  }
+// Either term may be empty.
+Tensor Plus(const Tensor& a, const Tensor& b) {
+  if (a && b) return a + b;
+  return a ? a : b;
+}
 
-  routing.scores = router.Score(routing.x);
-  if (first_pass) {
-    const NoTape no_tape;
-    const Selection selection = router.Select(routing.scores);
-    choices_[layer] = {selection, BuildPlan(selection.mask, selection.most_pairs)};
-  }
-  routing.selection = choices_[layer].selection;
-  routing.plan = choices_[layer].plan;
-  routing.weights = router.Weigh(routing.scores, routing.selection);
-  if (!training_) return routing;
+RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens) {
+  const NoTape no_tape;
+  const Selection selection = router.Select(scores, tokens);
+  const Selection kept = tokens.training() ? WithinCapacity(router, scores, selection) : selection;
+  return {selection, BuildPlan(kept.mask, kept.most_pairs)};
+}
 
-  const Tensor loss = router.Loss(routing);
-  if (loss) Minimize(loss, static_cast<float>(training_->loss_weight));
-  if (first_pass) {
-    const NoTape no_tape;
-    if (loss) aux_loss_ = aux_loss_ ? aux_loss_ + loss : loss;
-    if (training_->log != nullptr) training_->log->Add(layer, router, routing);
-  }
+Tensor ZLoss(const Tensor& logits, double weight) {
+  if (weight == 0) return {};
+  const Tensor log_sum_exp = LogSumExp(logits);
+  return weight * Mean(log_sum_exp * log_sum_exp);
+}
+
+}  // namespace
+
+Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
+                           const Sequences& sequences) {
+  const bool first_pass = !choices_.contains(layer), training = step_ != nullptr;
+  Tokens tokens{Cast(x, DType::kF32),         sequences, purpose_,
+                training ? step_->seed() : 0, layer,     first_sample_};
+  tokens.x = router.Input(tokens);
+  if (training && first_pass) step_->BeforeRouting(router, tokens);
+
+  const Tensor scores = router.Score(tokens);
+  if (first_pass) choices_[layer] = Choose(router, scores, tokens);
+  const Choice& choice = choices_[layer];
+  const Tensor weights = router.Weigh(scores, choice.selection);
+  Routing routing{tokens, scores, choice.selection, choice.plan, weights};
+  if (!training) return routing;
+
+  if (first_pass) step_->AfterRouting(router, routing);
+  const Tensor own_loss = router.Loss(routing, step_->SoFar(layer));
+  const Tensor loss = Plus(own_loss, ZLoss(scores, router.setup().z_loss_weight));
+  if (loss) Minimize(loss, static_cast<float>(share_));
+  const NoTape no_tape;
+  if (first_pass) aux_loss_ = Plus(aux_loss_, loss);
   return routing;
 }
 

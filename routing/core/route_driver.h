@@ -1,31 +1,28 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
-#include "routing/core/route_log.h"
+#include "routing/core/route_step.h"
 #include "routing/core/router.h"
 
 namespace starmoe {
 
-// Runs the routers of one forward pass, and is the only caller of Router::Update. A layer that is
-// routed a second time is being recomputed: it gets its first selection back, and is neither
-// updated nor counted again.
+// Runs the routers of one forward pass. A layer that is routed a second time is being recomputed:
+// it gets its first selection back, and is neither updated nor counted again.
 class RouteDriver {
  public:
-  struct Training {
-    int64_t step;
-    double loss_weight;  // The micro-batch's share of the step.
-    RouteLog* log;       // May be null.
-  };
+  // Outside training router state is frozen, and there is no noise, capacity or auxiliary loss.
+  static RouteDriver ForEvaluation() { return RouteDriver(Purpose::kEvaluation); }
+  static RouteDriver ForGeneration() { return RouteDriver(Purpose::kGeneration); }
 
-  // For evaluation: router state is frozen and there is no auxiliary loss.
-  RouteDriver() = default;
-  explicit RouteDriver(const Training& training) : training_(training) {}
+  // For the micro-batch that starts at `first_sample` of the run, and is `share` of the step.
+  RouteDriver(RouteStep& step, int64_t first_sample, double share)
+      : purpose_(Purpose::kTraining), step_(&step), first_sample_(first_sample), share_(share) {}
 
-  Routing Route(int64_t layer, Router& router, const Tensor& x);
+  // x[T,D] has no padding.
+  Routing Route(int64_t layer, Router& router, const Tensor& x, const Sequences& sequences);
 
-  // The sum over the layers so far, before loss_weight; empty if there is none.
+  // The sum over the layers so far, before the share is applied; empty if there is none.
   const Tensor& aux_loss() const { return aux_loss_; }
 
   struct Choice {
@@ -36,7 +33,12 @@ class RouteDriver {
   const std::map<int64_t, Choice>& choices() const { return choices_; }
 
  private:
-  std::optional<Training> training_;
+  explicit RouteDriver(Purpose purpose) : purpose_(purpose) {}
+
+  Purpose purpose_;
+  RouteStep* step_ = nullptr;
+  int64_t first_sample_ = 0;
+  double share_ = 0;
   std::map<int64_t, Choice> choices_;
   Tensor aux_loss_;
 };

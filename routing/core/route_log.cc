@@ -9,40 +9,49 @@
 namespace starmoe {
 namespace {
 
-// Each expert's share of the selected pairs.
-std::vector<double> Load(const std::vector<Tensor>& all_offsets) {
-  std::vector<double> load(all_offsets.front().size() - 1);
+// The pairs that each expert computed.
+std::vector<double> Counts(const std::vector<Tensor>& all_offsets) {
+  std::vector<double> counts(all_offsets.front().size() - 1);
   for (const Tensor& tensor : all_offsets) {
     const std::vector<int32_t> offsets = tensor.ToInts();
-    for (size_t e = 0; e < load.size(); ++e) load[e] += offsets[e + 1] - offsets[e];
+    for (size_t e = 0; e < counts.size(); ++e) counts[e] += offsets[e + 1] - offsets[e];
   }
-  const double pairs = std::max(1.0, std::accumulate(load.begin(), load.end(), 0.0));
-  for (double& share : load) share /= pairs;
-  return load;
+  return counts;
+}
+
+double Total(const Tensor& counts) {
+  const std::vector<float> values = counts.ToFloats();
+  return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
 }  // namespace
 
-void RouteLog::Add(int64_t layer, const Router& router, const Routing& routing) {
-  Totals& totals = layers_[layer];
-  Sums sums = router.Measure(routing);
-  for (size_t i = 0; i < totals.sums.size(); ++i) sums[i] = sums[i] + totals.sums[i];
-  totals.sums = std::move(sums);
-  totals.router = &router;
-  totals.tokens += routing.x.rows();
-  totals.offsets.push_back(routing.plan.offsets);
+void RouteLog::Add(const Router& router, const Routing& routing) {
+  Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
+  const Tensor& mask = routing.selection.mask;
+  layer.measured.Add(router.Measure(routing), mask.rows());
+  layer.selected.Add({{"pairs", Sum(mask, 0)}, {"unrouted", Sum(1 - Largest(mask, 1))}},
+                     mask.rows());
+  layer.offsets.push_back(routing.plan.offsets);
 }
 
-void RouteLog::Report(int64_t step, Metrics& metrics) const {
-  for (const auto& [layer, totals] : layers_) {
-    const std::vector<double> load = Load(totals.offsets);
+void RouteLog::Report(Metrics& metrics) const {
+  for (const auto& [index, layer] : layers_) {
+    std::vector<double> load = Counts(layer.offsets);
+    const double pairs = std::accumulate(load.begin(), load.end(), 0.0);
+    for (double& share : load) share /= std::max(1.0, pairs);
+    const auto tokens = static_cast<double>(layer.selected.tokens);
+
     Metrics own;
     own.Set("load", load);
     own.Set("load_entropy", LoadEntropy(load));
     own.Set("dead_experts", static_cast<double>(std::ranges::count(load, 0.0)));
-    totals.router->Report(totals.sums, {totals.tokens, step}, own);
+    own.Set("experts_per_token", pairs / tokens);
+    own.Set("unrouted_share", Total(layer.selected["unrouted"]) / tokens);
+    own.Set("dropped_pairs", Total(layer.selected["pairs"]) - pairs);
+    layer.router->Report(layer.measured, own);
     for (const auto& [name, value] : own.entries()) {
-      metrics.Set(fmt::format("router/{}/{}", layer, name), value);
+      metrics.Set(fmt::format("router/{}/{}", index, name), value);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <vector>
 
 #include "routing/core/router.h"
 
@@ -9,20 +10,23 @@ namespace starmoe {
 // Totals each layer's routing over the micro-batches of a step.
 class RouteLog {
  public:
-  void Add(int64_t layer, const Router& router, const Routing& routing);
+  explicit RouteLog(int64_t step) : step_(step) {}
 
-  // Sets router/LAYER/load, load_entropy and dead_experts, and each router's own metrics.
-  void Report(int64_t step, Metrics& metrics) const;
+  void Add(const Router& router, const Routing& routing);
+
+  // Sets router/LAYER/NAME for the load, and for each router's own metrics.
+  void Report(Metrics& metrics) const;
 
  private:
-  struct Totals {
-    const Router* router = nullptr;
-    int64_t tokens = 0;
+  struct Layer {
+    const Router* router;
+    Totals measured;
+    Totals selected;
     std::vector<Tensor> offsets;  // Of each micro-batch's plan: exact counts, read only at the end.
-    Sums sums;
   };
 
-  std::map<int64_t, Totals> layers_;
+  int64_t step_;
+  std::map<int64_t, Layer> layers_;
 };
 
 // The entropy of the experts' shares over ln E: 1 for an even load, 0 when one expert has it all.

@@ -4,13 +4,13 @@
 
 #include <cstdint>
 #include <memory>
-#include <vector>
 
-#include "engine/config/fields.h"
 #include "engine/io/metrics.h"
 #include "engine/ops/dispatch.h"
 #include "engine/params/parameters.h"
-#include "routing/core/auxiliary_losses.h"
+#include "routing/core/routing_config.h"
+#include "routing/core/tokens.h"
+#include "routing/core/totals.h"
 
 namespace starmoe {
 
@@ -21,65 +21,74 @@ struct Selection {
 
 // One layer's routing of one micro-batch.
 struct Routing {
-  Tensor x;       // [T,D]
-  Tensor scores;  // [T,E]
-  Selection selection;
-  Plan plan;
-  Tensor weights;  // [T,E]; only the selected entries are read.
-};
-
-// Statistics that add up over micro-batches and ranks.
-using Sums = std::vector<Tensor>;
-
-// What a set of sums covers.
-struct Observed {
-  int64_t tokens;
-  int64_t step;  // From 1.
+  Tokens tokens;
+  Tensor scores;        // [T,E]
+  Selection selection;  // As the router made it.
+  Plan plan;            // Of the pairs that the experts have room for.
+  Tensor weights;       // [T,E]; only the planned entries are read.
 };
 
 // Decides which experts a token visits. A router is written with the ops in engine/ops, so it needs
 // no backward pass and runs on every device. Const methods may be called again on the same tokens.
 class Router {
  public:
+  explicit Router(const RouterSetup& setup) : setup_(setup) {}
   virtual ~Router() = default;
 
+  const RouterSetup& setup() const { return setup_; }
+
+  // What the other methods get as tokens.x. The experts get the original.
+  virtual Tensor Input(const Tokens& tokens) const { return tokens.x; }
+
   // Three steps, so that a selection that is replayed still gets fresh, differentiable weights.
-  virtual Tensor Score(const Tensor& x) const = 0;
-  virtual Selection Select(const Tensor& scores) const = 0;
+  virtual Tensor Score(const Tokens& tokens) const = 0;
+  virtual Selection Select(const Tensor& scores, const Tokens& tokens) const = 0;
   virtual Tensor Weigh(const Tensor& scores, const Selection& selection) const = 0;
 
-  // A scalar to add to the objective, already weighted; or an empty tensor.
-  virtual Tensor Loss(const Routing&) const { return {}; }
+  // A scalar to add to the objective, already weighted; or an empty tensor. `so_far` totals Observe
+  // over the step, up to and including this micro-batch.
+  virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
-  // Learning that is not by gradient. Before a training micro-batch is first routed, Observe and
-  // Update run this many times, off the tape. Nothing else may write a router's state.
+  // Learning that is not by gradient: in training only, off the tape, and never again under
+  // recompute. Only the two updates may write a router's tensors.
+
+  // This many times before each micro-batch is routed.
   virtual int64_t UpdatesBeforeRouting() const { return 0; }
-  virtual Sums Observe(const Tensor& /*x*/) const { return {}; }
-  virtual void Update(const Sums&, const Observed&) {}
+  virtual Sums ObserveInputs(const Tokens&) const { return {}; }
+  virtual void UpdateBeforeRouting(const Totals&) {}
+
+  // Each micro-batch is observed once it is routed, and the update follows the optimizer's. `model`
+  // totals all layers: state that is updated from it alone is the same in each.
+  virtual Sums Observe(const Routing&) const { return {}; }
+  virtual void UpdateAfterStep(const Totals& /*layer*/, const Totals& /*model*/) {}
 
   // On logged steps, Report turns the total of Measure over the step into metrics.
   virtual Sums Measure(const Routing&) const { return {}; }
-  virtual void Report(const Sums&, const Observed&, Metrics&) const {}
-};
+  virtual void Report(const Totals&, Metrics&) const {}
 
-// What the layer tells its router.
-struct RouterSetup {
-  int64_t width;
-  int64_t experts;
-  int64_t top_k;
-  double init_std;
-  AuxiliaryLosses losses;
+ private:
+  RouterSetup setup_;
 };
 
 // The keys under model.moe.router, for one type.
 class RouterConfig {
  public:
   virtual ~RouterConfig() = default;
-  virtual void Describe(Fields& f) = 0;
+  virtual void Describe(Fields&) {}
   virtual std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const = 0;
 
-  // Tells the user of settings that are allowed but probably not meant.
-  virtual void Advise(int64_t /*top_k*/) const {}
+  // Rules that involve the layer's keys. `f` is the section model.moe.
+  virtual void Check(const RoutingConfig&, int64_t /*width*/, Fields& /*f*/) const {}
+
+  // Tells the user of settings that are allowed but probably not meant. By default, of a balance
+  // loss, which a router has to add itself.
+  virtual void Advise(const RoutingConfig& layer) const;
+
+  // Whether a token's route in evaluation is free of later tokens and of other sequences.
+  virtual bool IsCausal() const { return true; }
+
+  // The weights that multiply each token, for the count of FLOPs.
+  virtual int64_t WeightsPerToken(int64_t width, int64_t experts) const { return width * experts; }
 };
 
 }  // namespace starmoe

@@ -7,11 +7,11 @@ namespace {
 
 class LinearRouter final : public TopKRouter {
  public:
-  LinearRouter(const TopKConfig& config, const RouterSetup& setup, const Scope& scope)
-      : TopKRouter(config, setup),
+  LinearRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope)
+      : TopKRouter(options, setup, scope),
         gate_(scope.Parameter("gate", {setup.experts, setup.width}, Normal(setup.init_std))) {}
 
-  Tensor Score(const Tensor& x) const override { return Linear(x, gate_); }
+  Tensor Logits(const Tensor& x) const override { return Linear(x, gate_); }
 
  private:
   Tensor gate_;

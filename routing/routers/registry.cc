@@ -2,15 +2,23 @@
 
 namespace starmoe {
 
-std::unique_ptr<RouterConfig> NewLinearConfig();
-std::unique_ptr<RouterConfig> NewStarConfig();
+// A table, because linkers drop objects that only register themselves. The first is the default.
+#define STARMOE_ROUTERS(ROUTER)                  \
+  ROUTER("star", NewStarConfig)                  \
+  ROUTER("linear", NewLinearConfig)              \
+  ROUTER("cosine", NewCosineConfig)              \
+  ROUTER("expert_choice", NewExpertChoiceConfig) \
+  ROUTER("remoe", NewReMoeConfig)                \
+  ROUTER("dynmoe", NewDynMoeConfig)              \
+  ROUTER("hash", NewHashConfig)
 
-// A table, because linkers drop objects that only register themselves.
+#define STARMOE_DECLARE(name, function) std::unique_ptr<RouterConfig> function();
+#define STARMOE_ROW(name, function) {name, function},
+
+STARMOE_ROUTERS(STARMOE_DECLARE)
+
 const std::vector<PluginType<RouterConfig>>& RouterTypes() {
-  static const std::vector<PluginType<RouterConfig>> types = {
-      {"star", NewStarConfig},
-      {"linear", NewLinearConfig},
-  };
+  static const std::vector<PluginType<RouterConfig>> types = {STARMOE_ROUTERS(STARMOE_ROW)};
   return types;
 }
 

@@ -12,7 +12,12 @@ namespace {
 
 struct StarConfig final : TopKConfig {
   enum class Rule { kFixed, kScaleFree };
+  enum class Mix { kLearned, kIdentity, kFixed };
+  enum class Update { kBeforeRoute, kPerStep, kNever };
 
+  Mix mix = Mix::kLearned;
+  bool interpolate = true;
+  Update update = Update::kBeforeRoute;
   Rule gha_rule = Rule::kFixed;
   double gha_rate = 5e-5;
   int64_t gha_decay_steps = 0;
@@ -20,6 +25,11 @@ struct StarConfig final : TopKConfig {
 
   void Describe(Fields& f) override {
     TopKConfig::Describe(f);
+    f.Choice("mix", mix, {"learned", "identity", "fixed"},
+             "R, which starts as a random rotation unless it is the identity.");
+    f.Add("interpolate", interpolate, "Blend with a linear gate; otherwise R V routes alone.");
+    f.Choice("update", update, {"before_route", "per_step", "never"},
+             "When the basis learns: before each micro-batch, after each step, or not at all.");
     f.Choice("gha_rule", gha_rule, {"fixed", "scale_free"},
              "Scale-free divides each basis row's rate by the variance along it.");
     f.Add("gha_rate", gha_rate, "The basis's step size. Default: 5e-5 fixed, 0.02 scale-free.")
@@ -27,7 +37,7 @@ struct StarConfig final : TopKConfig {
         .Otherwise(gha_rule == Rule::kFixed ? 5e-5 : 0.02);
     f.Add("gha_decay_steps", gha_decay_steps, "Divides the rate by 1 + step / this; 0 for never.")
         .AtLeast(0);
-    f.Add("gha_iterations", gha_iterations, "Basis updates for each micro-batch.").Between(1, 1000);
+    f.Add("gha_iterations", gha_iterations, "GHA steps in each update.").Between(1, 1000);
   }
 
   std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override;
@@ -36,59 +46,93 @@ struct StarConfig final : TopKConfig {
 class StarRouter final : public TopKRouter {
  public:
   StarRouter(const StarConfig& config, const RouterSetup& n, const Scope& scope)
-      : TopKRouter(config, n),
-        config_(config),
-        gate_(scope.Parameter("gate", {n.experts, n.width}, Normal(n.init_std))),
-        mix_(scope.Parameter("mix", {n.experts, n.experts}, OrthonormalRows())),
-        alpha_(scope.Parameter("alpha", {n.experts}, Constant(0))),
-        basis_(scope.State("basis", {n.experts, n.width}, UnitRows())) {}
+      : TopKRouter(config, n, scope), config_(config) {
+    const Shape square = {n.experts, n.experts};
+    if (config.interpolate)
+      gate_ = scope.Parameter("gate", {n.experts, n.width}, Normal(n.init_std));
+    if (config.mix == Mix::kLearned) mix_ = scope.Parameter("mix", square, OrthonormalRows());
+    if (config.mix == Mix::kFixed) mix_ = scope.State("mix", square, OrthonormalRows());
+    if (config.interpolate) alpha_ = scope.Parameter("alpha", {n.experts}, Constant(0));
+    basis_ = scope.State("basis", {n.experts, n.width}, UnitRows());
+  }
 
   // Blending the gates equals blending their logits, and reads x once.
-  Tensor Score(const Tensor& x) const override {
-    const Tensor blend = Reshape(Sigmoid(alpha_), {alpha_.size(), 1});
-    return Linear(x, Lerp(MatMul(mix_, basis_), gate_, blend));
+  Tensor Logits(const Tensor& x) const override {
+    const Tensor mixed = mix_ ? MatMul(mix_, basis_) : basis_;
+    if (!gate_) return Linear(x, mixed);
+    return Linear(x, Lerp(mixed, gate_, Reshape(Sigmoid(alpha_), {alpha_.size(), 1})));
   }
 
-  int64_t UpdatesBeforeRouting() const override { return config_.gha_iterations; }
+  int64_t UpdatesBeforeRouting() const override {
+    return config_.update == Update::kBeforeRoute ? config_.gha_iterations : 0;
+  }
 
   // Y^T X with Y = X V^T. The other sum that GHA needs, Y^T Y, is this one times V^T.
-  Sums Observe(const Tensor& x) const override { return {OuterSum(Linear(x, basis_), x)}; }
-
-  // Sanger's rule, averaged over the tokens: V += rate * (Y^T X - tril(Y^T Y) V) / T.
-  void Update(const Sums& sums, const Observed& observed) override {
-    const Tensor hebb = sums[0] / static_cast<double>(observed.tokens);
-    Tensor change = hebb - MatMul(Tril(Linear(hebb, basis_)), basis_);
-    if (config_.gha_rule == StarConfig::Rule::kScaleFree) {
-      change = change / Maximum(Sum(hebb * basis_, 1), 1e-12);
-    }
-    basis_.Assign(NormalizeRows(basis_ + Rate(observed.step) * change));
+  Sums ObserveInputs(const Tokens& tokens) const override {
+    return {{"hebb", OuterSum(Linear(tokens.x, basis_), tokens.x)}};
   }
 
-  Sums Measure(const Routing& routing) const override { return {OuterSum(routing.x, routing.x)}; }
+  void UpdateBeforeRouting(const Totals& totals) override {
+    Learn(totals.PerToken("hebb"), totals.step);
+  }
+
+  // Once the tokens are gone, a second iteration needs their whole second moment.
+  Sums Observe(const Routing& routing) const override {
+    Sums sums = TopKRouter::Observe(routing);
+    if (config_.update != Update::kPerStep) return sums;
+    sums.merge(config_.gha_iterations == 1 ? ObserveInputs(routing.tokens) : Measure(routing));
+    return sums;
+  }
+
+  void UpdateAfterStep(const Totals& layer, const Totals& model) override {
+    TopKRouter::UpdateAfterStep(layer, model);
+    if (config_.update != Update::kPerStep) return;
+    if (config_.gha_iterations == 1) return Learn(layer.PerToken("hebb"), layer.step);
+    const Tensor moment = layer.PerToken("moment");
+    for (int64_t i = 0; i < config_.gha_iterations; ++i) Learn(MatMul(basis_, moment), layer.step);
+  }
+
+  Sums Measure(const Routing& routing) const override {
+    return {{"moment", OuterSum(routing.tokens.x, routing.tokens.x)}};
+  }
 
   // These are ratios, so the moment needs no dividing by the tokens.
-  void Report(const Sums& sums, const Observed&, Metrics& metrics) const override {
-    const SubspaceFit fit = FitSubspace(sums[0].ToFloats(), basis_.ToFloats(), basis_.cols());
-    const std::vector<float> mix = mix_.ToFloats();
+  void Report(const Totals& totals, Metrics& metrics) const override {
+    const SubspaceFit fit =
+        FitSubspace(totals["moment"].ToFloats(), basis_.ToFloats(), basis_.cols());
+    const std::vector<float> mix =
+        (mix_ ? mix_ : Identity(basis_.device(), basis_.rows())).ToFloats();
     const size_t experts = fit.eigenvalues.size();
     std::vector<double> energy(experts);
     for (size_t i = 0; i < mix.size(); ++i) {
       energy[i / experts] += mix[i] * mix[i] * fit.eigenvalues[i % experts];
     }
     metrics.Set("captured_variance", fit.captured);
-    metrics.Set("gate_share", Mean(Sigmoid(alpha_)).Item());
+    metrics.Set("gate_share", alpha_ ? Mean(Sigmoid(alpha_)).Item() : 0);
     metrics.Set("energy_cv", CoefficientOfVariation(energy));
   }
 
  private:
+  using Mix = StarConfig::Mix;
+  using Update = StarConfig::Update;
+
+  // Sanger's rule, with hebb = Y^T X / T: V += rate * (Y^T X - tril(Y^T Y) V) / T.
+  void Learn(const Tensor& hebb, int64_t step) {
+    Tensor change = hebb - MatMul(Tril(Linear(hebb, basis_)), basis_);
+    if (config_.gha_rule == StarConfig::Rule::kScaleFree) {
+      change = change / Maximum(Sum(hebb * basis_, 1), 1e-12);
+    }
+    basis_.Assign(NormalizeRows(basis_ + Rate(step) * change));
+  }
+
   double Rate(int64_t step) const {
     const auto decay_steps = static_cast<double>(config_.gha_decay_steps);
     return config_.gha_rate / (decay_steps > 0 ? 1 + static_cast<double>(step) / decay_steps : 1);
   }
 
   StarConfig config_;
-  Tensor gate_;   // W [E,D]
-  Tensor mix_;    // R [E,E]
+  Tensor gate_;   // W [E,D]; empty without interpolation, as alpha is.
+  Tensor mix_;    // R [E,E]; empty for the identity.
   Tensor alpha_;  // [E]; sigmoid(alpha) is the share of W.
   Tensor basis_;  // V [E,D]
 };

@@ -1,33 +1,151 @@
 #include "routing/routers/top_k.h"
 
+#include <algorithm>
+
 #include "engine/base/message.h"
 #include "engine/ops/math.h"
+#include "routing/routers/balance_losses.h"
 
 namespace starmoe {
 
+using Balance = BalanceLossConfig::Type;
+
 void TopKConfig::Describe(Fields& f) {
+  f.Choice("score", score, {"softmax", "sigmoid"}, "What turns logits into weights.");
   f.Add("normalize_weights", normalize_weights,
         "Make each token's selected weights sum to 1, as Mixtral does.");
+  f.Add("weight_scale", weight_scale, "Then multiplies the weights.").Above(0);
+  f.Add("bias_rate", bias_rate, "The step of the loss-free balancing bias; 0 for no bias.")
+      .AtLeast(0);
+  f.Add("groups", groups, "Equal runs of experts, for group-limited selection.").AtLeast(1);
+  f.Add("top_groups", top_groups, "How many of them a token may choose from. Default: all.")
+      .Between(1, groups)
+      .Otherwise(groups);
+  f.Add("jitter", jitter, "In training, multiplies the router's input by 1 ± up to this.")
+      .Between(0, 1);
+  f.Add("noise", noise, "In training, adds normal noise of this over E to the logits.").AtLeast(0);
 }
 
-void TopKConfig::Advise(int64_t top_k) const {
-  if (!normalize_weights || top_k > 1) return;
+void TopKConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f) const {
+  f.Require(layer.experts % groups == 0, "router.groups", "({}) must divide model.moe.experts ({})",
+            groups, layer.experts);
+  const int64_t eligible = layer.experts / groups * top_groups;
+  f.Require(eligible >= layer.top_k, "router.top_groups",
+            "({}) leaves {} experts, fewer than model.moe.top_k ({})", top_groups, eligible,
+            layer.top_k);
+  f.Require(noise > 0 || !layer.balance_loss.Is(Balance::kLoadImportance), "balance_loss.type",
+            "load_importance needs model.moe.router.noise above 0; the usual value is 1");
+}
+
+void TopKConfig::Advise(const RoutingConfig& layer) const {
+  if (!normalize_weights || layer.top_k > 1) return;
   Warn(
       "with model.moe.top_k 1, model.moe.router.normalize_weights makes every weight 1, so the "
       "task gives the router no gradient");
 }
 
-Selection TopKRouter::Select(const Tensor& scores) const {
-  return {TopKMask(scores, setup_.top_k), scores.rows() * setup_.top_k};
+TopKRouter::TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope)
+    : Router(setup), options_(options) {
+  if (options.bias_rate > 0) bias_ = scope.State("bias", {setup.experts}, Constant(0));
+}
+
+Tensor TopKRouter::Input(const Tokens& tokens) const {
+  if (!tokens.training() || options_.jitter == 0) return tokens.x;
+  const Tensor draws = tokens.Draw("jitter", Distribution::kUniform, tokens.x.cols());
+  return tokens.x * (2 * options_.jitter * draws + (1 - options_.jitter));
+}
+
+Tensor TopKRouter::Score(const Tokens& tokens) const {
+  const Tensor logits = Logits(tokens.x);
+  return tokens.training() && options_.noise > 0 ? logits + GateNoise(tokens) : logits;
+}
+
+Selection TopKRouter::Select(const Tensor& scores, const Tokens& tokens) const {
+  const bool grouped = options_.top_groups < options_.groups;
+  // Logits rank as their affinities do, and stay apart where those saturate.
+  Tensor merit = bias_ || grouped ? Affinities(scores) : scores;
+  if (bias_) merit = merit + bias_;
+  if (grouped) merit = WithinBestGroups(merit);
+  return {TopKMask(merit, setup().top_k), tokens.count() * setup().top_k};
 }
 
 Tensor TopKRouter::Weigh(const Tensor& scores, const Selection& selection) const {
-  // A softmax over the selected logits alone; unlike dividing by their sum, it cannot underflow.
-  return Softmax(normalize_weights_ ? scores + (selection.mask - 1) * 1e30 : scores);
+  // Unlike dividing by the sum of the selected affinities, a softmax of logs cannot underflow.
+  const Tensor weights = options_.normalize_weights
+                             ? Softmax(Masked(LogAffinities(scores), selection.mask))
+                             : Affinities(scores);
+  return options_.weight_scale == 1 ? weights : options_.weight_scale * weights;
 }
 
-Tensor TopKRouter::Loss(const Routing& routing) const {
-  return setup_.losses.Compute(routing.scores, routing.selection.mask, setup_.top_k);
+Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
+  const BalanceLossConfig& balance = setup().balance_loss;
+  if (balance.weight == 0 || balance.type == Balance::kNone) return {};
+  return balance.weight * BalanceLoss(routing, so_far);
+}
+
+Sums TopKRouter::Observe(const Routing& routing) const {
+  Sums sums;
+  if (bias_) sums["selected"] = Sum(routing.selection.mask, 0);
+  if (setup().balance_loss.Is(Balance::kGlobal)) sums["top_k"] = Sum(PlainTopK(routing), 0);
+  return sums;
+}
+
+void TopKRouter::UpdateAfterStep(const Totals& layer, const Totals& /*model*/) {
+  if (!bias_) return;
+  const Tensor counts = Reshape(layer["selected"], bias_.shape()), mean = Mean(counts);
+  bias_.Assign(bias_ + options_.bias_rate * (Greater(mean, counts) - Greater(counts, mean)));
+}
+
+Tensor TopKRouter::GateNoise(const Tokens& tokens) const {
+  const int64_t experts = setup().experts;
+  return options_.noise / static_cast<double>(experts) *
+         tokens.Draw("noise", Distribution::kNormal, experts);
+}
+
+Tensor TopKRouter::Affinities(const Tensor& logits) const {
+  return options_.score == TopKOptions::Score::kSigmoid ? Sigmoid(logits) : Softmax(logits);
+}
+
+// Up to a constant for each token.
+Tensor TopKRouter::LogAffinities(const Tensor& logits) const {
+  return options_.score == TopKOptions::Score::kSigmoid ? LogSigmoid(logits) : logits;
+}
+
+// A group is worth the sum of its best k / top_groups experts.
+Tensor TopKRouter::WithinBestGroups(const Tensor& affinities) const {
+  const int64_t tokens = affinities.rows(), groups = options_.groups;
+  const Tensor by_group = Reshape(affinities, {tokens * groups, setup().experts / groups});
+  const int64_t counted = std::max<int64_t>(1, setup().top_k / options_.top_groups);
+  const Tensor worth = Reshape(Sum(by_group * TopKMask(by_group, counted), 1), {tokens, groups});
+  const Tensor kept = Reshape(TopKMask(worth, options_.top_groups), {tokens * groups, 1});
+  return Reshape(Masked(by_group, kept), affinities.shape());
+}
+
+// The balance losses judge the logits, so they count before the bias and the groups have a say.
+Tensor TopKRouter::PlainTopK(const Routing& routing) const {
+  const bool is_plain = !bias_ && options_.top_groups == options_.groups;
+  return is_plain ? routing.selection.mask : TopKMask(routing.scores, setup().top_k);
+}
+
+Tensor TopKRouter::BalanceLoss(const Routing& routing, const Totals& so_far) const {
+  const int64_t k = setup().top_k;
+  const Balance type = setup().balance_loss.type;
+  if (type == Balance::kLoadImportance) {
+    const Tensor noise_free = Softmax(LogAffinities(routing.scores - GateNoise(routing.tokens)));
+    return LoadImportanceLoss(noise_free, routing.scores, k,
+                              options_.noise / static_cast<double>(setup().experts));
+  }
+  const Tensor probabilities = Softmax(LogAffinities(routing.scores));
+  switch (type) {
+    case Balance::kGShard:
+      return SwitchLoss(probabilities, Mean(TopKMask(routing.scores, 1), 0), 1);
+    case Balance::kSequence:
+      return SequenceLoss(probabilities, PlainTopK(routing), k, routing.tokens.sequences);
+    case Balance::kGlobal:
+      return SwitchLoss(probabilities, so_far.PerToken("top_k"), k);
+    default:
+      return SwitchLoss(probabilities, Mean(PlainTopK(routing), 0), k);
+  }
 }
 
 }  // namespace starmoe

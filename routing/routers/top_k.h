@@ -4,27 +4,51 @@
 
 namespace starmoe {
 
-struct TopKConfig : RouterConfig {
-  bool normalize_weights = false;
+struct TopKOptions {
+  enum class Score { kSoftmax, kSigmoid };
 
-  void Describe(Fields& f) override;
-  void Advise(int64_t top_k) const override;
+  Score score = Score::kSoftmax;
+  bool normalize_weights = false;
+  double weight_scale = 1;
+  double bias_rate = 0;
+  int64_t groups = 1;
+  int64_t top_groups = 1;
+  double jitter = 0;
+  double noise = 0;
 };
 
-// Sends each token to the k experts with the highest logits, weighted by their softmax. A subclass
-// says what the logits are.
+struct TopKConfig : RouterConfig, TopKOptions {
+  void Describe(Fields& f) override;
+  void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
+  void Advise(const RoutingConfig& layer) const override;
+};
+
+// Sends each token to the k experts with the highest logits. A subclass says what the logits are,
+// and gets the options above and the balance losses.
 class TopKRouter : public Router {
  public:
-  TopKRouter(const TopKConfig& config, const RouterSetup& setup)
-      : normalize_weights_(config.normalize_weights), setup_(setup) {}
+  TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope);
 
-  Selection Select(const Tensor& scores) const override;
+  virtual Tensor Logits(const Tensor& x) const = 0;  // [T,D] -> [T,E]
+
+  Tensor Input(const Tokens& tokens) const override;
+  Tensor Score(const Tokens& tokens) const override;
+  Selection Select(const Tensor& scores, const Tokens& tokens) const override;
   Tensor Weigh(const Tensor& scores, const Selection& selection) const override;
-  Tensor Loss(const Routing& routing) const override;
+  Tensor Loss(const Routing& routing, const Totals& so_far) const override;
+  Sums Observe(const Routing& routing) const override;
+  void UpdateAfterStep(const Totals& layer, const Totals& model) override;
 
  private:
-  bool normalize_weights_;
-  RouterSetup setup_;
+  Tensor GateNoise(const Tokens& tokens) const;
+  Tensor Affinities(const Tensor& logits) const;
+  Tensor LogAffinities(const Tensor& logits) const;
+  Tensor WithinBestGroups(const Tensor& affinities) const;
+  Tensor PlainTopK(const Routing& routing) const;
+  Tensor BalanceLoss(const Routing& routing, const Totals& so_far) const;
+
+  TopKOptions options_;
+  Tensor bias_;  // [E]; empty unless it has a rate.
 };
 
 }  // namespace starmoe

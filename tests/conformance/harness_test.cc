@@ -89,7 +89,7 @@ class FaultyBackend final : public Backend, GemmKernels, AttentionKernels {
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
     right_->gemm().GroupedGemm(a, b, b_form, groups, c);
     if (fault_ != Fault::kReadsSpareRows) return;
-    Define(c, [&](int64_t i, int64_t) { return 0 * Get(a, i, 0); }, Write::kAdd);
+    if (c.size() > 0 && a.size() > 0) Set(c, 0, 0, 0 * Get(a, a.rows - 1, 0), Write::kAdd);
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
@@ -189,7 +189,7 @@ TEST_P(HarnessInType, CatchesWrongResults) {
 
 TEST_P(HarnessInType, CatchesStrayReads) {
   EXPECT_THAT(Failure(Fault::kReadsOutput, "Gemm"), HasSubstr("nan for"));
-  EXPECT_THAT(Failure(Fault::kReadsSpareRows, "GroupedGemm"), HasSubstr("nan for 0"));
+  EXPECT_THAT(Failure(Fault::kReadsSpareRows, "GroupedGemm"), HasSubstr("nan for"));
 }
 
 TEST_P(HarnessInType, CatchesStrayWrites) {

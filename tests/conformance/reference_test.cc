@@ -67,13 +67,14 @@ class Reference : public testing::Test {
 };
 
 TEST_F(Reference, GroupedProducts) {
-  Floats a{1, 2, 3, 4, NAN, NAN}, b{1, 2, 3, 4, NAN, NAN, NAN, NAN, 5, 6, 7, 8}, c(6), outer(12);
+  Floats a{1, 2, 3, 4, NAN, NAN}, b{1, 2, 3, 4, NAN, NAN, NAN, NAN, 5, 6, 7, 8}, c(6, -1),
+      outer(12);
   Indices offsets{0, 1, 1, 2};
   const Groups groups{Rows(1, offsets)};
   backend->gemm().GroupedGemm(Rows(3, a), Rows(6, b), Transposed::kNo, groups, Rows(3, c));
-  EXPECT_THAT(c, ElementsAre(7, 10, 43, 50, 0, 0));
+  EXPECT_THAT(c, ElementsAre(7, 10, 43, 50, -1, -1));
   backend->gemm().GroupedGemm(Rows(3, a), Rows(6, b), Transposed::kYes, groups, Rows(3, c));
-  EXPECT_THAT(c, ElementsAre(5, 11, 39, 53, 0, 0));
+  EXPECT_THAT(c, ElementsAre(5, 11, 39, 53, -1, -1));
   backend->gemm().GroupedOuterProduct(Rows(3, a), Rows(3, c), groups, Rows(6, outer),
                                       Write::kReplace);
   EXPECT_THAT(outer, ElementsAre(5, 11, 10, 22, 0, 0, 0, 0, 117, 159, 156, 212));
@@ -133,10 +134,10 @@ TEST_F(Reference, SwiGluGradient) {
   Floats gate_up = Normal("gate_up", 30), d_y = Normal("d_y", 15), d_gate_up(30);
   const auto forward = [&] {
     Floats y(15);
-    backend->elementwise().SwiGlu(Rows(3, gate_up), Rows(3, y));
+    backend->elementwise().SwiGlu(Rows(3, gate_up), Rows(3, y), {});
     return y;
   };
-  backend->elementwise().SwiGluBackward(Rows(3, gate_up), Rows(3, d_y), Rows(3, d_gate_up));
+  backend->elementwise().SwiGluBackward(Rows(3, gate_up), Rows(3, d_y), Rows(3, d_gate_up), {});
   ExpectGradient(forward, d_y, gate_up, d_gate_up);
 }
 
@@ -173,7 +174,7 @@ TEST_F(Reference, ScatterIsTheGradientOfGather) {
   Indices index{2, -1, 2, 0};
   const auto forward = [&] {
     Floats y(12);
-    backend->routing().GatherRows(Rows(3, x), Rows(1, index), Rows(4, y));
+    backend->routing().GatherRows(Rows(3, x), Rows(1, index), Rows(4, y), {});
     return y;
   };
   backend->routing().ScatterAddRows(Rows(4, d_y), Rows(1, index), Rows(3, d_x));

@@ -86,7 +86,7 @@ TEST_F(CudaBackend, ReadsALayersOffsetsOnce) {
   gemm->GroupedGemm(x, Uploaded<float>(DType::kF32, 3, {5, 6, 7}), kNo, groups, y);
   gemm->GroupedOuterProduct(x, y, groups, d_weights, Write::kReplace);
   EXPECT_EQ(TheMachine().downloads, 1);
-  EXPECT_THAT(Downloaded(y), ElementsAre(5, 5, 7, 0));
+  EXPECT_THAT(Downloaded(y), ElementsAre(5, 5, 7, 9));
   EXPECT_THAT(Downloaded(d_weights), ElementsAre(10, 0, 7));
 }
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/program.h"
+#include "tests/support/routers.h"
 
 namespace starmoe {
 namespace {
@@ -52,6 +53,16 @@ TEST_F(CudaOnHost, TrainsAndGeneratesAsTheCpuDoesInFp32) {
   const Outcome generated = greedy("cuda");
   EXPECT_THAT(generated, Exits(0));
   EXPECT_EQ(generated.out, greedy("cpu").out);
+}
+
+class EveryRouterOnCuda : public CudaOnHost, public testing::WithParamInterface<RouterCase> {};
+STARMOE_FOR_EVERY_ROUTER(EveryRouterOnCuda);
+
+TEST_P(EveryRouterOnCuda, TrainsAsOnTheCpu) {
+  Arguments overrides = GetParam().overrides;
+  overrides.insert(overrides.end(), {"model.layers=1", "data.seq_len=8"});
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth(overrides));
+  ExpectClose({"loss", "aux_loss", "grad_norm", "valid_loss", "router/0/load_entropy"}, 1e-5);
 }
 
 TEST_F(CudaOnHost, FollowsTheCpuInBf16) {

@@ -9,6 +9,7 @@
 #include "data/text/tokenizer.h"
 #include "engine/base/random.h"
 #include "tests/support/program.h"
+#include "tests/support/routers.h"
 
 namespace starmoe {
 namespace {
@@ -63,6 +64,18 @@ TEST_F(Resume, SevenAndThirteenStepsEqualTwenty) {
     ASSERT_THAT(work.Train(common), Exits(0, "from step 7"));
     ExpectSameAsUnbroken(common);
   }
+}
+
+class EveryRouterResumes : public Resume, public testing::WithParamInterface<RouterCase> {};
+STARMOE_FOR_EVERY_ROUTER(EveryRouterResumes);
+
+TEST_P(EveryRouterResumes, WithItsStateAndItsNoise) {
+  Arguments common = GetParam().overrides;
+  common.insert(common.end(), {"train={steps: 12, micro_batch_size: 2}", "checkpoint.every=7"});
+  ASSERT_THAT(work.Train(common), Exits(0));
+  fs::remove_all(work / "run/checkpoints/step-00000012");
+  ASSERT_THAT(work.Train(common), Exits(0, "from step 7"));
+  ExpectSameAsUnbroken(common);
 }
 
 // With a checkpoint at every step, most of the time is spent inside a save.

@@ -30,7 +30,7 @@ class Case:
 
 
 def _moe(experts, top_k, width):
-    # The two define the balance loss differently, so test_star.py checks ours.
+    # The two define the balance loss differently, so test_routers.py checks ours.
     return Moe(experts, top_k, width, balance_weight=0.0, router=Router(normalize_weights=True))
 
 

@@ -61,7 +61,7 @@ TinyModel::TinyModel(const Overrides& overrides)
       device(recipe.device.NewBackend()),
       parameters(device, recipe.device.ComputeType(device.backend())),
       model(recipe.model, Scope(parameters)),
-      task(model, RandomTokens(recipe)),
+      task(model, RandomTokens(recipe), recipe.seed),
       trainer(recipe.train, recipe.optimizer, Initialized(parameters, recipe.seed), task) {}
 
 Trainer::StepReport TinyModel::Train(int64_t steps, bool diagnose) {

@@ -103,7 +103,7 @@ TEST_F(RecipeFile, OverridesComeLastAndInOrder) {
                               "data.valid=", "optimizer.betas=[0, 0.5]", "out=a: b"});
   EXPECT_EQ(recipe.seed, 3);
   EXPECT_THAT(recipe.data.train, testing::ElementsAre("*.txt"));
-  EXPECT_THAT(recipe.data.valid, testing::IsEmpty());
+  EXPECT_THAT(recipe.data.files.valid, testing::IsEmpty());
   EXPECT_THAT(recipe.optimizer.betas, testing::ElementsAre(0, 0.5));
   EXPECT_EQ(recipe.out, "a: b");
   EXPECT_THAT(Loading("", {"optimiser.lr=1"}), IsRejected("command line", "'optimizer'"));

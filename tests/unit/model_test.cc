@@ -108,9 +108,8 @@ TEST(Footprint, ThePapersModelsHaveThePapersSizes) {
 }
 
 std::vector<float> LastLogits(TinyModel& tiny, std::span<const int32_t> tokens) {
-  RouteDriver driver;
-  const Tensor hidden =
-      tiny.model.Forward(Tensor::FromInts(tiny.device, tokens), std::ssize(tokens), {driver});
+  RouteDriver driver = RouteDriver::ForEvaluation();
+  const Tensor hidden = tiny.model.Forward({tiny.device, tokens, std::ssize(tokens)}, {driver});
   return Linear(hidden.Slice(hidden.size() - hidden.cols(), {1, hidden.cols()}), tiny.model.head())
       .ToFloats();
 }

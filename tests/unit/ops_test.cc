@@ -9,6 +9,7 @@
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
+#include "engine/ops/sequences.h"
 #include "engine/tensor/tape.h"
 #include "tests/support/tensors.h"
 
@@ -44,6 +45,17 @@ const GradientCase kCases[] = {
     {"Constants", {{5}}, [](In x) { return 2 / Positive(x[0]) + (1 - x[0]) / 3 - 1; }},
     {"Maximum", {{3, 4}}, [](In x) { return Maximum(x[0], 0); }},
     {"ExpLogSqrt", {{3, 4}}, [](In x) { return Exp(x[0]) + Log(Sqrt(Positive(x[0]))); }},
+    {"Minimum", {{3, 4}}, [](In x) { return Minimum(x[0], 0.5); }},
+    {"LogSigmoid", {{3, 4}}, [](In x) { return LogSigmoid(x[0]); }},
+    {"NormalCdf", {{3, 4}}, [](In x) { return NormalCdf(x[0]); }},
+    {"Cosines", {{3, 5}, {2, 5}}, [](In x) { return Cosines(x[0], x[1]); }},
+    {"StripAndPad",
+     {{6, 2}},
+     [](In x) {
+       const Sequences sequences(CpuDevice(), std::vector<int32_t>(6), 3,
+                                 std::vector<int64_t>{1, 2});
+       return sequences.Pad(Exp(sequences.Strip(x[0])));
+     }},
     {"Lerp", {{3, 4}, {3, 4}, {3, 1}}, [](In x) { return Lerp(x[0], x[1], Sigmoid(x[2])); }},
     {"Means", {{3, 4}}, [](In x) { return Mean(x[0], 0) * Mean(x[0], 1) + Mean(x[0]); }},
     {"Softmax", {{3, 5}}, [](In x) { return Softmax(x[0]); }},
@@ -75,10 +87,11 @@ const GradientCase kCases[] = {
        return CausalAttention(Rope(x[0], RopeTable(CpuDevice(), 3, 4, 100), kHeads), 2, kHeads);
      }},
     {"Experts",
-     {{4, 3}, {4, 5, 3}, {4, 4}},
+     {{4, 3}, {4, 6, 3}, {4, 4}},
      [](In x) {
        const Plan plan = UnevenPlan();
-       return Combine(GroupedLinear(Dispatch(x[0], plan), x[1], plan), x[2], plan);
+       const Tensor gate_up = GroupedLinear(Dispatch(x[0], plan), x[1], plan);
+       return Combine(SwiGlu(gate_up, plan.used_rows()), x[2], plan);
      }},
     {"Recompute",
      {{2, 3}, {3, 3}},

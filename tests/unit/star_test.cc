@@ -4,8 +4,8 @@
 
 #include "engine/ops/math.h"
 #include "routing/geometry/spectrum.h"
+#include "tests/support/routers.h"
 #include "tests/support/tensors.h"
-#include "tests/support/tiny_model.h"
 
 namespace starmoe {
 namespace {
@@ -25,16 +25,13 @@ Tensor Geometric(int64_t count, double ratio) {
 }
 
 // One STAR router, fed inputs whose variance along axis i is scale^2 * 0.49^i.
-class PlantedInputs {
+class PlantedInputs : public LoneRouter {
  public:
   static constexpr int64_t kWidth = 24, kExperts = 4;
 
-  PlantedInputs(const Overrides& overrides, double scale) : scale_(scale) {
-    router_ = TinyRecipe(overrides).model.moe.router->NewRouter({kWidth, kExperts, 1, 0.1, {}},
-                                                                Scope(parameters_));
-    parameters_.Allocate(Parameters::Use::kTraining);
-    parameters_.Initialize(0);
-  }
+  explicit PlantedInputs(const std::string& keys, double scale = 1)
+      : LoneRouter({"model.width=24", fmt::format("model.moe.router={{{}}}", keys)}),
+        scale_(scale) {}
 
   Tensor Batch(int64_t step) const {
     return MatMul(RandomTensor(std::to_string(step), {256, kWidth}),
@@ -42,14 +39,14 @@ class PlantedInputs {
   }
 
   Metrics Train(int64_t steps) {
-    RouteLog log;
-    for (int64_t step = 1; step <= steps; ++step) {
-      RouteDriver({step, 1, step == steps ? &log : nullptr}).Route(0, *router_, Batch(step));
+    for (;; --steps) {
+      reported = steps == 1;
+      Route(Batch(step));
+      if (Metrics metrics = FinishStep(); reported) return metrics;
     }
-    Metrics metrics;
-    log.Report(steps, metrics);
-    return metrics;
   }
+
+  std::vector<float> Basis() const { return Stored("basis").ToFloats(); }
 
   // The cosine between basis row i and axis i, for each i.
   std::vector<float> Alignment() const {
@@ -57,26 +54,23 @@ class PlantedInputs {
     return Sqrt(cosines * cosines).ToFloats();
   }
 
-  Tensor Stored(const std::string& name) const { return parameters_.Stored().at(name); }
-  Router& router() const { return *router_; }
-
  private:
   double scale_;
   Tensor axes_ = Axes(kWidth, kWidth);
-  Parameters parameters_{CpuDevice(), DType::kBF16};
-  std::unique_ptr<Router> router_;
 };
 
 TEST(Star, TheBasisConvergesToThePlantedEigenvectorsInOrder) {
-  PlantedInputs star({"model.moe.router.gha_rate=0.1"}, 1);
-  EXPECT_LT(*star.Train(1).Scalar("router/0/captured_variance"), 0.5);
-  EXPECT_GT(*star.Train(1500).Scalar("router/0/captured_variance"), 0.99);
-  EXPECT_THAT(star.Alignment(), testing::Each(testing::Gt(0.995)));
+  for (const std::string update : {"before_route", "per_step"}) {
+    PlantedInputs star("gha_rate: 0.1, update: " + update);
+    EXPECT_LT(*star.Train(1).Scalar("router/0/captured_variance"), 0.5);
+    EXPECT_GT(*star.Train(1500).Scalar("router/0/captured_variance"), 0.99);
+    EXPECT_THAT(star.Alignment(), testing::Each(testing::Gt(0.995))) << update;
+  }
 }
 
 TEST(Star, TheScaleFreeRuleConvergesAtAnyScale) {
   for (const double scale : {0.01, 100.0}) {
-    PlantedInputs star({"model.moe.router={gha_rule: scale_free, gha_rate: 0.05}"}, scale);
+    PlantedInputs star("gha_rule: scale_free, gha_rate: 0.05", scale);
     star.Train(500);
     EXPECT_THAT(star.Alignment(), testing::Each(testing::Gt(0.995))) << scale;
   }
@@ -84,27 +78,51 @@ TEST(Star, TheScaleFreeRuleConvergesAtAnyScale) {
 
 // Each of these updates is far below bf16's resolution of a unit row.
 TEST(Star, SmallUpdatesAddUpInABf16Model) {
-  PlantedInputs star({"model.moe.router.gha_rate=5e-5"}, 1);
-  PlantedInputs at_once({"model.moe.router.gha_rate=5e-2"}, 1);
-  const std::vector<float> start = star.Stored("basis").ToFloats();
-  const Tensor origin = Tensor::FromFloats(CpuDevice(), star.Stored("basis").shape(), start);
-  const Tensor x = star.Batch(0);
-  for (int64_t step = 1; step <= 1000; ++step)
-    RouteDriver({step, 1, nullptr}).Route(0, star.router(), x);
-  RouteDriver({1, 1, nullptr}).Route(0, at_once.router(), x);
+  PlantedInputs star("gha_rate: 5e-5"), at_once("gha_rate: 5e-2");
+  const Tensor origin = Matrix(PlantedInputs::kWidth, star.Basis()), x = star.Batch(0);
+  star.reported = false;
+  for (int i = 0; i < 1000; ++i) star.Route(x);
+  at_once.Route(x);
   EXPECT_LT(RelativeError((star.Stored("basis") - origin).ToFloats(),
                           (at_once.Stored("basis") - origin).ToFloats()),
             0.05);
 }
 
 TEST(Star, TheRateDecaysWithTheStep) {
-  PlantedInputs decaying({"model.moe.router={gha_rate: 0.3, gha_decay_steps: 20}"}, 1);
-  PlantedInputs fixed({"model.moe.router.gha_rate=0.1"}, 1);
-  for (const PlantedInputs* star : {&decaying, &fixed}) {
-    RouteDriver({40, 1, nullptr}).Route(0, star->router(), star->Batch(0));
+  PlantedInputs decaying("gha_rate: 0.3, gha_decay_steps: 20"), fixed("gha_rate: 0.1");
+  decaying.step = fixed.step = 40;
+  decaying.Train(1);
+  fixed.Train(1);
+  EXPECT_LT(RelativeError(decaying.Basis(), fixed.Basis()), 1e-6);
+}
+
+TEST(Star, UpdatingOnceAStepTakesItsMicroBatchesAsOne) {
+  for (const std::string iterations : {"1", "3"}) {
+    const std::string keys = "gha_rate: 0.1, gha_iterations: " + iterations;
+    PlantedInputs whole(keys), parts(keys + ", update: per_step");
+    const Tensor x = whole.Batch(0);
+    const std::vector<float> start = parts.Basis();
+    whole.Route(x);
+    parts.Route(x.Slice(0, {56, x.cols()}));
+    parts.Route(x.Slice(56 * x.cols(), {200, x.cols()}));
+    EXPECT_EQ(parts.Basis(), start);
+    parts.FinishStep();
+    EXPECT_LT(RelativeError(parts.Basis(), whole.Basis()), 1e-6) << iterations;
   }
-  EXPECT_LT(RelativeError(decaying.Stored("basis").ToFloats(), fixed.Stored("basis").ToFloats()),
-            1e-6);
+}
+
+TEST(Star, FrozenPartsStayAndTheIdentityLeavesTheBasisAsTheGate) {
+  TinyModel tiny({"model.moe.router={mix: fixed, update: never}"});
+  const HostTensors start = tiny.Stored();
+  tiny.Train(3);
+  for (const std::string part : {"mix", "basis", "alpha"}) {
+    const std::string name = "layers.0.moe.router." + part;
+    EXPECT_EQ(tiny.Stored().at(name) == start.at(name), part != "alpha") << name;
+  }
+  const PlantedInputs bare("mix: identity, interpolate: false");
+  EXPECT_EQ(bare.parameters.trained_count(), 0);
+  EXPECT_EQ(bare.Evaluate(bare.Batch(0)).scores.ToFloats(),
+            Linear(bare.Batch(0), bare.Stored("basis")).ToFloats());
 }
 
 TEST(Star, IsTheLinearRouterWhenAlphaIsLarge) {

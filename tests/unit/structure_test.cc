@@ -8,7 +8,8 @@
 #include <map>
 #include <set>
 
-#include "recipes/run/recipe.h"
+#include "recipes/run/config_file.h"
+#include "recipes/study/study.h"
 #include "tests/support/files.h"
 
 namespace starmoe {
@@ -26,7 +27,7 @@ const std::map<std::string, Library> kLibraries = {
       {}}},
     {"routing", {{"core", "geometry", "routers"}, {"engine"}}},
     {"layers", {{"blocks", "models", "hf"}, {"engine", "routing"}}},
-    {"data", {{"core", "text"}, {"engine"}}},
+    {"data", {{"core", "text", "synthetic"}, {"engine"}}},
     {"recipes",
      {{"tasks", "eval", "callbacks", "run", "study"}, {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli"}, {"engine", "routing", "layers", "data", "recipes"}}},
@@ -85,6 +86,20 @@ TEST(Structure, EveryRecipeKeyIsInTheManual) {
     ExpectDocumented(
         Fields::Write(LoadRecipe("quickstart", {"model.moe.router.type=" + router.name})), page);
   }
+  ExpectDocumented(Fields::Write(LoadRecipe("ginc", {})), page);
+}
+
+TEST(Structure, TheGuideShowsTheHashRouterAsItIs) {
+  const std::string source = ReadFile(SourceFolder() / "routing/routers/hash.cc");
+  EXPECT_THAT(ReadFile(SourceFolder() / "docs/writing-a-router.md"),
+              testing::HasSubstr(source.substr(source.find("#include"))));
+}
+
+TEST(Structure, EveryBundledRecipeAndStudyLoads) {
+  for (const std::string& name : BundledNames(kRecipes)) EXPECT_NO_THROW(LoadRecipe(name, {}));
+  for (const std::string& name : BundledNames(kStudies)) EXPECT_NO_THROW(LoadStudy(name, {}));
+  EXPECT_EQ(LoadStudy("ginc", {}).arms.size(), 3 * 4 * 3);
+  EXPECT_EQ(LoadStudy("ginc_small", {}).arms.back().recipe.model.width, 64);
 }
 
 }  // namespace

@@ -1,20 +1,56 @@
 """A model and its training, in terms that both starmoe and the PyTorch peers can follow."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Router:
+    """The keys of every type of router, with the defaults of docs/recipes.md."""
+
     type: str = "linear"
+
+    # linear, cosine and star
+    score: str = "softmax"
     normalize_weights: bool = False
-    gha_rate: float = 5e-5
-    gha_iterations: int = 1
+    weight_scale: float = 1.0
+    bias_rate: float = 0.0
+    groups: int = 1
+    top_groups: int | None = None  # None means all.
+    jitter: float = 0.0
+    noise: float = 0.0
+
+    # star
+    mix: str = "learned"
+    interpolate: bool = True
+    update: str = "before_route"
     gha_rule: str = "fixed"
+    gha_rate: float | None = None  # None means the rule's own.
+    gha_decay_steps: int = 0
+    gha_iterations: int = 1
+
+    projection_width: int = 256  # cosine
+    evaluation: str = "causal"  # expert_choice
+
+    # remoe
+    l1_start: float = 1e-8
+    l1_factor: float = 1.2
+
+    # dynmoe
+    initial_experts: int = 0
+    adapt_every: int = 100
+    diversity_weight: float = 0.01
+
+    @property
+    def hebbian_rate(self) -> float:
+        default = {"fixed": 5e-5, "scale_free": 0.02}[self.gha_rule]
+        return default if self.gha_rate is None else self.gha_rate
 
     def recipe(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if self.type == "star" or "gha" not in k}
+        """Leaves out defaults, since a type refuses the keys of the others."""
+        defaults = {key.name: key.default for key in fields(self)}
+        return {k: v for k, v in vars(self).items() if k == "type" or v != defaults[k]}
 
 
 @dataclass(frozen=True)
@@ -24,14 +60,17 @@ class Moe:
     expert_width: int = 512
     layers: tuple[int, ...] | None = None  # None means all.
     shared_width: int = 0
+    capacity_factor: float = 0.0
+    drop_order: str = "weight"
+    balance_type: str = "switch"
     balance_weight: float = 0.01
     z_loss_weight: float = 0.0
     router: Router = field(default_factory=Router)
 
     def recipe(self) -> dict[str, Any]:
         keys = {k: v for k, v in vars(self).items() if v is not None}
-        keys["balance_loss"] = {"type": "switch", "weight": keys.pop("balance_weight")}
-        return keys | {"router": self.router.recipe()}
+        balance = {"type": keys.pop("balance_type"), "weight": keys.pop("balance_weight")}
+        return keys | {"balance_loss": balance, "router": self.router.recipe()}
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
-"""A LLaMA-MoE in PyTorch, written from the formulas: starmoe's oracle and its peer in speed.
+"""A LLaMA-MoE in PyTorch, written from the formulas: starmoe's peer in speed.
 
+It has the linear and STAR routers. tests/parity/oracle puts the others into the same Llama.
 Tensors have the names and shapes that they have in starmoe's checkpoints.
 T is tokens, D the width, E the number of experts and w their width.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,6 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recipe import Model, Moe
+
+_ROUTER_KEYS = {"type", "normalize_weights", "gha_rule", "gha_rate", "gha_iterations"}
 
 
 def read_weights(checkpoint: Path) -> dict[str, Tensor]:
@@ -116,7 +120,7 @@ class StarRouter(LinearRouter):
         change = (y.T @ x - (y.T @ y).tril() @ self.basis) / len(x)
         if router.gha_rule == "scale_free":
             change = change / y.square().mean(dim=0)[:, None]
-        return functional.normalize(self.basis + router.gha_rate * change, dim=1)
+        return functional.normalize(self.basis + router.hebbian_rate * change, dim=1)
 
 
 class Experts(nn.Module):
@@ -137,6 +141,9 @@ class Experts(nn.Module):
 class MixtureOfExperts(nn.Module):
     def __init__(self, width: int, moe: Moe) -> None:
         super().__init__()
+        plain = moe.balance_type == "switch" and not moe.capacity_factor
+        if not (plain and moe.router.recipe().keys() <= _ROUTER_KEYS):
+            raise ValueError(f"the peer lacks an option of {moe.recipe()}")
         self.router = {"linear": LinearRouter, "star": StarRouter}[moe.router.type](width, moe)
         self.experts = Experts(width, moe)
         self.shared = FeedForward(width, moe.shared_width) if moe.shared_width else None
@@ -151,7 +158,7 @@ class MixtureOfExperts(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, model: Model, index: int) -> None:
+    def __init__(self, model: Model, index: int, mixture: Callable[[int], nn.Module]) -> None:
         super().__init__()
         self.eps = model.norm_eps
         self.attention_norm = _parameter(model.width)
@@ -159,7 +166,7 @@ class Block(nn.Module):
         self.ffn_norm = _parameter(model.width)
         self.sparse = model.moe.layers is None or index in model.moe.layers
         if self.sparse:
-            self.moe = MixtureOfExperts(model.width, model.moe)
+            self.moe = mixture(index)
         else:
             self.ffn = FeedForward(model.width, model.ffn_width)
 
@@ -170,16 +177,17 @@ class Block(nn.Module):
         return x + y.view_as(x), loss
 
 
-class LlamaMoe(nn.Module):
-    def __init__(self, model: Model, checkpoint: Path) -> None:
+class Llama(nn.Module):
+    """`mixture(layer)` makes a module that maps x [T,D] to y [T,D] and an auxiliary loss."""
+
+    def __init__(self, model: Model, mixture: Callable[[int], nn.Module]) -> None:
         super().__init__()
         self.model = model
         self.embedding = _parameter(model.vocab_size, model.width)
-        self.layers = nn.ModuleList(Block(model, index) for index in range(model.layers))
+        self.layers = nn.ModuleList(Block(model, index, mixture) for index in range(model.layers))
         self.norm = _parameter(model.width)
         if not model.tie_embeddings:
             self.head = _parameter(model.vocab_size, model.width)
-        self.load_state_dict(read_weights(checkpoint))
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
         """The mean cross-entropy and the routers' loss, for samples [batch, seq_len + 1]."""
@@ -202,3 +210,9 @@ class LlamaMoe(nn.Module):
         head = self.embedding if self.model.tie_embeddings else self.head
         logits = functional.linear(_norm(x, self.norm, self.model.norm_eps), head)
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
+class LlamaMoe(Llama):
+    def __init__(self, model: Model, checkpoint: Path) -> None:
+        super().__init__(model, lambda _: MixtureOfExperts(model.width, model.moe))
+        self.load_state_dict(read_weights(checkpoint))

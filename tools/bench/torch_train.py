@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -39,8 +40,17 @@ def _adamw(model: nn.Module, training: Training) -> torch.optim.AdamW:
     )
 
 
-def train(model: nn.Module, training: Training, corpus: Corpus, validate: bool = True) -> Curves:
-    """Trains a model that maps samples to its two losses, and leaves the last gradients in it."""
+def train(
+    model: nn.Module,
+    training: Training,
+    corpus: Corpus,
+    validate: bool = True,
+    end_step: Callable[[], dict[str, float]] = dict,
+) -> Curves:
+    """Trains a model that maps samples to its two losses, and leaves the last gradients in it.
+
+    `end_step` is called after each update, before validation, and returns more metrics.
+    """
     model.to(training.device).train()
     optimizer = _adamw(model, training)
     batches = torch.from_numpy(read_samples(corpus.train, training.seq_len))
@@ -70,6 +80,8 @@ def train(model: nn.Module, training: Training, corpus: Corpus, validate: bool =
         curves["grad_norm"][step] = norm.item()
         seconds = time.perf_counter() - start
         curves["tokens_per_second"][step] = len(batch) * training.seq_len / seconds
+        for name, value in end_step().items():
+            curves[name][step] = value
         if validate and (step % training.eval_every == 0 or step == training.steps):
             curves["valid_loss"][step] = evaluate(model, training, corpus)
     return dict(curves)

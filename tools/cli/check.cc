@@ -2,7 +2,7 @@
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/footprint.h"
-#include "recipes/run/text_data.h"
+#include "recipes/run/run_data.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/json_output.h"
 
@@ -23,7 +23,7 @@ Json ToJson(const ConfigNode& node) {
 // 0 if only the data can tell.
 int64_t KnownVocabSize(const Recipe& recipe) {
   if (recipe.model.vocab_size > 0) return recipe.model.vocab_size;
-  const std::string& named = recipe.data.tokenizer;
+  const std::string& named = recipe.data.files.tokenizer;
   if (!named.empty() && !std::filesystem::exists(named)) {
     Warn("data.tokenizer ({}) is not here", named);
     return 0;
@@ -36,7 +36,9 @@ int64_t KnownVocabSize(const Recipe& recipe) {
 
 int RunCheck(const CheckArguments& arguments) {
   Recipe recipe = LoadRecipe(arguments.recipe, arguments.overrides);
-  if (recipe.data.train.empty()) Warn("data.train is not set; training will need it");
+  if (!recipe.data.IsGinc() && recipe.data.files.train.empty()) {
+    Warn("data.train is not set; training will need it");
+  }
   recipe.model.vocab_size = KnownVocabSize(recipe);
   const ConfigNode resolved = Fields::Write(recipe);
   if (recipe.model.vocab_size == 0) {

@@ -1,0 +1,77 @@
+#include "engine/ops/sequences.h"
+
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+namespace {
+
+Tensor Gathered(const Tensor& x, const Tensor& index) {
+  Tensor y = Tensor::Empty(x.device(), {index.size(), x.cols()}, x.dtype());
+  x.backend().routing().GatherRows(x.view(), index.view(), y.view(), {});
+  return y;
+}
+
+// No row is taken twice, so the gradient is a gather too.
+Tensor Moved(const Tensor& x, const Tensor& index, const Tensor& inverse) {
+  STARMOE_CHECK(x.rows() == inverse.size(), "{} rows where {} are expected", x.rows(),
+                inverse.size());
+  Tensor y = Gathered(x, index);
+  Record(y, {x.gradient()},
+         [to = x.gradient(), inverse](const Tensor& d_y) { to->Add(Gathered(d_y, inverse)); });
+  return y;
+}
+
+}  // namespace
+
+Sequences::Sequences(Device& device, std::span<const int32_t> padded_ids, int64_t rows_each,
+                     std::span<const int64_t> lengths)
+    : rows_each_(rows_each), padded_ids_(Tensor::FromInts(device, padded_ids)), ids_(padded_ids_) {
+  STARMOE_CHECK(count() * rows_each == std::ssize(padded_ids) &&
+                    (lengths.empty() || std::ssize(lengths) == count()),
+                "{} ids are not {} sequences of {}", padded_ids.size(), lengths.size(), rows_each);
+  std::vector<int32_t> ids, sequence, position, row_of_token, token_of_row(padded_ids.size(), -1);
+  for (int32_t b = 0; b < count(); ++b) {
+    const int64_t length = lengths.empty() ? rows_each : lengths[b];
+    STARMOE_CHECK(length >= 1 && length <= rows_each, "{} tokens in {} rows", length, rows_each);
+    for (int32_t i = 0; i < length; ++i) {
+      const auto row = static_cast<int32_t>(b * rows_each + i);
+      token_of_row[row] = static_cast<int32_t>(ids.size());
+      row_of_token.push_back(row);
+      ids.push_back(padded_ids[row]);
+      sequence.push_back(b);
+      position.push_back(i);
+    }
+  }
+  sequence_ = Tensor::FromInts(device, sequence);
+  position_ = Tensor::FromInts(device, position);
+  if (ids.size() == padded_ids.size()) return;
+  ids_ = Tensor::FromInts(device, ids);
+  row_of_token_ = Tensor::FromInts(device, row_of_token);
+  token_of_row_ = Tensor::FromInts(device, token_of_row);
+}
+
+Tensor Sequences::Strip(const Tensor& rows) const {
+  return row_of_token_ ? Moved(rows, row_of_token_, token_of_row_) : rows;
+}
+
+Tensor Sequences::Pad(const Tensor& tokens) const {
+  return row_of_token_ ? Moved(tokens, token_of_row_, row_of_token_) : tokens;
+}
+
+Tensor Sequences::SumWithinEach(const Tensor& x) const {
+  STARMOE_CHECK(x.dtype() == DType::kF32 && x.rows() == ids_.size());
+  const Tensor sums = Tensor::Full(x.device(), {count(), x.cols()}, 0);
+  x.backend().routing().ScatterAddRows(x.view(), sequence_.view(), sums.view());
+  return Gathered(sums, sequence_);
+}
+
+Tensor Sequences::Draw(const Noise& noise, int64_t cols) const {
+  Tensor y = Tensor::Empty(ids_.device(), {ids_.size(), cols});
+  y.backend().elementwise().Draw(noise, sequence_.view(), position_.view(), y.view());
+  return y;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,6 @@
+# The STAR paper's ReMoE baseline at 182M active parameters.
+extends: star_182m
+out: runs/remoe_182m
+model:
+  moe:
+    router: {type: remoe}

@@ -1,0 +1,6 @@
+# The STAR paper's ReMoE baseline at 469M active parameters.
+extends: star_469m
+out: runs/remoe_469m
+model:
+  moe:
+    router: {type: remoe}

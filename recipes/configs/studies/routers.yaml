@@ -1,0 +1,15 @@
+# Every router in the STAR paper's 182M model, at one learning rate. Set data.train and data.valid.
+base:
+  extends: star_182m
+  data: {valid: [data/pile_valid_text_document], valid_samples: 4096}
+  checkpoint: {keep: 1}
+arms:
+  linear: {model.moe.router.type: linear}
+  cosine: {model.moe.router.type: cosine}
+  expert_choice: {model.moe.router.type: expert_choice}
+  expert_choice_batch: {model.moe.router: {type: expert_choice, evaluation: non_causal}}
+  remoe: {model.moe.router.type: remoe}
+  dynmoe: {model.moe.router.type: dynmoe}
+  star: {}
+  hash: {model.moe.router.type: hash}
+metrics: [router/*/experts_per_token, router/*/load_entropy]

@@ -1,0 +1,3 @@
+# The same for two cores.
+extends: star_ablations
+base: {extends: ginc_small}

@@ -1,0 +1,55 @@
+#include <utility>
+
+#include "data/core/sample_order.h"
+#include "data/synthetic/ginc.h"
+#include "engine/base/hash.h"
+#include "recipes/run/run_data.h"
+
+namespace starmoe {
+namespace {
+
+// Cut into samples as text is.
+TokenSource SourceOf(std::vector<GincToken> stream, int64_t seq_len, bool shuffle, uint64_t seed) {
+  if (stream.empty()) return {};
+  const int64_t samples = (std::ssize(stream) - 1) / seq_len;
+  const auto tokens = std::make_shared<const std::vector<GincToken>>(std::move(stream));
+  const SampleOrder order(samples, shuffle, seed);
+  return {samples, [=](int64_t position, int64_t count) {
+            TokenBatch batch;
+            std::vector<int32_t>& properties = batch.labels["property"];
+            std::vector<int32_t>& entities = batch.labels["entity"];
+            std::vector<int32_t>& concepts = batch.labels["concept"];
+            for (int64_t sample = position; sample < position + count; ++sample) {
+              const int64_t first = order.At(sample) * seq_len;
+              for (int64_t i = first; i < first + seq_len; ++i) {
+                const GincToken& token = (*tokens)[i];
+                batch.inputs.push_back(token.symbol);
+                batch.targets.push_back((*tokens)[i + 1].symbol);
+                properties.push_back(token.property);
+                entities.push_back(token.entity);
+                concepts.push_back(token.concept_id);
+              }
+            }
+            return batch;
+          }};
+}
+
+}  // namespace
+
+RunData GenerateGinc(const Recipe& recipe) {
+  const DataConfig& config = recipe.data;
+  const GincConfig& size = config.ginc;
+  const Ginc ginc(size);
+  std::vector<GincToken> train = ginc.Sample("train", size.documents, size.document_length);
+  RunData data{.batches = {.seq_len = config.seq_len},
+               .vocab_size = recipe.model.vocab_size,
+               .name = "GINC",
+               .tokens = std::ssize(train),
+               .fingerprint = Hash(std::as_bytes(std::span(train)))};
+  data.batches.train = SourceOf(std::move(train), config.seq_len, config.shuffle, recipe.seed);
+  data.batches.valid = SourceOf(ginc.Sample("valid", size.valid_documents, size.valid_length),
+                                config.seq_len, /*shuffle=*/false, recipe.seed);
+  return data;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,36 @@
+#include "routing/core/route_step.h"
+
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+
+RouteStep::RouteStep(uint64_t seed, int64_t step, bool reported) : seed_(seed), step_(step) {
+  if (reported) log_.emplace(step);
+}
+
+void RouteStep::BeforeRouting(Router& router, const Tokens& tokens) const {
+  const NoTape no_tape;
+  for (int64_t i = 0; i < router.UpdatesBeforeRouting(); ++i) {
+    router.UpdateBeforeRouting({step_, tokens.count(), router.ObserveInputs(tokens)});
+  }
+}
+
+void RouteStep::AfterRouting(Router& router, const Routing& routing) {
+  const NoTape no_tape;
+  Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
+  layer.totals.Add(router.Observe(routing), routing.tokens.count());
+  if (log_) log_->Add(router, routing);
+}
+
+void RouteStep::UpdateRouters() const {
+  const NoTape no_tape;
+  Totals model{step_};
+  for (const auto& [index, layer] : layers_) model.Add(layer.totals.sums, layer.totals.tokens);
+  for (const auto& [index, layer] : layers_) layer.router->UpdateAfterStep(layer.totals, model);
+}
+
+void RouteStep::Report(Metrics& metrics) const {
+  if (log_) log_->Report(metrics);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "routing/core/route_log.h"
+#include "routing/core/router.h"
+
+namespace starmoe {
+
+// What the routers see over the micro-batches of one optimizer step. It is the only caller of their
+// updates.
+class RouteStep {
+ public:
+  // `step` counts from 1. Only a step that is to be reported pays for measuring.
+  RouteStep(uint64_t seed, int64_t step, bool reported);
+
+  uint64_t seed() const { return seed_; }
+
+  // For the driver: once for each layer and micro-batch.
+  void BeforeRouting(Router& router, const Tokens& tokens) const;
+  void AfterRouting(Router& router, const Routing& routing);
+  const Totals& SoFar(int64_t layer) const { return layers_.at(layer).totals; }
+
+  // After the optimizer has stepped.
+  void UpdateRouters() const;
+
+  void Report(Metrics& metrics) const;
+
+ private:
+  struct Layer {
+    Router* router;
+    Totals totals;
+  };
+
+  uint64_t seed_;
+  int64_t step_;
+  std::map<int64_t, Layer> layers_;
+  std::optional<RouteLog> log_;
+};
+
+}  // namespace starmoe

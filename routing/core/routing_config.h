@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/config/fields.h"
+
+namespace starmoe {
+
+struct BalanceLossConfig {
+  enum class Type { kSwitch, kGShard, kLoadImportance, kSequence, kGlobal, kNone };
+
+  Type type = Type::kSwitch;
+  double weight = 0.01;
+
+  bool Is(Type other) const { return weight > 0 && type == other; }
+  bool operator==(const BalanceLossConfig&) const = default;
+  void Describe(Fields& f);
+};
+
+// The keys under model.moe that hold whichever router is chosen.
+struct RoutingConfig {
+  enum class DropOrder { kWeight, kPosition, kBatchPriority };
+
+  int64_t experts = 8;
+  int64_t top_k = 2;
+  double capacity_factor = 0;
+  DropOrder drop_order = DropOrder::kWeight;
+  BalanceLossConfig balance_loss;
+  double z_loss_weight = 0;
+
+  void Describe(Fields& f);
+};
+
+// All that a layer tells its router.
+struct RouterSetup : RoutingConfig {
+  int64_t width;
+  int64_t vocab_size;
+  double init_std;
+};
+
+}  // namespace starmoe

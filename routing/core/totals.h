@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "engine/tensor/tensor.h"
+
+namespace starmoe {
+
+// Statistics that add up over micro-batches, layers and ranks. Counts in fp32 are exact to 2^24.
+using Sums = std::map<std::string, Tensor>;
+
+// Sums, and what they cover.
+struct Totals {
+  int64_t step = 0;  // From 1.
+  int64_t tokens = 0;
+  Sums sums;
+
+  void Add(const Sums& more, int64_t more_tokens);
+
+  const Tensor& operator[](const std::string& name) const;
+  Tensor PerToken(const std::string& name) const;
+};
+
+}  // namespace starmoe

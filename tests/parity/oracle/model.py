@@ -1,0 +1,117 @@
+"""A Llama whose experts all see every token, and are then weighted by a router's answer."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from oracle.capacity import within_capacity
+from oracle.choices import Choices
+from oracle.dynmoe import Dynmoe
+from oracle.expert_choice import ExpertChoice
+from oracle.hash import Hash
+from oracle.remoe import Remoe
+from oracle.router import Tokens
+from oracle.star import Star
+from oracle.top_k import Cosine, Linear
+from torch_moe import Experts, FeedForward, Llama
+
+ROUTERS = {
+    "linear": Linear,
+    "cosine": Cosine,
+    "star": Star,
+    "expert_choice": ExpertChoice,
+    "remoe": Remoe,
+    "dynmoe": Dynmoe,
+    "hash": Hash,
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One layer's view of an optimizer step, over all of its N tokens."""
+
+    number: int  # From 1.
+    x: Tensor  # [N,D]
+    selected: Tensor  # [N,E]
+    kept: Tensor  # [N,E]: selected, and not dropped.
+    model_experts_per_token: float  # Selected, as a mean over the layers.
+
+
+class DenseMixture(nn.Module):
+    def __init__(self, model, choices):
+        super().__init__()
+        self.moe, self.choices = model.moe, choices
+        self.router = ROUTERS[self.moe.router.type](model, choices)
+        self.experts = Experts(model.width, self.moe)
+        shared_width = self.moe.shared_width
+        self.shared = FeedForward(model.width, shared_width) if shared_width else None
+        self.tokens = None  # Set before each pass.
+        self.passes = []  # (x, selected, kept) of the step's micro-batches.
+
+    def forward(self, x):
+        routes = self.router(x, self.tokens)
+        kept = routes.selected
+        if self.training:
+            if self.moe.capacity_factor:
+                kept = within_capacity(routes, self.moe, self.choices)
+            self.passes.append((x.detach(), routes.selected, kept))
+
+        gate, up = torch.einsum("td,ewd->tew", x, self.experts.gate_up).chunk(2, dim=-1)
+        outputs = torch.einsum("tew,edw->ted", silu(gate) * up, self.experts.down)
+        y = torch.einsum("te,ted->td", routes.weights * kept, outputs)
+        if self.shared is not None:
+            y = y + self.shared(x)
+        z_loss = routes.scores.logsumexp(dim=-1).square().mean()
+        return y, routes.loss + self.moe.z_loss_weight * z_loss
+
+
+def _load_metrics(step):
+    counts = step.kept.sum(dim=0).double()
+    load = counts / counts.sum()
+    return {
+        "load": load,
+        "load_entropy": torch.special.entr(load).sum() / math.log(len(load)),
+        "dead_experts": (counts == 0).sum(),
+        "experts_per_token": counts.sum() / len(step.x),
+        "unrouted_share": (~step.selected.any(dim=1)).double().mean(),
+        "dropped_pairs": step.selected.sum() - counts.sum(),
+    }
+
+
+class Oracle(Llama):
+    def __init__(self, model, seed):
+        choices = Choices()
+        super().__init__(model, lambda _: DenseMixture(model, choices))
+        self.double()
+        self.choices, self.seed = choices, seed
+        self.mixtures = {n: block.moe for n, block in enumerate(self.layers) if block.sparse}
+        self.step, self.samples_seen = 1, 0
+
+    def forward(self, samples):
+        for layer, mixture in self.mixtures.items():
+            mixture.tokens = Tokens(samples[:, :-1], layer, self.seed, self.samples_seen, self.step)
+        if self.training:
+            self.samples_seen += len(samples)
+        return super().forward(samples)
+
+    @torch.no_grad()
+    def end_step(self):
+        """Updates the routers' state, and returns their metrics."""
+        seen = {}
+        for layer, mixture in self.mixtures.items():
+            seen[layer] = [torch.cat(parts) for parts in zip(*mixture.passes, strict=True)]
+            mixture.passes = []
+        everywhere = torch.cat([selected for _, selected, _ in seen.values()])
+        experts_per_token = everywhere.sum().item() / len(everywhere)
+
+        metrics = {}
+        for layer, mixture in self.mixtures.items():
+            step = Step(self.step, *seen[layer], experts_per_token)
+            mixture.router.end_step(step)
+            for name, value in (_load_metrics(step) | mixture.router.metrics()).items():
+                metrics[f"router/{layer}/{name}"] = torch.as_tensor(value).tolist()
+        self.step += 1
+        return metrics

@@ -1,0 +1,45 @@
+"""What a router is shown, and what it answers."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What is known of a micro-batch beside x."""
+
+    ids: Tensor  # [sequences, length]
+    layer: int
+    seed: int
+    first_sample: int  # From the start of the run.
+    step: int  # From 1.
+
+
+@dataclass(frozen=True)
+class Routes:
+    scores: Tensor  # [T,E], for the z-loss and for batch priority.
+    selected: Tensor  # [T,E] of bool.
+    weights: Tensor  # [T,E]. Only the selected ones count.
+    loss: Tensor | float = 0.0
+
+
+def parameter(*shape):
+    return nn.Parameter(torch.zeros(shape))
+
+
+class Router(nn.Module):
+    """forward(x [T,D], tokens) gives Routes. State starts as it does in a fresh model."""
+
+    def __init__(self, model, choices):
+        super().__init__()
+        self.moe, self.options = model.moe, model.moe.router
+        self.experts, self.k = model.moe.experts, model.moe.top_k
+        self.choices = choices
+
+    def end_step(self, step):
+        """Follows the optimizer's update. `step` is a model.Step."""
+
+    def metrics(self):
+        return {}
