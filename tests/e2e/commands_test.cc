@@ -111,6 +111,27 @@ TEST_F(Commands, CheckNeedsNoDataAndItsOutputIsARecipe) {
   EXPECT_THAT(
       work.Run({"check", "tiny.yaml", "model.moe={top_k: 1, router: {normalize_weights: true}}"}),
       Exits(0, "warning", "no gradient"));
+  EXPECT_THAT(work.Run({"check", "tiny.yaml",
+                        "model.moe={balance_loss: {weight: 0.1}, router: {type: remoe}}"}),
+              Exits(0, "warning", "balance_loss has no effect"));
+}
+
+// A hash router's one expert is a function of the token. The token therefore tells all of the
+// route's entropy, and a hidden state less.
+TEST_F(Commands, SpecializationOnGincMatchesAClosedFormAndChangesNoBit) {
+  const auto train = [&](const char* out, const char* callbacks) {
+    return work.Run({"train", "ginc_small", out, callbacks, "train.steps=2",
+                     "optimizer.warmup_steps=0", "data={documents: 2, valid_documents: 2}",
+                     "model.moe={top_k: 1, router: {type: hash}}"});
+  };
+  ASSERT_THAT(train("out=run", "callbacks=[{type: specialization, every: 1}]"), Exits(0));
+  ASSERT_THAT(train("out=unwatched", "callbacks=[]"), Exits(0));
+  EXPECT_EQ(work.FinalState(), work.FinalState("unwatched"));
+  const json last = work.Metrics().back();
+  const double entropy = last["specialization/1/normalized_entropy"].get<double>() * std::log(10);
+  EXPECT_NEAR(last["specialization/1/token_information"], entropy, 1e-9);
+  EXPECT_THAT(last["specialization/1/property_information"].get<double>(),
+              testing::AllOf(testing::Gt(0), testing::Lt(entropy)));
 }
 
 TEST_F(Commands, BadInputIsRefusedBeforeAnyWork) {

@@ -102,6 +102,15 @@ TEST_F(Studies, AnArmThatDivergesIsReportedAndStopsNoOther) {
   EXPECT_GT(Arms()[1]["valid_loss"][0], 0);
 }
 
+TEST_F(Studies, AnArmThatSeesLaterTokensIsMarked) {
+  Define("arms: {a: , b: {model.moe.router: {type: expert_choice, evaluation: non_causal}}}\n");
+  const Outcome outcome = Run({"seeds=[1]"});
+  ASSERT_THAT(outcome, Exits(0, "warning"));
+  EXPECT_THAT(outcome.out, HasSubstr("| b (non-causal) "));
+  EXPECT_EQ(Arms()[0]["causal"], true);
+  EXPECT_EQ(Arms()[1]["causal"], false);
+}
+
 TEST_F(Studies, MistakesInAnyArmAreFoundFirst) {
   const auto refused = [&](const char* text) {
     Define(text);

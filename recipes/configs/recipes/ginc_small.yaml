@@ -8,7 +8,7 @@ model:
   moe: {expert_width: 64}
 data: {seq_len: 128}
 train:
-  steps: 2000
+  steps: 6000
   batch_size: 8
   log_every: 100
 optimizer:

@@ -1,0 +1,104 @@
+"""Times a training step with each router against the linear router's, at equal active experts.
+The runs take turns of a few steps, so that a drift in the machine's speed reaches them all.
+"""
+
+import argparse
+import statistics
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from program import DEFAULT_PROGRAM, Program
+from recipe import Model, Moe, Optimizer, Router, Training
+from tokens import Corpus, make_corpus
+
+_BATCH_SIZE, _SEQ_LEN = 8, 256
+_LOG_EVERY = 5
+_TURN = 3 * _LOG_EVERY  # A turn is a new process, so its first line of metrics is not counted.
+_SETTLING = 8 * _LOG_EVERY
+
+# Some routers only come near k experts a token. They are set against the line through these.
+_LINEAR = [Moe(top_k=k) for k in (1, 2, 3)]
+_OTHERS = [
+    Moe(router=router)
+    for router in (
+        Router("star"),
+        Router("cosine"),
+        Router("expert_choice"),
+        Router("remoe", l1_start=1e-3),  # From its default it needs a hundred steps to near k.
+        Router("dynmoe"),
+        Router("hash"),
+    )
+]
+
+
+@dataclass(frozen=True)
+class Turn:
+    seconds: float  # Of one step.
+    experts_per_token: float
+
+
+def take_turn(options: argparse.Namespace, out: Path, moe: Moe, corpus: Corpus, last: int) -> Turn:
+    """Continues the run in `out` to step `last`."""
+    optimizer = Optimizer(lr=3e-4, schedule="constant", warmup_steps=10)
+    training = Training(
+        last, _SEQ_LEN, _BATCH_SIZE, _BATCH_SIZE, 0, optimizer, options.precision, options.device
+    )
+    overrides = (f"train.log_every={_LOG_EVERY}", "checkpoint.keep=1")
+    run = Program(options.starmoe).train(out, Model(moe=moe).recipe(), training, corpus, *overrides)
+    curves = run.curves()
+    steps = range(last - _TURN + 2 * _LOG_EVERY, last + 1, _LOG_EVERY)
+    layers = [curve for name, curve in curves.items() if name.endswith("/experts_per_token")]
+    return Turn(
+        statistics.mean(_BATCH_SIZE * _SEQ_LEN / curves["tokens_per_second"][s] for s in steps),
+        statistics.mean(curve[s] for curve in layers for s in steps),
+    )
+
+
+def linear_seconds(turns: dict[Moe, Turn], experts_per_token: float) -> float:
+    known = [moe.top_k for moe in _LINEAR]
+    if not known[0] <= experts_per_token <= known[-1]:
+        raise ValueError(f"no linear run is near {experts_per_token:.2f} experts a token")
+    return float(np.interp(experts_per_token, known, [turns[moe].seconds for moe in _LINEAR]))
+
+
+def report(rounds: list[dict[Moe, Turn]]) -> None:
+    print("| Router | Experts a token | Step, ms | Over linear's, median | Quartiles |")
+    print("|---|--:|--:|--:|--:|")
+    for moe in _LINEAR + _OTHERS:
+        active = statistics.mean(turns[moe].experts_per_token for turns in rounds)
+        seconds = statistics.median(turns[moe].seconds for turns in rounds)
+        ratios = [t[moe].seconds / linear_seconds(t, t[moe].experts_per_token) for t in rounds]
+        low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
+        ratio = "|" if moe in _LINEAR else f"{median:.3f} | {low:.3f} to {high:.3f}"
+        print(f"| `{moe.router.type}` | {active:.2f} | {1000 * seconds:.1f} | {ratio} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
+    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
+    parser.add_argument("--rounds", type=int, default=8)
+    options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2")
+
+    ends = [_SETTLING + turn * _TURN for turn in range(options.rounds + 1)]
+    tokens = _BATCH_SIZE * _SEQ_LEN
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        corpus = make_corpus(options.text, folder, Model().vocab_size, ends[-1] * tokens, tokens)
+        runs = {moe: folder / f"run-{index}" for index, moe in enumerate(_LINEAR + _OTHERS)}
+        rounds = [
+            {moe: take_turn(options, out, moe, corpus, last) for moe, out in runs.items()}
+            for last in ends
+        ]
+    report(rounds[1:])
+
+
+if __name__ == "__main__":
+    main()
