@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "recipes/run/config_file.h"
 #include "tests/support/program.h"
 #include "tests/support/text.h"
