@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "engine/base/message.h"
 #include "recipes/callbacks/held_out_routes.h"
 #include "recipes/callbacks/registry.h"
 #include "routing/geometry/information.h"
@@ -45,6 +46,9 @@ struct SpecializationConfig final : CallbackConfig {
   }
 
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {
+    if (context.task.data().valid.samples == 0) {
+      Warn("there is no held-out data, so specialization is measured on training data");
+    }
     return std::make_unique<Specialization>(every, tokens, context.task);
   }
 };

@@ -24,15 +24,25 @@ Path Find(const ConfigKind& kind, const std::string& name, const Path& folder,
          bundled.empty() ? "" : "; of those, " + Suggest(name, bundled));
 }
 
+Path FindParent(const ConfigKind& kind, const ConfigNode& extends, const Path& folder) {
+  std::string name;
+  Decode(extends, "extends", name);
+  return Find(kind, name, folder, extends.origin + ": ");
+}
+
 ConfigNode Extend(const ConfigKind& kind, ConfigNode node, const Path& folder, int depth) {
   constexpr int kMostParents = 16;
   ConfigNode merged;
   if (const ConfigNode* extends = node.Find("extends")) {
     if (depth == kMostParents) Reject("{}: files extend each other in a circle", extends->origin);
-    std::string name;
-    Decode(*extends, "extends", name);
-    const Path parent = Find(kind, name, folder, extends->origin + ": ");
+    const Path parent = FindParent(kind, *extends, folder);
     merged = Extend(kind, ParseYaml(ReadFile(parent), parent), parent.parent_path(), depth + 1);
+  }
+  // A study's base is relative to the file that names it, not to one that inherits it.
+  if (const ConfigNode* extends = node.Find("base.extends")) {
+    ConfigNode located = *extends;
+    located.text = FindParent(kRecipes, *extends, folder);
+    Merge(node, Nest("base.extends", std::move(located)));
   }
   // Keys that start with x- only hold anchors.
   std::erase_if(node.children, [](const ConfigNode& child) {
@@ -63,8 +73,8 @@ ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path) {
   return Extend(kind, ParseYaml(ReadFile(path), path), path.parent_path(), 0);
 }
 
-ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node, const Path& folder) {
-  return Extend(kind, std::move(node), folder, 0);
+ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node) {
+  return Extend(kind, std::move(node), "", 0);
 }
 
 }  // namespace starmoe

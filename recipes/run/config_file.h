@@ -24,7 +24,7 @@ Path FindConfigFile(const ConfigKind& kind, const std::string& name);
 // The file's keys, merged over those of the file that it extends.
 ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path);
 
-// The same for a tree that was read from a file in `folder`.
-ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node, const Path& folder);
+// The same for a study's base, whose `extends` ReadConfigFile has turned into a path.
+ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node);
 
 }  // namespace starmoe

@@ -1,7 +1,10 @@
 #include "recipes/study/cell.h"
 
+#include <algorithm>
+
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/run/footprint.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/train_run.h"
 
@@ -11,7 +14,8 @@ namespace {
 // Beyond the keys that no run may change.
 bool AffectsResult(const std::string& key) {
   return key.starts_with("optimizer.") || key.starts_with("data.valid") ||
-         key.ends_with("batch_size") || key == "train.steps" || key == "precision";
+         key.ends_with("batch_size") || key == "train.steps" || key == "precision" ||
+         key == "model.init_from" || key == "callbacks";
 }
 
 }  // namespace
@@ -24,6 +28,17 @@ void CheckUnchanged(const Study& study, size_t cell) {
     if (!AffectsResult(key) || (key == "precision" && after == "auto")) continue;
     Reject("{} was trained with {} {}, not {}; set out=FOLDER to start a new study", recipe.out,
            key, before, after);
+  }
+}
+
+void CheckFits(const Arm& arm) {
+  Recipe recipe = arm.recipe;
+  // A vocabulary that is still open counts as the smallest.
+  recipe.model.vocab_size = std::max<int64_t>(recipe.model.vocab_size, 1);
+  try {
+    CheckFits(MeasureFootprint(recipe), *recipe.device.NewBackend());
+  } catch (const Error& error) {
+    Fail(error.code(), "{}: {}", arm.name, error.what());
   }
 }
 

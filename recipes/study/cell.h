@@ -8,6 +8,9 @@ namespace starmoe {
 // on the way, but a study would report the old result under the new description.
 void CheckUnchanged(const Study& study, size_t cell);
 
+// Rejects an arm that the device has no room for, before others have trained for days.
+void CheckFits(const Arm& arm);
+
 struct CellOutcome {
   int signal = 0;  // On which it saved and stopped.
   bool diverged = false;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <map>
 
 #include "engine/base/message.h"
 #include "engine/io/metrics_log.h"
@@ -27,8 +28,10 @@ double MeanOfMatches(const Metrics& metrics, const std::string& pattern) {
 std::string MeanAndSpread(const std::vector<double>& values) {
   const Summary summary = Summarize(values);
   if (summary.count == 0) return "";
-  return fmt::format("{:.4f}", summary.mean) +
-         (summary.count > 1 ? fmt::format(" ± {:.4f}", summary.deviation) : "") +
+  const auto show = [tiny = summary.mean != 0 && std::abs(summary.mean) < 1e-3](double value) {
+    return tiny ? fmt::format("{:.1e}", value) : fmt::format("{:.4f}", value);
+  };
+  return show(summary.mean) + (summary.count > 1 ? " ± " + show(summary.deviation) : "") +
          (summary.count < std::ssize(values)
               ? fmt::format(" ({} of {})", summary.count, values.size())
               : "");
@@ -41,9 +44,23 @@ std::string CsvText(const std::string& text) {
   return '"' + absl::StrReplaceAll(safe, {{"\"", "\"\""}}) + '"';
 }
 
+// `precision: auto` may have meant one thing on one machine, and another on the next.
+void WarnOfMixedPrecision(const Study& study) {
+  std::map<std::string, std::string> folder_with;
+  for (size_t cell = 0; cell < study.cells(); ++cell) {
+    const Recipe recipe = study.RecipeOf(cell);
+    if (recipe.device.precision != DeviceConfig::Precision::kAuto) continue;
+    folder_with.try_emplace(ReadSavedRecipe(recipe.out).Find("precision")->text, recipe.out);
+  }
+  if (folder_with.size() < 2) return;
+  Warn("this study mixes precisions: {} was trained in fp32, and {} in bf16", folder_with["fp32"],
+       folder_with["bf16"]);
+}
+
 }  // namespace
 
 Comparison::Comparison(const Study& study) : study_(study), columns_(study.metrics) {
+  WarnOfMixedPrecision(study);
   std::erase(columns_, "valid_loss");
   columns_.insert(columns_.begin(), "valid_loss");
   for (size_t arm = 0; arm < study.arms.size(); ++arm) {
@@ -141,12 +158,14 @@ std::string Comparison::Json() const {
 std::string Comparison::Csv() const {
   std::string csv = "arm,seed";
   for (const std::string& column : columns_) csv += "," + CsvText(column);
+  csv += ",causal";
   for (size_t arm = 0; arm < results_.size(); ++arm) {
     for (size_t seed = 0; seed < study_.seeds.size(); ++seed) {
       csv += fmt::format("\n{},{}", CsvText(study_.arms[arm].name), study_.seeds[seed]);
       for (const std::vector<double>& values : results_[arm].values) {
         csv += std::isnan(values[seed]) ? "," : fmt::format(",{}", values[seed]);
       }
+      csv += study_.arms[arm].recipe.model.moe.IsCausal() ? ",true" : ",false";
     }
   }
   return csv + "\n";

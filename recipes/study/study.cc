@@ -98,6 +98,16 @@ void Apply(const Variant& variant, ConfigNode& recipe) {
   }
 }
 
+// Either the change would be lost, or an arm's name would not say what it was trained with.
+void CheckAgrees(const Variant& point, const Variant& other) {
+  ConfigNode by_grid{.kind = Kind::kMap}, by_other{.kind = Kind::kMap};
+  Apply(point, by_grid);
+  Apply(other, by_other);
+  for (const ConfigDifference& conflict : Differences(by_grid, by_other)) {
+    Reject("{}: {} is set by the study's grid", other.changes.front().origin, conflict.path);
+  }
+}
+
 }  // namespace
 
 Recipe Study::RecipeOf(size_t cell) const {
@@ -127,14 +137,19 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
   if (settings.arms.children.empty() && settings.grid.children.empty()) {
     Reject("{} has neither arms nor a grid", path.string());
   }
-  ConfigNode base = ApplyExtends(kRecipes, settings.base, path.parent_path());
+  if (const ConfigNode* seed = settings.base.Find("seed")) {
+    Reject("{}: a study takes a list of seeds, beside its base", seed->origin);
+  }
+  ConfigNode base = ApplyExtends(kRecipes, settings.base);
   Apply(command_line, base);
 
   Study study{settings.out, settings.seeds, settings.metrics};
   const std::vector<Variant> arms = NamedArms(settings.arms);
   for (const Variant& point : GridPoints(settings.grid)) {
     const size_t baseline = arms.size() > 1 ? study.arms.size() : 0;
+    CheckAgrees(point, command_line);
     for (const Variant& arm : arms) {
+      CheckAgrees(point, arm);
       const std::string arm_name = Join(arm.name, point.name);
       if (std::ranges::count(study.arms, arm_name, &Arm::name) > 0) {
         Reject("{}: two arms would be named {}", path.string(), arm_name);

@@ -39,13 +39,18 @@ Task::StepResult PretrainTask::FinishStep() {
 void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   const int64_t samples = data_.valid.samples;
   if (samples == 0) return;
-  double total = 0;
+  double total = 0, pairs = 0, routed_tokens = 0;
   for (int64_t first = 0; first < samples; first += micro_batch_size) {
     const int64_t count = std::min(micro_batch_size, samples - first);
     RouteDriver driver = RouteDriver::ForEvaluation();
     total += static_cast<double>(count) * Loss(data_.valid.get(first, count), {driver}, 0).Item();
+    for (const auto& [layer, choice] : driver.choices()) {
+      pairs += Sum(choice.selection.mask).Item();
+      routed_tokens += static_cast<double>(choice.selection.mask.rows());
+    }
   }
   metrics.Set("valid_loss", total / static_cast<double>(samples));
+  if (routed_tokens > 0) metrics.Set("valid_experts_per_token", pairs / routed_tokens);
   if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
 }
 

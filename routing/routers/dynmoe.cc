@@ -76,7 +76,9 @@ class DynMoeRouter final : public Router {
     const Tensor both_alive = AsColumn(alive_) * alive_;
     const Tensor overlap =
         (Cosines(gate_, gate_) - Identity(gate_.device(), gate_.rows())) * both_alive;
-    const Tensor diversity = Root(Sum(overlap * overlap));
+    // Orthogonal gates overlap by rounding alone, which the root would give a gradient of length 1.
+    const Tensor squares = Sum(overlap * overlap);
+    const Tensor diversity = Root(squares) * Greater(squares, 1e-8);
     return config_.diversity_weight * (diversity + Mean(Root(Sum(gate_ * gate_, 1))));
   }
 

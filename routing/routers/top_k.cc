@@ -38,6 +38,9 @@ void TopKConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f)
 }
 
 void TopKConfig::Advise(const RoutingConfig& layer) const {
+  if (groups > 1 && top_groups == groups) {
+    Warn("model.moe.router.groups has no effect unless top_groups is lower");
+  }
   if (!normalize_weights || layer.top_k > 1) return;
   Warn(
       "with model.moe.top_k 1, model.moe.router.normalize_weights makes every weight 1, so the "

@@ -60,7 +60,8 @@ STARMOE_FOR_EVERY_ROUTER(EveryRouterOnCuda);
 
 TEST_P(EveryRouterOnCuda, TrainsAsOnTheCpu) {
   Arguments overrides = GetParam().overrides;
-  overrides.insert(overrides.end(), {"model.layers=1", "data.seq_len=8"});
+  // At its default eps, Adam makes a whole step out of a gradient that is only rounding.
+  overrides.insert(overrides.end(), {"model.layers=1", "data.seq_len=8", "optimizer.eps=1e-4"});
   ASSERT_NO_FATAL_FAILURE(TrainOnBoth(overrides));
   ExpectClose({"loss", "aux_loss", "grad_norm", "valid_loss", "router/0/load_entropy"}, 1e-5);
 }

@@ -81,15 +81,19 @@ TEST_F(Studies, EachCellIsTheRunThatTrainWouldMakeAndDifferencesArePaired) {
 
 TEST_F(Studies, CellsRunAloneAndTheRestContinue) {
   Define("grid: {model.moe.top_k: [1, 2]}\n");
-  ASSERT_THAT(Run({"--cell", "3"}), Exits(0));
+  const std::string callbacks = "callbacks=[{type: sample}]";
+  ASSERT_THAT(Run({"--cell", "3", callbacks}), Exits(0));
   EXPECT_FALSE(fs::exists(work / "study/top_k=1"));
   const uint64_t unbroken = work.FinalState("study/top_k=2/seed-5");
   fs::remove_all(work / "study/top_k=2/seed-5/checkpoints/step-00000006");
-  const Outcome outcome = Run({"--json", "callbacks=[{type: sample}]"});
+  const Outcome outcome = Run({"--json", callbacks});
   ASSERT_THAT(outcome, Exits(0, "from step 5"));
   EXPECT_EQ(work.FinalState("study/top_k=2/seed-5"), unbroken);
   EXPECT_EQ(json::parse(outcome.out)["arms"][1]["baseline"], "top_k=1");
   EXPECT_THAT(Run({"optimizer.lr=0.5"}), Exits(2, "optimizer.lr 0.01, not 0.5"));
+  EXPECT_THAT(Run(), Exits(2, "was trained with callbacks"));
+  EXPECT_THAT(Run({callbacks, "model.init_from=study/top_k=2/seed-5"}),
+              Exits(2, "was trained with model.init_from"));
   EXPECT_THAT(Run({"--cell", "4"}), Exits(2, "from 0 to 3"));
 }
 
@@ -109,6 +113,23 @@ TEST_F(Studies, AnArmThatSeesLaterTokensIsMarked) {
   EXPECT_THAT(outcome.out, HasSubstr("| b (non-causal) "));
   EXPECT_EQ(Arms()[0]["causal"], true);
   EXPECT_EQ(Arms()[1]["causal"], false);
+  EXPECT_THAT(ReadFile(work / "study/study.csv"), testing::ContainsRegex(",true\nb,1,.*,false\n"));
+}
+
+TEST_F(Studies, CellsOfUnlikePrecisionAreNamed) {
+  Define("arms: {a: , b: }\n");
+  ASSERT_THAT(Run({"--cell", "0", "precision=fp32"}), Exits(0));
+  ASSERT_THAT(Run({"--cell", "1", "precision=bf16"}), Exits(0));
+  EXPECT_THAT(Run({"seeds=[3]", "precision=auto"}),
+              Exits(0, "study/a/seed-3 was trained in fp32, and study/b/seed-3 in bf16"));
+}
+
+TEST_F(Studies, AnInheritedBaseIsFoundBesideTheFileThatNamesIt) {
+  Define("arms: {a: }\n");
+  fs::create_directory(work / "sub");
+  work.Write("sub/tiny.yaml", "not: this one\n");
+  work.Write("sub/child.yaml", "extends: ../demo.yaml\n");
+  EXPECT_THAT(work.Run({"study", "sub/child.yaml", "--list"}), Exits(0));
 }
 
 TEST_F(Studies, MistakesInAnyArmAreFoundFirst) {
@@ -124,6 +145,12 @@ TEST_F(Studies, MistakesInAnyArmAreFoundFirst) {
   EXPECT_THAT(refused("grid: {optimizer.lr: 1}"), Exits(2, "list"));
   EXPECT_THAT(refused("grid: {optimizer.lr: [1, 1]}"), Exits(2, "lr=1"));
   EXPECT_THAT(refused("arm: {}"), Exits(2, "'arms'"));
+  EXPECT_THAT(refused("arms: {a: {model.moe.top_k: 3}}\ngrid: {model.moe.top_k: [1]}"),
+              Exits(2, "demo.yaml:4", "model.moe.top_k is set by the study's grid"));
+  Define("grid: {model.moe.top_k: [1, 2]}");
+  EXPECT_THAT(Run({"model.moe.top_k=2"}), Exits(2, "command line", "grid"));
+  EXPECT_THAT(refused("arms: {a: , vast: {model.moe: {experts: 4096, expert_width: 65536}}}").err,
+              testing::AllOf(HasSubstr("vast: "), HasSubstr("of memory")));
   EXPECT_FALSE(fs::exists(work / "study"));
 }
 

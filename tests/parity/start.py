@@ -44,7 +44,7 @@ def write_checkpoint(folder, model, weights):
     folder.mkdir()
     save_file(weights, folder / _WEIGHTS)
     described = model.recipe() | {"family": "llama"}
-    (folder / "recipe.yaml").write_text(json.dumps({"model": described}))
+    (folder / "recipe.yaml").write_text(json.dumps({"model": described, "data": {"seq_len": 1024}}))
     manifest = {
         "format": "starmoe-checkpoint",
         "version": 1,

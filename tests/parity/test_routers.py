@@ -57,7 +57,7 @@ def _assert_same_router_metrics(ours, theirs):
 def test_every_type_of_router_has_a_case(starmoe):
     with pytest.raises(RuntimeError) as refusal:
         starmoe("check", "quickstart", "model.moe.router.type=x")
-    types = set(re.findall(r"\w+", str(refusal.value).rpartition("one of")[2]))
+    types = set(re.findall(r"\w+", str(refusal.value).rpartition("the choices are")[2]))
     assert types == {case.moe.router.type for case in CASES.values()} == ROUTERS.keys()
 
 

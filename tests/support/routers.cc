@@ -1,6 +1,7 @@
 #include "tests/support/routers.h"
 
 #include <algorithm>
+#include <set>
 
 #include "engine/ops/math.h"
 #include "tests/support/tensors.h"
@@ -19,9 +20,10 @@ Sequences SequencesOf(int64_t tokens, std::vector<int64_t> lengths) {
 }  // namespace
 
 std::vector<RouterCase> RouterCases() {
+  const std::set<std::string> straight_through_types = {"dynmoe"};
   std::vector<RouterCase> cases;
-  for (const auto& type : RouterTypes()) {
-    cases.push_back({type.name, {"model.moe.router.type=" + type.name}, type.name == "dynmoe"});
+  for (const auto& [name, new_config] : RouterTypes()) {
+    cases.push_back({name, {"model.moe.router.type=" + name}, straight_through_types.contains(name)});
   }
   const auto add = [&](const char* name, const char* moe, bool straight_through = false) {
     cases.push_back({name, {fmt::format("model.moe={{{}}}", moe)}, straight_through});

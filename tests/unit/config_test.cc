@@ -102,7 +102,7 @@ TEST_F(RecipeFile, OverridesComeLastAndInOrder) {
                              {"seed=2", "--seed=3", "data.train=*.txt",
                               "data.valid=", "optimizer.betas=[0, 0.5]", "out=a: b"});
   EXPECT_EQ(recipe.seed, 3);
-  EXPECT_THAT(recipe.data.train, testing::ElementsAre("*.txt"));
+  EXPECT_THAT(recipe.data.files.train, testing::ElementsAre("*.txt"));
   EXPECT_THAT(recipe.data.files.valid, testing::IsEmpty());
   EXPECT_THAT(recipe.optimizer.betas, testing::ElementsAre(0, 0.5));
   EXPECT_EQ(recipe.out, "a: b");

@@ -51,7 +51,9 @@ TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
   NamedTensors inputs;
   for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
     for (const auto& [name, value, offset] : bucket.members) {
-      value.Assign(0.5 * RandomTensor(name, value.shape()));
+      // A large tensor of large values would have slopes too slight to see in fp32.
+      const double scale = std::min(0.5, 1.5 / std::sqrt(value.size()));
+      value.Assign(scale * RandomTensor(name, value.shape()));
       inputs[name] = value;
     }
   }
@@ -79,19 +81,31 @@ TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
   }
 }
 
-// At top-1 with no auxiliary loss, the gate's weight is the only path from the task to the router.
-TEST_P(EveryRouter, LearnsFromTheTaskAloneAtTop1) {
-  Overrides overrides = With({"model.moe.top_k=1", "model.moe.balance_loss.weight=0"});
+// What the task adds to the gradient of the router's own losses.
+TEST_P(EveryRouter, LearnsFromTheTaskAtTop1) {
+  Overrides overrides = With({"model.moe.top_k=1"});
   const ConfigNode moe = Fields::Write(TinyRecipe(overrides).model.moe);
   if (moe.Find("router.normalize_weights") != nullptr) {
     overrides.emplace_back("model.moe.router.normalize_weights=false");
   }
-  TinyModel tiny(overrides);
-  tiny.Train(1);
-  for (const auto& [name, gradient] : tiny.Gradients()) {
-    if (!IsOfRouter(name)) continue;
-    EXPECT_GT(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0), 1e-12)
-        << name;
+  const auto gradients = [&](float task_weight) {
+    LoneRouter lone(overrides);
+    Tape tape;
+    const Routing routing = lone.Route(RandomTensor("tokens", {16, 32}));
+    Minimize(routing.weights * routing.selection.mask * RandomTensor("direction", {16, 4}),
+             task_weight);
+    tape.Backward();
+    HostTensors taken;
+    for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
+      for (const auto& [name, value, offset] : bucket.members) {
+        taken[name] = value.gradient()->Take().ToFloats();
+      }
+    }
+    return taken;
+  };
+  const HostTensors without_task = gradients(0);
+  for (const auto& [name, gradient] : gradients(1)) {
+    EXPECT_GT(RelativeError(without_task.at(name), gradient), 1e-2) << name;
   }
 }
 
@@ -207,6 +221,19 @@ TEST_P(EveryRouter, EvaluationIsCausalOrSaysThatItIsNot) {
   tiny.task.Evaluate(2, metrics);
   EXPECT_EQ(RelativeError(Evaluated(tiny, ids, 12), before) > 1e-5,
             metrics.Scalar("non_causal") != nullptr);
+}
+
+TEST_P(EveryRouter, EvaluationCountsTheExpertsThatItUsed) {
+  TinyModel tiny(With({}));
+  tiny.Train(5);
+  Metrics metrics;
+  tiny.task.Evaluate(5, metrics);
+  RouteDriver driver = RouteDriver::ForEvaluation();
+  tiny.model.Forward({tiny.device, tiny.task.data().valid.get(0, 5).inputs, 16}, {driver});
+  double pairs = 0;
+  for (const auto& [layer, choice] : driver.choices()) pairs += choice.plan.offsets.ToInts().back();
+  ASSERT_NE(metrics.Scalar("valid_experts_per_token"), nullptr);
+  EXPECT_DOUBLE_EQ(*metrics.Scalar("valid_experts_per_token"), pairs / (2 * 5 * 16));
 }
 
 TEST_P(EveryRouter, GenerationTokenByTokenIsTheWholePass) {

@@ -38,6 +38,9 @@ int RunStudy(const StudyArguments& arguments) {
   const int64_t end = arguments.cell ? first + 1 : cells;
 
   for (int64_t cell = first; cell < end; ++cell) CheckUnchanged(study, cell);
+  if (!arguments.cell) {
+    for (const Arm& arm : study.arms) CheckFits(arm);
+  }
   bool diverged = false;
   for (int64_t cell = first; cell < end; ++cell) {
     const CellOutcome outcome = RunCell(study, cell);

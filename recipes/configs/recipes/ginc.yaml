@@ -20,6 +20,7 @@ train:
 optimizer:
   lr: 8e-4
   warmup_steps: 200
+  weight_decay: 0  # It would shrink a learned R and not a fixed one, and so blur the ablations.
 checkpoint:
   every: 1000
 callbacks:

@@ -5,6 +5,7 @@ model:
   layers: 2
   width: 64
   heads: 2
+  init_std: 0.07  # A linear gate then starts with logits as large as STAR's, as it does at width 768.
   moe: {expert_width: 64}
 data: {seq_len: 128}
 train:

@@ -4,3 +4,5 @@ out: runs/remoe_182m
 model:
   moe:
     router: {type: remoe}
+train:
+  recompute: true  # It reserves rows for every pair of token and expert.

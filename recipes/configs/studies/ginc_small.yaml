@@ -1,4 +1,4 @@
-# The ends of the ginc study's grid, for two cores.
+# Four points of the ginc study's grid, for two cores.
 extends: ginc
 base: {extends: ginc_small}
 grid:

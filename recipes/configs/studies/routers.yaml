@@ -8,8 +8,8 @@ arms:
   cosine: {model.moe.router.type: cosine}
   expert_choice: {model.moe.router.type: expert_choice}
   expert_choice_batch: {model.moe.router: {type: expert_choice, evaluation: non_causal}}
-  remoe: {model.moe.router.type: remoe}
-  dynmoe: {model.moe.router.type: dynmoe}
+  remoe: {model.moe.router.type: remoe, train.recompute: true}
+  dynmoe: {model.moe.router.type: dynmoe, train.recompute: true}
   star: {}
   hash: {model.moe.router.type: hash}
-metrics: [router/*/experts_per_token, router/*/load_entropy]
+metrics: [router/*/experts_per_token, valid_experts_per_token, router/*/load_entropy]
