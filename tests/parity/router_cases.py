@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from recipe import Model, Moe, Optimizer, Router, Training
 
-# Three micro-batches in a step, and a short one at the end of validation.
-TRAINING = Training(8, 17, 6, 2, 3, Optimizer(warmup_steps=2, min_lr=3e-4, clip_norm=0.5))
+# Three micro-batches in a step, and a short one at the end of validation. At an eps of 1e-8, Adam
+# magnifies one fp32 rounding of the oracle's own first weights beyond the tolerance.
+TRAINING = Training(8, 17, 6, 2, 3, Optimizer(warmup_steps=2, min_lr=3e-4, eps=1e-5, clip_norm=0.5))
 _MODEL = Model(3, 30, 4, 2, 8, ffn_width=45, vocab_size=101, init_std=0.15)
 
 
@@ -56,7 +57,7 @@ CASES = {
     "linear_deepseek": Case(Moe(
         12, 4, 7, layers=(0, 2), balance_type="sequence", balance_weight=0.1,
         router=replace(_SIGMOID, normalize_weights=True, weight_scale=2.5, groups=4, top_groups=2),
-    )),
+    ), seed=4),
     "linear_sigmoid_drop_by_weight": Case(Moe(
         6, 2, 9, capacity_factor=0.9, balance_weight=0.1, z_loss_weight=0.01, router=_SIGMOID,
     )),
@@ -68,7 +69,7 @@ CASES = {
         6, 3, 9, capacity_factor=0.8, drop_order="batch_priority", balance_type="gshard",
         balance_weight=0.1, z_loss_weight=0.01,
         router=Router(noise=2.0, jitter=0.2, bias_rate=0.01),
-    ), seed=3),
+    )),
     "linear_sigmoid_load_importance": Case(Moe(
         5, 2, 9, layers=(1, 2), balance_type="load_importance", balance_weight=0.1,
         router=replace(_SIGMOID, noise=2.0),
@@ -94,7 +95,7 @@ CASES = {
     )),
     "star_jitter_identity_mix": Case(Moe(
         5, 2, 9, balance_type="global", balance_weight=0.1,
-        router=replace(_FIXED, mix="identity", jitter=0.2, bias_rate=0.01),
+        router=replace(_FIXED, gha_rate=0.005, mix="identity", jitter=0.2, bias_rate=0.01),
     )),
     "star_per_step_fixed_mix": Case(
         Moe(5, 2, 9, router=replace(_FIXED, update="per_step", mix="fixed", gha_decay_steps=3))
@@ -108,7 +109,7 @@ CASES = {
     "expert_choice": Case(Moe(5, 2, 9, z_loss_weight=0.01, router=Router("expert_choice"))),
     "expert_choice_non_causal": Case(
         Moe(6, 1, 9, capacity_factor=1.3, router=Router("expert_choice", evaluation="non_causal")),
-        seed=6, prepare=_resume_the_cutoffs,
+        seed=3, prepare=_resume_the_cutoffs,
     ),
     "remoe": Case(
         Moe(6, 3, 9, z_loss_weight=0.01, router=Router("remoe", l1_start=0.01, l1_factor=1.5))
@@ -119,7 +120,7 @@ CASES = {
     ),
     "dynmoe_adapts": Case(
         Moe(7, 2, 9, router=Router("dynmoe", initial_experts=5, adapt_every=4)),
-        seed=2, prepare=_starve_two_experts,
+        prepare=_starve_two_experts,
     ),
     # The run ends inside the watched steps 7 to 9, so their sums are in the checkpoint.
     "dynmoe_watching_capacity": Case(Moe(

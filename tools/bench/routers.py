@@ -57,23 +57,24 @@ def take_turn(options: argparse.Namespace, out: Path, moe: Moe, corpus: Corpus, 
     )
 
 
-def linear_seconds(turns: dict[Moe, Turn], experts_per_token: float) -> float:
-    known = [moe.top_k for moe in _LINEAR]
-    if not known[0] <= experts_per_token <= known[-1]:
-        raise ValueError(f"no linear run is near {experts_per_token:.2f} experts a token")
-    return float(np.interp(experts_per_token, known, [turns[moe].seconds for moe in _LINEAR]))
+def over_linear(turns: dict[Moe, Turn], moe: Moe) -> float:
+    """NaN if the turn had fewer or more experts than any linear run."""
+    known, seconds = [m.top_k for m in _LINEAR], [turns[m].seconds for m in _LINEAR]
+    linear = np.interp(turns[moe].experts_per_token, known, seconds, left=np.nan, right=np.nan)
+    return float(turns[moe].seconds / linear)
 
 
 def report(rounds: list[dict[Moe, Turn]]) -> None:
-    print("| Router | Experts a token | Step, ms | Over linear's, median | Quartiles |")
-    print("|---|--:|--:|--:|--:|")
+    print("| Router | Experts a token | Step, ms | Over linear's, median | Quartiles | Rounds |")
+    print("|---|--:|--:|--:|--:|--:|")
     for moe in _LINEAR + _OTHERS:
         active = statistics.mean(turns[moe].experts_per_token for turns in rounds)
         seconds = statistics.median(turns[moe].seconds for turns in rounds)
-        ratios = [t[moe].seconds / linear_seconds(t, t[moe].experts_per_token) for t in rounds]
-        low, median, high = statistics.quantiles(ratios, n=4, method="inclusive")
+        ratios = np.array([over_linear(turns, moe) for turns in rounds])
+        low, median, high = np.nanquantile(ratios, [0.25, 0.5, 0.75])
         ratio = "|" if moe in _LINEAR else f"{median:.3f} | {low:.3f} to {high:.3f}"
-        print(f"| `{moe.router.type}` | {active:.2f} | {1000 * seconds:.1f} | {ratio} |")
+        count = np.isfinite(ratios).sum()
+        print(f"| `{moe.router.type}` | {active:.2f} | {1000 * seconds:.1f} | {ratio} | {count} |")
 
 
 def main() -> None:
@@ -82,7 +83,7 @@ def main() -> None:
     parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
