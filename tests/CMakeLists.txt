@@ -23,7 +23,14 @@ add_dependencies(starmoe_e2e_tests starmoe)
 target_compile_definitions(starmoe_test_support PRIVATE
   STARMOE_PROGRAM="$<TARGET_FILE:starmoe>" STARMOE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 
+if(TARGET gloo)
+  starmoe_test(starmoe_distributed_tests distributed)
+  add_dependencies(starmoe_distributed_tests starmoe)
+  target_compile_definitions(starmoe_distributed_tests
+    PRIVATE STARMOE_HAS_NCCL_DOUBLE=$<BOOL:${STARMOE_NCCL_INCLUDE_DIR}>)
+endif()
+
 add_subdirectory(cuda_host)
 if(TARGET starmoe_cuda_host)
-  add_dependencies(starmoe_e2e_tests starmoe_cuda_host)
+  add_dependencies(starmoe_test_support starmoe_cuda_host)
 endif()

@@ -25,6 +25,7 @@ TokenBatch Load(const Corpus& corpus, const TokenLoader::Options& options, int64
 
 TokenLoader::TokenLoader(const Corpus& corpus, Options options)
     : samples_(corpus.Samples(options.seq_len)),
+      readers_(options.readers),
       prefetcher_([&corpus, options](const Request& request) {
         return Load(corpus, options, request.position, request.count);
       }) {
@@ -35,7 +36,7 @@ TokenLoader::TokenLoader(const Corpus& corpus, Options options)
 }
 
 TokenBatch TokenLoader::Get(int64_t position, int64_t count) {
-  return prefetcher_.Get({position, count}, {position + count, count});
+  return prefetcher_.Get({position, count}, {position + readers_ * count, count});
 }
 
 }  // namespace starmoe

@@ -27,6 +27,7 @@ class TokenLoader {
     int64_t vocab_size;
     bool shuffle;
     uint64_t seed;
+    int64_t readers = 1;  // That take turns, so that each one's next batch lies this many ahead.
   };
 
   // Rejects a corpus shorter than one sample.
@@ -35,7 +36,7 @@ class TokenLoader {
   // In one epoch.
   int64_t samples() const { return samples_; }
 
-  // The samples at [position, position + count) of the SampleOrder. Prefetches the next `count`.
+  // The samples at [position, position + count) of the SampleOrder. Prefetches the next batch.
   TokenBatch Get(int64_t position, int64_t count);
 
  private:
@@ -47,6 +48,7 @@ class TokenLoader {
   };
 
   int64_t samples_;
+  int64_t readers_;
   Prefetcher<Request, TokenBatch> prefetcher_;
 };
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
+#include "engine/backend/communicator.h"
 #include "engine/backend/kernels.h"
 
 namespace starmoe {
@@ -34,6 +36,13 @@ class Backend {
 
   // Waits for every kernel called so far.
   virtual void Synchronize() = 0;
+
+  // Connects to the other ranks' devices, which must have the same transport. Without one, the
+  // communicator only pretends.
+  virtual std::string Transport() const { return "none"; }
+  virtual std::unique_ptr<Communicator> NewCommunicator(const Rendezvous& ranks) {
+    return std::make_unique<Communicator>(ranks);
+  }
 
   virtual GemmKernels& gemm() = 0;
   virtual AttentionKernels& attention() = 0;

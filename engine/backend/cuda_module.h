@@ -8,6 +8,7 @@
 namespace starmoe {
 inline constexpr const char* kCudaModuleFile = "libstarmoe_cuda.so";
 inline constexpr const char* kCudaModuleEntry = "StarmoeNewCudaBackend";
+inline constexpr const char* kCudaModuleCount = "StarmoeCudaDeviceCount";
 
 // Known outside the module, so that memory can be predicted on a machine without a GPU.
 inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
@@ -16,3 +17,6 @@ inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
 // The caller owns the result. Throws an Error that says why if the device cannot be used.
 extern "C" __attribute__((visibility("default"))) starmoe::Backend* StarmoeNewCudaBackend(
     int device_index);
+
+// 0 without a driver.
+extern "C" __attribute__((visibility("default"))) int StarmoeCudaDeviceCount();

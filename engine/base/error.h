@@ -18,6 +18,8 @@ class Error : public std::runtime_error {
 
   ErrorCode code() const { return code_; }
 
+  int exit_status() const { return input_at_fault() ? 2 : 1; }
+
   // Whether the user can mend it by changing the recipe, the arguments or the files they name.
   bool input_at_fault() const {
     return code_ == ErrorCode::kInvalidArgument || code_ == ErrorCode::kNotFound ||

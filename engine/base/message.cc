@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
 
 namespace starmoe {
 namespace {
+
+std::atomic<bool> is_muted = false;
 
 // A closed or full standard error must not end a run, so the outcome is ignored.
 void Write(std::string_view line, char ending) {
@@ -21,9 +24,17 @@ void Write(std::string_view line, char ending) {
 
 bool MessagesReachTerminal() { return isatty(STDERR_FILENO) == 1; }
 
-void WriteMessage(std::string_view line) { Write(line, '\n'); }
+void WriteMessage(std::string_view line) {
+  if (!is_muted) Write(line, '\n');
+}
 
-void WriteStatus(std::string_view line) { Write(line, MessagesReachTerminal() ? '\r' : '\n'); }
+void WriteStatus(std::string_view line) {
+  if (!is_muted) Write(line, MessagesReachTerminal() ? '\r' : '\n');
+}
+
+void MuteMessages(bool muted) { is_muted = muted; }
+
+void WriteError(std::string_view message) { Write(fmt::format("error: {}", message), '\n'); }
 
 std::string HumanBytes(double bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB"};

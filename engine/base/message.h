@@ -17,6 +17,10 @@ void WriteStatus(std::string_view line);
 
 bool MessagesReachTerminal();
 
+// Of several ranks only one speaks. Errors are never muted.
+void MuteMessages(bool muted);
+void WriteError(std::string_view message);
+
 template <typename... Args>
 void Inform(fmt::format_string<Args...> format, Args&&... args) {
   WriteMessage(fmt::format(format, std::forward<Args>(args)...));

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "engine/cpu/families.h"
+#include "engine/cpu/gloo.h"
 #include "engine/cpu/host_memory.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_product.h"
@@ -23,7 +24,7 @@ class CpuBackend final : public Backend {
   }
 
   bool HasNativeBf16() const override { return HasBf16Products(); }
-  int64_t AvailableBytes() const override { return AvailableHostBytes(); }
+  int64_t AvailableBytes() const override { return AvailableHostBytes() / local_ranks_; }
   int64_t LogitChunkElements() const override { return ThreadCount() * (int64_t{2} << 20); }
 
   void* Allocate(int64_t bytes) override { return AllocateHost(bytes); }
@@ -37,6 +38,14 @@ class CpuBackend final : public Backend {
   }
   void Synchronize() override {}
 
+  std::string Transport() const override { return "Gloo"; }
+
+  std::unique_ptr<Communicator> NewCommunicator(const Rendezvous& ranks) override {
+    local_ranks_ = ranks.local_ranks;
+    ShareCoresAmong(local_ranks_);
+    return NewGlooCommunicator(ranks);
+  }
+
   GemmKernels& gemm() override { return *gemm_; }
   AttentionKernels& attention() override { return *attention_; }
   NormKernels& norm() override { return *norm_; }
@@ -46,6 +55,7 @@ class CpuBackend final : public Backend {
   OptimizerKernels& optimizer() override { return *optimizer_; }
 
  private:
+  int64_t local_ranks_ = 1;
   std::unique_ptr<GemmKernels> gemm_ = NewGemmKernels();
   std::unique_ptr<AttentionKernels> attention_ = NewAttentionKernels();
   std::unique_ptr<NormKernels> norm_ = NewNormKernels();

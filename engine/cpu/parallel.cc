@@ -1,8 +1,10 @@
 #include "engine/cpu/parallel.h"
 
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
 #include <new>
 
@@ -32,6 +34,14 @@ class DenormalsAreZero {
 }  // namespace
 
 int ThreadCount() { return omp_get_max_threads(); }
+
+void ShareCoresAmong(int64_t processes) {
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  // A launcher may have bound each process to cores of its own, which is why the machine's count is
+  // divided and not this process's.
+  const int64_t share = sysconf(_SC_NPROCESSORS_ONLN) / processes;
+  omp_set_num_threads(static_cast<int>(std::clamp<int64_t>(share, 1, ThreadCount())));
+}
 
 void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
   std::exception_ptr failure;

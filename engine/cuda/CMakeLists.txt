@@ -79,5 +79,17 @@ else()
     PUBLIC starmoe_base CUDA::cudart_static PRIVATE ${STARMOE_CUDNN_LIBRARY} ${CUDA_nvrtc_LIBRARY})
   target_link_libraries(starmoe_cuda PRIVATE starmoe_cudnn)
 endif()
+
+find_path(STARMOE_NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
+find_library(STARMOE_NCCL_LIBRARY NAMES nccl libnccl.so.2
+  HINTS ${NCCL_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
+if(STARMOE_NCCL_INCLUDE_DIR AND STARMOE_NCCL_LIBRARY)
+  set(transport NCCL)
+  target_include_directories(starmoe_cuda SYSTEM PRIVATE ${STARMOE_NCCL_INCLUDE_DIR})
+  target_link_libraries(starmoe_cuda PRIVATE ${STARMOE_NCCL_LIBRARY})
+  set_source_files_properties(nccl.cc PROPERTIES COMPILE_DEFINITIONS STARMOE_HAS_NCCL)
+else()
+  set(transport "one GPU only, as NCCL (NCCL_ROOT names it) was not found")
+endif()
 message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}, "
-               "architectures ${CMAKE_CUDA_ARCHITECTURES}, ${attention}")
+               "architectures ${CMAKE_CUDA_ARCHITECTURES}, ${attention}, ${transport}")

@@ -7,6 +7,7 @@
 #include "engine/cuda/attention.h"
 #include "engine/cuda/device.h"
 #include "engine/cuda/families.h"
+#include "engine/cuda/nccl.h"
 
 #ifdef STARMOE_HAS_CUDNN
 #include "engine/cuda/cudnn_attention.h"
@@ -53,6 +54,12 @@ class CudaBackend final : public Backend {
   }
   void Synchronize() override { device_.Synchronize(); }
 
+  std::string Transport() const override { return "NCCL"; }
+
+  std::unique_ptr<Communicator> NewCommunicator(const Rendezvous& ranks) override {
+    return NewNcclCommunicator(device_, ranks);
+  }
+
   GemmKernels& gemm() override { return *gemm_; }
   AttentionKernels& attention() override { return *attention_; }
   NormKernels& norm() override { return *norm_; }
@@ -78,4 +85,9 @@ class CudaBackend final : public Backend {
 
 starmoe::Backend* StarmoeNewCudaBackend(int device_index) {
   return new starmoe::cuda::CudaBackend(device_index);
+}
+
+int StarmoeCudaDeviceCount() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }

@@ -10,6 +10,7 @@
 #include "engine/base/hash.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/tensor_transfer.h"
+#include "engine/ops/collectives.h"
 
 namespace starmoe {
 namespace {
@@ -25,11 +26,13 @@ std::string Hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
   Fail(ErrorCode::kDataLoss, "{} is damaged: {}", file.string(), problem);
 }
 
-void WriteTensors(const Path& file, const NamedTensors& tensors) {
+void WriteTensors(const Path& file, const NamedParts& parts) {
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const auto& [name, tensor] : tensors) entries.push_back({name, DType::kF32, tensor.shape()});
+  for (const auto& [name, part] : parts)
+    entries.push_back({name, DType::kF32, part.values.shape()});
   SafetensorsWriter writer(file, entries);
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, part] : parts) {
+    const Tensor& tensor = part.values;
     for (int64_t first = 0; first < tensor.size(); first += kTransferElements) {
       const std::vector<float> values =
           tensor.Slice(first, {std::min(kTransferElements, tensor.size() - first)}).ToFloats();
@@ -42,6 +45,42 @@ void WriteTensors(const Path& file, const NamedTensors& tensors) {
   writer.Finish();
 }
 
+json FileRecord(const Path& file) {
+  return {{"bytes", std::filesystem::file_size(file)}, {"xxh3", Hex(HashFile(file))}};
+}
+
+// Returns the manifest's entries for them.
+json WriteOwnFiles(const Path& folder, const CheckpointContents& contents, int64_t rank) {
+  json own = {{"files", json::object()}, {"tensors", json::object()}};
+  for (auto [group, parts] : contents.groups) {
+    std::erase_if(parts, [](const auto& entry) {
+      return entry.second.is_copy || entry.second.values.size() == 0;
+    });
+    const std::string file = fmt::format("{}-{:05}.safetensors", group, rank);
+    WriteTensors(folder / file, parts);
+    own["files"][file] = FileRecord(folder / file);
+    for (const auto& [name, part] : parts) {
+      own["tensors"][name] = {
+          {"shape", std::vector(part.whole.begin(), part.whole.end())},
+          {"slice", {{"file", file}, {"first", part.first}, {"count", part.values.size()}}}};
+    }
+  }
+  return own;
+}
+
+void AddRank(const json& own, json& manifest) {
+  manifest["files"].update(own["files"]);
+  for (const auto& [name, record] : own["tensors"].items()) {
+    manifest["tensors"][name]["shape"] = record["shape"];
+    json& slices = manifest["tensors"][name]["slices"];
+    if (slices.is_null()) slices = json::array();
+    const auto is_later = [&](const json& slice) {
+      return slice["first"] > record["slice"]["first"];
+    };
+    slices.insert(std::find_if(slices.begin(), slices.end(), is_later), record["slice"]);
+  }
+}
+
 void VerifyFile(const Path& file, const json& record) {
   if (!std::filesystem::exists(file)) FailDamaged(file, "it is missing");
   const uint64_t bytes = std::filesystem::file_size(file), expected = record.at("bytes");
@@ -51,24 +90,18 @@ void VerifyFile(const Path& file, const json& record) {
 
 }  // namespace
 
-void WriteCheckpoint(const Path& folder, const CheckpointContents& contents) {
+void WriteCheckpoint(Device& device, const Path& folder, const CheckpointContents& contents) {
+  const std::vector<std::string> ranks =
+      GatherFromRanks(device, WriteOwnFiles(folder, contents, device.mesh().rank).dump());
+  if (!device.mesh().leads()) return;
   json manifest = {{"format", "starmoe-checkpoint"},
                    {"version", kFormatVersion},
                    {"counters", contents.counters}};
-  for (const auto& [group, tensors] : contents.groups) {
-    const std::string file = group + "-00000.safetensors";
-    WriteTensors(folder / file, tensors);
-    for (const auto& [name, tensor] : tensors) {
-      const json slice = {{"file", file}, {"first", 0}, {"count", tensor.size()}};
-      manifest["tensors"][name] = {
-          {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
-          {"slices", json::array({slice})}};
-    }
-  }
+  for (const std::string& own : ranks) AddRank(json::parse(own), manifest);
   if (contents.attach) contents.attach(folder);
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
-    manifest["files"][file.path().filename().string()] = {{"bytes", file.file_size()},
-                                                          {"xxh3", Hex(HashFile(file.path()))}};
+    json& record = manifest["files"][file.path().filename().string()];
+    if (record.is_null()) record = FileRecord(file.path());
   }
   const std::string checksum = Hex(Hash(manifest.dump()));
   manifest["xxh3"] = checksum;
@@ -77,16 +110,16 @@ void WriteCheckpoint(const Path& folder, const CheckpointContents& contents) {
 
 bool IsCheckpoint(const Path& folder) { return std::filesystem::exists(folder / kManifest); }
 
-Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
+Checkpoint::Checkpoint(Path folder, bool verify) : folder_(std::move(folder)) {
   if (!IsCheckpoint(folder_)) FailDamaged(folder_ / kManifest, "it is missing");
   try {
-    ReadManifest();
+    ReadManifest(verify);
   } catch (const json::exception& error) {
     FailDamaged(folder_ / kManifest, error.what());
   }
 }
 
-void Checkpoint::ReadManifest() {
+void Checkpoint::ReadManifest(bool verify) {
   const Path path = folder_ / kManifest;
   json manifest = json::parse(ReadFile(path));
   if (const int64_t version = manifest.at("version"); version > kFormatVersion) {
@@ -97,8 +130,9 @@ void Checkpoint::ReadManifest() {
   manifest.erase("xxh3");
   if (Hex(Hash(manifest.dump())) != checksum) FailDamaged(path, "its checksum is wrong");
 
-  for (const auto& [name, record] : manifest.at("files").items())
-    VerifyFile(folder_ / name, record);
+  for (const auto& [name, record] : manifest.at("files").items()) {
+    if (verify) VerifyFile(folder_ / name, record);
+  }
   manifest.at("counters").get_to(counters_);
   for (const auto& [name, record] : manifest.at("tensors").items()) {
     const std::vector<int64_t> shape = record.at("shape");
@@ -118,21 +152,23 @@ int64_t Checkpoint::Counter(const std::string& name) const {
   return counters_.at(name);
 }
 
-void Checkpoint::Load(const NamedTensors& tensors) const {
+void Checkpoint::Load(const NamedParts& parts) const {
   std::map<std::string, SafetensorsFile> files;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, part] : parts) {
     if (!Has(name)) Reject("{} has no tensor {}", folder_.string(), name);
     const Entry& entry = tensors_.at(name);
-    if (entry.shape != tensor.shape()) {
+    if (entry.shape != part.whole) {
       Reject("{} is {} in {}, but {} in this model", name, ToString(entry.shape), folder_.string(),
-             ToString(tensor.shape()));
+             ToString(part.whole));
     }
     for (const Slice& slice : entry.slices) {
+      if (slice.first + slice.count <= part.first) continue;
+      if (slice.first >= part.first + part.values.size()) break;
       const SafetensorsFile& file =
           files.try_emplace(slice.file, folder_ / slice.file).first->second;
       const StoredTensor& stored = file.Get(name);
       if (ElementCount(stored.shape) != slice.count) FailDamaged(file.path(), name + " is cut");
-      LoadTensor(stored, tensor, slice.first);
+      LoadTensor(stored, part, slice.first);
     }
   }
 }

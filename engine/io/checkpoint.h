@@ -6,10 +6,11 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/base/file.h"
-#include "engine/params/parameters.h"
+#include "engine/params/part.h"
 
 namespace starmoe {
 
@@ -17,26 +18,30 @@ using Counters = std::map<std::string, int64_t>;
 
 struct CheckpointContents {
   Counters counters;
-  std::map<std::string, NamedTensors> groups;  // A file for each: "model", "optimizer".
-  std::function<void(const Path&)> attach;     // May add files to the folder, and must sync them.
+  std::map<std::string, NamedParts> groups;  // A file for each and each rank: "model", "optimizer".
+  std::function<void(const Path&)> attach;   // May add files on rank 0, and must sync them.
 };
 
-// Fills an empty folder and syncs it. Refuses tensors that are not finite.
-void WriteCheckpoint(const Path& folder, const CheckpointContents& contents);
+// Fills an empty folder and syncs it. All ranks write their parts at once, and then rank 0 the
+// manifest. Refuses tensors that are not finite.
+void WriteCheckpoint(Device& device, const Path& folder, const CheckpointContents& contents);
 
 bool IsCheckpoint(const Path& folder);
 
 class Checkpoint {
  public:
   // Checks every file against its checksum. Damage is an Error with the code kDataLoss.
-  explicit Checkpoint(Path folder);
+  explicit Checkpoint(Path folder) : Checkpoint(std::move(folder), /*verify=*/true) {}
+
+  // For one that another rank has just checked.
+  static Checkpoint Trusted(Path folder) { return {std::move(folder), /*verify=*/false}; }
 
   const Path& folder() const { return folder_; }
   int64_t Counter(const std::string& name) const;
   bool Has(const std::string& tensor) const { return tensors_.contains(tensor); }
 
   // Rejects a tensor that is absent or has another shape.
-  void Load(const NamedTensors& tensors) const;
+  void Load(const NamedParts& parts) const;
 
  private:
   // A run of the flattened tensor. Whoever held that run wrote it, and anyone may read any part.
@@ -51,7 +56,8 @@ class Checkpoint {
     std::vector<Slice> slices;
   };
 
-  void ReadManifest();
+  Checkpoint(Path folder, bool verify);
+  void ReadManifest(bool verify);
 
   Path folder_;
   Counters counters_;

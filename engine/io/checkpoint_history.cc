@@ -8,6 +8,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/ops/collectives.h"
 
 namespace starmoe {
 namespace {
@@ -59,20 +60,27 @@ void CheckpointHistory::SetAsideAfter(int64_t step) const {
   }
 }
 
-Path CheckpointHistory::Save(int64_t step, const CheckpointContents& contents) const {
+Path CheckpointHistory::Save(Device& device, int64_t step,
+                             const CheckpointContents& contents) const {
   const Path unfinished = folder_ / kUnfinished;
   Path path = folder_ / fmt::format("{}{:08}", kPrefix, step);
-  fs::remove_all(unfinished);
-  fs::create_directories(unfinished);
-  SyncFolder(folder_ / "..");
+  const bool leads = device.mesh().leads();
+  if (leads) {
+    fs::remove_all(unfinished);
+    fs::create_directories(unfinished);
+    SyncFolder(folder_ / "..");
+  }
+  WaitForRanks(device);
   try {
-    WriteCheckpoint(unfinished, contents);
+    WriteCheckpoint(device, unfinished, contents);
   } catch (...) {
-    std::error_code ignored;  // Gives the space back if the disk is full.
-    fs::remove_all(unfinished, ignored);
+    // Gives the space back if the disk is full. Under other writers, it would hide the cause.
+    std::error_code ignored;
+    if (device.mesh().ranks == 1) fs::remove_all(unfinished, ignored);
     throw;
   }
-  Publish(unfinished, path);
+  if (leads) Publish(unfinished, path);
+  WaitForRanks(device);  // A launcher may kill every rank as soon as one has left.
   return path;
 }
 

@@ -20,10 +20,14 @@ class CheckpointHistory {
   // are none at all; an error if all are damaged.
   std::optional<Checkpoint> Newest() const;
 
+  // The one that Newest has found on another rank.
+  Checkpoint Trusted(const std::string& name) const { return Checkpoint::Trusted(folder_ / name); }
+
   // Renames the checkpoints after `step`, which Newest passed over, so that they count no more.
   void SetAsideAfter(int64_t step) const;
 
-  Path Save(int64_t step, const CheckpointContents& contents) const;
+  // Every rank calls this. Only rank 0 may call the others that write.
+  Path Save(Device& device, int64_t step, const CheckpointContents& contents) const;
 
   // Deletes all but the newest `keep`; 0 keeps all.
   void Prune(int64_t keep) const;

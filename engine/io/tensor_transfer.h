@@ -1,14 +1,14 @@
 #pragma once
 
 #include "engine/io/safetensors.h"
-#include "engine/tensor/tensor.h"
+#include "engine/params/part.h"
 
 namespace starmoe {
 
 // Elements moved between a file and a device at a time, which bounds the host memory used.
 inline constexpr int64_t kTransferElements = 1 << 20;
 
-// Copies all of `from` into `to`, starting at its element `first`.
-void LoadTensor(const StoredTensor& from, const Tensor& to, int64_t first);
+// `from` is the whole's elements from `first` on. Reads those of them that belong in `to`.
+void LoadTensor(const StoredTensor& from, const Part& to, int64_t first);
 
 }  // namespace starmoe

@@ -49,6 +49,8 @@ Tensor LinearCrossEntropy(const Tensor& x, const Tensor& head, const Tensor& tar
                           d_head.write);
     }
   }
+  NoteUse(x.gradient());
+  NoteUse(head.gradient());
   if (d_x) tape->Push([to = x.gradient(), d_x] { to->Add(d_x); });
   return losses;
 }

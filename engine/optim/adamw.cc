@@ -4,22 +4,24 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/ops/collectives.h"
+
 namespace starmoe {
 
 AdamW::AdamW(OptimizerConfig config, const Parameters& parameters)
     : config_(std::move(config)), parameters_(parameters) {
   for (const Parameters::Bucket& bucket : parameters.buckets()) {
-    moments_.push_back({Tensor::Full(parameters.device(), {bucket.size}, 0),
-                        Tensor::Full(parameters.device(), {bucket.size}, 0)});
+    moments_.push_back({Tensor::Full(parameters.device(), bucket.masters.shape(), 0),
+                        Tensor::Full(parameters.device(), bucket.masters.shape(), 0)});
   }
 }
 
 double AdamW::GradientNorm() const {
   const Tensor total = Tensor::Full(parameters_.device(), {}, 0);
   for (const Parameters::Bucket& bucket : parameters_.buckets()) {
-    total.backend().optimizer().AddSquares(bucket.gradients.view(), total.view());
+    total.backend().optimizer().AddSquares(bucket.ShardOf(bucket.gradients).view(), total.view());
   }
-  return std::sqrt(static_cast<double>(total.Item()));
+  return std::sqrt(SumOverRanks(parameters_.device(), {total.Item()})[0]);
 }
 
 void AdamW::Update(int64_t step, double learning_rate, double gradient_norm) {
@@ -39,17 +41,20 @@ void AdamW::Update(int64_t step, double learning_rate, double gradient_norm) {
         .variance_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, t))),
         .eps = static_cast<float>(config_.eps)};
     bucket.masters.backend().optimizer().AdamW(
-        update, bucket.gradients.view(), moments_[i].mean.view(), moments_[i].variance.view(),
-        bucket.masters.view(), bucket.dtype == DType::kF32 ? View() : bucket.values.view());
+        update, bucket.ShardOf(bucket.gradients).view(), moments_[i].mean.view(),
+        moments_[i].variance.view(), bucket.masters.view(),
+        bucket.dtype == DType::kF32 ? View() : bucket.ShardOf(bucket.values).view());
   }
+  parameters_.GatherValues();
 }
 
-NamedTensors AdamW::Stored() const {
-  NamedTensors stored;
+NamedParts AdamW::Stored() const {
+  NamedParts stored;
   for (size_t i = 0; i < moments_.size(); ++i) {
-    for (const auto& [name, value, offset] : parameters_.buckets()[i].members) {
-      stored[name + ".mean"] = moments_[i].mean.Slice(offset, value.shape());
-      stored[name + ".variance"] = moments_[i].variance.Slice(offset, value.shape());
+    const Parameters::Bucket& bucket = parameters_.buckets()[i];
+    for (const Parameters::Member& member : bucket.members) {
+      stored[member.name + ".mean"] = bucket.PartOf(member, moments_[i].mean);
+      stored[member.name + ".variance"] = bucket.PartOf(member, moments_[i].variance);
     }
   }
   return stored;

@@ -7,19 +7,20 @@
 
 namespace starmoe {
 
-// torch.optim.AdamW after torch.nn.utils.clip_grad_norm_, as one pass over each bucket.
+// torch.optim.AdamW after torch.nn.utils.clip_grad_norm_, as one pass over this rank's shard of
+// each bucket.
 class AdamW {
  public:
   AdamW(OptimizerConfig config, const Parameters& parameters);
 
-  // Waits for the device.
+  // Over all ranks, whose shards hold each element once. Waits for the device.
   double GradientNorm() const;
 
   // `step` counts from 1.
   void Update(int64_t step, double learning_rate, double gradient_norm);
 
   // NAME.mean and NAME.variance for each parameter.
-  NamedTensors Stored() const;
+  NamedParts Stored() const;
 
  private:
   struct Moments {

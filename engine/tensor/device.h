@@ -8,18 +8,28 @@
 
 namespace starmoe {
 
-// A back end and the cache of its memory. It must outlive its tensors.
+// A back end, the cache of its memory, and its link to other ranks. It must outlive its tensors.
 class Device {
  public:
-  explicit Device(std::unique_ptr<Backend> backend)
-      : backend_(std::move(backend)), allocator_(*backend_) {}
+  explicit Device(std::unique_ptr<Backend> backend, const Rendezvous& ranks = {})
+      : backend_(std::move(backend)), allocator_(*backend_) {
+    if (ranks.mesh.ranks > 1) Connect(backend_->NewCommunicator(ranks));
+  }
 
   Backend& backend() const { return *backend_; }
   Allocator& allocator() { return allocator_; }
 
+  // A device can also be connected later, but before a model is built on it.
+  Communicator& communicator() const { return *communicator_; }
+  const Mesh& mesh() const { return communicator_->mesh(); }
+  void Connect(std::unique_ptr<Communicator> communicator) {
+    communicator_ = std::move(communicator);
+  }
+
  private:
   std::unique_ptr<Backend> backend_;
   Allocator allocator_;
+  std::unique_ptr<Communicator> communicator_ = std::make_unique<Communicator>();
 };
 
 }  // namespace starmoe

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "engine/backend/cuda_module.h"
 #include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
@@ -11,15 +13,26 @@
 namespace starmoe {
 namespace {
 
-// The module is never unloaded: its back end and its exceptions point into it.
-std::unique_ptr<Backend> LoadCudaBackend() {
+// Null if the module cannot be loaded. It is never unloaded: its back end and its exceptions point
+// into it.
+void* FindInCudaModule(const char* name) {
   void* module = dlopen(kCudaModuleFile, RTLD_NOW | RTLD_LOCAL);
-  void* entry = module != nullptr ? dlsym(module, kCudaModuleEntry) : nullptr;
+  return module != nullptr ? dlsym(module, name) : nullptr;
+}
+
+int GpuCount() {
+  void* count = FindInCudaModule(kCudaModuleCount);
+  return count != nullptr ? reinterpret_cast<decltype(&StarmoeCudaDeviceCount)>(count)() : 0;
+}
+
+std::unique_ptr<Backend> LoadCudaBackend(int64_t local_rank) {
+  void* entry = FindInCudaModule(kCudaModuleEntry);
   if (entry == nullptr) {
     Reject("the CUDA back end cannot be loaded ({}); it is built when CMake finds a CUDA toolkit",
            dlerror());
   }
-  return std::unique_ptr<Backend>(reinterpret_cast<decltype(&StarmoeNewCudaBackend)>(entry)(0));
+  const int index = GpuCount() == 1 ? 0 : static_cast<int>(local_rank);
+  return std::unique_ptr<Backend>(reinterpret_cast<decltype(&StarmoeNewCudaBackend)>(entry)(index));
 }
 
 // Asked first, to spare machines without a GPU the loading of NVIDIA's libraries.
@@ -33,12 +46,18 @@ void DeviceConfig::Describe(Fields& f) {
            "Auto takes bf16 if the hardware multiplies it.");
 }
 
-std::unique_ptr<Backend> DeviceConfig::NewBackend() const {
-  if (kind == Kind::kCuda) return LoadCudaBackend();
+int64_t DeviceConfig::DefaultRanks() const {
+  const bool may_use_gpus = kind == Kind::kCuda || (kind == Kind::kAuto && HasNvidiaDriver());
+  return may_use_gpus ? std::max(1, GpuCount()) : 1;
+}
+
+std::unique_ptr<Backend> DeviceConfig::NewBackend(int64_t local_rank) const {
+  if (kind == Kind::kCuda) return LoadCudaBackend(local_rank);
   if (kind == Kind::kAuto && HasNvidiaDriver()) {
     try {
-      return LoadCudaBackend();
+      return LoadCudaBackend(local_rank);
     } catch (const Error& error) {
+      if (local_rank > 0 && GpuCount() > 0) throw;  // The other ranks have one.
       Warn("using the CPU: {}", error.what());
     }
   }

@@ -17,7 +17,11 @@ struct DeviceConfig {
 
   void Describe(Fields& f);
 
-  std::unique_ptr<Backend> NewBackend() const;
+  // One for each GPU; 1 on the CPU.
+  int64_t DefaultRanks() const;
+
+  // The local rank picks the GPU, unless the launcher has left this process only one to see.
+  std::unique_ptr<Backend> NewBackend(int64_t local_rank = 0) const;
 
   // A dry run of that back end. A GPU that is asked for by name need not be present.
   std::unique_ptr<Backend> NewDryRun() const;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "engine/backend/kernels.h"
 #include "engine/tensor/tensor.h"
 
@@ -33,7 +36,13 @@ class Gradient {
   // Hands over the sum, or an empty tensor if nothing arrived, and starts again.
   Tensor Take();
 
+  // For a parameter: what to do once the coming backward pass can add no more. Whoever takes it
+  // must see that it is called; see NoteUse.
+  void WhenComplete(std::function<void()> action) { when_complete_ = std::move(action); }
+  std::function<void()> TakeWhenComplete() { return std::exchange(when_complete_, nullptr); }
+
  private:
+  std::function<void()> when_complete_;
   Device& device_;
   Shape shape_;
   DType dtype_;

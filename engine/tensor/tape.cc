@@ -4,11 +4,19 @@ namespace starmoe {
 namespace {
 
 thread_local Tape* current_tape = nullptr;
+thread_local Tape* outermost_tape = nullptr;  // Seen even where recording is suspended.
 
 }  // namespace
 
-Tape::Tape() : outer_(std::exchange(current_tape, this)) {}
-Tape::~Tape() { current_tape = outer_; }
+Tape::Tape() : outer_(std::exchange(current_tape, this)) {
+  if (outermost_tape == nullptr) outermost_tape = this;
+}
+
+Tape::~Tape() {
+  current_tape = outer_;
+  if (outermost_tape == this) outermost_tape = nullptr;
+}
+
 Tape* Tape::Current() { return current_tape; }
 
 NoTape::NoTape() : outer_(std::exchange(current_tape, nullptr)) {}
@@ -19,7 +27,14 @@ void Tape::Backward() {
   for (; !steps_.empty(); steps_.pop_back()) steps_.back()();
 }
 
+// Inside Recompute the action lands just before that one step, and so runs just after it.
+void NoteUse(const std::shared_ptr<Gradient>& gradient) {
+  if (outermost_tape == nullptr || !gradient) return;
+  if (auto action = gradient->TakeWhenComplete()) outermost_tape->Push(std::move(action));
+}
+
 void Minimize(const Tensor& term, float weight) {
+  NoteUse(term.gradient());
   if (current_tape == nullptr || !term.gradient()) return;
   current_tape->Push(
       [term, weight] { term.gradient()->Add(Tensor::Full(term.device(), term.shape(), weight)); });

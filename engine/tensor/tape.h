@@ -46,12 +46,17 @@ class NoTape {
   Tape* outer_;
 };
 
+// For each input of an op, before it pushes its step. Backward is done with a parameter when it
+// comes back to its first use, and runs its WhenComplete there.
+void NoteUse(const std::shared_ptr<Gradient>& gradient);
+
 // How an op joins the tape: if any input wants a gradient, so does `output`, and backward(d_output)
 // runs once that has arrived. The closure keeps alive what it captures, so capture an input's
 // gradient() where its values are not needed, and never the output itself with its gradient.
 template <typename Backward>
 void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inputs,
             Backward backward) {
+  std::ranges::for_each(inputs, NoteUse);
   Tape* tape = Tape::Current();
   if (tape == nullptr || std::ranges::all_of(inputs, std::logical_not())) return;
   output.set_gradient(std::make_shared<Gradient>(output));

@@ -6,20 +6,22 @@
 
 namespace starmoe {
 
-// The part of an optimizer step that one forward pass covers.
+// The part of an optimizer step that one forward pass covers on this rank. The ranks' passes at one
+// time take consecutive samples.
 struct MicroBatch {
   int64_t step;          // From 1.
   int64_t first_sample;  // Counted from the start of the run, across epochs.
   int64_t samples;
-  double share;    // Of the step's samples.
+  double share;    // Of the step's samples on all ranks.
   bool recompute;  // Save memory by running each block again in backward.
   bool diagnose;   // The step will be logged, so Diagnose will be called.
 };
 
 // What is being learned: a model, its data and its loss. A task keeps no position of its own, which
-// is why any task resumes exactly.
+// is why any task resumes exactly. Every rank makes every call.
 class Task {
  public:
+  // This rank's terms, which add up over the ranks.
   struct StepResult {
     double loss;      // The step's mean, without auxiliary terms.
     double aux_loss;  // Those, as weighted in the objective.

@@ -1,9 +1,11 @@
 #include "engine/train/trainer.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
 #include "engine/base/error.h"
+#include "engine/ops/collectives.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -17,6 +19,12 @@ void RequireFinite(const char* what, double value, int64_t step) {
        "training diverged: {} is not finite ({}) at step {}. Checkpoints are left as they were. "
        "Continue with a lower optimizer.lr; if that fails at once, remove the newest checkpoint",
        what, value, step);
+}
+
+Task::StepResult OverAllRanks(Device& device, const Task::StepResult& own) {
+  const std::vector<double> sums =
+      SumOverRanks(device, {own.loss, own.aux_loss, static_cast<double>(own.tokens)});
+  return {sums[0], sums[1], static_cast<int64_t>(sums[2])};
 }
 
 }  // namespace
@@ -40,25 +48,33 @@ void Trainer::Resume(const Checkpoint& checkpoint) {
 Trainer::StepReport Trainer::Step(bool diagnose) {
   const int64_t step = step_ + 1, size = config_.micro_batch_size;
   const double share = static_cast<double>(size) / static_cast<double>(config_.batch_size);
-  for (int64_t first = 0; first < config_.batch_size; first += size) {
+  Device& device = parameters_.device();
+  const int64_t round = size * device.mesh().ranks, own = size * device.mesh().rank;
+  const int64_t sent_before = device.communicator().sent_bytes();
+  STARMOE_CHECK(config_.batch_size % round == 0);
+  for (int64_t first = 0; first < config_.batch_size; first += round) {
+    device.communicator().NoteProgress();
+    if (first + round == config_.batch_size) parameters_.ExpectLastPass();
     Tape tape;
-    task_.Forward({step, samples_ + first, size, share, config_.recompute, diagnose});
+    task_.Forward({step, samples_ + first + own, size, share, config_.recompute, diagnose});
     tape.Backward();
   }
   parameters_.FinishGradients();
 
-  const StepReport report{task_.FinishStep(), optimizer_.GradientNorm(),
-                          optimizer_config_.LearningRate(step, config_.steps)};
+  StepReport report{OverAllRanks(device, task_.FinishStep()), optimizer_.GradientNorm(),
+                    optimizer_config_.LearningRate(step, config_.steps)};
   RequireFinite("loss", report.result.loss + report.result.aux_loss, step);
   RequireFinite("grad_norm", report.gradient_norm, step);
   optimizer_.Update(step, report.learning_rate, report.gradient_norm);
   task_.UpdateState();
   step_ = step;
   samples_ += config_.batch_size;
+  report.sent_bytes = device.communicator().sent_bytes() - sent_before;
   return report;
 }
 
-void Trainer::Run(const Hooks& hooks) {
+int Trainer::Run(const Hooks& hooks) {
+  Device& device = parameters_.device();
   double seconds = 0, tokens = 0;  // Of the steps since the last logged one.
   bool unproven = step_ > 0;       // The weights are those of the newest checkpoint.
   while (step_ < config_.steps) {
@@ -66,7 +82,7 @@ void Trainer::Run(const Hooks& hooks) {
     const bool diagnose = evaluate || IsDue(step_ + 1, config_.log_every);
     const Clock::time_point start = Clock::now();
     const StepReport report = Step(diagnose);
-    parameters_.device().backend().Synchronize();
+    device.backend().Synchronize();
     seconds += std::chrono::duration<double>(Clock::now() - start).count();
     tokens += static_cast<double>(report.result.tokens);
     if (unproven) hooks.prune();
@@ -77,6 +93,7 @@ void Trainer::Run(const Hooks& hooks) {
     metrics.Set("grad_norm", report.gradient_norm);
     metrics.Set("lr", report.learning_rate);
     metrics.Set("tokens_per_second", tokens / seconds);
+    if (device.mesh().ranks > 1) metrics.Set("sent_bytes", static_cast<double>(report.sent_bytes));
     const size_t basic = metrics.entries().size();
     if (evaluate) task_.Evaluate(config_.micro_batch_size, metrics);
     if (const double* loss = metrics.Scalar("valid_loss"))
@@ -88,13 +105,14 @@ void Trainer::Run(const Hooks& hooks) {
       for (const auto& callback : hooks.callbacks) callback->OnLog(progress(), metrics);
       seconds = tokens = 0;
     }
-    const bool stop = hooks.should_stop();
-    unproven = stop || IsDue(step_, hooks.save_every);
+    const double signal = std::ranges::max(GatherFromRanks(device, hooks.stop_signal()));
+    unproven = signal != 0 || IsDue(step_, hooks.save_every);
     if (unproven) Save(hooks);
     if (step_ == config_.steps) hooks.prune();
-    if (stop) return;
+    if (signal != 0) return static_cast<int>(signal);
   }
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());
+  return 0;
 }
 
 bool Trainer::IsDue(int64_t step, int64_t every) const {

@@ -22,7 +22,8 @@ class Trainer {
     // Called once the newest checkpoint is known to be good: finite weights may still overflow in
     // the next step, and then an older one is needed.
     std::function<void()> prune;
-    std::function<bool()> should_stop;
+    // The signal on which this rank wants to stop, or 0. If any does, all do.
+    std::function<int()> stop_signal;
   };
 
   // The parameters must be allocated for training.
@@ -33,13 +34,15 @@ class Trainer {
 
   Progress progress() const { return {step_, config_.steps}; }
 
-  // To the last step, or until told to stop; either way it ends with a checkpoint.
-  void Run(const Hooks& hooks);
+  // To the last step, or until told to stop; either way it ends with a checkpoint. Returns the
+  // signal, or 0.
+  int Run(const Hooks& hooks);
 
   struct StepReport {
     Task::StepResult result;
     double gradient_norm;
     double learning_rate;
+    int64_t sent_bytes;  // By this rank.
   };
 
   // One optimizer step. Throws, before any weight changes, if the loss or gradient is not finite.

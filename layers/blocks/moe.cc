@@ -30,8 +30,8 @@ MoeLayer::MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, d
     : layer_(layer) {
   const int64_t experts = config.experts, width = config.model_width, inner = config.expert_width;
   router_ = config.router->NewRouter({config, width, vocab_size, init_std}, scope.Child("router"));
-  gate_up_ = scope.Weight("experts.gate_up", {experts, 2 * inner, width}, Normal(init_std));
-  down_ = scope.Weight("experts.down", {experts, width, inner}, Normal(init_std));
+  gate_up_ = scope.ExpertWeights("experts.gate_up", {experts, 2 * inner, width}, Normal(init_std));
+  down_ = scope.ExpertWeights("experts.down", {experts, width, inner}, Normal(init_std));
   if (config.shared_width > 0) {
     shared_.emplace(width, config.shared_width, init_std, scope.Child("shared"));
   }
@@ -41,9 +41,12 @@ Tensor MoeLayer::Forward(const Tensor& rows, const Sequences& sequences,
                          RouteDriver& driver) const {
   const Tensor x = sequences.Strip(rows);
   const Routing routing = driver.Route(layer_, *router_, x, sequences);
-  const Plan& plan = routing.plan;
-  const Tensor inner = SwiGlu(GroupedLinear(Dispatch(x, plan), gate_up_, plan), plan.used_rows());
-  const Tensor y = Combine(GroupedLinear(inner, down_, plan), routing.weights, plan);
+  const Exchange& exchange = routing.exchange;
+  const Plan& here = exchange.arrivals();
+  const Tensor inner = SwiGlu(
+      GroupedLinear(exchange.Send(Dispatch(x, routing.plan)), gate_up_, here), here.used_rows());
+  const Tensor y =
+      Combine(exchange.Return(GroupedLinear(inner, down_, here)), routing.weights, routing.plan);
   return sequences.Pad(shared_ ? y + shared_->Forward(x) : y);
 }
 

@@ -38,7 +38,7 @@ class MoeLayer {
  private:
   int64_t layer_;
   std::unique_ptr<Router> router_;
-  Tensor gate_up_;  // [E,2W,D]
+  Tensor gate_up_;  // [E,2W,D], with E this rank's experts.
   Tensor down_;     // [E,D,W]
   std::optional<FeedForward> shared_;
 };

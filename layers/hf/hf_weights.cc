@@ -107,17 +107,18 @@ std::vector<std::string> HfWeights::PartsOf(const std::string& name, const Shape
          missing.empty() ? "for " + name : fmt::format("{}", fmt::join(missing, " or ")));
 }
 
-void HfWeights::Load(const NamedTensors& tensors) const {
+void HfWeights::Load(const NamedParts& tensors) const {
   for (const auto& [name, tensor] : tensors) {
-    const std::vector<std::string> parts = PartsOf(name, tensor.shape());
+    const std::vector<std::string> parts = PartsOf(name, tensor.whole);
+    const int64_t size = ElementCount(tensor.whole);
     int64_t filled = 0;
     for (const std::string& part : parts) {
       const StoredTensor& stored = *stored_.at(part);
       const int64_t end = filled + ElementCount(stored.shape);
-      const bool fits = &part == &parts.back() ? end == tensor.size() : end < tensor.size();
-      if (!fits || stored.shape.empty() || stored.shape.back() != tensor.cols()) {
+      const bool fits = &part == &parts.back() ? end == size : end < size;
+      if (!fits || stored.shape.empty() || stored.shape.back() != tensor.whole.back()) {
         Reject("{} is {} in {}, which does not fit this model's {} of {}", part,
-               ToString(stored.shape), folder_.string(), name, ToString(tensor.shape()));
+               ToString(stored.shape), folder_.string(), name, ToString(tensor.whole));
       }
       LoadTensor(stored, tensor, std::exchange(filled, end));
     }

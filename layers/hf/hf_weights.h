@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/io/safetensors.h"
-#include "engine/params/parameters.h"
+#include "engine/params/part.h"
 
 namespace starmoe {
 
@@ -19,7 +19,7 @@ class HfWeights {
   // Whether the family has a counterpart to this tensor of ours. If so, Load insists on it.
   static bool Covers(const std::string& name);
 
-  void Load(const NamedTensors& tensors) const;
+  void Load(const NamedParts& tensors) const;
 
  private:
   void Open(const Path& file);

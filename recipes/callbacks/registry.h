@@ -10,9 +10,10 @@
 
 namespace starmoe {
 
+// A callback runs on every rank, since a pass through the model needs them all.
 struct CallbackContext {
   const PretrainTask& task;
-  std::FILE* results;  // Where to print them.
+  std::FILE* results;  // Where to print them. Only rank 0's are kept.
 };
 
 // One entry of a recipe's `callbacks`.

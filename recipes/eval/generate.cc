@@ -6,6 +6,7 @@
 
 #include "engine/backend/formulas.h"
 #include "engine/base/error.h"
+#include "engine/ops/collectives.h"
 #include "engine/ops/linear.h"
 
 namespace starmoe {
@@ -65,7 +66,9 @@ Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t cont
   for (int64_t i = 0; i < config.max_tokens; ++i) {
     std::vector<float> logits = decoder.Feed(std::span(tokens).last(i == 0 ? prompt_size : 1));
     logits.resize(std::min(vocab_size, tokenizer.vocab_size()));  // The rest is padding.
-    const int32_t token = SampleToken(logits, config, random.Uniform(i));
+    // Ranks that disagreed by a rounding would stop at different times.
+    const auto token = static_cast<int32_t>(
+        GatherFromRanks(model.device(), SampleToken(logits, config, random.Uniform(i))).front());
     if (token == tokenizer.end_of_text()) break;
     tokens.push_back(token);
   }

@@ -68,7 +68,7 @@ std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe) {
   return source_has_one ? LoadTokenizer(recipe.source->folder()) : nullptr;
 }
 
-RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer) {
+RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks) {
   const DataConfig& config = recipe.data;
   tokenizer = TrainIfNeeded(recipe, std::move(tokenizer));
   const SharedCorpus train = OpenCorpus(config.files.train, tokenizer.get(), config.files);
@@ -84,8 +84,10 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer) {
 
   const auto seed = static_cast<uint64_t>(recipe.seed);
   PretrainData batches{.seq_len = config.seq_len, .tokenizer = std::move(tokenizer)};
-  batches.train = SourceOf(train, {config.seq_len, vocab_size, config.shuffle, seed});
-  if (valid) batches.valid = SourceOf(valid, {config.seq_len, vocab_size, /*shuffle=*/false, seed});
+  batches.train = SourceOf(train, {config.seq_len, vocab_size, config.shuffle, seed, ranks});
+  if (valid) {
+    batches.valid = SourceOf(valid, {config.seq_len, vocab_size, /*shuffle=*/false, seed, ranks});
+  }
   return {batches, vocab_size, fmt::format("data.train ({})", train->name()), train->tokens(),
           train->fingerprint()};
 }

@@ -8,8 +8,8 @@
 
 namespace starmoe {
 
-Footprint MeasureFootprint(const Recipe& recipe) {
-  Device device(recipe.device.NewDryRun());
+Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
+  Device device(recipe.device.NewDryRun(), {mesh});
   Parameters parameters(device, recipe.device.ComputeType(device.backend()));
   const Llama model(recipe.model, Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);
@@ -22,7 +22,8 @@ Footprint MeasureFootprint(const Recipe& recipe) {
   const TokenSource blank{recipe.train.micro_batch_size, blank_batch};
   PretrainTask task(model, {.seq_len = seq_len, .train = blank, .valid = blank}, recipe.seed);
   TrainConfig train = recipe.train;
-  train.batch_size = std::min(train.batch_size, 2 * train.micro_batch_size);  // More only repeat.
+  // Further micro-batches only repeat the second.
+  train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
   Trainer trainer(train, recipe.optimizer, parameters, task);
 
   const Allocator::Usage& usage = device.allocator().usage();
@@ -50,7 +51,7 @@ void CheckFits(const Footprint& footprint, const Backend& backend) {
        HumanBytes(footprint.activation_bytes),
        footprint.state_bytes < available
            ? "Lower train.micro_batch_size, or set train.recompute=true"
-           : "Only a smaller model will fit");
+           : "It needs more ranks, a higher parallel.expert_ranks, or a smaller model");
 }
 
 }  // namespace starmoe

@@ -17,8 +17,8 @@ struct Footprint {
   int64_t bytes() const { return state_bytes + activation_bytes; }
 };
 
-// From a dry run of training steps. The vocabulary must be settled.
-Footprint MeasureFootprint(const Recipe& recipe);
+// From a dry run of one rank's training steps. The vocabulary must be settled.
+Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh = {});
 
 // Rejects, with the figures, a run that the device has no room for.
 void CheckFits(const Footprint& footprint, const Backend& backend);

@@ -40,7 +40,7 @@ void ModelSource::CheckLength(int64_t seq_len) const {
 }
 
 void ModelSource::LoadInto(Parameters& parameters, uint64_t seed) const {
-  NamedTensors wanted = parameters.Stored();
+  NamedParts wanted = parameters.Stored();
   const size_t fresh = std::erase_if(wanted, [&](const auto& entry) {
     const std::string& name = entry.first;
     return name.find(".router.") != std::string::npos &&

@@ -52,11 +52,6 @@ void CheckShapeKept(const ConfigNode& given, const Recipe& recipe) {
 
 }  // namespace
 
-void ParallelConfig::Describe(Fields& f) {
-  f.Add("expert_ranks", expert_ranks, "Ranks that share one set of experts.");
-  f.Require(expert_ranks == 1, "expert_ranks", "must be 1: this release trains on one device");
-}
-
 void Recipe::Describe(Fields& f) {
   f.Add("version", version, "Of the program that resolved this recipe.");
   f.Choice("task", task, {"pretrain"}, "What to learn.");

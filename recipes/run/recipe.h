@@ -10,15 +10,10 @@
 #include "layers/models/llama_config.h"
 #include "recipes/callbacks/registry.h"
 #include "recipes/run/data_config.h"
+#include "recipes/run/layout.h"
 #include "recipes/run/model_source.h"
 
 namespace starmoe {
-
-struct ParallelConfig {
-  int64_t expert_ranks = 1;
-
-  void Describe(Fields& f);
-};
 
 struct Recipe {
   std::string version;

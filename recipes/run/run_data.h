@@ -27,7 +27,7 @@ struct RunData {
 std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe);
 
 // Without a tokenizer, one is trained if the files have text.
-RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer);
+RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);
 
 RunData GenerateGinc(const Recipe& recipe);
 

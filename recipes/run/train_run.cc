@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
+#include <csignal>
 #include <utility>
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/comm/team.h"
+#include "engine/ops/collectives.h"
 #include "engine/train/stop_signal.h"
 #include "engine/train/trainer.h"
 #include "recipes/callbacks/reporting.h"
@@ -25,6 +29,7 @@ bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
 
 std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
+  if (recipe.data.IsGinc()) return nullptr;
   const std::string& named = recipe.data.files.tokenizer;
   if (checkpoint && HasTokenizer(checkpoint->folder()) && !std::filesystem::exists(named)) {
     return LoadTokenizer(checkpoint->folder());
@@ -45,13 +50,13 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
 }
 
 // Before any text is read. A vocabulary that is still open counts as the smallest.
-void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Backend& backend) {
+void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Device& device) {
   int64_t& vocab_size = recipe.model.vocab_size;
   if (vocab_size == 0) vocab_size = tokenizer != nullptr ? tokenizer->vocab_size() : 1;
-  CheckFits(MeasureFootprint(recipe), backend);
+  CheckFits(MeasureFootprint(recipe, device.mesh()), device.backend());
 }
 
-void Announce(const Recipe& recipe, const Footprint& footprint, const Backend& backend,
+void Announce(const Recipe& recipe, const Footprint& footprint, const Device& device,
               const RunData& data) {
   const double tokens = static_cast<double>(recipe.train.steps) *
                         static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
@@ -60,28 +65,37 @@ void Announce(const Recipe& recipe, const Footprint& footprint, const Backend& b
          recipe.model.moe.router.type(), recipe.model.moe.top_k, recipe.model.moe.experts);
   Inform("data: {} tokens, seen {:.2f} times in {} steps", HumanCount(data.tokens),
          tokens / static_cast<double>(data.tokens), recipe.train.steps);
-  Inform("device: {}; {}; {} of tensors", backend.Description(), Name(footprint.compute_type),
-         HumanBytes(footprint.bytes()));
+  Inform("device: {}; {}; {} of tensors", device.backend().Description(),
+         Name(footprint.compute_type), HumanBytes(footprint.bytes()));
+  const Mesh& mesh = device.mesh();
+  if (mesh.ranks == 1) return;
+  Inform("ranks: {} of those over {}, {} to a set of experts; micro-batches of {}", mesh.ranks,
+         device.backend().Transport(), mesh.expert_ranks, recipe.train.micro_batch_size);
 }
 
-// Everything that can be refused is settled by the constructor, before the run folder is touched.
+// One rank's part in a run. Everything that can be refused is settled by the constructor, before
+// the run's files are touched.
 class Run {
  public:
-  explicit Run(Recipe recipe)
+  // Only rank 0 has the folder.
+  Run(Recipe recipe, Device& device, RunFolder* folder, const Path& shared_folder)
       : recipe_(std::move(recipe)),
-        device_(recipe_.device.NewBackend()),
-        folder_(recipe_.out),
-        history_(CheckpointsOf(folder_.path())),
-        checkpoint_(history_.Newest()) {
-    recipe_.device.SettlePrecision(device_.backend());
-    OpenData();
+        device_(device),
+        folder_(folder),
+        history_(CheckpointsOf(recipe_.out)) {
+    device_.communicator().SetPatient(true);  // Tokenizing and loading may take hours.
+    if (leads()) {
+      checkpoint_ = history_.Newest();
+      OpenData(ChooseTokenizer(recipe_, checkpoint_));
+    }
+    if (device_.mesh().ranks > 1) FollowLeader(shared_folder);
     recipe_.model.vocab_size = data_.vocab_size;
     resolved_ = Fields::Write(recipe_);
     if (checkpoint_) CheckContinues(*checkpoint_);
 
-    const Footprint footprint = MeasureFootprint(recipe_);
+    const Footprint footprint = MeasureFootprint(recipe_, device_.mesh());
     CheckFits(footprint, device_.backend());
-    Announce(recipe_, footprint, device_.backend(), data_);
+    Announce(recipe_, footprint, device_, data_);
   }
 
   int Execute(std::FILE* results) {
@@ -101,27 +115,58 @@ class Run {
     const StopSignal stop;
     Trainer::Hooks hooks{.save_every = recipe_.checkpoint.every,
                          .save = std::bind_front(&Run::Save, this),
-                         .prune = [&] { history_.Prune(recipe_.checkpoint.keep); },
-                         .should_stop = [&] { return stop.received() != 0; }};
-    Begin(trainer.progress(), hooks);
+                         .prune = std::bind_front(&Run::Prune, this),
+                         .stop_signal = [&] {
+                           return stop.received() == 0 && IsLate() ? SIGALRM : stop.received();
+                         }};
+    if (leads()) Begin(trainer.progress(), hooks);
     for (const CallbackChoice& callback : recipe_.callbacks) {
       hooks.callbacks.push_back(callback->NewCallback({task, results}));
     }
-    trainer.Run(hooks);
-    if (stop.received() != 0) {
-      Inform("stopped and saved at step {}; the same command continues", trainer.progress().step);
+    WaitForRanks(device_);
+    device_.communicator().SetPatient(false);
+    const int signal = trainer.Run(hooks);
+    if (signal != 0) {
+      Inform("{}stopped and saved at step {}; the same command continues",
+             signal == SIGALRM ? "train.time_limit_minutes have passed: " : "",
+             trainer.progress().step);
     }
-    return stop.received();
+    return signal;
   }
 
  private:
-  void OpenData() {
+  using Clock = std::chrono::steady_clock;
+
+  bool leads() const { return device_.mesh().leads(); }
+
+  bool IsLate() const {
+    const double limit = recipe_.train.time_limit_minutes;
+    return limit > 0 && Seconds(Clock::now() - started_).count() > 60 * limit;
+  }
+
+  // The others take rank 0's checkpoint and tokenizer, and find its tokens in the cache.
+  void FollowLeader(const Path& shared_folder) {
+    if (leads() && data_.batches.tokenizer) data_.batches.tokenizer->Save(shared_folder);
+    const std::string name =
+        GatherFromRanks(device_, checkpoint_ ? checkpoint_->folder().filename().string() : "")[0];
+    if (!leads()) {
+      if (!name.empty()) checkpoint_ = history_.Trusted(name);
+      OpenData(HasTokenizer(shared_folder) ? LoadTokenizer(shared_folder) : nullptr);
+    }
+    const std::vector<std::string> seen = GatherFromRanks(
+        device_,
+        fmt::format("{} {} {}", data_.fingerprint, data_.vocab_size, data_.batches.valid.samples));
+    for (size_t rank = 1; rank < seen.size(); ++rank) {
+      if (seen[rank] != seen[0]) Reject("rank {} finds other data than rank 0 does", rank);
+    }
+  }
+
+  void OpenData(std::unique_ptr<Tokenizer> tokenizer) {
     if (recipe_.data.IsGinc()) {
       data_ = GenerateGinc(recipe_);
     } else {
-      std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe_, checkpoint_);
-      CheckFitsEarly(recipe_, tokenizer.get(), device_.backend());
-      data_ = OpenFiles(recipe_, std::move(tokenizer));
+      if (leads()) CheckFitsEarly(recipe_, tokenizer.get(), device_);
+      data_ = OpenFiles(recipe_, std::move(tokenizer), device_.mesh().ranks);
     }
     int64_t& samples = data_.batches.valid.samples;
     if (recipe_.data.valid_samples > 0) samples = std::min(samples, recipe_.data.valid_samples);
@@ -140,11 +185,11 @@ class Run {
       return Inform("{} is already finished, at step {}", recipe_.out, start.step);
     }
     if (checkpoint_) Inform("resuming {} from step {}", recipe_.out, start.step);
-    folder_.Create();
-    if (!checkpoint_) folder_.SetAsideOtherRun(resolved_);
-    SaveRecipe(folder_.path(), resolved_, data_.batches.tokenizer.get());
+    folder_->Create();
+    if (!checkpoint_) folder_->SetAsideOtherRun(resolved_);
+    SaveRecipe(folder_->path(), resolved_, data_.batches.tokenizer.get());
     history_.SetAsideAfter(start.step);
-    hooks.callbacks.push_back(NewMetricsWriter(folder_.path(), start));
+    hooks.callbacks.push_back(NewMetricsWriter(folder_->path(), start));
     hooks.callbacks.push_back(NewProgressLine(start));
   }
 
@@ -153,13 +198,18 @@ class Run {
     contents.attach = [&](const Path& folder) {
       SaveRecipe(folder, resolved_, data_.batches.tokenizer.get());
     };
-    const Path saved = history_.Save(step, contents);
+    const Path saved = history_.Save(device_, step, contents);
     if (step == recipe_.train.steps) Inform("saved {}", saved.string());
   }
 
+  void Prune() const {
+    if (leads()) history_.Prune(recipe_.checkpoint.keep);
+  }
+
+  Clock::time_point started_ = Clock::now();
   Recipe recipe_;
-  Device device_;
-  RunFolder folder_;
+  Device& device_;
+  RunFolder* folder_;
   CheckpointHistory history_;
   std::optional<Checkpoint> checkpoint_;
   RunData data_;
@@ -168,6 +218,21 @@ class Run {
 
 }  // namespace
 
-int Train(Recipe recipe, std::FILE* results) { return Run(std::move(recipe)).Execute(results); }
+int Train(Recipe recipe, const Launch& launch, std::FILE* results) {
+  const Mesh mesh = LayOut(recipe, launch.ranks, launch.rank);
+  Device device(recipe.device.NewBackend(launch.local_rank));
+  recipe.device.SettlePrecision(device.backend());
+  const auto folder = mesh.leads() ? std::make_unique<RunFolder>(recipe.out) : nullptr;
+  if (folder && mesh.ranks > 1) folder->Create();  // They meet in it.
+
+  // Machines may mount the folder at different places.
+  ConfigNode settings = Fields::Write(recipe);
+  std::erase_if(settings.children, [](const ConfigNode& child) { return child.key == "out"; });
+  const Team team{mesh, Path(recipe.out) / ".ranks", settings,
+                  Seconds(recipe.parallel.timeout_seconds)};
+  return team.Run(device, [&](const Path& shared_folder) {
+    return Run(recipe, device, folder.get(), shared_folder).Execute(results);
+  });
+}
 
 }  // namespace starmoe

@@ -23,9 +23,12 @@ optimizer: {lr: 0.01, eps: 1e-4}
 )";
 
 // Each step's loss, auxiliary loss and gradient norm.
-std::vector<double> Trajectory(Device& device, DType compute_type) {
+std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks) {
   Recipe recipe;
   Fields::Read(ParseYaml(kRecipe, "selftest"), recipe);
+  // The reference takes in one pass what all those ranks take at a time.
+  recipe.train.batch_size *= ranks;
+  recipe.train.micro_batch_size *= ranks / device.mesh().ranks;
   Parameters parameters(device, compute_type);
   const Llama model(recipe.model, Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);
@@ -34,8 +37,9 @@ std::vector<double> Trajectory(Device& device, DType compute_type) {
   // The target is the input plus one, which is quick to learn.
   const auto batch_at = [&](int64_t position, int64_t count) {
     TokenBatch batch;
-    const Random random(0, "selftest", position);
-    for (int64_t i = 0; i < count * recipe.data.seq_len; ++i) {
+    const Random random(0, "selftest");
+    for (int64_t i = position * recipe.data.seq_len; i < (position + count) * recipe.data.seq_len;
+         ++i) {
       batch.inputs.push_back(static_cast<int32_t>(random.Bits(i) % (recipe.model.vocab_size - 1)));
       batch.targets.push_back(batch.inputs.back() + 1);
     }
@@ -59,10 +63,11 @@ CaseResult CheckTraining(Device& device, DType compute_type) {
   // In bf16 a different rounding can send a token to another expert.
   const double tolerance = compute_type == DType::kF32 ? 1e-4 : 3e-2;
   Device reference(NewReferenceBackend());
-  const std::vector<double> expected = Trajectory(reference, compute_type);
+  const int64_t ranks = device.mesh().ranks;
+  const std::vector<double> expected = Trajectory(reference, compute_type, ranks);
   CaseResult worst{.passed = true, .error = 0};
   try {
-    const std::vector<double> actual = Trajectory(device, compute_type);
+    const std::vector<double> actual = Trajectory(device, compute_type, ranks);
     for (size_t i = 0; i < expected.size(); ++i) {
       const double error = std::abs(actual[i] / expected[i] - 1) / tolerance;
       if (error <= worst.error) continue;
@@ -72,6 +77,7 @@ CaseResult CheckTraining(Device& device, DType compute_type) {
                            expected[i])};
     }
   } catch (const std::exception& error) {
+    if (ranks > 1) throw;  // The others are waiting in a collective.
     worst = {false, HUGE_VAL, error.what()};
   }
   return worst;

@@ -46,7 +46,7 @@ CellOutcome RunCell(const Study& study, size_t cell) {
   const Recipe recipe = study.RecipeOf(cell);
   Inform("cell {} of 0-{}: {}", cell, study.cells() - 1, recipe.out);
   try {
-    return {.signal = Train(recipe, stderr)};
+    return {.signal = Train(recipe, Launch(), stderr)};
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kAborted) throw;
     Warn("{}: {}", recipe.out, error.what());

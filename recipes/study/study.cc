@@ -158,6 +158,7 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
       Apply(point, tree);
       Apply(arm, tree);
       Recipe recipe = ResolveRecipe(std::move(tree), study.out);
+      LayOut(recipe, /*ranks=*/1);
       if (!recipe.data.HasValid())
         Reject("{}: {} needs data.valid to be compared on", path.string(), arm_name);
       study.arms.push_back({arm_name, baseline, std::move(recipe)});

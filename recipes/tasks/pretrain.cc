@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/ops/collectives.h"
 #include "engine/ops/cross_entropy.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
@@ -39,18 +40,27 @@ Task::StepResult PretrainTask::FinishStep() {
 void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   const int64_t samples = data_.valid.samples;
   if (samples == 0) return;
+  Device& device = model_.device();
+  const Mesh& mesh = device.mesh();
   double total = 0, pairs = 0, routed_tokens = 0;
-  for (int64_t first = 0; first < samples; first += micro_batch_size) {
+  for (int64_t round = 0; round < samples; round += mesh.ranks * micro_batch_size) {
+    device.communicator().NoteProgress();
+    const int64_t first = round + mesh.rank * micro_batch_size;
     const int64_t count = std::min(micro_batch_size, samples - first);
+    // A rank with no sample left runs one that it does not count, since others need its experts.
+    const TokenBatch batch = count > 0 ? data_.valid.get(first, count) : data_.valid.get(0, 1);
     RouteDriver driver = RouteDriver::ForEvaluation();
-    total += static_cast<double>(count) * Loss(data_.valid.get(first, count), {driver}, 0).Item();
+    const double loss = Loss(batch, {driver}, 0).Item();
+    if (count <= 0) continue;
+    total += static_cast<double>(count) * loss;
     for (const auto& [layer, choice] : driver.choices()) {
       pairs += Sum(choice.selection.mask).Item();
       routed_tokens += static_cast<double>(choice.selection.mask.rows());
     }
   }
-  metrics.Set("valid_loss", total / static_cast<double>(samples));
-  if (routed_tokens > 0) metrics.Set("valid_experts_per_token", pairs / routed_tokens);
+  const std::vector<double> sums = SumOverRanks(device, {total, pairs, routed_tokens});
+  metrics.Set("valid_loss", sums[0] / static_cast<double>(samples));
+  if (sums[2] > 0) metrics.Set("valid_experts_per_token", sums[1] / sums[2]);
   if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
 }
 

@@ -1,5 +1,8 @@
 #include "routing/core/route_driver.h"
 
+#include <cmath>
+
+#include "engine/ops/collectives.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
 #include "routing/core/capacity.h"
@@ -17,7 +20,8 @@ RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tok
   const NoTape no_tape;
   const Selection selection = router.Select(scores, tokens);
   const Selection kept = tokens.training() ? WithinCapacity(router, scores, selection) : selection;
-  return {selection, BuildPlan(kept.mask, kept.most_pairs)};
+  const Plan plan = BuildPlan(kept.mask, kept.most_pairs);
+  return {selection, plan, Exchange(plan)};
 }
 
 Tensor ZLoss(const Tensor& logits, double weight) {
@@ -34,16 +38,20 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
   Tokens tokens{Cast(x, DType::kF32),         sequences, purpose_,
                 training ? step_->seed() : 0, layer,     first_sample_};
   tokens.x = router.Input(tokens);
-  if (training && first_pass) step_->BeforeRouting(router, tokens);
+  if (training && choices_.empty()) {
+    all_tokens_ = std::llround(SumOverRanks(x.device(), {static_cast<double>(x.rows())})[0]);
+  }
+  if (training && first_pass) step_->BeforeRouting(router, tokens, all_tokens_);
 
   const Tensor scores = router.Score(tokens);
   if (first_pass) choices_[layer] = Choose(router, scores, tokens);
-  const Choice& choice = choices_[layer];
+  Choice& choice = choices_[layer];
   const Tensor weights = router.Weigh(scores, choice.selection);
-  Routing routing{tokens, scores, choice.selection, choice.plan, weights};
+  Routing routing{tokens, scores, choice.selection, choice.plan, weights, choice.exchange};
   if (!training) return routing;
 
-  if (first_pass) step_->AfterRouting(router, routing);
+  if (first_pass) choice.observed = step_->AfterRouting(router, routing, all_tokens_);
+  routing.observed = choice.observed;
   const Tensor own_loss = router.Loss(routing, step_->SoFar(layer));
   const Tensor loss = Plus(own_loss, ZLoss(scores, router.setup().z_loss_weight));
   if (loss) Minimize(loss, static_cast<float>(share_));

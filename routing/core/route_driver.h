@@ -28,6 +28,8 @@ class RouteDriver {
   struct Choice {
     Selection selection;
     Plan plan;
+    Exchange exchange;
+    Totals observed;
   };
 
   const std::map<int64_t, Choice>& choices() const { return choices_; }
@@ -39,6 +41,7 @@ class RouteDriver {
   RouteStep* step_ = nullptr;
   int64_t first_sample_ = 0;
   double share_ = 0;
+  int64_t all_tokens_ = 0;  // Of every rank's pass.
   std::map<int64_t, Choice> choices_;
   Tensor aux_loss_;
 };

@@ -12,9 +12,10 @@ class RouteLog {
  public:
   explicit RouteLog(int64_t step) : step_(step) {}
 
-  void Add(const Router& router, const Routing& routing);
+  void Add(const Router& router, const Routing& routing, int64_t all_tokens);
 
-  // Sets router/LAYER/NAME for the load, and for each router's own metrics.
+  // Sets router/LAYER/NAME for the load, and for each router's own metrics. They cover all ranks,
+  // each of which must call it.
   void Report(Metrics& metrics) const;
 
  private:

@@ -8,18 +8,21 @@ RouteStep::RouteStep(uint64_t seed, int64_t step, bool reported) : seed_(seed), 
   if (reported) log_.emplace(step);
 }
 
-void RouteStep::BeforeRouting(Router& router, const Tokens& tokens) const {
+void RouteStep::BeforeRouting(Router& router, const Tokens& tokens, int64_t all_tokens) const {
   const NoTape no_tape;
   for (int64_t i = 0; i < router.UpdatesBeforeRouting(); ++i) {
-    router.UpdateBeforeRouting({step_, tokens.count(), router.ObserveInputs(tokens)});
+    router.UpdateBeforeRouting(
+        Totals{step_, all_tokens, router.ObserveInputs(tokens)}.OverAllRanks());
   }
 }
 
-void RouteStep::AfterRouting(Router& router, const Routing& routing) {
+Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t all_tokens) {
   const NoTape no_tape;
   Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
-  layer.totals.Add(router.Observe(routing), routing.tokens.count());
-  if (log_) log_->Add(router, routing);
+  Totals observed = Totals{step_, all_tokens, router.Observe(routing)}.OverAllRanks();
+  layer.totals.Add(observed.sums, all_tokens);
+  if (log_) log_->Add(router, routing, all_tokens);
+  return observed;
 }
 
 void RouteStep::UpdateRouters() const {

@@ -9,8 +9,8 @@
 
 namespace starmoe {
 
-// What the routers see over the micro-batches of one optimizer step. It is the only caller of their
-// updates.
+// What the routers see over the micro-batches of one optimizer step, on all ranks. It is the only
+// caller of their updates.
 class RouteStep {
  public:
   // `step` counts from 1. Only a step that is to be reported pays for measuring.
@@ -18,9 +18,9 @@ class RouteStep {
 
   uint64_t seed() const { return seed_; }
 
-  // For the driver: once for each layer and micro-batch.
-  void BeforeRouting(Router& router, const Tokens& tokens) const;
-  void AfterRouting(Router& router, const Routing& routing);
+  // For the driver: once for each layer and micro-batch, which on all ranks has `all_tokens`.
+  void BeforeRouting(Router& router, const Tokens& tokens, int64_t all_tokens) const;
+  Totals AfterRouting(Router& router, const Routing& routing, int64_t all_tokens);
   const Totals& SoFar(int64_t layer) const { return layers_.at(layer).totals; }
 
   // After the optimizer has stepped.

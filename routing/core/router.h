@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "engine/io/metrics.h"
-#include "engine/ops/dispatch.h"
+#include "engine/ops/exchange.h"
 #include "engine/params/parameters.h"
 #include "routing/core/routing_config.h"
 #include "routing/core/tokens.h"
@@ -19,13 +19,17 @@ struct Selection {
   int64_t most_pairs;  // A bound on the ones that is known without looking at the mask.
 };
 
-// One layer's routing of one micro-batch.
+// One layer's routing of one micro-batch on this rank.
 struct Routing {
   Tokens tokens;
   Tensor scores;        // [T,E]
   Selection selection;  // As the router made it.
   Plan plan;            // Of the pairs that the experts have room for.
   Tensor weights;       // [T,E]; only the planned entries are read.
+  Exchange exchange;
+
+  // Once Observe has seen it: its sums over this micro-batch and the other ranks' of the same time.
+  Totals observed;
 };
 
 // Decides which experts a token visits. A router is written with the ops in engine/ops, so it needs
@@ -46,11 +50,12 @@ class Router {
   virtual Tensor Weigh(const Tensor& scores, const Selection& selection) const = 0;
 
   // A scalar to add to the objective, already weighted; or an empty tensor. `so_far` totals Observe
-  // over the step, up to and including this micro-batch.
+  // over the step, up to and including routing.observed.
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
   // Learning that is not by gradient: in training only, off the tape, and never again under
-  // recompute. Only the two updates may write a router's tensors.
+  // recompute. Only the two updates may write a router's tensors. Totals cover all ranks, so every
+  // replica learns the same.
 
   // This many times before each micro-batch is routed.
   virtual int64_t UpdatesBeforeRouting() const { return 0; }

@@ -19,6 +19,9 @@ struct Totals {
 
   void Add(const Sums& more, int64_t more_tokens);
 
+  // Of the sums, whose tokens must already be those of all ranks. Every rank must call it.
+  Totals OverAllRanks() const;
+
   const Tensor& operator[](const std::string& name) const;
   Tensor PerToken(const std::string& name) const;
 };

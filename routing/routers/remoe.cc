@@ -38,16 +38,17 @@ class ReMoeRouter final : public Router {
   Tensor Weigh(const Tensor& scores, const Selection&) const override { return Maximum(scores, 0); }
 
   Tensor Loss(const Routing& routing, const Totals&) const override {
-    return Sum(l1_) * SwitchLoss(routing.weights, Mean(routing.selection.mask, 0), setup().top_k);
+    const Tensor shares = routing.observed.PerToken("counts");
+    return Sum(l1_) * SwitchLoss(routing.weights, shares, setup().top_k);
   }
 
   Sums Observe(const Routing& routing) const override {
-    return {{"pairs", Sum(routing.selection.mask)}};
+    return {{"counts", Sum(routing.selection.mask, 0)}};
   }
 
   void UpdateAfterStep(const Totals& /*layer*/, const Totals& model) override {
     const Tensor too_dense =
-        Greater(model["pairs"], static_cast<double>(model.tokens * setup().top_k));
+        Greater(Sum(model["counts"]), static_cast<double>(model.tokens * setup().top_k));
     // From zero it could never rise again.
     l1_.Assign(Maximum(Lerp(l1_ / factor_, l1_ * factor_, too_dense), 1e-30));
   }

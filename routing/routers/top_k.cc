@@ -89,7 +89,11 @@ Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
 Sums TopKRouter::Observe(const Routing& routing) const {
   Sums sums;
   if (bias_) sums["selected"] = Sum(routing.selection.mask, 0);
-  if (setup().balance_loss.Is(Balance::kGlobal)) sums["top_k"] = Sum(PlainTopK(routing), 0);
+  const BalanceLossConfig& balance = setup().balance_loss;
+  if (balance.Is(Balance::kGShard)) sums["chosen"] = Sum(TopKMask(routing.scores, 1), 0);
+  if (balance.Is(Balance::kSwitch) || balance.Is(Balance::kGlobal)) {
+    sums["chosen"] = Sum(PlainTopK(routing), 0);
+  }
   return sums;
 }
 
@@ -141,13 +145,13 @@ Tensor TopKRouter::BalanceLoss(const Routing& routing, const Totals& so_far) con
   const Tensor probabilities = Softmax(LogAffinities(routing.scores));
   switch (type) {
     case Balance::kGShard:
-      return SwitchLoss(probabilities, Mean(TopKMask(routing.scores, 1), 0), 1);
+      return SwitchLoss(probabilities, routing.observed.PerToken("chosen"), 1);
     case Balance::kSequence:
       return SequenceLoss(probabilities, PlainTopK(routing), k, routing.tokens.sequences);
     case Balance::kGlobal:
-      return SwitchLoss(probabilities, so_far.PerToken("top_k"), k);
+      return SwitchLoss(probabilities, so_far.PerToken("chosen"), k);
     default:
-      return SwitchLoss(probabilities, Mean(PlainTopK(routing), 0), k);
+      return SwitchLoss(probabilities, routing.observed.PerToken("chosen"), k);
   }
 }
 

@@ -21,6 +21,9 @@ set(back_end ${PROJECT_SOURCE_DIR}/engine/cuda)
 file(GLOB kernels CONFIGURE_DEPENDS ${back_end}/*.cu)
 file(GLOB sources CONFIGURE_DEPENDS ${back_end}/*.cc shim/*.cc)
 list(FILTER sources EXCLUDE REGEX "/cudnn_[a-z_]+\\.cc$")
+if(NOT STARMOE_NCCL_INCLUDE_DIR)
+  list(FILTER sources EXCLUDE REGEX "/shim/nccl\\.cc$")
+endif()
 file(GLOB test_kernels CONFIGURE_DEPENDS *.cu)
 
 # The thread sanitizer's calls go to shim/checker.cc; its library is never linked.
@@ -35,6 +38,10 @@ target_include_directories(starmoe_cuda_on_host PUBLIC shim/include)
 target_include_directories(starmoe_cuda_on_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(starmoe_cuda_on_host PUBLIC starmoe_base Boost::context ${CMAKE_DL_LIBS})
 target_link_options(starmoe_cuda_on_host PUBLIC ${undefined})
+if(STARMOE_NCCL_INCLUDE_DIR)
+  target_include_directories(starmoe_cuda_on_host SYSTEM PUBLIC ${STARMOE_NCCL_INCLUDE_DIR})
+  target_compile_definitions(starmoe_cuda_on_host PUBLIC STARMOE_HAS_NCCL)
+endif()
 
 # With LD_LIBRARY_PATH=build/cuda_host, the program loads this in place of the real module.
 add_library(starmoe_cuda_host MODULE)

@@ -98,6 +98,14 @@ def test_eight_steps(starmoe, case, mixtral, tmp_path):
     assert_same_curves(run.curves(), expected)
 
 
+# Each reads only its own shard of each tensor, and of the experts where they divide.
+def test_eight_steps_on_two_ranks(starmoe, case, mixtral, tmp_path):
+    training = replace(case.training, batch_size=4, micro_batch_size=2)
+    layout = ("--ranks", "2", f"parallel.expert_ranks={2 - case.model.moe.experts % 2}")
+    run, expected = _train_both(starmoe, mixtral, training, tmp_path, *layout)
+    assert_same_curves(run.curves(), expected)
+
+
 @pytest.mark.parametrize("recompute", ["false", "true"])
 def test_every_gradient(starmoe, case, mixtral, tmp_path, recompute):
     training = one_gradient(case.training)

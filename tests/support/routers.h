@@ -45,7 +45,7 @@ class LoneRouter {
 
   Routing Evaluate(const Tensor& x, RouteDriver driver = RouteDriver::ForEvaluation()) const;
 
-  Tensor Stored(const std::string& name) const { return parameters.Stored().at(name); }
+  Tensor Stored(const std::string& name) const { return parameters.Stored().at(name).values; }
   Tensor OwnLoss(const Routing& routing) const { return router->Loss(routing, routes_->SoFar(0)); }
 
   Parameters parameters;

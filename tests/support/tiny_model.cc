@@ -56,9 +56,9 @@ Recipe TinyRecipe(const Overrides& overrides) {
   return recipe;
 }
 
-TinyModel::TinyModel(const Overrides& overrides)
+TinyModel::TinyModel(const Overrides& overrides, const Rendezvous& ranks)
     : recipe(TinyRecipe(overrides)),
-      device(recipe.device.NewBackend()),
+      device(recipe.device.NewBackend(), ranks),
       parameters(device, recipe.device.ComputeType(device.backend())),
       model(recipe.model, Scope(parameters)),
       task(model, RandomTokens(recipe), recipe.seed),
@@ -71,22 +71,22 @@ Trainer::StepReport TinyModel::Train(int64_t steps, bool diagnose) {
 
 HostTensors TinyModel::Stored() const {
   HostTensors stored;
-  for (const auto& [name, tensor] : parameters.Stored()) stored[name] = tensor.ToFloats();
+  for (const auto& [name, part] : parameters.Stored()) stored[name] = part.values.ToFloats();
   return stored;
 }
 
 HostTensors TinyModel::Gradients() const {
   HostTensors gradients;
   for (const Parameters::Bucket& bucket : parameters.buckets()) {
-    for (const auto& [name, value, offset] : bucket.members) {
-      gradients[name] = bucket.gradients.Slice(offset, value.shape()).ToFloats();
+    for (const Parameters::Member& member : bucket.members) {
+      gradients[member.name] = bucket.gradients.Slice(member.offset, member.whole).ToFloats();
     }
   }
   return gradients;
 }
 
 void TinyModel::Set(const std::string& name, const std::vector<float>& values) {
-  parameters.Stored().at(name).Upload(values);
+  parameters.Stored().at(name).values.Upload(values);
   parameters.RoundMasters();
 }
 

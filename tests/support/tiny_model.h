@@ -19,7 +19,7 @@ Recipe TinyRecipe(const Overrides& overrides = {});
 
 // That recipe's model and trainer, on random tokens.
 struct TinyModel {
-  explicit TinyModel(const Overrides& overrides = {});
+  explicit TinyModel(const Overrides& overrides = {}, const Rendezvous& ranks = {});
 
   // Without logging or saving. Returns the last step's report.
   Trainer::StepReport Train(int64_t steps, bool diagnose = false);

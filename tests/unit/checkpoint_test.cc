@@ -18,8 +18,9 @@ using nlohmann::json;
 
 class Checkpoints : public testing::Test {
  protected:
-  Path Save(int64_t step, const NamedTensors& tensors) const {
-    return history.Save(step, {.counters = {{"step", step}}, .groups = {{"model", tensors}}});
+  Path Save(int64_t step, const NamedParts& tensors) const {
+    return history.Save(CpuDevice(), step,
+                        {.counters = {{"step", step}}, .groups = {{"model", tensors}}});
   }
 
   int64_t NewestStep() const {
@@ -29,7 +30,7 @@ class Checkpoints : public testing::Test {
 
   ScratchFolder folder;
   CheckpointHistory history{folder / "checkpoints"};
-  NamedTensors small = {{"a", RandomTensor("a", {3, 5})}};
+  NamedParts small = {{"a", RandomTensor("a", {3, 5})}};
 };
 
 TEST_F(Checkpoints, KeepEveryBitOfATensorLargerThanOneTransfer) {

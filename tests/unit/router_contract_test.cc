@@ -48,9 +48,9 @@ std::vector<float> Slopes(const Tensor& of, const std::function<double()>& objec
 // Of the weights and the loss, with the selection replayed.
 TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
   LoneRouter lone(With({"model.width=4"}));
-  NamedTensors inputs;
+  std::map<std::string, Tensor> inputs;
   for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
-    for (const auto& [name, value, offset] : bucket.members) {
+    for (const auto& [name, value, offset, whole, first] : bucket.members) {
       // A large tensor of large values would have slopes too slight to see in fp32.
       const double scale = std::min(0.5, 1.5 / std::sqrt(value.size()));
       value.Assign(scale * RandomTensor(name, value.shape()));
@@ -97,7 +97,7 @@ TEST_P(EveryRouter, LearnsFromTheTaskAtTop1) {
     tape.Backward();
     HostTensors taken;
     for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
-      for (const auto& [name, value, offset] : bucket.members) {
+      for (const auto& [name, value, offset, whole, first] : bucket.members) {
         taken[name] = value.gradient()->Take().ToFloats();
       }
     }
@@ -190,7 +190,7 @@ TEST_P(EveryRouter, ATokenWithNoExpertGetsZeroAndEveryPairIsAccountedFor) {
     EXPECT_TRUE(std::isfinite(Sum(bucket.gradients).Item()));
   }
 
-  const auto& [selection, plan] = driver.choices().at(0);
+  const auto& [selection, plan, exchange, observed] = driver.choices().at(0);
   const Tensor kept = Matrix(4, Planned(plan));
   const std::vector<float> is_routed = Largest(kept, 1).ToFloats();
   EXPECT_THAT(is_routed, testing::Contains(0));

@@ -22,7 +22,7 @@ struct Library {
 
 const std::map<std::string, Library> kLibraries = {
     {"engine",
-     {{"base", "config", "backend", "reference", "cpu", "cuda", "tensor", "ops", "selftest",
+     {{"base", "config", "backend", "reference", "cpu", "cuda", "tensor", "ops", "comm", "selftest",
        "params", "optim", "io", "train"},
       {}}},
     {"routing", {{"core", "geometry", "routers"}, {"engine"}}},

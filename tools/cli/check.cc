@@ -36,6 +36,8 @@ int64_t KnownVocabSize(const Recipe& recipe) {
 
 int RunCheck(const CheckArguments& arguments) {
   Recipe recipe = LoadRecipe(arguments.recipe, arguments.overrides);
+  const int64_t ranks = arguments.ranks.value_or(recipe.parallel.expert_ranks);
+  const Mesh mesh = LayOut(recipe, ranks);
   if (!recipe.data.IsGinc() && recipe.data.files.train.empty()) {
     Warn("data.train is not set; training will need it");
   }
@@ -45,11 +47,12 @@ int RunCheck(const CheckArguments& arguments) {
     Inform("model.vocab_size is not set, so the figures assume {}", kDefaultVocabSize);
     recipe.model.vocab_size = kDefaultVocabSize;
   }
-  const Footprint footprint = MeasureFootprint(recipe);
+  const Footprint footprint = MeasureFootprint(recipe, mesh);
 
   Json figures = {{"total_parameters", footprint.total_parameters},
                   {"active_parameters", footprint.active_parameters},
                   {"flops_per_token", footprint.flops_per_token},
+                  {"ranks", ranks},
                   {"memory_bytes_per_rank", footprint.bytes()},
                   {"state_bytes", footprint.state_bytes},
                   {"activation_bytes", footprint.activation_bytes}};

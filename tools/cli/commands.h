@@ -15,9 +15,13 @@ struct RecipeArguments {
   std::vector<std::string> overrides;
 };
 
-int RunTrain(const RecipeArguments& arguments);
+struct TrainArguments : RecipeArguments {
+  std::optional<int64_t> ranks;
+};
 
-struct CheckArguments : RecipeArguments {
+int RunTrain(const TrainArguments& arguments);
+
+struct CheckArguments : TrainArguments {
   bool json = false;
   bool explain = false;
 };
@@ -59,6 +63,8 @@ int RunGenerate(const GenerateArguments& arguments);
 
 struct SelftestArguments {
   Settings device;
+  std::optional<int64_t> ranks;
+  std::string folder = ".";
   std::string only;
   bool quick = false;
   bool json = false;

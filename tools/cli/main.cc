@@ -7,6 +7,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/comm/launch.h"
 #include "engine/config/scalars.h"
 #include "recipes/run/installation.h"
 #include "tools/cli/commands.h"
@@ -82,11 +83,16 @@ class CommandLine {
     command->add_flag("--json", *json, "Print one JSON object.");
   }
 
+  static void AddRanks(CLI::App* command, std::optional<int64_t>* ranks, const char* help) {
+    command->add_option("--ranks", *ranks, help)->check(CLI::Range(int64_t{1}, kMostRanks));
+  }
+
   void AddTrain() {
     const auto [command, arguments] =
         Add("train", RunTrain, "Train, or continue from the last checkpoint.",
             "quickstart out=runs/linear model.moe.router.type=linear");
     AddRecipe(command, arguments);
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
   }
 
   void AddCheck() {
@@ -94,6 +100,7 @@ class CommandLine {
         Add("check", RunCheck, "Validate a recipe; print it resolved, with its size and cost.",
             "star_182m device=cuda train.micro_batch_size=64");
     AddRecipe(command, arguments);
+    AddRanks(command, &arguments->ranks, "To predict for. Default: parallel.expert_ranks.");
     command->add_flag("--explain", arguments->explain, "Say what each key means.");
     AddJson(command, &arguments->json);
   }
@@ -142,9 +149,11 @@ class CommandLine {
 
   void AddSelftest() {
     const auto [command, arguments] =
-        Add("selftest", RunSelftest, "Check this machine's kernels against the reference.",
+        Add("selftest", RunSelftest, "Check kernels and collectives against the reference.",
             "--device cuda");
     AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+    command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
     command->add_option("--only", arguments->only, "Run the cases with this in their name.");
     command->add_flag("--quick", arguments->quick, "Leave out the large cases.");
     AddJson(command, &arguments->json);
@@ -155,7 +164,7 @@ class CommandLine {
 };
 
 int Complain(const char* message, int status) {
-  WriteMessage(std::string("error: ") + message);
+  WriteError(message);
   return status;
 }
 
@@ -169,7 +178,7 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) != 0) starmoe::FailOnFile("write", "standard output");
     return status;
   } catch (const starmoe::Error& error) {
-    return cli::Complain(error.what(), error.input_at_fault() ? cli::kBadInput : cli::kFailure);
+    return cli::Complain(error.what(), error.exit_status());
   } catch (const std::bad_alloc&) {
     return cli::Complain("out of memory", cli::kBadInput);
   } catch (const std::exception& error) {

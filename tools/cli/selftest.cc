@@ -5,9 +5,14 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/comm/team.h"
+#include "engine/ops/collectives.h"
+#include "engine/selftest/collective_cases.h"
 #include "engine/tensor/device_factory.h"
+#include "recipes/run/layout.h"
 #include "recipes/run/training_check.h"
 #include "tools/cli/json_output.h"
+#include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 
 namespace starmoe::cli {
@@ -52,25 +57,52 @@ class Tally {
   int passed_ = 0, failed_ = 0;
 };
 
-}  // namespace
+// The same on every rank: a failure if any had one, and otherwise the largest error.
+CaseResult WorstOfRanks(Device& device, const CaseResult& own) {
+  if (device.mesh().ranks == 1) return own;
+  CaseResult worst{true, std::ranges::max(GatherFromRanks(device, own.error))};
+  const std::string failure = fmt::format("rank {}: {}", device.mesh().rank, own.detail);
+  for (const std::string& detail : GatherFromRanks(device, own.passed ? "" : failure)) {
+    if (worst.passed && !detail.empty()) worst = {false, worst.error, detail};
+  }
+  return worst;
+}
 
-int RunSelftest(const SelftestArguments& arguments) {
-  Device device(ReadSettings<DeviceConfig>(arguments.device).NewBackend());
-  const auto wanted = [&](const std::string& name) {
-    return name.find(arguments.only) != std::string::npos;
-  };
+int RunCases(const SelftestArguments& arguments, Device& device) {
   Tally tally;
+  const auto run = [&](const std::string& name, const std::function<CaseResult()>& check) {
+    if (name.find(arguments.only) == std::string::npos) return;
+    tally.Add(name, WorstOfRanks(device, check()));
+  };
+  for (const CollectiveCase& collective : CollectiveCases(device.mesh())) {
+    run(collective.name, [&] { return collective.check(device); });
+  }
   for (const KernelCase& kernel_case : KernelCases()) {
-    if (!wanted(kernel_case.name) || (arguments.quick && kernel_case.large)) continue;
-    tally.Add(kernel_case.name, RunKernelCase(kernel_case, device.backend()));
+    if (arguments.quick && kernel_case.large) continue;
+    run(kernel_case.name, [&] { return RunKernelCase(kernel_case, device.backend()); });
   }
   for (const DType dtype : {DType::kF32, DType::kBF16}) {
-    const std::string name = fmt::format("Training_{}", Name(dtype));
-    if (wanted(name)) tally.Add(name, CheckTraining(device, dtype));
+    run(fmt::format("Training_{}", Name(dtype)), [&] { return CheckTraining(device, dtype); });
   }
   if (tally.empty()) Reject("no case has '{}' in its name", arguments.only);
   tally.Print(device.backend().Description(), arguments.json);
   return tally.passed() ? 0 : 1;
+}
+
+}  // namespace
+
+int RunSelftest(const SelftestArguments& arguments) {
+  const auto config = ReadSettings<DeviceConfig>(arguments.device);
+  const Launch launch = TakeRank(arguments.ranks);
+  if (const int64_t ranks = RanksToStart(launch, arguments.ranks, config); ranks > 1) {
+    return RunLocalRanks(ranks, OwnArguments());
+  }
+  Device device(config.NewBackend(launch.local_rank));
+  const Team team{{launch.rank, launch.ranks, launch.ranks % 2 == 0 ? 2 : 1},
+                  Path(arguments.folder) / ".starmoe-selftest",
+                  {},
+                  Seconds(ParallelConfig().timeout_seconds)};
+  return team.Run(device, [&](const Path&) { return RunCases(arguments, device); });
 }
 
 }  // namespace starmoe::cli

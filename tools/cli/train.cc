@@ -1,10 +1,17 @@
 #include "recipes/run/train_run.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/ranks.h"
 
 namespace starmoe::cli {
 
-int RunTrain(const RecipeArguments& arguments) {
-  const int signal = Train(LoadRecipe(arguments.recipe, arguments.overrides), stdout);
+int RunTrain(const TrainArguments& arguments) {
+  const Launch launch = TakeRank(arguments.ranks);
+  Recipe recipe = LoadRecipe(arguments.recipe, arguments.overrides);
+  if (const int64_t ranks = RanksToStart(launch, arguments.ranks, recipe.device); ranks > 1) {
+    LayOut(recipe, ranks);  // A refusal is then heard once, not from every rank.
+    return RunLocalRanks(ranks, OwnArguments());
+  }
+  const int signal = Train(recipe, launch, stdout);
   return signal == 0 ? 0 : 128 + signal;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cstdint>
 
 namespace starmoe::cuda_host {
@@ -18,6 +19,7 @@ struct Machine {
   cudaError_t driver_status = cudaSuccess;
   int compute_capability = 90;
   bool cublas_has_algorithms = true;
+  std::chrono::seconds deadlock_after{120};  // Of waiting for another rank.
 
   int64_t downloads = 0;
   int64_t heuristic_queries = 0;

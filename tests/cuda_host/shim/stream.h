@@ -2,9 +2,11 @@
 
 // Streams are as lazy as CUDA allows: a task runs only when the host waits for it. Code that uses a
 // result, or reuses a buffer, without waiting therefore gets the wrong answer every time.
+// Other streams go first for as far as they wait for nothing, so a missing wait shows either way.
 
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
 #include <functional>
 
 namespace starmoe::cuda_host {
@@ -13,6 +15,15 @@ cudaStream_t CreateStream();
 void DestroyStream(cudaStream_t stream);
 
 void Enqueue(cudaStream_t stream, std::function<void()> task);
+
+// The tasks that a stream has been given so far.
+struct Mark {
+  cudaStream_t stream = nullptr;
+  int64_t tasks = 0;
+};
+
+Mark MarkOf(cudaStream_t stream);
+void EnqueueWait(cudaStream_t stream, Mark mark);
 
 void Drain(cudaStream_t stream);
 void DrainAllStreams();

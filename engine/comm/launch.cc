@@ -1,0 +1,146 @@
+#include "engine/comm/launch.h"
+
+#include <absl/strings/numbers.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "engine/base/error.h"
+#include "engine/base/file.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+struct Variables {
+  const char *rank, *ranks, *local_rank;
+};
+
+// torchrun and mpirun may themselves be started by srun.
+constexpr std::array<Variables, 5> kLaunchers = {{
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
+    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"},
+}};
+
+bool IsSet(const char* name) { return std::getenv(name) != nullptr; }
+
+int64_t Number(const char* name, int64_t least, int64_t most) {
+  const char* text = std::getenv(name);
+  int64_t value = 0;
+  if (text == nullptr || !absl::SimpleAtoi(text, &value) || value < least || value > most) {
+    Reject("the environment's {} must be from {} to {}, but is '{}'", name, least, most,
+           text != nullptr ? text : "");
+  }
+  return value;
+}
+
+pid_t StartRank(int64_t rank, std::vector<std::string> arguments, const sigset_t& usual_mask) {
+  setenv("RANK", std::to_string(rank).c_str(), 1);
+  setenv("LOCAL_RANK", std::to_string(rank).c_str(), 1);
+  const Path program = std::filesystem::read_symlink("/proc/self/exe");
+  arguments.insert(arguments.begin(), program);
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::ranges::transform(arguments, pointers.begin(), [](std::string& s) { return s.data(); });
+  const pid_t parent = getpid(), child = fork();
+  if (child < 0) FailOnFile("start", program);
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  sigprocmask(SIG_SETMASK, &usual_mask, nullptr);
+  if (getppid() == parent) execv(pointers[0], pointers.data());
+  _exit(EXIT_FAILURE);
+}
+
+class Supervisor {
+ public:
+  void Add(pid_t process, int64_t rank) { running_[process] = rank; }
+
+  // `signals` must be blocked.
+  int Wait(const sigset_t& signals) {
+    while (!running_.empty()) {
+      const int signal = sigwaitinfo(&signals, nullptr);
+      if (signal == SIGCHLD) {
+        Reap();
+      } else if (signal == SIGALRM) {
+        SendToAll(SIGKILL);
+      } else if (signal > 0) {
+        // Ctrl-C reaches the ranks by itself, and a second SIGINT would end them unsaved.
+        SendToAll(signal == SIGINT ? SIGTERM : signal);
+        received_ = signal;
+      }
+    }
+    alarm(0);
+    if (failure_ != 0) return failure_;
+    return stopped_ != 0 && received_ != 0 ? 128 + received_ : stopped_;
+  }
+
+ private:
+  void Reap() {
+    int how = 0;
+    for (pid_t process = 0; (process = waitpid(-1, &how, WNOHANG)) > 0;) {
+      const auto ended = running_.extract(process);
+      if (!ended || failure_ != 0) continue;
+      const int status = WIFEXITED(how) ? WEXITSTATUS(how) : EXIT_FAILURE;
+      if (WIFSIGNALED(how)) {
+        WriteError(fmt::format("rank {} was ended by signal {} ({})", ended.mapped(), WTERMSIG(how),
+                               strsignal(WTERMSIG(how))));
+      }
+      (status > 128 ? stopped_ : failure_) |= status;
+      // Time for the others to say what they saw.
+      if (failure_ != 0) alarm(WIFSIGNALED(how) ? 5 : 2);
+    }
+  }
+
+  void SendToAll(int signal) const {
+    for (const auto& [process, rank] : running_) kill(process, signal);
+  }
+
+  std::map<pid_t, int64_t> running_;
+  int received_ = 0;
+  int failure_ = 0;  // The status of the first rank to fail.
+  int stopped_ = 0;  // That of ranks that saved on a signal, which they agree on.
+};
+
+}  // namespace
+
+Launch Launch::FromEnvironment() {
+  for (const auto& [rank, ranks, local_rank] : kLaunchers) {
+    if (!IsSet(rank) || !IsSet(ranks)) continue;
+    // A batch script sees its job's count of tasks, but is only one process.
+    const bool is_script = IsSet("SLURM_JOB_ID") && !IsSet("SLURM_STEP_ID");
+    if (is_script && std::string_view(ranks) == "SLURM_NTASKS") continue;
+    Launch launch{.ranks = Number(ranks, 1, kMostRanks)};
+    launch.source = ranks;
+    launch.rank = launch.local_rank = Number(rank, 0, launch.ranks - 1);
+    for (const char* name : {"SLURM_LOCALID", local_rank}) {
+      if (IsSet(name)) launch.local_rank = Number(name, 0, kMostRanks);
+    }
+    return launch;
+  }
+  return {};
+}
+
+int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments) {
+  sigset_t signals, usual_mask;
+  sigemptyset(&signals);
+  for (const int signal : {SIGCHLD, SIGALRM, SIGTERM, SIGUSR1, SIGINT}) sigaddset(&signals, signal);
+  std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, no child could be waited for.
+  pthread_sigmask(SIG_BLOCK, &signals, &usual_mask);
+  setenv("WORLD_SIZE", std::to_string(ranks).c_str(), 1);
+  Supervisor supervisor;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    supervisor.Add(StartRank(rank, arguments, usual_mask), rank);
+  }
+  return supervisor.Wait(signals);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace starmoe {
+
+inline constexpr int64_t kMostRanks = 1 << 16;
+
+// What a launcher tells a process.
+struct Launch {
+  int64_t rank = 0;
+  int64_t ranks = 1;
+  int64_t local_rank = 0;
+  std::string source;  // The variable that gave `ranks`; empty without a launcher.
+
+  // From the variables of torchrun, Open MPI, MPICH or srun, whichever is innermost.
+  static Launch FromEnvironment();
+};
+
+// Runs this program again as that many ranks, passes signals on to them, and returns the exit
+// status that speaks for all. No rank outlives this process, or for long a rank that has failed.
+int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments);
+
+}  // namespace starmoe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/comm/meeting.h"
+#include "engine/tensor/device.h"
+
+namespace starmoe {
+
+// Processes that work as one, and fail as one.
+struct Team {
+  Mesh mesh;
+  Path folder;          // That all can see. Rank 0 makes it, and removes it after a success.
+  ConfigNode settings;  // That all must share.
+  Seconds timeout;
+
+  // Connects the device to the other ranks' and returns work(a folder for passing files). If any
+  // rank throws from there on, every process says why and exits. A lone rank simply does the work.
+  int Run(Device& device, const std::function<int(const Path&)>& work) const;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "engine/base/error.h"
+#include "engine/comm/meeting.h"
+
+namespace starmoe {
+
+// Ends this process, naming the rank at fault, when any rank dies, hangs or fails.
+//
+// It works through files and on a thread of its own, so it needs nothing of the transport, and is
+// not stuck when the device is. Each rank writes a pulse, and reads only the next rank's. The first
+// to notice trouble reads them all and leaves a verdict, on which the rest exit.
+class Watchdog {
+ public:
+  Watchdog(Rendezvous ranks, Seconds timeout);
+  ~Watchdog();
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+
+  // For an error on this rank. It exits without unwinding, which could wait for the others forever.
+  [[noreturn]] void Abandon(const Error& error) const;
+
+ private:
+  struct Pulse {
+    int64_t beat = 0;
+    int64_t progress = 0;
+  };
+
+  void Beat();
+  void Watch();
+
+  // False once the watchdog is being destroyed.
+  bool Pause();
+
+  Path PulseFile(int64_t rank) const;
+  Pulse ReadPulse(int64_t rank) const;
+
+  // Names the ranks that are silent, or else, if work has stalled, those that are behind.
+  std::string FindCulprits(const std::string& otherwise, bool stalled) const;
+
+  void ExitOnVerdict() const;
+  [[noreturn]] void Conclude(int status, const std::string& message) const;
+
+  Rendezvous ranks_;
+  Seconds timeout_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool done_ = false;
+  std::thread heart_, watcher_;
+};
+
+}  // namespace starmoe

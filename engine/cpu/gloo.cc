@@ -1,0 +1,168 @@
+#include "engine/cpu/gloo.h"
+
+#include "engine/base/error.h"
+
+#ifndef STARMOE_HAS_GLOO
+
+std::unique_ptr<starmoe::Communicator> starmoe::cpu::NewGlooCommunicator(const Rendezvous&) {
+  Reject("several ranks on CPUs need Gloo; install libgloo-dev and build again");
+}
+
+#else
+
+#include <gloo/allgather.h>
+#include <gloo/allreduce.h>
+#include <gloo/math.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/file_store.h>
+#include <gloo/rendezvous/prefix_store.h>
+#include <gloo/transport/tcp/device.h>
+#include <gloo/types.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <future>
+#include <map>
+#include <vector>
+
+#include "engine/cpu/host_address.h"
+#include "engine/cpu/tile_copy.h"
+
+namespace starmoe::cpu {
+namespace {
+
+// Messages pair up by slot, which keeps the two threads' apart. Gloo's own prefixes are lower.
+constexpr uint8_t kAllToAllSlots = 0x40;
+constexpr uint8_t kReductionSlots = 0x41;
+
+// Floats that a reduction receives at a time: few enough to be added while still in the cache.
+constexpr int64_t kReductionChunk = 1 << 17;
+
+template <typename Call>
+void Guarded(const Call& call) {
+  try {
+    call();
+  } catch (const gloo::IoException& error) {
+    Fail(ErrorCode::kCancelled, "Gloo: {}", error.what());
+  }
+}
+
+std::shared_ptr<gloo::transport::Device> NewTcpDevice(bool one_machine) {
+  gloo::transport::tcp::attr where;
+  if (one_machine) {
+    where.hostname = "127.0.0.1";
+  } else if (const char* name = std::getenv("GLOO_SOCKET_IFNAME")) {
+    where.iface = name;
+  } else {
+    where.hostname = OutwardAddress();
+  }
+  try {
+    return gloo::transport::tcp::CreateDevice(where);
+  } catch (const gloo::EnforceNotMet& error) {
+    Reject("cannot listen on {}{}: {}", where.hostname, where.iface, error.what());
+  }
+}
+
+void SendAndReceive(gloo::Context& context, uint8_t slots, std::span<const Transfer> sends,
+                    std::span<const Transfer> receives) {
+  using Buffer = std::unique_ptr<gloo::transport::UnboundBuffer>;
+  const auto post = [&](std::span<const Transfer> transfers, const auto& start) {
+    std::vector<Buffer> buffers;
+    std::vector<uint32_t> posted(context.size);
+    for (const auto& [peer, data] : transfers) {
+      buffers.push_back(context.createUnboundBuffer(data.data, data.size() * SizeOf(data.dtype)));
+      start(*buffers.back(), static_cast<int>(peer), gloo::Slot::build(slots, posted[peer]++));
+    }
+    return buffers;
+  };
+  const auto incoming = post(receives, [](auto& to, int peer, auto slot) { to.recv(peer, slot); });
+  const auto outgoing = post(sends, [](auto& from, int peer, auto slot) { from.send(peer, slot); });
+  for (const Buffer& buffer : incoming) buffer->waitRecv();
+  for (const Buffer& buffer : outgoing) buffer->waitSend();
+}
+
+class GlooCommunicator final : public Communicator {
+ public:
+  explicit GlooCommunicator(const Rendezvous& ranks) : Communicator(ranks) {
+    std::shared_ptr<gloo::transport::Device> device = NewTcpDevice(ranks.one_machine());
+    gloo::rendezvous::FileStore files(ranks.folder);
+    for (const Peers peers : kEveryKindOfPeers) {
+      if (mesh().Size(peers) == 1 || mesh().Canonical(peers) != peers) continue;
+      const auto context =
+          std::make_shared<gloo::rendezvous::Context>(mesh().Index(peers), mesh().Size(peers));
+      context->setTimeout(std::chrono::days(20));
+      gloo::rendezvous::PrefixStore store(
+          fmt::format("{}-{}", static_cast<int>(peers), mesh().Color(peers)), files);
+      Guarded([&] { context->connectFullMesh(store, device); });
+      contexts_[peers] = context;
+    }
+  }
+
+  void FinishReductions() override {
+    if (reductions_.valid()) reductions_.get();
+  }
+
+ private:
+  void DoAllReduce(Peers peers, View x) override {
+    gloo::AllreduceOptions options(contexts_.at(peers));
+    options.setOutput(x.Row<float>(), x.size());
+    options.setReduceFunction(
+        static_cast<void (*)(void*, const void*, const void*, size_t)>(gloo::sum<float>));
+    Guarded([&] { gloo::allreduce(options); });
+  }
+
+  void DoAllGather(Peers peers, View own, View x) override {
+    gloo::AllgatherOptions options(contexts_.at(peers));
+    if (own.data != OwnPart(peers, x).data) {
+      options.setInput(own.Row<uint8_t>(), own.size() * SizeOf(own.dtype));
+    }
+    options.setOutput(x.Row<uint8_t>(), x.size() * SizeOf(x.dtype));
+    Guarded([&] { gloo::allgather(options); });
+  }
+
+  void DoAllToAll(Peers peers, std::span<const Transfer> sends,
+                  std::span<const Transfer> receives) override {
+    Guarded([&] { SendAndReceive(*contexts_.at(peers), kAllToAllSlots, sends, receives); });
+  }
+
+  // Each reduction waits for the one before, and passes on its failure.
+  void DoStartReduceScatter(Peers peers, View x) override {
+    reductions_ = std::async(std::launch::async,
+                             [this, peers, x, earlier = std::move(reductions_)]() mutable {
+                               if (earlier.valid()) earlier.get();
+                               Guarded([&] { ReduceScatter(peers, x); });
+                             });
+  }
+
+  // Gloo has this collective only for buffers that are registered beforehand. The order of the
+  // additions is fixed, so a run repeats bit for bit.
+  void ReduceScatter(Peers peers, View x) {
+    const int64_t size = mesh().Size(peers), index = mesh().Index(peers);
+    const View own = OwnPart(peers, x);
+    for (int64_t first = 0; first < own.cols; first += kReductionChunk) {
+      const int64_t count = std::min(kReductionChunk, own.cols - first);
+      for (int64_t distance = 1; distance < size; ++distance) {
+        const int64_t to = (index + distance) % size, from = (index + size - distance) % size;
+        const Transfer send{to, PartOf(peers, x, to).Columns(first, count)};
+        const Transfer receive{from, View::Of(arrived_.data(), DType::kF32, 1, count)};
+        SendAndReceive(*contexts_.at(peers), kReductionSlots, {&send, 1}, {&receive, 1});
+        CopyTile(receive.data, own.Columns(first, count), Write::kAdd);
+      }
+    }
+  }
+
+  std::map<Peers, std::shared_ptr<gloo::Context> > contexts_;
+  std::vector<float> arrived_ = std::vector<float>(kReductionChunk);
+  std::future<void> reductions_;  // Last, since its destructor waits for the thread.
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> NewGlooCommunicator(const Rendezvous& ranks) {
+  return std::make_unique<GlooCommunicator>(ranks);
+}
+
+}  // namespace starmoe::cpu
+
+#endif

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/backend/communicator.h"
+
+namespace starmoe::cpu {
+
+// Connects over TCP. Rejects if the build has no Gloo.
+std::unique_ptr<Communicator> NewGlooCommunicator(const Rendezvous& ranks);
+
+}  // namespace starmoe::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/backend/communicator.h"
+#include "engine/cuda/device.h"
+
+namespace starmoe::cuda {
+
+// Keeps a reference to the device. Rejects if the build has no NCCL.
+std::unique_ptr<Communicator> NewNcclCommunicator(Device& device, const Rendezvous& ranks);
+
+}  // namespace starmoe::cuda

@@ -1,0 +1,70 @@
+#include "engine/ops/collectives.h"
+
+#include <algorithm>
+#include <span>
+
+#include "engine/base/portable.h"
+
+namespace starmoe {
+namespace {
+
+// Every rank gives as many values, which fill whole int32s.
+template <typename T>
+std::vector<T> Gather(Device& device, const std::vector<T>& own) {
+  const Mesh& mesh = device.mesh();
+  if (mesh.ranks == 1) return own;
+  const auto bytes = static_cast<int64_t>(std::span(own).size_bytes());
+  const Tensor all = Tensor::Empty(device, {mesh.ranks, bytes / 4}, DType::kI32);
+  const View place = all.view().Rows(mesh.rank, 1);
+  device.backend().Upload(own.data(), place.data, bytes);
+  device.communicator().AllGather(Peers::kAll, place, all.view());
+  std::vector<T> gathered(own.size() * mesh.ranks);
+  device.backend().Download(all.view().data, gathered.data(), bytes * mesh.ranks);
+  return gathered;
+}
+
+}  // namespace
+
+std::vector<Tensor> SumOverRanks(std::vector<Tensor> tensors) {
+  if (tensors.empty() || tensors.front().device().mesh().ranks == 1) return tensors;
+  Device& device = tensors.front().device();
+  int64_t size = 0;
+  for (const Tensor& tensor : tensors) size += tensor.size();
+  const Tensor packed = Tensor::Empty(device, {size});
+  size = 0;
+  for (Tensor& tensor : tensors) {
+    const Tensor place = packed.Slice(size, tensor.shape());
+    place.Assign(tensor);
+    tensor = place;
+    size += tensor.size();
+  }
+  device.communicator().AllReduce(Peers::kAll, packed.view());
+  return tensors;
+}
+
+std::vector<double> SumOverRanks(Device& device, std::vector<double> values) {
+  const std::vector<double> all = Gather(device, values);
+  std::ranges::fill(values, 0);
+  for (size_t i = 0; i < all.size(); ++i) values[i % values.size()] += all[i];
+  return values;
+}
+
+std::vector<double> GatherFromRanks(Device& device, double value) {
+  return Gather(device, std::vector{value});
+}
+
+std::vector<std::string> GatherFromRanks(Device& device, const std::string& text) {
+  const std::vector<int64_t> lengths = Gather(device, std::vector<int64_t>{std::ssize(text)});
+  std::vector<char> padded(text.begin(), text.end());
+  padded.resize(RoundUp(std::ranges::max(lengths) + 1, 4));
+  const std::vector<char> all = Gather(device, padded);
+  std::vector<std::string> texts(lengths.size());
+  for (size_t rank = 0; rank < texts.size(); ++rank) {
+    texts[rank].assign(&all[rank * padded.size()], lengths[rank]);
+  }
+  return texts;
+}
+
+void WaitForRanks(Device& device) { GatherFromRanks(device, 0); }
+
+}  // namespace starmoe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "engine/backend/communicator.h"
+#include "tests/support/program.h"
+#include "tests/support/tiny_model.h"
+
+namespace starmoe {
+
+Arguments operator+(Arguments a, const Arguments& b);
+
+// For `train`: so many local ranks.
+Arguments On(int ranks, int expert_ranks = 1);
+
+// For a shell: what torchrun would set.
+std::string AsRank(int rank, int ranks);
+
+// Every tensor of a run's newest checkpoint, whole.
+HostTensors SavedTensors(const Path& run);
+
+// Runs `work` as each rank at once, on threads that Gloo can connect.
+void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work);
+
+class WithRanks : public testing::Test {
+ protected:
+  // In every tensor and every metric, within 1e-5 of its size.
+  void ExpectSameRun(const std::string& run, const std::string& reference) const;
+
+  Workspace work;
+};
+
+}  // namespace starmoe

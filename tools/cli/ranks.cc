@@ -1,0 +1,37 @@
+#include "tools/cli/ranks.h"
+
+#include <absl/strings/str_split.h>
+
+#include <cstdio>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+
+namespace starmoe::cli {
+
+Launch TakeRank(std::optional<int64_t> asked) {
+  Launch launch = Launch::FromEnvironment();
+  if (launch.ranks > 1 && asked.value_or(launch.ranks) != launch.ranks) {
+    Reject("--ranks is {}, but a launcher has started {} ({}); leave --ranks out",
+           asked.value_or(0), launch.ranks, launch.source);
+  }
+  if (launch.rank > 0) {
+    MuteMessages(true);
+    if (std::freopen("/dev/null", "w", stdout) == nullptr) FailOnFile("open", "/dev/null");
+  }
+  return launch;
+}
+
+int64_t RanksToStart(const Launch& launch, std::optional<int64_t> asked,
+                     const DeviceConfig& device) {
+  if (launch.ranks > 1) return 1;
+  if (asked) return *asked;
+  return launch.source.empty() ? device.DefaultRanks() : 1;
+}
+
+std::vector<std::string> OwnArguments() {
+  const std::vector<std::string> words = absl::StrSplit(ReadFile("/proc/self/cmdline"), '\0');
+  return {words.begin() + 1, words.end() - 1};
+}
+
+}  // namespace starmoe::cli
