@@ -4,12 +4,14 @@
 //
 // Every rank makes the same calls in the same order. Views are contiguous and in the back end's
 // memory, and calls are ordered with its kernels unless they say otherwise. A broken connection is
-// an Error with the code kCancelled. No call has a time limit: that is the Watchdog's job.
+// an Error with the code kCancelled, or a LateError. No call has a time limit: that is the
+// Watchdog's job.
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "engine/backend/mesh.h"
 #include "engine/backend/view.h"
@@ -63,6 +65,9 @@ class Communicator {
   // kernels, which must leave x alone until FinishReductions.
   void StartReduceScatter(Peers peers, View x);
   virtual void FinishReductions() {}
+
+  // A failure of work that was queued earlier, or empty. Any thread may ask.
+  virtual std::string LateError() const { return ""; }
 
   // For long work without a collective, so that it is not taken for a hang.
   void NoteProgress() { ++activity_->progress; }

@@ -60,6 +60,9 @@ pid_t StartRank(int64_t rank, std::vector<std::string> arguments, const sigset_t
   _exit(EXIT_FAILURE);
 }
 
+// Ctrl-C reaches the ranks by itself, and a second SIGINT would end them unsaved.
+int PassedOn(int signal) { return signal == SIGINT ? SIGTERM : signal; }
+
 class Supervisor {
  public:
   void Add(pid_t process, int64_t rank) { running_[process] = rank; }
@@ -73,8 +76,7 @@ class Supervisor {
       } else if (signal == SIGALRM) {
         SendToAll(SIGKILL);
       } else if (signal > 0) {
-        // Ctrl-C reaches the ranks by itself, and a second SIGINT would end them unsaved.
-        SendToAll(signal == SIGINT ? SIGTERM : signal);
+        SendToAll(PassedOn(signal));
         received_ = signal;
       }
     }
@@ -89,6 +91,12 @@ class Supervisor {
     for (pid_t process = 0; (process = waitpid(-1, &how, WNOHANG)) > 0;) {
       const auto ended = running_.extract(process);
       if (!ended || failure_ != 0) continue;
+      // Before training starts, a rank has nothing to save and lets such a signal end it.
+      if (WIFSIGNALED(how) && received_ != 0 && WTERMSIG(how) == PassedOn(received_)) {
+        failure_ = 128 + received_;
+        SendToAll(SIGKILL);
+        continue;
+      }
       const int status = WIFEXITED(how) ? WEXITSTATUS(how) : EXIT_FAILURE;
       if (WIFSIGNALED(how)) {
         WriteError(fmt::format("rank {} was ended by signal {} ({})", ended.mapped(), WTERMSIG(how),

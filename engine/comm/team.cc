@@ -10,9 +10,15 @@ namespace {
 
 int RunWatched(const Rendezvous& ranks, Seconds timeout, Device& device,
                const std::function<int(const Path&)>& work) {
-  const Watchdog watchdog(ranks, timeout);
+  Watchdog watchdog(ranks, timeout);
   try {
     device.Connect(device.backend().NewCommunicator(ranks));
+    watchdog.Follow(device.communicator());
+    // NCCL connects on first use. That must not wait until the ranks are being patient.
+    const Tensor probe = Tensor::Full(device, {}, 0);
+    for (const Peers peers : kEveryKindOfPeers)
+      device.communicator().AllReduce(peers, probe.view());
+    WaitForRanks(device);
     const int result = work(ranks.folder);
     WaitForRanks(device);
     return result;

@@ -81,6 +81,14 @@ void Watchdog::Watch() {
   Stillness next_rank, own_work;
   while (Pause()) {
     ExitOnVerdict();
+    const Communicator* transport = communicator_;
+    if (const std::string error = transport != nullptr ? transport->LateError() : "";
+        !error.empty()) {
+      const std::string message =
+          FindCulprits(fmt::format("rank {}: {}", ranks_.mesh.rank, error), /*stalled=*/false);
+      if (Pause()) Conclude(EXIT_FAILURE, message);  // Otherwise the others have merely finished.
+      return;
+    }
     const Seconds silent = next_rank.Of(ReadPulse((ranks_.mesh.rank + 1) % ranks_.mesh.ranks).beat);
     const bool patient = activity.patient;  // First: progress moves before patience ends.
     const bool stalled = own_work.Of(activity.progress) > timeout_ && !patient;
@@ -88,7 +96,8 @@ void Watchdog::Watch() {
     Conclude(EXIT_FAILURE,
              fmt::format("{}; there was no progress for {:g} s (parallel.timeout_seconds)",
                          FindCulprits("every rank is at the same point, so a device, the disk or "
-                                      "the network may be stuck", /*stalled=*/true),
+                                      "the network may be stuck",
+                                      /*stalled=*/true),
                          timeout_.count()));
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <string>
@@ -22,6 +23,9 @@ class Watchdog {
   ~Watchdog();
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
+
+  // From now on it also asks the transport, which must outlive it.
+  void Follow(const Communicator& communicator) { communicator_ = &communicator; }
 
   // For an error on this rank. It exits without unwinding, which could wait for the others forever.
   [[noreturn]] void Abandon(const Error& error) const;
@@ -49,6 +53,7 @@ class Watchdog {
 
   Rendezvous ranks_;
   Seconds timeout_;
+  std::atomic<const Communicator*> communicator_ = nullptr;
 
   std::mutex mutex_;
   std::condition_variable wake_;

@@ -6,7 +6,9 @@
 
 std::unique_ptr<starmoe::Communicator> starmoe::cuda::NewNcclCommunicator(Device&,
                                                                           const Rendezvous&) {
-  Reject("several GPUs need NCCL, which this build did not find; NCCL_ROOT names it to CMake");
+  Reject(
+      "several GPUs need NCCL, which this build did not find; NCCL_ROOT names it to CMake. --ranks "
+      "1 uses one GPU");
 }
 
 #else
@@ -24,8 +26,8 @@ namespace {
 void CheckNccl(ncclResult_t status, const char* call) {
   if (status == ncclSuccess) return;
   const bool is_network = status == ncclRemoteError || status == ncclSystemError;
-  Fail(is_network ? ErrorCode::kCancelled : ErrorCode::kInternal, "NCCL failed in {}: {}. {}",
-       call, ncclGetErrorString(status), ncclGetLastError(nullptr));
+  Fail(is_network ? ErrorCode::kCancelled : ErrorCode::kInternal, "NCCL failed in {}: {}. {}", call,
+       ncclGetErrorString(status), ncclGetLastError(nullptr));
 }
 
 ncclDataType_t TypeOf(View x) {
@@ -81,6 +83,18 @@ class NcclCommunicator final : public Communicator {
   }
 
   void FinishReductions() override { KernelsWait(); }
+
+  std::string LateError() const override {
+    for (const auto& [peers, communicator] : communicators_) {
+      ncclResult_t status = ncclSuccess;
+      if (ncclCommGetAsyncError(communicator.get(), &status) != ncclSuccess) continue;
+      if (status != ncclSuccess && status != ncclInProgress) {
+        return fmt::format("NCCL failed: {}. {}", ncclGetErrorString(status),
+                           ncclGetLastError(nullptr));
+      }
+    }
+    return "";
+  }
 
  private:
   void DoAllReduce(Peers peers, View x) override {

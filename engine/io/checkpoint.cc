@@ -81,10 +81,14 @@ void AddRank(const json& own, json& manifest) {
   }
 }
 
-void VerifyFile(const Path& file, const json& record) {
+void VerifySize(const Path& file, const json& record) {
   if (!std::filesystem::exists(file)) FailDamaged(file, "it is missing");
   const uint64_t bytes = std::filesystem::file_size(file), expected = record.at("bytes");
   if (bytes != expected) FailDamaged(file, fmt::format("it has {} of {} bytes", bytes, expected));
+}
+
+void VerifyFile(const Path& file, const json& record) {
+  VerifySize(file, record);
   if (record.at("xxh3") != Hex(HashFile(file))) FailDamaged(file, "its checksum is wrong");
 }
 
@@ -98,6 +102,7 @@ void WriteCheckpoint(Device& device, const Path& folder, const CheckpointContent
                    {"version", kFormatVersion},
                    {"counters", contents.counters}};
   for (const std::string& own : ranks) AddRank(json::parse(own), manifest);
+  for (const auto& [name, record] : manifest["files"].items()) VerifySize(folder / name, record);
   if (contents.attach) contents.attach(folder);
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
     json& record = manifest["files"][file.path().filename().string()];

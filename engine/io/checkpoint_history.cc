@@ -62,24 +62,29 @@ void CheckpointHistory::SetAsideAfter(int64_t step) const {
 
 Path CheckpointHistory::Save(Device& device, int64_t step,
                              const CheckpointContents& contents) const {
-  const Path unfinished = folder_ / kUnfinished;
   Path path = folder_ / fmt::format("{}{:08}", kPrefix, step);
+  // A name of its own: on NFS, another machine may still take an earlier save's name to mean that
+  // folder, though it has been published since.
+  const Path unfinished = folder_ / kUnfinished, draft = unfinished / path.filename();
   const bool leads = device.mesh().leads();
   if (leads) {
     fs::remove_all(unfinished);
-    fs::create_directories(unfinished);
+    fs::create_directories(draft);
     SyncFolder(folder_ / "..");
   }
   WaitForRanks(device);
   try {
-    WriteCheckpoint(device, unfinished, contents);
+    WriteCheckpoint(device, draft, contents);
   } catch (...) {
     // Gives the space back if the disk is full. Under other writers, it would hide the cause.
     std::error_code ignored;
     if (device.mesh().ranks == 1) fs::remove_all(unfinished, ignored);
     throw;
   }
-  if (leads) Publish(unfinished, path);
+  if (leads) {
+    Publish(draft, path);
+    fs::remove(unfinished);
+  }
   WaitForRanks(device);  // A launcher may kill every rank as soon as one has left.
   return path;
 }

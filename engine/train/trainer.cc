@@ -109,7 +109,7 @@ int Trainer::Run(const Hooks& hooks) {
     unproven = signal != 0 || IsDue(step_, hooks.save_every);
     if (unproven) Save(hooks);
     if (step_ == config_.steps) hooks.prune();
-    if (signal != 0) return static_cast<int>(signal);
+    if (signal != 0 && step_ < config_.steps) return static_cast<int>(signal);
   }
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());
   return 0;

@@ -21,6 +21,7 @@ namespace starmoe {
 namespace {
 
 constexpr const char* kDataCounter = "data_fingerprint";
+constexpr const char* kPooledCounter = "pooled_samples";
 
 // Whether `folder` has a tokenizer, and it is another one.
 bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
@@ -139,6 +140,17 @@ class Run {
 
   bool leads() const { return device_.mesh().leads(); }
 
+  // That routers see at a time.
+  int64_t PooledSamples() const { return device_.mesh().ranks * recipe_.train.micro_batch_size; }
+
+  // For work that rightly takes long. Only a rank's death can then end the wait.
+  void Patiently(const std::function<void()>& work) const {
+    device_.communicator().SetPatient(true);
+    work();
+    WaitForRanks(device_);
+    device_.communicator().SetPatient(false);
+  }
+
   bool IsLate() const {
     const double limit = recipe_.train.time_limit_minutes;
     return limit > 0 && Seconds(Clock::now() - started_).count() > 60 * limit;
@@ -174,6 +186,12 @@ class Run {
 
   void CheckContinues(const Checkpoint& checkpoint) const {
     CheckSameRun(checkpoint, resolved_);
+    if (const int64_t before = checkpoint.Counter(kPooledCounter); before != PooledSamples()) {
+      Warn(
+          "ranks times train.micro_batch_size was {} and is now {}; balance losses and STAR's "
+          "basis depend on that",
+          before, PooledSamples());
+    }
     if (checkpoint.Counter(kDataCounter) == std::bit_cast<int64_t>(data_.fingerprint)) return;
     Reject("{} gives other tokens than {} was trained on; set out=FOLDER to start a new run",
            data_.name, checkpoint.folder().string());
@@ -195,15 +213,19 @@ class Run {
 
   void Save(int64_t step, CheckpointContents contents) const {
     contents.counters[kDataCounter] = std::bit_cast<int64_t>(data_.fingerprint);
+    contents.counters[kPooledCounter] = PooledSamples();
     contents.attach = [&](const Path& folder) {
       SaveRecipe(folder, resolved_, data_.batches.tokenizer.get());
     };
-    const Path saved = history_.Save(device_, step, contents);
+    Path saved;
+    Patiently([&] { saved = history_.Save(device_, step, contents); });
     if (step == recipe_.train.steps) Inform("saved {}", saved.string());
   }
 
   void Prune() const {
-    if (leads()) history_.Prune(recipe_.checkpoint.keep);
+    Patiently([&] {
+      if (leads()) history_.Prune(recipe_.checkpoint.keep);
+    });
   }
 
   Clock::time_point started_ = Clock::now();

@@ -1,7 +1,10 @@
 // Real processes in any layout compute what one rank does.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 #include "tests/distributed/ranks.h"
 #include "tests/support/routers.h"
@@ -141,6 +144,14 @@ TEST_F(Equivalence, ACheckpointContinuesInAnyOtherLayout) {
   EXPECT_THAT(work.Run({"generate", "run", "--max-tokens", "3"}), Exits(0));
 }
 
+TEST_F(Equivalence, AResumeThatChangesWhatRoutersSeeAtATimeIsWarnedOf) {
+  ASSERT_THAT(work.Train({"train={steps: 1, micro_batch_size: 2}"}), Exits(0));
+  EXPECT_THAT(work.Train(On(2) + Arguments{"train={steps: 2, micro_batch_size: 1}"}).err,
+              testing::AllOf(HasSubstr("from step 1"), testing::Not(HasSubstr("warning"))));
+  EXPECT_THAT(work.Train(On(2) + Arguments{"train={steps: 3, micro_batch_size: 2}"}),
+              Exits(0, "was 2 and is now 4"));
+}
+
 TEST_F(Equivalence, RankZeroTrainsTheTokenizerAndTheOthersUseIt) {
   const Arguments recipe = one_gradient + Arguments{"data.tokenizer="};
   const Outcome outcome = work.Train(recipe + On(2, 2));
@@ -173,6 +184,18 @@ TEST_F(OnNccl, KernelsOnTheHostAndTheDoubleTrainAsOneCpuRankDoes) {
         Exits(0, "over NCCL"));
     ExpectSameRun(out, "one");
   }
+}
+
+// The survivor is waiting for its stream, and the time-out is ten minutes away.
+TEST_F(OnNccl, AnAsynchronousErrorEndsTheWait) {
+  const Arguments endless = {"train", "tiny.yaml", "device=cuda", "data.seq_len=4",
+                             "train.steps=1e6"};
+  const pid_t survivor = work.Start(endless, AsRank(0, 2) + on_host);
+  const pid_t victim = work.Start(endless, AsRank(1, 2) + on_host);
+  for (int i = 0; i < 60000 && !fs::exists(work / "run/metrics.jsonl"); ++i) usleep(1000);
+  kill(victim, SIGKILL);
+  work.Wait(victim);
+  EXPECT_THAT(work.Wait(survivor), Exits(1, "rank 1 died"));
 }
 
 TEST_F(OnNccl, SelftestChecksEveryCollectiveAndTrainsInBothPrecisions) {

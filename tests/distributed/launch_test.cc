@@ -157,6 +157,25 @@ TEST_F(Ranks, AFullDiskOnOneLeavesTheLastCheckpoint) {
   ExpectEndsAsUnbroken(On(2));
 }
 
+// Rank 1 shares the meeting but not the checkpoints, as with a stale view of a network folder.
+TEST_F(Ranks, ACheckpointThatLacksARanksFilesIsNotPublished) {
+  fs::create_directories(work / "apart/checkpoints/unfinished/step-00000005");
+  fs::create_directory_symlink("../run/.ranks", work / "apart/.ranks");
+  const pid_t apart = work.Start(train + Arguments{"out=apart"}, AsRank(1, 2));
+  EXPECT_THAT(WaitForEach({work.Start(train, AsRank(0, 2)), apart}),
+              Each(Exits(1, "00001.safetensors", "missing")));
+  EXPECT_EQ(LastSavedStep(), 0);
+}
+
+// Rank 0 waits for a tokenizer that never comes down the pipe.
+TEST_F(Ranks, ASignalBeforeTrainingIsNoFailure) {
+  ASSERT_EQ(mkfifo((work / "pipe").c_str(), 0600), 0);
+  const pid_t launcher = work.Start(train + On(2) + Arguments{"data.tokenizer=pipe"});
+  const std::ofstream opened_by_rank_0(work / "pipe");
+  kill(launcher, SIGUSR1);
+  EXPECT_THAT(work.Wait(launcher), Exits(128 + SIGUSR1));
+}
+
 TEST_F(Ranks, OneThatDiesOrFreezesIsNamedByTheOthers) {
   for (const int signal : {SIGKILL, SIGSTOP}) {
     std::vector<pid_t> processes = StartEach(4, endless + Arguments{"parallel.timeout_seconds=5"});
@@ -200,6 +219,7 @@ TEST_F(Ranks, ASignalToAnyOneMakesAllSaveTheSameStep) {
   EXPECT_THAT(work.Run(endless + On(2, 2) + Arguments{"train.time_limit_minutes=0.005"}),
               Exits(128 + SIGALRM, "time_limit_minutes", "stopped and saved"));
   ExpectEndsAsUnbroken(On(2, 2));
+  EXPECT_THAT(work.Train({"out=short", "train={steps: 1, time_limit_minutes: 1e-9}"}), Exits(0));
 }
 
 // Each kill leaves a meeting behind, and most an unfinished checkpoint.
@@ -254,6 +274,9 @@ TEST_F(Ranks, SelftestChecksACluster) {
   const std::vector<Outcome> outcomes = WaitForEach(StartEach(4, {"selftest", "--only", "ll"}));
   EXPECT_THAT(outcomes, Each(Exits(0)));
   EXPECT_THAT(outcomes[0].out, testing::ContainsRegex("Collective +24 +0"));
+  EXPECT_THAT(WaitForEach({work.Start({"selftest"}, AsRank(0, 2)),
+                           work.Start({"selftest", "--quick"}, AsRank(1, 2))}),
+              Each(Exits(2, "--quick on rank 1")));
   EXPECT_THAT(work.Run({"selftest", "--ranks", "3", "--only", "Training"}).out,
               HasSubstr("2 passed, 0 failed"));
 }

@@ -14,7 +14,9 @@ from recipe import Model, Moe, Optimizer, Router, Training
 from torch_moe import LlamaMoe
 from torch_train import train
 
-_MODEL = Model(2, 32, 4, 2, 8, vocab_size=101, moe=Moe(4, 2, 24, router=Router("star", gha_rate=0.01)))
+_MODEL = Model(
+    2, 32, 4, 2, 8, vocab_size=101, moe=Moe(4, 2, 24, router=Router("star", gha_rate=0.01))
+)
 _TRAINING = Training(4, 16, 8, 8, 2, Optimizer())
 _ROOT = Path(__file__).resolve().parents[2]
 
@@ -24,7 +26,9 @@ def launch(starmoe, tmp_path):
     """Runs the launcher's words followed by `starmoe train ...`, and compares the run."""
     corpus = random_corpus(tmp_path, _MODEL.vocab_size, _TRAINING)
     start = starmoe.initialize(tmp_path / "start", _MODEL, _TRAINING, corpus)
-    recipe = write_recipe(tmp_path / "run", _MODEL.recipe() | {"init_from": start}, _TRAINING, corpus)
+    recipe = write_recipe(
+        tmp_path / "run", _MODEL.recipe() | {"init_from": start}, _TRAINING, corpus
+    )
     settings = [recipe, "parallel={expert_ranks: 2, timeout_seconds: 60}"]
 
     def run(*launcher, command=("train",), **environment):

@@ -23,7 +23,8 @@ std::vector<RouterCase> RouterCases() {
   const std::set<std::string> straight_through_types = {"dynmoe"};
   std::vector<RouterCase> cases;
   for (const auto& [name, new_config] : RouterTypes()) {
-    cases.push_back({name, {"model.moe.router.type=" + name}, straight_through_types.contains(name)});
+    cases.push_back(
+        {name, {"model.moe.router.type=" + name}, straight_through_types.contains(name)});
   }
   const auto add = [&](const char* name, const char* moe, bool straight_through = false) {
     cases.push_back({name, {fmt::format("model.moe={{{}}}", moe)}, straight_through});

@@ -57,7 +57,9 @@ def main() -> None:
             [measure(options, folder, corpus, *layout) for layout in layouts]
             for _ in range(options.rounds)
         ]
-    print("| Ranks | Expert ranks | Tokens/s, median | Of ideal, median | Range | Sent, MB a step |")
+    print(
+        "| Ranks | Expert ranks | Tokens/s, median | Of ideal, median | Range | Sent, MB a step |"
+    )
     print("|--:|--:|--:|--:|--:|--:|")
     for index, (ranks, expert_ranks) in enumerate(layouts):
         rate = statistics.median(turns[index][0] for turns in rounds)

@@ -98,9 +98,12 @@ int RunSelftest(const SelftestArguments& arguments) {
     return RunLocalRanks(ranks, OwnArguments());
   }
   Device device(config.NewBackend(launch.local_rank));
+  ConfigNode cases{.kind = ConfigNode::Kind::kScalar, .is_string = true};
+  cases.text = fmt::format("--only '{}'{}", arguments.only, arguments.quick ? " --quick" : "");
+  cases = Nest("cases", cases);
   const Team team{{launch.rank, launch.ranks, launch.ranks % 2 == 0 ? 2 : 1},
                   Path(arguments.folder) / ".starmoe-selftest",
-                  {},
+                  cases,
                   Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Path&) { return RunCases(arguments, device); });
 }

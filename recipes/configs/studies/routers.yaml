@@ -5,6 +5,7 @@ base:
   checkpoint: {keep: 1}
 arms:
   linear: {model.moe.router.type: linear}
+  linear_normalized: {model.moe.router: {type: linear, normalize_weights: true}}
   cosine: {model.moe.router.type: cosine}
   expert_choice: {model.moe.router.type: expert_choice}
   expert_choice_batch: {model.moe.router: {type: expert_choice, evaluation: non_causal}}

@@ -6,7 +6,9 @@
 #include <nccl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -27,6 +29,7 @@ struct ncclComm {
   int rank, size;
   std::string name = "world";
   int splits = 0;
+  std::vector<pid_t> processes;
   std::map<int, int64_t> sent, received;  // By peer.
 };
 
@@ -177,7 +180,18 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId,
   host::Require(rank >= 0 && rank < nranks && std::filesystem::is_directory(commId.internal),
                 "ncclCommInitRank has a wrong rank or id");
   *comm = new ncclComm{commId.internal, rank, nranks};
-  host::Share(**comm, fmt::format("ncclCommInitRank of {}", nranks), "");
+  for (const std::string& process : host::Share(
+           **comm, fmt::format("ncclCommInitRank of {}", nranks), std::to_string(getpid()))) {
+    (*comm)->processes.push_back(std::stoi(process));
+  }
+  return ncclSuccess;
+}
+
+// As over sockets, where a peer's exit closes its connections.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
+  const bool all_alive =
+      std::ranges::all_of(comm->processes, [](pid_t p) { return kill(p, 0) == 0; });
+  *asyncError = all_alive ? ncclSuccess : ncclRemoteError;
   return ncclSuccess;
 }
 
