@@ -108,13 +108,20 @@ View Widened(View narrow, Scratch& scratch) {
   return wide;
 }
 
+// Intel's AVX-512 bf16 instruction is slower than widening. Virtual machines often offer it alone.
+dnnl::cpu_isa LeastIsaForBf16() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("intel")) return dnnl::cpu_isa::avx512_core_amx;
+#endif
+  return dnnl::cpu_isa::avx512_core_bf16;
+}
+
 }  // namespace
 
 bool HasBf16Products() {
   // Each instruction set's bits include those of the sets that it extends.
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  static const bool has =
-      (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+  static const auto needed = static_cast<unsigned>(LeastIsaForBf16());
+  static const bool has = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
   return has;
 }
 

@@ -4,6 +4,7 @@
 
 namespace starmoe::cpu {
 
+// Whether the processor multiplies bf16 faster than fp32.
 bool HasBf16Products();
 
 // GemmKernels::Gemm for one task of ParallelTasks. oneDNN generates code for each new shape, which
