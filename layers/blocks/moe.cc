@@ -15,7 +15,7 @@ void MoeConfig::Describe(Fields& f) {
   std::ranges::sort(layers);
   f.Require(std::ranges::includes(all, layers), "layers", "must list different layers from 0 to {}",
             model_layers - 1);
-  RoutingConfig::Describe(f);
+  DescribeRouting(f);
   f.Add("expert_width", expert_width, "An expert's inner width. Default: twice the model's width.")
       .Between(1, kMostWidth)
       .Otherwise(2 * model_width);

@@ -10,7 +10,7 @@ void BalanceLossConfig::Describe(Fields& f) {
   f.Add("weight", weight, "For each layer; the Switch loss is 1 at balance.").AtLeast(0);
 }
 
-void RoutingConfig::Describe(Fields& f) {
+void RoutingConfig::DescribeRouting(Fields& f) {
   f.Add("experts", experts, "Routed experts in each such layer.").Between(1, 1 << 14);
   f.Add("top_k", top_k, "Experts for each token. Default: 2, or 1 with a single expert.")
       .AtLeast(1)

@@ -28,7 +28,7 @@ struct RoutingConfig {
   BalanceLossConfig balance_loss;
   double z_loss_weight = 0;
 
-  void Describe(Fields& f);
+  void DescribeRouting(Fields& f);
 };
 
 // All that a layer tells its router.

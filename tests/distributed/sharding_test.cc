@@ -121,7 +121,7 @@ TEST(Sharding, TheBytesSentAreThoseOfTheFormula) {
     const double rows = 2 * 2 * 4 * 256;  // Layers, k and a rank's tokens.
     const double formula = 6 * (dense * 3 / 4 + experts * (1.0 / shared_by - 1.0 / 4)) +
                            4 * rows * 32 * 2 * (1 - 1.0 / shared_by);
-    EXPECT_NEAR(sent / 4, formula, 0.02 * formula) << shared_by;
+    EXPECT_NEAR(static_cast<double>(sent) / 4, formula, 0.02 * formula) << shared_by;
   }
 }
 

@@ -67,9 +67,9 @@ LoneRouter::LoneRouter(const Overrides& overrides) : parameters(CpuDevice(), DTy
 }
 
 Routing LoneRouter::Route(const Tensor& x, const std::vector<int64_t>& lengths) {
-  if (!routes_) routes_.emplace(0, step, reported);
-  sequences_ = SequencesOf(x.rows(), lengths);
-  driver_.emplace(*routes_, samples_, 1);
+  if (!routes_) routes_ = std::make_unique<RouteStep>(0, step, reported);
+  sequences_ = std::make_unique<Sequences>(SequencesOf(x.rows(), lengths));
+  driver_ = std::make_unique<RouteDriver>(*routes_, samples_, 1);
   samples_ += sequences_->count();
   return Replay(x);
 }

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -55,9 +54,9 @@ class LoneRouter {
 
  private:
   int64_t samples_ = 0;
-  std::optional<Sequences> sequences_;
-  std::optional<RouteStep> routes_;
-  std::optional<RouteDriver> driver_;
+  std::unique_ptr<Sequences> sequences_;
+  std::unique_ptr<RouteStep> routes_;
+  std::unique_ptr<RouteDriver> driver_;
 };
 
 // A linear gate whose logits are its inputs: the model's width must equal the number of experts.

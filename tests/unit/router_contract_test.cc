@@ -270,6 +270,7 @@ PaddedStep StepWithPadding(const Overrides& overrides, int64_t rows_each) {
   RouteStep routes(0, 3, /*reported=*/true);
   RouteDriver driver(routes, 0, 1);
   PaddedStep step;
+  tiny.parameters.ExpectLastPass();
   {
     Tape tape;
     const Tensor hidden = tiny.model.Forward({tiny.device, ids, rows_each, lengths}, {driver});
