@@ -21,6 +21,7 @@ std::unique_ptr<starmoe::Communicator> starmoe::cpu::NewGlooCommunicator(const R
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <future>
 #include <map>
@@ -160,6 +161,8 @@ class GlooCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> NewGlooCommunicator(const Rendezvous& ranks) {
+  // Gloo's write to a dead rank would otherwise kill this one too, before it could say who died.
+  std::signal(SIGPIPE, SIG_IGN);
   return std::make_unique<GlooCommunicator>(ranks);
 }
 

@@ -167,11 +167,13 @@ TEST_F(Ranks, ACheckpointThatLacksARanksFilesIsNotPublished) {
   EXPECT_EQ(LastSavedStep(), 0);
 }
 
-// Rank 0 waits for a tokenizer that never comes down the pipe.
+// Rank 0 cannot open its tokenizer, a pipe without a writer, and so never starts training.
 TEST_F(Ranks, ASignalBeforeTrainingIsNoFailure) {
   ASSERT_EQ(mkfifo((work / "pipe").c_str(), 0600), 0);
   const pid_t launcher = work.Start(train + On(2) + Arguments{"data.tokenizer=pipe"});
-  const std::ofstream opened_by_rank_0(work / "pipe");
+  for (int i = 0; i < 60000 && ChildrenOf(launcher).size() < 2; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   kill(launcher, SIGUSR1);
   EXPECT_THAT(work.Wait(launcher), Exits(128 + SIGUSR1));
 }
@@ -181,6 +183,7 @@ TEST_F(Ranks, OneThatDiesOrFreezesIsNamedByTheOthers) {
     std::vector<pid_t> processes = StartEach(4, endless + Arguments{"parallel.timeout_seconds=5"});
     AwaitNewCheckpoint();
     const pid_t victim = processes[2];
+    kill(processes[3], SIGPIPE);  // What a write to a dead rank raises, if the timing allows.
     kill(victim, signal);
     std::erase(processes, victim);
     EXPECT_THAT(WaitForEach(processes), Each(Exits(1, "rank 2 died or froze")));
