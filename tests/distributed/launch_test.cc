@@ -270,7 +270,9 @@ TEST_F(Ranks, LocalOnesUseLoopbackHoldTheFolderAndFailTogether) {
     EXPECT_THAT(LocalAddressesOf(rank), testing::ElementsAre("0100007F"));
   EXPECT_THAT(work.Run(endless + On(2)), Exits(2, "another process"));
   kill(ranks[1], SIGKILL);
-  EXPECT_THAT(work.Wait(launcher), Exits(1, "was ended by signal 9", "died or froze"));
+  // Gloo may leave the survivor waiting on a send, so it is the launcher that must speak and act.
+  EXPECT_THAT(work.Wait(launcher), Exits(1, "was ended by signal 9"));
+  EXPECT_NE(kill(ranks[0], 0), 0) << "the other rank lives on";
 }
 
 TEST_F(Ranks, SelftestChecksACluster) {
