@@ -98,6 +98,9 @@ class GlooCommunicator final : public Communicator {
       Guarded([&] { context->connectFullMesh(store, device); });
       contexts_[peers] = context;
     }
+    // A rank that left at once would fail another that is still connecting.
+    float nothing = 0;
+    if (mesh().ranks > 1) DoAllReduce(Peers::kAll, View::Of(&nothing, DType::kF32, 1, 1));
   }
 
   void FinishReductions() override {
