@@ -45,8 +45,9 @@ class Stillness {
 }  // namespace
 
 Watchdog::Watchdog(Rendezvous ranks, Seconds timeout)
-    : ranks_(std::move(ranks)), timeout_(timeout) {
-  OutputFile(PulseFile(ranks_.mesh.rank)).Write("0 0");
+    : ranks_(std::move(ranks)), timeout_(timeout), pulse_(PulseFile(ranks_.mesh.rank)) {
+  pulse_.TryLock();
+  pulse_.Write("0 0");
   heart_ = std::thread(&Watchdog::Beat, this);
   watcher_ = std::thread(&Watchdog::Watch, this);
 }
@@ -81,9 +82,7 @@ void Watchdog::Watch() {
   Stillness next_rank, own_work;
   while (Pause()) {
     ExitOnVerdict();
-    const Communicator* transport = communicator_;
-    if (const std::string error = transport != nullptr ? transport->LateError() : "";
-        !error.empty()) {
+    if (const std::string error = Symptom(); !error.empty()) {
       const std::string message =
           FindCulprits(fmt::format("rank {}: {}", ranks_.mesh.rank, error), /*stalled=*/false);
       if (Pause()) Conclude(EXIT_FAILURE, message);  // Otherwise the others have merely finished.
@@ -100,6 +99,25 @@ void Watchdog::Watch() {
                                       /*stalled=*/true),
                          timeout_.count()));
   }
+}
+
+// Gloo can miss a death that interrupts a send, but a lock ends with its process. The own lock is
+// the control: some file systems have no locks, and others none that another machine can see.
+std::string Watchdog::Symptom() const {
+  const auto is_locked = [&](int64_t rank) {
+    return !OutputFile(PulseFile(rank), OutputFile::Mode::kAppend).TryLock();
+  };
+  const int64_t next = (ranks_.mesh.rank + 1) % ranks_.mesh.ranks;
+  try {
+    if (ranks_.one_machine() && ReadPulse(next).beat > 0 && !is_locked(next) &&
+        is_locked(ranks_.mesh.rank)) {
+      return fmt::format("rank {} has left", next);
+    }
+  } catch (const Error&) {
+    return "";  // Rank 0 has finished, and is removing the folder.
+  }
+  const Communicator* transport = communicator_;
+  return transport != nullptr ? transport->LateError() : "";
 }
 
 bool Watchdog::Pause() {

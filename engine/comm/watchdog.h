@@ -45,6 +45,9 @@ class Watchdog {
   Path PulseFile(int64_t rank) const;
   Pulse ReadPulse(int64_t rank) const;
 
+  // What the transport, or the next rank's end, tells of trouble; else empty.
+  std::string Symptom() const;
+
   // Names the ranks that are silent, or else, if work has stalled, those that are behind.
   std::string FindCulprits(const std::string& otherwise, bool stalled) const;
 
@@ -53,6 +56,7 @@ class Watchdog {
 
   Rendezvous ranks_;
   Seconds timeout_;
+  OutputFile pulse_;  // Locked while this rank lives.
   std::atomic<const Communicator*> communicator_ = nullptr;
 
   std::mutex mutex_;

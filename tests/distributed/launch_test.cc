@@ -50,9 +50,7 @@ class Ranks : public WithRanks {
 
   void AwaitNewCheckpoint() const {
     const int64_t before = LastSavedStep();
-    for (int i = 0; i < 60000 && LastSavedStep() <= before; ++i) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    AwaitOrFail([&] { return LastSavedStep() > before; });
   }
 
   static std::vector<pid_t> ChildrenOf(pid_t parent) {
@@ -171,9 +169,7 @@ TEST_F(Ranks, ACheckpointThatLacksARanksFilesIsNotPublished) {
 TEST_F(Ranks, ASignalBeforeTrainingIsNoFailure) {
   ASSERT_EQ(mkfifo((work / "pipe").c_str(), 0600), 0);
   const pid_t launcher = work.Start(train + On(2) + Arguments{"data.tokenizer=pipe"});
-  for (int i = 0; i < 60000 && ChildrenOf(launcher).size() < 2; ++i) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  AwaitOrFail([&] { return ChildrenOf(launcher).size() == 2; });
   kill(launcher, SIGUSR1);
   EXPECT_THAT(work.Wait(launcher), Exits(128 + SIGUSR1));
 }
@@ -270,8 +266,8 @@ TEST_F(Ranks, LocalOnesUseLoopbackHoldTheFolderAndFailTogether) {
     EXPECT_THAT(LocalAddressesOf(rank), testing::ElementsAre("0100007F"));
   EXPECT_THAT(work.Run(endless + On(2)), Exits(2, "another process"));
   kill(ranks[1], SIGKILL);
-  // Gloo may leave the survivor waiting on a send, so it is the launcher that must speak and act.
-  EXPECT_THAT(work.Wait(launcher), Exits(1, "was ended by signal 9"));
+  EXPECT_THAT(work.Wait(launcher),
+              testing::AllOf(Exits(1, "was ended by signal 9"), Exits(1, "died or froze")));
   EXPECT_NE(kill(ranks[0], 0), 0) << "the other rank lives on";
 }
 

@@ -34,6 +34,14 @@ HostTensors SavedTensors(const Path& run) {
   return tensors;
 }
 
+void AwaitOrFail(const std::function<bool()>& done) {
+  for (int i = 0; i < 60000; ++i) {
+    if (done()) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  ADD_FAILURE() << "it did not happen within a minute";
+}
+
 void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work) {
   const ScratchFolder folder;
   std::vector<std::jthread> threads(ranks);

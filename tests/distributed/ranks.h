@@ -21,6 +21,9 @@ std::string AsRank(int rank, int ranks);
 // Every tensor of a run's newest checkpoint, whole.
 HostTensors SavedTensors(const Path& run);
 
+// Polls for up to a minute.
+void AwaitOrFail(const std::function<bool()>& done);
+
 // Runs `work` as each rank at once, on threads that Gloo can connect.
 void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work);
 
