@@ -1,2 +1,2 @@
 starmoe_library(starmoe_layers blocks models hf)
-target_link_libraries(starmoe_layers PUBLIC starmoe_routing)
+target_link_libraries(starmoe_layers PUBLIC starmoe_routing PRIVATE CURL::libcurl)
