@@ -192,7 +192,7 @@ TEST_F(OnNccl, AnAsynchronousErrorEndsTheWait) {
                              "train.steps=1e6"};
   const pid_t survivor = work.Start(endless, AsRank(0, 2) + on_host);
   const pid_t victim = work.Start(endless, AsRank(1, 2) + on_host);
-  for (int i = 0; i < 60000 && !fs::exists(work / "run/metrics.jsonl"); ++i) usleep(1000);
+  AwaitOrFail([&] { return fs::exists(work / "run/metrics.jsonl"); });
   kill(victim, SIGKILL);
   work.Wait(victim);
   EXPECT_THAT(work.Wait(survivor), Exits(1, "rank 1 died"));
