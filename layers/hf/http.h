@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace starmoe {
+
+using HttpHeaders = std::map<std::string, std::string>;  // Names are in lower case.
+
+struct HttpResponse {
+  int status = 0;
+  HttpHeaders headers;
+
+  // Those of the redirects on the way too; where they differ, the earliest.
+  HttpHeaders route_headers;
+
+  std::string failure;     // Why the exchange broke off; empty if it did not.
+  bool transient = false;  // Whether the failure or the status may pass on another try.
+
+  // Empty if there is none.
+  std::string Header(const std::string& name) const;
+  std::string RouteHeader(const std::string& name) const;
+
+  std::string Problem() const;  // The failure, or else the status.
+};
+
+struct HttpRequest {
+  std::string url;
+  std::string token;              // Goes only to the scheme, host and port of `url`.
+  std::chrono::seconds patience;  // The longest silence to wait through.
+
+  // A redirect that has this header is taken as the answer.
+  std::string final_header;
+
+  // Takes the body of a 200 or 206 block by block, and may throw. Without it the request is a HEAD.
+  std::function<void(const HttpResponse&, std::string_view)> take;
+  int64_t first_byte = 0;
+};
+
+// One try, following redirects. Throws only for what `take` throws and for a bad CA bundle.
+HttpResponse Send(const HttpRequest& request);
+
+// "https://host:443", or nothing unless it is an http or https address.
+std::optional<std::string> OriginOf(const std::string& url);
+
+// Percent-encodes all but letters, digits, "-._~" and `kept`.
+std::string EscapeForUrl(std::string_view text, std::string_view kept = "");
+
+// Pauses that double, between the tries of one request.
+class Backoff {
+ public:
+  static constexpr int kRetries = 6;
+
+  // So that tests need not wait. Returns the previous value.
+  static std::chrono::milliseconds SetFirstPause(std::chrono::milliseconds pause);
+
+  // Waits and returns true, unless `retries` have been made.
+  bool Wait(const HttpResponse& response, int retries = kRetries);
+
+ private:
+  int made_ = 0;
+};
+
+}  // namespace starmoe

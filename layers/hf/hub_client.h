@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "layers/hf/download.h"
+#include "layers/hf/http.h"
+#include "layers/hf/hub_settings.h"
+
+namespace starmoe {
+
+// What the hub says of a file. The commit and the etag are safe to use in paths.
+struct HubFile {
+  enum class State {
+    kPresent,
+    kAbsent,
+    kNotServed,  // A bare 404, as mirrors give: the repository or revision may be what is missing.
+  };
+
+  State state;
+  std::string commit;  // Unless kNotServed.
+  std::string etag;    // If kPresent, as is the size.
+  int64_t size = 0;
+};
+
+// The hub's protocol, for one repository. A refusal is rejected with what to do about it; a hub
+// that cannot be reached, or is not a hub, gives kUnavailable.
+class HubClient {
+ public:
+  HubClient(HubSettings settings, std::string repository);
+
+  // In a `hurry`, a server that does not answer at all gets one more try and not several.
+  HubFile LookUp(const std::string& revision, const std::string& file, bool hurry) const;
+
+  void DownloadTo(const Path& path, const std::string& file, const HubFile& found,
+                  DownloadProgress& progress) const;
+
+  const HubSettings& settings() const { return settings_; }
+
+ private:
+  HttpRequest RequestFor(const std::string& revision, const std::string& file) const;
+  HubFile Interpret(const HttpResponse& response, const std::string& revision,
+                    const std::string& file) const;
+  void RejectIfRefused(const HttpResponse& response, const std::string& revision) const;
+
+  HubSettings settings_;
+  std::string repository_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// What huggingface_hub's environment variables say.
+struct HubSettings {
+  Path cache;
+  std::string endpoint;  // May hold a password, so messages show `origin`.
+  std::string origin;
+  std::string token;
+  std::string token_source;  // The variable or the file.
+  bool offline;
+  std::chrono::seconds lookup_patience;
+  std::chrono::seconds download_patience;
+};
+
+HubSettings ReadHubSettings();
+
+}  // namespace starmoe
