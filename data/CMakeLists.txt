@@ -3,3 +3,6 @@ target_link_libraries(starmoe_data
   PUBLIC starmoe_engine Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings
           external::sentencepiece_train external::sentencepiece external::pcre2-8 external::utf8proc)
+target_link_libraries(starmoe_data PRIVATE ${CMAKE_DL_LIBS})
+
+add_subdirectory(parquet)

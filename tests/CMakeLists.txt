@@ -13,6 +13,7 @@ function(starmoe_test name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE starmoe_test_support GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES BUILD_RPATH $ORIGIN) # Where modules are looked for.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES ${ARGN})
 endfunction()
 
@@ -28,6 +29,12 @@ if(TARGET gloo)
   add_dependencies(starmoe_distributed_tests starmoe)
   target_compile_definitions(starmoe_distributed_tests
     PRIVATE STARMOE_HAS_NCCL_DOUBLE=$<BOOL:${STARMOE_NCCL_INCLUDE_DIR}>)
+endif()
+
+if(TARGET starmoe_parquet)
+  starmoe_test(starmoe_parquet_tests parquet)
+  target_link_libraries(starmoe_parquet_tests PRIVATE starmoe_arrow)
+  add_dependencies(starmoe_test_support starmoe_parquet)
 endif()
 
 add_subdirectory(cuda_host)

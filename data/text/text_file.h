@@ -22,6 +22,7 @@ class TextFile {
   // "path:line" of the line last read.
   std::string Location() const;
 
+  int64_t lines_read() const { return lines_read_; }
   int64_t stored_bytes_read() const { return file_.stored_bytes_read(); }
 
  private:

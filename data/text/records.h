@@ -1,0 +1,46 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/core/parquet_module.h"
+#include "data/text/text_file.h"
+
+namespace starmoe {
+
+bool IsParquet(const Path& file);
+
+// The object on one line of a JSON-lines file; nothing if the line is blank.
+std::optional<nlohmann::json> ParseRecord(std::string_view line, const Path& file, int64_t number);
+
+// Streams one JSON object for each row of a .parquet file, or for each line of any other file.
+//
+// Parquet's structs become objects, its maps lists of {key, value}, and its bytes JSON's binary
+// values. Dates, times and decimals become text.
+class RecordReader {
+ public:
+  // `columns` is a hint of what to read: a record may have other fields, or lack some of these.
+  explicit RecordReader(const Path& file, const std::vector<std::string>& columns = {});
+
+  std::optional<nlohmann::json> Next();
+
+  // Of the last record: "file:line" or "file, row N". Both count from 1.
+  std::string Location() const;
+
+  // About how much of the file on disk has been used.
+  int64_t stored_bytes_read() const;
+
+ private:
+  Path file_;
+  std::optional<TextFile> lines_;
+  std::unique_ptr<ParquetRows> rows_;
+  int64_t number_ = 0;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,33 @@
+#include "data/text/records.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/support/files.h"
+
+namespace starmoe {
+namespace {
+
+using Json = nlohmann::json;
+
+TEST(Records, JsonLinesKeepTheirLineNumbers) {
+  const ScratchFolder folder;
+  const Path file = folder.Write("a.txt", "\xef\xbb\xbf{\"a\": [1, {\"b\": null}]}\r\n \r\n{}\n\n");
+  RecordReader reader(file, {"a"});
+  EXPECT_EQ(reader.Next().value_or(0), Json::parse(R"({"a": [1, {"b": null}]})"));
+  EXPECT_EQ(reader.Location(), file.string() + ":1");
+  EXPECT_EQ(reader.Next().value_or(0), Json::object());
+  EXPECT_FALSE(reader.Next().has_value());
+  EXPECT_EQ(reader.Location(), file.string() + ":3");
+}
+
+TEST(Records, RefusesWhatIsNoObject) {
+  const ScratchFolder folder;
+  EXPECT_THAT([&] { RecordReader(folder.Write("a.json", "\n[1]")).Next(); },
+              IsRejected("a.json:2", "array"));
+  EXPECT_THAT([&] { RecordReader(folder / "none.parquet"); }, IsRejected("open", "none.parquet"));
+  EXPECT_THAT([&] { RecordReader(folder.Write("a.parquet", "{}")); },
+              IsRejected("a.parquet", "Parquet"));
+}
+
+}  // namespace
+}  // namespace starmoe
