@@ -1,5 +1,6 @@
-starmoe_library(starmoe_data core text synthetic)
+starmoe_library(starmoe_data core tokenizers text synthetic)
 target_link_libraries(starmoe_data
   PUBLIC starmoe_engine Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings
+          absl::flat_hash_map
           external::sentencepiece_train external::sentencepiece external::pcre2-8 external::utf8proc)

@@ -1,7 +1,5 @@
 #include "data/text/passages.h"
 
-#include <absl/strings/ascii.h>
-
 #include <algorithm>
 #include <string_view>
 #include <utility>
@@ -13,8 +11,9 @@ namespace {
 
 constexpr size_t kWholeDocumentBytes = 1 << 20;  // Up to this size, a document is never cut.
 constexpr size_t kPassageBytes = 32 << 10;       // A cut is sought from here to twice this.
-constexpr size_t kContextBytes = 64;
-constexpr int kCutsTried = 32;
+// A multiple of the sizes in which runs of digits and of spaces are commonly grouped, so that a
+// context which starts within such a run can be in step with it.
+constexpr size_t kContextBytes = 96;
 
 bool StartsWith(const std::vector<int32_t>& tokens, const std::vector<int32_t>& prefix) {
   return std::ranges::mismatch(tokens, prefix).in2 == prefix.end();
@@ -24,23 +23,46 @@ size_t ContextStart(std::string_view text, size_t cut) {
   return CharacterStart(text, cut - kContextBytes);
 }
 
-// Whether the tokens just before `cut` are the same with and without the text after it.
-bool IsTokenBoundary(std::string_view text, size_t cut, const Tokenizer& tokenizer) {
+// Not \v or \f, which BERT deletes.
+bool IsSpace(char byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
+
+bool EndsWord(char last, char next) { return !IsSpace(last) && IsSpace(next); }
+
+bool HasWordEnd(std::string_view text) {
+  return std::ranges::adjacent_find(text, EndsWord) != text.end();
+}
+
+// Whether a passage that ends at `cut` and the one after it give the tokens of all of `text`.
+bool CutKeepsTokens(std::string_view text, size_t cut, const Tokenizer& tokenizer) {
   const size_t start = ContextStart(text, cut);
-  const size_t end = CharacterStart(text, cut + kContextBytes);
-  return StartsWith(tokenizer.Encode(text.substr(start, end - start)),
-                    tokenizer.Encode(text.substr(start, cut - start)));
+  std::vector<int32_t> tokens = tokenizer.Encode(text.substr(0, cut));
+  const std::vector<int32_t> rest =
+      Encode({.text = std::string(text.substr(start)), .context_size = cut - start}, tokenizer);
+  tokens.insert(tokens.end(), rest.begin(), rest.end());
+  return tokens == tokenizer.Encode(text);
+}
+
+bool IsCleanCut(std::string_view text, size_t cut, const Tokenizer& tokenizer) {
+  const size_t start = ContextStart(text, cut);
+  const std::string_view near =
+      text.substr(start, CharacterStart(text, cut + kContextBytes) - start);
+  const std::string_view before = near.substr(0, cut - start), after = near.substr(cut - start);
+  if (!StartsWith(tokenizer.Encode(near), tokenizer.Encode(before))) return false;
+  // A part of a word proves nothing: BERT gives up on a long word, and Llama 3 counts its digits.
+  return (HasWordEnd(before) && HasWordEnd(after)) || CutKeepsTokens(text, cut, tokenizer);
 }
 
 // Prefers the end of a word, which ordinary vocabularies have no token to cross.
 size_t FindCut(std::string_view text, const Tokenizer& tokenizer) {
   for (const bool word_ends_only : {true, false}) {
-    int tried = 0;
+    size_t tried = 0;
     for (size_t cut = kPassageBytes; cut + kContextBytes < text.size(); ++cut) {
-      const bool ends_word = absl::ascii_isspace(text[cut]) && !absl::ascii_isspace(text[cut - 1]);
-      if (word_ends_only ? !ends_word : ContinuesCharacter(text[cut])) continue;
-      if (IsTokenBoundary(text, cut, tokenizer)) return cut;
-      if (++tried == kCutsTried) break;
+      if (word_ends_only ? !EndsWord(text[cut - 1], text[cut]) : ContinuesCharacter(text[cut])) {
+        continue;
+      }
+      if (IsCleanCut(text, cut, tokenizer)) return cut;
+      cut += tried * tried;  // Gets past a long word, and bounds the tries at about 45.
+      ++tried;
     }
   }
   return CharacterStart(text, kPassageBytes);

@@ -1,33 +1,11 @@
 #include "data/text/tokenizer.h"
 
-#include <stdexcept>
-#include <system_error>
-
 #include "data/text/inputs.h"
-#include "data/text/sentencepiece.h"
 #include "data/text/training_sample.h"
+#include "data/tokenizers/sentencepiece.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
-
-std::unique_ptr<Tokenizer> LoadTokenizer(const Path& file_or_folder) {
-  std::error_code ignored;
-  const Path file = std::filesystem::is_directory(file_or_folder, ignored)
-                        ? file_or_folder / kSentencePieceFile
-                        : file_or_folder;
-  const MappedFile model(file);
-  try {
-    return ParseSentencePiece(
-        {reinterpret_cast<const char*>(model.bytes().data()), model.bytes().size()});
-  } catch (const std::invalid_argument&) {
-    Reject("{} is not a SentencePiece model, the one kind of tokenizer supported", file.string());
-  }
-}
-
-bool HasTokenizer(const Path& folder) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(folder / kSentencePieceFile, ignored);
-}
 
 std::unique_ptr<Tokenizer> TrainTokenizer(const std::vector<std::string>& patterns,
                                           int64_t vocab_size) {

@@ -96,8 +96,8 @@ TEST(Tokenizer, LoadsWhatItSaved) {
   EXPECT_EQ(LoadTokenizer(folder / "tokenizer.model")->fingerprint(),
             SmallTokenizer().fingerprint());
   for (const char* content : {"", "{\"model\": {}}"}) {
-    EXPECT_THAT([&] { LoadTokenizer(folder.Write("tokenizer.json", content)); },
-                IsRejected("tokenizer.json", "SentencePiece"));
+    EXPECT_THAT([&] { LoadTokenizer(folder.Write("other.model", content)); },
+                IsRejected("other.model", "SentencePiece"));
   }
 }
 

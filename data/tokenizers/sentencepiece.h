@@ -3,22 +3,20 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "data/text/tokenizer.h"
+#include "data/tokenizers/config.h"
+#include "data/tokenizers/tokenizer.h"
 
 namespace starmoe {
 
 // SentencePiece's header declares its own absl::string_view, which clashes with Abseil's. So this
 // part cannot include error.h, and throws std::invalid_argument for what the library refuses.
 
-inline constexpr std::string_view kSentencePieceFile = "tokenizer.model";
-
 // In a model trained here: <unk>, <s>, </s> and the bytes.
 inline constexpr int64_t kSentencePieceReservedIds = 3 + 256;
 
-std::unique_ptr<Tokenizer> ParseSentencePiece(std::string model);
+std::unique_ptr<Tokenizer> ParseSentencePiece(std::string model, TokenizerConfig config = {});
 
 // The vocabulary must have room for the reserved ids and every character of the sentences.
 std::unique_ptr<Tokenizer> TrainSentencePiece(const std::vector<std::string>& sentences,

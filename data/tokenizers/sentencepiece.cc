@@ -1,4 +1,4 @@
-#include "data/text/sentencepiece.h"
+#include "data/tokenizers/sentencepiece.h"
 
 #include <sentencepiece_processor.h>
 #include <sentencepiece_trainer.h>
@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "data/tokenizers/files.h"
+#include "data/tokenizers/sentencepiece_export.h"
 #include "engine/base/hash.h"
 
 namespace starmoe {
@@ -19,16 +21,34 @@ void Require(const sentencepiece::util::Status& status) {
 
 class SentencePiece final : public Tokenizer {
  public:
-  explicit SentencePiece(std::string model) : model_(std::move(model)) {
+  SentencePiece(std::string model, TokenizerConfig config)
+      : model_(std::move(model)), config_(std::move(config)) {
     Require(processor_.LoadFromSerializedProto(model_));
+    for (const AddedToken& token : config_.NumberedTokens()) {
+      if (token.id < vocab_size() && processor_.IdToPiece(token.id) == token.content) continue;
+      config_.root().Refuse("adds the token '" + token.content +
+                            "' to a SentencePiece model, which needs a tokenizer.json");
+    }
+    ends_ = {.start = Named("bos_token", processor_.bos_id()),
+             .end = Named("eos_token", processor_.eos_id())};
+    ends_.adds_start = ends_.start >= 0 && config_.root()["add_bos_token"].Flag(false);
+    ends_.adds_end = ends_.end >= 0 && config_.root()["add_eos_token"].Flag(false);
   }
 
   int64_t vocab_size() const override { return processor_.GetPieceSize(); }
-  int32_t end_of_text() const override { return processor_.eos_id(); }
+  int32_t start_of_text() const override { return ends_.start; }
+  int32_t end_of_text() const override { return ends_.end; }
 
   std::vector<int32_t> Encode(std::string_view text) const override {
     std::vector<int32_t> tokens;
     Require(processor_.Encode(text, &tokens));
+    return tokens;
+  }
+
+  std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
+    std::vector<int32_t> tokens = Encode(text);
+    if (ends_.adds_start) tokens.insert(tokens.begin(), ends_.start);
+    if (ends_.adds_end) tokens.push_back(ends_.end);
     return tokens;
   }
 
@@ -41,14 +61,31 @@ class SentencePiece final : public Tokenizer {
   }
 
   void Save(const Path& folder) const override {
-    WriteFileAtomically(folder / kSentencePieceFile, model_);
+    WriteTokenizerFiles(folder, {.config = config_.Text(), .sentencepiece = model_});
   }
 
-  uint64_t fingerprint() const override { return Hash(model_); }
+  void Export(const Path& folder) const override {
+    ExportSentencePiece(model_, ends_, config_, folder);
+  }
+
+  // The end-of-text token counts, since it is written after each document.
+  uint64_t fingerprint() const override {
+    return Hash(model_, static_cast<uint32_t>(ends_.end ^ processor_.eos_id()));
+  }
 
  private:
+  int32_t Named(std::string_view key, int32_t otherwise) const {
+    const std::optional<AddedToken> token = config_.NamedToken(key);
+    if (!token) return otherwise;
+    const int32_t id = processor_.PieceToId(token->content);
+    if (processor_.IdToPiece(id) == token->content) return id;
+    config_.root()[key].Refuse("is not in the SentencePiece model");
+  }
+
   std::string model_;
+  TokenizerConfig config_;
   sentencepiece::SentencePieceProcessor processor_;
+  TextEnds ends_{};
 };
 
 class Sentences final : public sentencepiece::SentenceIterator {
@@ -66,8 +103,8 @@ class Sentences final : public sentencepiece::SentenceIterator {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> ParseSentencePiece(std::string model) {
-  return std::make_unique<SentencePiece>(std::move(model));
+std::unique_ptr<Tokenizer> ParseSentencePiece(std::string model, TokenizerConfig config) {
+  return std::make_unique<SentencePiece>(std::move(model), std::move(config));
 }
 
 std::unique_ptr<Tokenizer> TrainSentencePiece(const std::vector<std::string>& sentences,

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace starmoe {
+
+// GPT-2's alphabet, which spells each byte as a printable character.
+
+// `spelling` has room for twice the bytes. Returns the size used.
+size_t SpellBytes(std::string_view bytes, char* spelling);
+
+// Nothing if a character is outside the alphabet.
+std::optional<std::string> SpelledBytes(std::string_view spelling);
+
+}  // namespace starmoe

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/tokenizers/added_token.h"
+#include "data/tokenizers/files.h"
+#include "data/tokenizers/section.h"
+
+namespace starmoe {
+
+// A tokenizer_config.json, with what special_tokens_map.json, added_tokens.json and
+// chat_template.jinja say folded into it.
+class TokenizerConfig {
+ public:
+  // Any of the files may be absent.
+  static TokenizerConfig Read(const Path& folder);
+
+  Section root() const { return {values_, file_}; }
+
+  // For a key such as "eos_token".
+  std::optional<AddedToken> NamedToken(std::string_view key) const;
+
+  // Those that any key names, in the order in which transformers gives them ids.
+  std::vector<AddedToken> NamedTokens() const;
+
+  // Those that are listed with their ids, in the order of these.
+  std::vector<AddedToken> NumberedTokens() const;
+
+  // If so, it overrules the other files. If not, they overrule it.
+  bool numbers_tokens_itself() const { return numbers_tokens_itself_; }
+
+  // A key that is present keeps its value, even a null.
+  void SetDefault(const std::string& key, const Json& value) { values_.emplace(key, value); }
+  void Set(const std::string& key, const Json& value) { values_[key] = value; }
+
+  // Lists `tokens` here and in a tokenizer.json, and has transformers take that file as it is. The
+  // class of a particular model would put its own stages in place of the file's.
+  void Accompany(Json& document, const std::vector<AddedToken>& tokens);
+
+  // Empty if there are no settings.
+  std::string Text() const;
+
+ private:
+  void ReadAddedTokens(const Path& file);
+
+  Json values_ = Json::object();
+  Path file_ = kConfigFile;
+  bool numbers_tokens_itself_ = false;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,48 @@
+#include "data/tokenizers/files.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "data/tokenizers/unicode.h"
+#include "engine/base/error.h"
+
+namespace starmoe {
+namespace {
+
+void Remove(const Path& file) {
+  if (std::remove(file.c_str()) != 0 && errno != ENOENT) FailOnFile("remove", file);
+}
+
+}  // namespace
+
+bool IsFile(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+std::string ReadUtf8File(const Path& file) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  std::string text = ReadFile(file);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  if (const size_t valid = ValidUtf8Size(text); valid < text.size()) {
+    Reject("{}:{}: not UTF-8", file.string(), 1 + std::count(text.data(), &text[valid], '\n'));
+  }
+  return text;
+}
+
+void WriteTokenizerFiles(const Path& folder, const TokenizerFiles& files) {
+  const auto replace = [&](const char* name, std::string_view content) {
+    content.empty() ? Remove(folder / name) : WriteFileAtomically(folder / name, content);
+  };
+  // The settings go first, so that a new folder has no tokenizer until it has a whole one.
+  replace(kConfigFile, files.config);
+  for (const char* name : {kSpecialTokensFile, kAddedTokensFile, kChatTemplateFile}) {
+    Remove(folder / name);
+  }
+  if (!files.sentencepiece.empty()) replace(kSentencePieceFile, files.sentencepiece);
+  replace(kPipelineFile, files.pipeline);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+inline constexpr const char* kPipelineFile = "tokenizer.json";
+inline constexpr const char* kSentencePieceFile = "tokenizer.model";
+inline constexpr const char* kBpeVocabFile = "vocab.json";
+inline constexpr const char* kMergesFile = "merges.txt";
+inline constexpr const char* kWordPieceFile = "vocab.txt";
+inline constexpr const char* kConfigFile = "tokenizer_config.json";
+inline constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
+inline constexpr const char* kAddedTokensFile = "added_tokens.json";
+inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
+
+bool IsFile(const Path& path);
+
+// Without any byte-order mark. Refuses what is not UTF-8.
+std::string ReadUtf8File(const Path& file);
+
+// The content of each file, or empty where the tokenizer has none.
+struct TokenizerFiles {
+  std::string_view config;
+  std::string_view sentencepiece;
+  std::string_view pipeline;
+};
+
+// Also removes any file that would change what is read back.
+void WriteTokenizerFiles(const Path& folder, const TokenizerFiles& files);
+
+}  // namespace starmoe

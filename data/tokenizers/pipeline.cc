@@ -1,0 +1,149 @@
+#include "data/tokenizers/pipeline.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "data/tokenizers/decoder.h"
+#include "data/tokenizers/normalizer.h"
+#include "data/tokenizers/post_processor.h"
+#include "data/tokenizers/pre_tokenizer.h"
+#include "data/tokenizers/special_tokens.h"
+#include "data/tokenizers/token_finder.h"
+#include "data/tokenizers/unicode.h"
+#include "data/tokenizers/word_model.h"
+#include "engine/base/hash.h"
+
+namespace starmoe {
+namespace {
+
+// Early files, GPT-2's and BERT's among them, do not give the type.
+bool IsBpe(const Section& model) {
+  if (model.is_null()) model.Refuse("is missing");
+  const bool looks_like_word_piece = !model["max_input_chars_per_word"].is_null();
+  const std::string type = model["type"].Text(looks_like_word_piece ? "WordPiece" : "BPE");
+  if (type != "BPE" && type != "WordPiece") model["type"].RefuseValue();
+  return type == "BPE";
+}
+
+// By id. Empty for a special token, and where no token has the id.
+std::vector<std::string> Spellings(const Vocabulary& vocabulary,
+                                   const std::vector<AddedToken>& added,
+                                   const Normalizer& normalizer) {
+  std::vector<std::string> spellings;
+  const auto set = [&](size_t id, std::string_view spelling) {
+    if (id >= spellings.size()) spellings.resize(id + 1);
+    spellings[id] = spelling;
+  };
+  for (const std::string& piece : vocabulary.pieces()) set(vocabulary.Find(piece), piece);
+  for (const AddedToken& token : added) {
+    std::string storage;
+    std::string_view spelling = token.content;
+    if (token.normalized) spelling = normalizer.Apply(spelling, storage);
+    set(token.id, token.special ? "" : spelling);
+  }
+  return spellings;
+}
+
+class Pipeline final : public Tokenizer {
+ public:
+  // `root` views `document`.
+  Pipeline(Json& document, const Section& root, TokenizerConfig config, bool is_bpe)
+      : vocabulary_(root["model"]["vocab"]),
+        model_((is_bpe ? MakeBpe : MakeWordPiece)(root["model"], vocabulary_)),
+        added_(CollectAddedTokens(root["added_tokens"], config, vocabulary_)),
+        normalizer_(root["normalizer"]),
+        pre_tokenizer_(root["pre_tokenizer"], !normalizer_.empty()),
+        spellings_(Spellings(vocabulary_, added_, normalizer_)),
+        post_processor_(root["post_processor"], std::ssize(spellings_)),
+        decoder_(root["decoder"]) {
+    const bool splits_special = config.root()["split_special_tokens"].Flag(false);
+    for (AddedToken token : added_) {
+      if (token.special && splits_special) token.id = -1;
+      std::string storage;
+      token.normalized ? normalized_tokens_.Add(normalizer_.Apply(token.content, storage), token)
+                       : raw_tokens_.Add(token.content, token);
+    }
+    NameUsualTokens(added_, config);
+    start_of_text_ = TokenInRole("bos_token", added_, config).id;
+    end_of_text_ = TokenInRole("eos_token", added_, config).id;
+    config.Accompany(document, added_);
+    config_text_ = config.Text();
+    document_text_ = document.dump();
+    // The end-of-text token counts, since it is written after each document.
+    fingerprint_ = Hash(document_text_, 2 * int64_t{end_of_text_} + splits_special);
+  }
+
+  int64_t vocab_size() const override { return std::ssize(spellings_); }
+  int32_t start_of_text() const override { return start_of_text_; }
+  int32_t end_of_text() const override { return end_of_text_; }
+
+  std::vector<int32_t> Encode(std::string_view text) const override {
+    if (ValidUtf8Size(text) < text.size()) return Encode(ReplaceInvalidUtf8(text));
+    std::vector<int32_t> tokens;
+    tokens.reserve(text.size() / 4);
+    const auto encode_word = [&](std::string_view word) { model_->Encode(word, tokens); };
+    std::string storage;
+    raw_tokens_.Split(text, tokens, [&](std::string_view raw) {
+      normalized_tokens_.Split(normalizer_.Apply(raw, storage), tokens, [&](std::string_view part) {
+        pre_tokenizer_.Split(part, part.data() == text.data(), encode_word);
+      });
+    });
+    return tokens;
+  }
+
+  std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
+    std::vector<int32_t> tokens = Encode(text);
+    post_processor_.Apply(tokens);
+    return tokens;
+  }
+
+  std::string Decode(std::span<const int32_t> tokens) const override {
+    Decoder::Pieces pieces;
+    for (const int32_t id : tokens) {
+      if (id >= 0 && id < vocab_size() && !spellings_[id].empty()) pieces.push_back(spellings_[id]);
+    }
+    return decoder_.Decode(std::move(pieces));
+  }
+
+  void Save(const Path& folder) const override {
+    WriteTokenizerFiles(folder, {.config = config_text_, .pipeline = document_text_});
+  }
+
+  void Export(const Path& folder) const override { Save(folder); }
+
+  uint64_t fingerprint() const override { return fingerprint_; }
+
+ private:
+  Vocabulary vocabulary_;
+  std::unique_ptr<WordModel> model_;
+  std::vector<AddedToken> added_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  std::vector<std::string> spellings_;
+  PostProcessor post_processor_;
+  Decoder decoder_;
+  TokenFinder raw_tokens_;
+  TokenFinder normalized_tokens_;
+  int32_t start_of_text_;
+  int32_t end_of_text_;
+  std::string config_text_;
+  std::string document_text_;
+  uint64_t fingerprint_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> BuildPipeline(Json document, const Path& file, TokenizerConfig config) {
+  const Section root(document, file);
+  const bool is_bpe = IsBpe(root["model"]);
+  root.Allow({"version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer",
+              "model", "post_processor", "decoder"});
+  // It has transformers put another expression in place of the file's.
+  const Section patch = config.root()["fix_mistral_regex"];
+  if (patch.Flag(false)) patch.RefuseValue();
+  // transformers, too, switches these off unless a call asks for them.
+  document["truncation"] = document["padding"] = nullptr;
+  return std::make_unique<Pipeline>(document, root, std::move(config), is_bpe);
+}
+
+}  // namespace starmoe

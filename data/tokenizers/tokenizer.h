@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// Every method may be called from several threads at once.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  virtual int64_t vocab_size() const = 0;
+
+  // Each is negative if the tokenizer has no such token.
+  virtual int32_t start_of_text() const = 0;
+  virtual int32_t end_of_text() const = 0;
+
+  // Adds no special tokens.
+  virtual std::vector<int32_t> Encode(std::string_view text) const = 0;
+
+  // With the tokens that transformers' `tokenizer(text)` puts around a text.
+  virtual std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const = 0;
+
+  // Special tokens give no text; nor do ids past the vocabulary, which a padded model can sample.
+  virtual std::string Decode(std::span<const int32_t> tokens) const = 0;
+
+  // Writes, atomically and into an existing folder, what LoadTokenizer reads. Removes the files of
+  // an earlier tokenizer that would be read in preference.
+  virtual void Save(const Path& folder) const = 0;
+
+  // As Save, and with whatever else transformers' AutoTokenizer needs to give the same ids.
+  virtual void Export(const Path& folder) const = 0;
+
+  // Of the tokenizer's content, wherever that is stored.
+  virtual uint64_t fingerprint() const = 0;
+};
+
+// Takes a tokenizer.json, a SentencePiece model, GPT-2's vocab.json with its merges.txt, or BERT's
+// vocab.txt; or a folder, from which it takes the first of these.
+std::unique_ptr<Tokenizer> LoadTokenizer(const Path& file_or_folder);
+
+bool HasTokenizer(const Path& folder);
+
+// Every file that LoadTokenizer may read from a folder, or that Save and Export may write.
+const std::vector<std::string>& TokenizerFileNames();
+
+}  // namespace starmoe
