@@ -20,13 +20,10 @@ Qkv Unpack(const Tensor& qkv, const HeadLayout& layout) {
 }
 
 Tensor Rotated(Tensor qkv, const Tensor& table, const HeadLayout& layout, Transposed form) {
-  if (!qkv.IsSoleOwner()) {
-    const Tensor shared = std::exchange(qkv, qkv.EmptyLike());
-    qkv.Assign(shared);
-  }
+  qkv = Writable(std::move(qkv));
   qkv.backend().attention().Rope(qkv.view().Columns(0, layout.query_width() + layout.key_width()),
                                  table.view(), form);
-  return StopGradient(qkv);
+  return qkv;
 }
 
 // The output and the log-sum-exp.
@@ -40,13 +37,12 @@ std::pair<Tensor, Tensor> Attend(const Tensor& qkv, const AttentionShape& shape,
 
 }  // namespace
 
-Tensor RopeTable(Device& device, int64_t positions, int64_t head_dim, double theta) {
+Tensor RopeTable(Device& device, int64_t positions, std::span<const double> frequencies) {
+  const int64_t half = std::ssize(frequencies), head_dim = 2 * half;
   std::vector<float> table(positions * head_dim);
-  const int64_t half = head_dim / 2;
   for (int64_t i = 0; i < half; ++i) {
-    const double frequency = std::pow(theta, -static_cast<double>(i) / static_cast<double>(half));
     for (int64_t position = 0; position < positions; ++position) {
-      const double angle = static_cast<double>(position) * frequency;
+      const double angle = static_cast<double>(position) * frequencies[i];
       table[position * head_dim + i] = static_cast<float>(std::cos(angle));
       table[position * head_dim + half + i] = static_cast<float>(std::sin(angle));
     }

@@ -14,8 +14,9 @@ struct HeadLayout {
   int64_t packed_width() const { return query_width() + 2 * key_width(); }
 };
 
-// fp32 [positions, head_dim]: the cosines and then the sines of position * theta^(-2i / head_dim).
-Tensor RopeTable(Device& device, int64_t positions, int64_t head_dim, double theta);
+// fp32 [positions, head_dim]: the cosines and then the sines of position * frequency, of which
+// there are head_dim / 2.
+Tensor RopeTable(Device& device, int64_t positions, std::span<const double> frequencies);
 
 // Rotates the queries and keys of qkv, whose sequences are as long as the table. Works in place
 // when given the only handle.

@@ -119,6 +119,15 @@ Tensor Reshape(const Tensor& x, Shape shape) {
 
 Tensor StopGradient(const Tensor& x) { return x.Slice(0, x.shape()); }
 
+Tensor Writable(Tensor x) {
+  if (!x.IsSoleOwner()) {
+    const Tensor shared = std::exchange(x, x.EmptyLike());
+    x.Assign(shared);
+  }
+  x.set_gradient(nullptr);
+  return x;
+}
+
 Tensor operator+(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) {
     return Binary(BinaryOp::kAdd, a, b, std::identity(), std::identity());

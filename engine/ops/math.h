@@ -13,6 +13,9 @@ Tensor Cast(const Tensor& x, DType dtype);  // Between fp32 and bf16.
 Tensor Reshape(const Tensor& x, Shape shape);
 Tensor StopGradient(const Tensor& x);
 
+// For an op that works in place: x's values without its gradient, copied only if they are shared.
+Tensor Writable(Tensor x);
+
 Tensor operator+(const Tensor& a, const Tensor& b);  // Also in bf16, for equal shapes.
 Tensor operator-(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);

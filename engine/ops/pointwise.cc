@@ -5,6 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/ops/linear.h"
+#include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -13,6 +14,19 @@ namespace {
 // The kernel always writes both gradients, so one that nobody wants still needs a home.
 std::shared_ptr<Gradient> GradientOrSink(const Tensor& x) {
   return x.gradient() ? x.gradient() : std::make_shared<Gradient>(x);
+}
+
+Tensor ColumnsOf(const Tensor& x, int64_t first, int64_t count) {
+  Tensor part = Tensor::Empty(x.device(), {x.rows(), count}, x.dtype());
+  x.backend().elementwise().Copy(x.view().Columns(first, count), part.view(), Write::kReplace);
+  return part;
+}
+
+Tensor WithColumns(Tensor x, int64_t first, const Tensor& part) {
+  x = Writable(std::move(x));
+  x.backend().elementwise().Copy(part.view(), x.view().Columns(first, part.cols()),
+                                 Write::kReplace);
+  return x;
 }
 
 }  // namespace
@@ -28,6 +42,44 @@ Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps) {
     const Gradient::Slot d_x = to_x->Open();
     x.backend().norm().RmsNormBackward(x.view(), weight.view(), inverse_rms.view(), d_y.view(),
                                        d_x.view, d_x.write, to_weight->OpenForAdding());
+  });
+  return y;
+}
+
+Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weight, float eps) {
+  STARMOE_CHECK(first + count <= x.cols() && count % weight.size() == 0,
+                "a weight of {} for {} columns of {}", ToString(weight.shape()), count,
+                ToString(x.shape()));
+  const auto runs = [width = weight.size()](const Tensor& part) {
+    return part.Slice(0, {part.size() / width, width}).view();
+  };
+  const std::shared_ptr<Gradient> to = GradientOrSink(x);
+  const Tensor part = ColumnsOf(x, first, count), normed = part.EmptyLike();
+  const Tensor inverse_rms = Tensor::Empty(x.device(), {runs(part).rows, 1});
+  x.backend().norm().RmsNorm(runs(part), weight.view(), eps, runs(normed), inverse_rms.view());
+  Tensor y = WithColumns(std::move(x), first, normed);
+  Record(y, {to, weight.gradient()}, [=](Tensor d_y) {
+    const Tensor d_normed = ColumnsOf(d_y, first, count), d_part = part.EmptyLike();
+    const auto to_weight = GradientOrSink(weight);
+    part.backend().norm().RmsNormBackward(runs(part), weight.view(), inverse_rms.view(),
+                                          runs(d_normed), runs(d_part), Write::kReplace,
+                                          to_weight->OpenForAdding());
+    to->Add(WithColumns(std::move(d_y), first, d_part));
+  });
+  return y;
+}
+
+Tensor AddBias(Tensor x, const Tensor& bias) {
+  STARMOE_CHECK(bias.shape() == Shape{x.cols()} && bias.dtype() == DType::kF32,
+                "a bias of {} for {}", ToString(bias.shape()), ToString(x.shape()));
+  const std::shared_ptr<Gradient> to = x.gradient();
+  Tensor y = Writable(std::move(x));
+  const View repeated = {bias.view().data, DType::kF32, y.rows(), y.cols(), /*stride=*/0};
+  y.backend().elementwise().Copy(repeated, y.view(), Write::kAdd);
+  Record(y, {to, bias.gradient()}, [to, bias](Tensor d_y) {
+    if (bias.gradient())
+      bias.gradient()->Add(Reshape(Sum(Cast(d_y, DType::kF32), 0), bias.shape()));
+    if (to) to->Add(std::move(d_y));
   });
   return y;
 }

@@ -9,6 +9,13 @@ namespace starmoe {
 // x[T,D] over its root mean square, times the fp32 weight[D].
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps);
 
+// The same for x's columns [first, first + count), in runs as long as the weight. The others pass
+// through. This and AddBias work in place when given the only handle.
+Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weight, float eps);
+
+// x[T,D] plus the fp32 bias[D].
+Tensor AddBias(Tensor x, const Tensor& bias);
+
 // silu(gate) * up, where each row of gate_up[T,2W] is gate and then up. Rows past the int32
 // used_rows[1], if it is given, are neither read nor written.
 Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows = {});

@@ -31,6 +31,14 @@ void AddCopy(Cases& cases, Extent e, int64_t from_gap, int64_t to_gap) {
   }
 }
 
+void AddRepeatedRow(Cases& cases, Extent e) {
+  cases.Add(e.Named("Copy_repeated_row"), kBothTypes | e.variants, [=](Trial& t) {
+    const View row = t.Input(t.Uniform(kF32, 1, e.cols));
+    t->elementwise().Copy({row.data, kF32, e.rows, e.cols, /*stride=*/0},
+                          t.Output(t.dtype(), e.rows, e.cols, kExact, Write::kAdd), Write::kAdd);
+  });
+}
+
 void AddAdd(Cases& cases, Extent e) {
   for (const std::string_view into : {"y", "a", "b"}) {
     cases.Add(e.Named(fmt::format("Add_into_{}", into)), kBothTypes | e.variants, [=](Trial& t) {
@@ -183,6 +191,7 @@ void AddSoftmax(Cases& cases, Extent e, int reach) {
 void AddElementwiseCases(Cases& cases) {
   for (const Extent e : kExtents) {
     AddCopy(cases, e, 0, 0);
+    AddRepeatedRow(cases, e);
     AddAdd(cases, e);
     AddSwiGlu(cases, e, 8);
     AddDraw(cases, e);

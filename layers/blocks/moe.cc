@@ -21,6 +21,7 @@ void MoeConfig::Describe(Fields& f) {
       .Otherwise(2 * model_width);
   f.Add("shared_width", shared_width, "The total inner width of experts that see every token.")
       .Between(0, kMostWidth);
+  f.Add("shared_gate", shared_gate, "Weigh those by a sigmoid of the token, as Qwen2-MoE does.");
   f.Section("router", router);
   router->Check(*this, model_width, f);
 }
@@ -34,6 +35,8 @@ MoeLayer::MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, d
   down_ = scope.ExpertWeights("experts.down", {experts, width, inner}, Normal(init_std));
   if (config.shared_width > 0) {
     shared_.emplace(width, config.shared_width, init_std, scope.Child("shared"));
+    if (config.shared_gate)
+      shared_gate_ = scope.Parameter("shared_gate", {1, width}, Normal(init_std));
   }
 }
 
@@ -47,7 +50,14 @@ Tensor MoeLayer::Forward(const Tensor& rows, const Sequences& sequences,
       GroupedLinear(exchange.Send(Dispatch(x, routing.plan)), gate_up_, here), here.used_rows());
   const Tensor y =
       Combine(exchange.Return(GroupedLinear(inner, down_, here)), routing.weights, routing.plan);
-  return sequences.Pad(shared_ ? y + shared_->Forward(x) : y);
+  return sequences.Pad(shared_ ? y + Shared(*shared_, x) : y);
+}
+
+Tensor MoeLayer::Shared(const FeedForward& experts, const Tensor& x) const {
+  Tensor y = experts.Forward(x);
+  if (!shared_gate_) return y;
+  const Tensor share = Sigmoid(Linear(Cast(x, DType::kF32), shared_gate_));
+  return Cast(Cast(y, DType::kF32) * share, x.dtype());
 }
 
 }  // namespace starmoe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,10 +21,12 @@ struct MoeConfig : RoutingConfig {
   std::vector<int64_t> layers;
   int64_t expert_width = 0;
   int64_t shared_width = 0;
+  bool shared_gate = false;
   RouterChoice router;
 
   void Describe(Fields& f);
 
+  bool Has(int64_t layer) const { return std::ranges::binary_search(layers, layer); }
   bool IsCausal() const { return layers.empty() || router->IsCausal(); }
 };
 
@@ -35,12 +38,17 @@ class MoeLayer {
 
   Tensor Forward(const Tensor& rows, const Sequences& sequences, RouteDriver& driver) const;
 
+  Router& router() const { return *router_; }
+
  private:
+  Tensor Shared(const FeedForward& experts, const Tensor& x) const;
+
   int64_t layer_;
   std::unique_ptr<Router> router_;
   Tensor gate_up_;  // [E,2W,D], with E this rank's experts.
   Tensor down_;     // [E,D,W]
   std::optional<FeedForward> shared_;
+  Tensor shared_gate_;  // [1,D]; may be empty.
 };
 
 }  // namespace starmoe

@@ -22,10 +22,10 @@ Llama::Block Llama::NewBlock(int64_t layer, const Scope& scope) const {
   using Ffn = decltype(Block::ffn);
   const LlamaConfig& c = config_;
   return {scope.Parameter("attention_norm", {c.width}, Constant(1)),
-          SelfAttention(layer, c.width, {c.heads, c.kv_heads, c.head_dim}, c.init_std,
+          SelfAttention(layer, c.width, c.head_layout(), c.attention, c.norm_eps, c.init_std,
                         scope.Child("attention")),
           scope.Parameter("ffn_norm", {c.width}, Constant(1)),
-          std::ranges::count(c.moe.layers, layer) > 0
+          c.moe.Has(layer)
               ? Ffn(MoeLayer(layer, c.moe, c.vocab_size, c.init_std, scope.Child("moe")))
               : Ffn(FeedForward(c.width, c.ffn_width, c.init_std, scope.Child("ffn")))};
 }
@@ -53,6 +53,10 @@ Tensor Llama::Forward(const Block& block, const Tensor& x, const Sequences& sequ
                              : std::get<FeedForward>(block.ffn).Forward(normed));
 }
 
+Router& Llama::router(int64_t layer) const {
+  return std::get<MoeLayer>(blocks_.at(layer).ffn).router();
+}
+
 Tensor Llama::Norm(const Tensor& x, const Tensor& weight) const {
   return RmsNorm(x, weight, static_cast<float>(config_.norm_eps));
 }
@@ -60,7 +64,9 @@ Tensor Llama::Norm(const Tensor& x, const Tensor& weight) const {
 Tensor Llama::RopeRows(int64_t first, int64_t count) const {
   if (!rope_table_ || rope_table_.rows() < first + count) {
     const auto positions = static_cast<int64_t>(std::bit_ceil<uint64_t>(first + count));
-    rope_table_ = RopeTable(device(), positions, config_.head_dim, config_.rope_theta);
+    rope_table_ =
+        RopeTable(device(), positions,
+                  RopeFrequencies(config_.head_dim, config_.rope_theta, config_.rope_scaling));
   }
   return rope_table_.Slice(first * config_.head_dim, {count, config_.head_dim});
 }

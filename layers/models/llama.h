@@ -28,6 +28,9 @@ class Llama {
   // [V,D]. The caller applies it, so that a loss can fuse with the product.
   const Tensor& head() const { return head_; }
 
+  // Of one of config().moe.layers.
+  Router& router(int64_t layer) const;
+
   Device& device() const { return head_.device(); }
   const LlamaConfig& config() const { return config_; }
 

@@ -5,7 +5,7 @@ namespace starmoe {
 void LlamaConfig::Describe(Fields& f) {
   f.Choice("family", family, {"llama"}, "The architecture.");
   f.Add("init_from", init_from,
-        "A run, checkpoint or Mixtral folder to take shape and weights from.")
+        "A run, checkpoint, Hugging Face folder or hub name to take shape and weights from.")
       .IsPath();
   f.Add("layers", layers, "Transformer blocks.").Between(1, 1024);
   f.Add("width", width, "Of the residual stream.").Between(1, kMostWidth / 4);
@@ -27,6 +27,8 @@ void LlamaConfig::Describe(Fields& f) {
       .Between(0, 1 << 24);
   f.Add("tie_embeddings", tie_embeddings, "Use the embedding as the output head.");
   f.Add("rope_theta", rope_theta, "The base of the rotary frequencies.").Above(0);
+  f.Section("rope_scaling", rope_scaling);
+  attention.Describe(f);
   f.Add("norm_eps", norm_eps, "Added to the mean square in RMSNorm.").Above(0);
   f.Add("init_std", init_std, "The standard deviation of initial weights.").AtLeast(0);
   moe.model_layers = layers;
@@ -40,10 +42,11 @@ int64_t LlamaConfig::IdleParameters() const {
 
 int64_t LlamaConfig::FlopsPerToken(int64_t seq_len) const {
   const int64_t moe_layers = std::ssize(moe.layers);
-  const int64_t attention = 2 * (heads + kv_heads) * head_dim;
-  const int64_t sparse = 3 * (moe.top_k * moe.expert_width + moe.shared_width);
+  const int64_t projections = 2 * (heads + kv_heads) * head_dim;
+  const int64_t sparse =
+      3 * (moe.top_k * moe.expert_width + moe.shared_width) + (moe.shared_gate ? 1 : 0);
   const int64_t weights = moe_layers * moe.router->WeightsPerToken(width, moe.experts) +
-                          width * (layers * attention + moe_layers * sparse +
+                          width * (layers * projections + moe_layers * sparse +
                                    (layers - moe_layers) * 3 * ffn_width + vocab_size);
   // Two products, each against half of the positions.
   return 6 * (weights + layers * heads * head_dim * seq_len);

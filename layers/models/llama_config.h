@@ -3,6 +3,8 @@
 #include <string>
 
 #include "layers/blocks/moe.h"
+#include "layers/blocks/rope.h"
+#include "layers/blocks/self_attention.h"
 
 namespace starmoe {
 
@@ -18,11 +20,15 @@ struct LlamaConfig {
   int64_t vocab_size = 0;  // 0 until the tokenizer or the data has decided.
   bool tie_embeddings = false;
   double rope_theta = 10000;
+  RopeScaling rope_scaling;
+  AttentionOptions attention;
   double norm_eps = 1e-5;
   double init_std = 0.02;
   MoeConfig moe;
 
   void Describe(Fields& f);
+
+  HeadLayout head_layout() const { return {heads, kv_heads, head_dim}; }
 
   // The weights of the experts that a token does not visit.
   int64_t IdleParameters() const;

@@ -79,12 +79,19 @@ const GradientCase kCases[] = {
        const Tensor norms = RmsNorm(x[0], x[2], 1e-5F) * RmsNorm(x[1], x[2], 1e-5F);
        return norms + (x[0] + x[1]);
      }},
+    {"RmsNormColumns",
+     {{3, 9}, {2}, {3}},
+     [](In x) {
+       return RmsNormColumns(RmsNormColumns(x[0], 0, 4, x[1], 1e-5F), 4, 3, x[2], 1e-5F) * x[0];
+     }},
+    {"AddBias", {{3, 4}, {4}}, [](In x) { return AddBias(AddBias(x[0], x[1]), x[1]) * x[0]; }},
     {"SwiGlu", {{3, 10}}, [](In x) { return SwiGlu(x[0]); }},
     {"SwiGluInPlace", {{3, 10}}, [](In x) { return SwiGlu(x[0] * 2); }},
     {"RopeAndAttention",
      {{6, kHeads.packed_width()}},
      [](In x) {
-       return CausalAttention(Rope(x[0], RopeTable(CpuDevice(), 3, 4, 100), kHeads), 2, kHeads);
+       return CausalAttention(Rope(x[0], RopeTable(CpuDevice(), 3, std::array{1.0, 0.1}), kHeads),
+                              2, kHeads);
      }},
     {"Experts",
      {{4, 3}, {4, 6, 3}, {4, 4}},
@@ -119,6 +126,24 @@ INSTANTIATE_TEST_SUITE_P(Ops, Backward, testing::ValuesIn(kCases),
 Tensor Tracked(Tensor x) {
   x.set_gradient(std::make_shared<Gradient>(x));
   return x;
+}
+
+// With one dimension and a head of c / classes, the sum of exponentials is a geometric series.
+TEST(LinearCrossEntropy, IsRightInTheLastRowOfMoreThanTwoToThe31Logits) {
+  constexpr int64_t kTokens = 43008, kClasses = 50304;
+  static_assert(kTokens * kClasses > int64_t{1} << 31);
+  std::vector<float> x(kTokens), head(kClasses);
+  for (int64_t c = 0; c < kClasses; ++c) head[c] = static_cast<float>(c) / kClasses;
+  std::vector<int32_t> targets(kTokens, -1);
+  x.back() = 3;
+  targets.back() = kClasses - 1;
+  const std::vector<float> losses =
+      LinearCrossEntropy(Tensor::FromFloats(CpuDevice(), {kTokens, 1}, x),
+                         Tensor::FromFloats(CpuDevice(), {kClasses, 1}, head), Ints(targets), 0)
+          .ToFloats();
+  const double ratio = 3.0 / kClasses;
+  EXPECT_NEAR(losses.back(), std::log(std::expm1(3) / std::expm1(ratio)) - (3 - ratio), 1e-4);
+  EXPECT_EQ(std::ranges::count(losses, 0), kTokens - 1);
 }
 
 TEST(LinearCrossEntropy, EqualsTheComposedLossOverSeveralChunks) {
