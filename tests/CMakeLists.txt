@@ -41,3 +41,7 @@ add_subdirectory(cuda_host)
 if(TARGET starmoe_cuda_host)
   add_dependencies(starmoe_test_support starmoe_cuda_host)
 endif()
+
+# No command prints logits, which the comparisons with transformers need.
+add_executable(starmoe_logits parity/logits.cc)
+target_link_libraries(starmoe_logits PRIVATE starmoe_recipes)

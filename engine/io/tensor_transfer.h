@@ -8,6 +8,9 @@ namespace starmoe {
 // Elements moved between a file and a device at a time, which bounds the host memory used.
 inline constexpr int64_t kTransferElements = 1 << 20;
 
+// Lets go of a mapped file's pages, so that a model is not counted twice in a job's memory.
+void ForgetMappedPages(std::span<const std::byte> bytes);
+
 // `from` is the whole's elements from `first` on. Reads those of them that belong in `to`.
 void LoadTensor(const StoredTensor& from, const Part& to, int64_t first);
 

@@ -1,8 +1,9 @@
 #include "layers/hf/hf_config.h"
 
+#include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
-#include <array>
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -12,94 +13,208 @@ namespace starmoe {
 namespace {
 
 using nlohmann::json;
+using MoeLayers = HfFamily::MoeLayers;
 
-// Their key, our key, and what transformers assumes when theirs is absent. Later rows win.
-struct KeyMapping {
-  const char* theirs;
-  const char* ours;
-  const char* otherwise;
+const std::vector<HfKey> kRopeKeys = {
+    {"factor", "rope_scaling.factor"},
+    {"low_freq_factor", "rope_scaling.low_turns"},
+    {"high_freq_factor", "rope_scaling.high_turns"},
+    {"original_max_position_embeddings", "rope_scaling.original_context"},
 };
 
-constexpr auto kMixtralKeys = std::to_array<KeyMapping>({
-    {"/vocab_size", "vocab_size", "32000"},
-    {"/hidden_size", "width", "4096"},
-    {"/num_hidden_layers", "layers", "32"},
-    {"/num_attention_heads", "heads", "32"},
-    {"/num_key_value_heads", "kv_heads", nullptr},
-    {"/head_dim", "head_dim", nullptr},
-    {"/rms_norm_eps", "norm_eps", "1e-5"},
-    {"/tie_word_embeddings", "tie_embeddings", "false"},
-    {"/rope_theta", "rope_theta", "1e6"},
-    {"/rope_parameters/rope_theta", "rope_theta", nullptr},
-    {"/intermediate_size", "moe.expert_width", "14336"},
-    {"/num_local_experts", "moe.experts", "8"},
-    {"/num_experts", "moe.experts", nullptr},
-    {"/num_experts_per_tok", "moe.top_k", "2"},
-});
+// The only values that are implemented, beside null.
+constexpr const char* kImplemented = R"({
+  "hidden_act": ["silu", "swish"], "mlp_bias": [false], "is_causal": [true],
+  "attention_dropout": [0], "router_jitter_noise": [0], "quantization_config": [],
+  "rope_type": ["default", "linear", "llama3"], "partial_rotary_factor": [1],
+  "rope_interleaved": [false], "scoring_func": ["softmax"], "topk_method": ["greedy"],
+  "routed_scaling_factor": [1]
+})";
 
-const json& At(const json& config, const char* pointer) {
-  static const json absent;
-  const json::json_pointer path(pointer);
-  return config.contains(path) ? config.at(path) : absent;
-}
+class Translation {
+ public:
+  Translation(json config, std::string source)
+      : config_(std::move(config)), source_(std::move(source)), family_(FindFamily()) {}
 
-void RejectUnimplemented(const json& config, const std::string& source) {
-  const std::array<std::pair<const char*, json>, 10> only = {{
-      {"/model_type", "mixtral"},
-      {"/hidden_act", "silu"},
-      {"/attention_dropout", 0},
-      {"/router_jitter_noise", 0},
-      {"/rope_scaling/type", "default"},
-      {"/rope_scaling/rope_type", "default"},
-      {"/rope_parameters/rope_type", "default"},
-      {"/rope_parameters/partial_rotary_factor", 1},
-      {"/partial_rotary_factor", 1},
-      {"/quantization_config", nullptr},
-  }};
-  if (!config.contains("model_type")) Reject("{} has no model_type", source);
-  for (const auto& [pointer, implemented] : only) {
-    const json& value = At(config, pointer);
-    if (value.is_null() || value == implemented) continue;
-    Reject("{}: {} is {}, but only {} is implemented", source, pointer + 1, value.dump(),
-           implemented.dump());
+  HfConfig Run() {
+    Standardize();
+    RejectUnimplemented();
+    Set("moe.router.type", "linear");
+    for (const HfKey& key : family_.keys) Take(key);
+    for (const auto& [key, value] : family_.implied) Set(key, value);
+    TakeRopeScaling();
+    TakeMoeLayers();
+    if (family_.moe_layers == MoeLayers::kDeepSeek) TakeDeepSeekRules();
+    return {&family_, model_, Number("max_position_embeddings", family_.context), SlidingWindow()};
   }
-}
 
-HfConfig Translate(const json& config, const std::string& source) {
-  RejectUnimplemented(config, source);
-  HfConfig result;
-  result.context = config.value("max_position_embeddings", int64_t{131072});
-  const auto set = [&](const char* key, std::string text) {
-    Merge(
-        result.model,
-        Nest(key, {.kind = ConfigNode::Kind::kScalar, .text = std::move(text), .origin = source}));
-  };
-  set("moe.router.type", "linear");
-  set("moe.router.normalize_weights", "true");
-  for (const auto& [theirs, ours, otherwise] : kMixtralKeys) {
-    if (const json& value = At(config, theirs); !value.is_null()) {
-      set(ours, value.dump());
-    } else if (otherwise != nullptr) {
-      set(ours, otherwise);
+ private:
+  const HfFamily& FindFamily() const {
+    if (!config_.contains("model_type")) Reject("{} has no model_type", source_);
+    for (const HfFamily& family : HfFamilies()) {
+      if (config_["model_type"] == family.model_type) return family;
+    }
+    const auto name = [](std::string* out, const HfFamily& family) { *out += family.model_type; };
+    Reject("{}: model_type is {}, but only these are implemented: {}", source_,
+           config_["model_type"].dump(), absl::StrJoin(HfFamilies(), ", ", name));
+  }
+
+  // Gives each setting one name, at the top level.
+  void Standardize() {
+    const json rope = config_[config_["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling"];
+    for (const auto& [key, value] : rope.items()) {
+      if (value.is_structured() || !rope.is_object()) {
+        Reject("{}: the RoPE settings {} are not implemented", source_, rope.dump());
+      }
+      if (key == "original_max_position_embeddings" && config_.contains(key)) continue;
+      config_[key == "type" && !rope.contains("rope_type") ? "rope_type" : key] = value;
+    }
+    if (!config_.contains("num_experts") && config_.contains("num_local_experts")) {
+      config_["num_experts"] = config_["num_local_experts"];
+    }
+    if (config_.contains("num_experts")) config_["num_local_experts"] = config_["num_experts"];
+  }
+
+  void RejectUnimplemented() const {
+    const json implemented = json::parse(kImplemented);
+    for (const auto& [key, allowed] : implemented.items()) {
+      const json value = config_.value(key, json());
+      if (value.is_null() || std::count(allowed.begin(), allowed.end(), value) > 0) continue;
+      Reject("{}: {} is {}, which is not implemented{}", source_, key, value.dump(),
+             allowed.empty() ? "" : "; these are: " + allowed.dump());
     }
   }
-  if (const json& window = At(config, "/sliding_window"); !window.is_null()) {
-    result.sliding_window = window.get<int64_t>();
+
+  // A null is not an absence: it asks for the value that follows from the others, as ours does.
+  void Take(const HfKey& key) {
+    const json value =
+        config_.value(key.theirs, key.otherwise.empty() ? json() : json::parse(key.otherwise));
+    if (value.is_null()) return;
+    if (key.if_true.empty()) return Set(key.ours, value.dump());
+    Set(key.ours, value.get<bool>() ? key.if_true : "none");
   }
-  return result;
+
+  void TakeRopeScaling() {
+    const json type = config_["rope_type"];
+    if (type.is_null() || type == "default") return;
+    Set("rope_scaling.type", type.get<std::string>());
+    config_.emplace("original_max_position_embeddings",
+                    Number("max_position_embeddings", family_.context));
+    for (const HfKey& key : std::span(kRopeKeys).first(type == "linear" ? 1 : kRopeKeys.size())) {
+      if (config_[key.theirs].is_null()) {
+        Reject("{}: rope_type {} needs {}", source_, type.dump(), key.theirs);
+      }
+      Take(key);
+    }
+  }
+
+  bool HasExperts(int64_t layer) const {
+    if (family_.moe_layers == MoeLayers::kQwen) {
+      const json dense = config_.value("mlp_only_layers", json());
+      return std::count(dense.begin(), dense.end(), layer) == 0 &&
+             (layer + 1) % Number("decoder_sparse_step", 1) == 0;
+    }
+    if (family_.moe_layers == MoeLayers::kDeepSeek) {
+      return model_.Find("moe.experts") != nullptr && layer % Number("moe_layer_freq", 1) == 0 &&
+             layer >= Number("first_k_dense_replace", 0, /*least=*/0);
+    }
+    return family_.moe_layers == MoeLayers::kAll;
+  }
+
+  // "All" is left unsaid, so that it still holds for a recipe with fewer layers.
+  void TakeMoeLayers() {
+    const int64_t count = Model().layers;
+    std::vector<int64_t> layers;
+    for (int64_t layer = 0; layer < count; ++layer) {
+      if (HasExperts(layer)) layers.push_back(layer);
+    }
+    if (std::ssize(layers) < count) Set("moe.layers", Encode(layers));
+  }
+
+  void TakeDeepSeekRules() {
+    const MoeConfig moe = Model().moe;
+    if (!moe.layers.empty() && model_.Find("moe.top_k") == nullptr) {
+      Reject("{} has no num_experts_per_tok", source_);
+    }
+    const int64_t shared = Number("n_shared_experts", 0, /*least=*/0);
+    Set("moe.shared_width", Encode(std::min(shared, kMostWidth) * moe.expert_width));
+    if (moe.top_k == 1) Set("moe.router.normalize_weights", "false");
+  }
+
+  std::optional<int64_t> SlidingWindow() const {
+    const bool is_qwen = family_.moe_layers == MoeLayers::kQwen;
+    if (is_qwen && config_.value("use_sliding_window", json()) != true) return std::nullopt;
+    if (config_.value("sliding_window", is_qwen ? json(4096) : json()).is_null())
+      return std::nullopt;
+    return Number("sliding_window", 4096);
+  }
+
+  int64_t Number(const char* key, int64_t otherwise, int64_t least = 1) const {
+    const json value = config_.value(key, json());
+    if (value.is_null()) return otherwise;
+    if (value.is_number_integer() && value >= least) return value;
+    Reject("{}: {} must be a whole number of at least {}, but is {}", source_, key, least,
+           value.dump());
+  }
+
+  LlamaConfig Model() const {
+    LlamaConfig model;
+    Fields::Read(model_, model, "model");
+    return model;
+  }
+
+  void Set(const std::string& key, const std::string& text) { Set(key, Encode(text)); }
+  void Set(const std::string& key, ConfigNode value) {
+    value.origin = source_;
+    Merge(model_, Nest(key, std::move(value)));
+  }
+
+  json config_;
+  std::string source_;
+  const HfFamily& family_;
+  ConfigNode model_;
+};
+
+void Put(const HfKey& key, const ConfigNode& model, json& config) {
+  const std::string& ours = model.Find(key.ours)->text;
+  config[key.theirs] = key.if_true.empty() ? json::parse(ours) : json(ours == key.if_true);
 }
 
 }  // namespace
 
-bool IsHfFolder(const Path& folder) { return std::filesystem::exists(folder / "config.json"); }
+HfConfig TranslateHfConfig(json config, const std::string& source) {
+  return Translation(std::move(config), source).Run();
+}
 
-HfConfig ReadHfConfig(const Path& folder) {
-  const Path path = folder / "config.json";
+HfConfig ReadHfConfig(const Path& file) {
   try {
-    return Translate(json::parse(ReadFile(path)), path);
+    return TranslateHfConfig(json::parse(ReadFile(file)), file);
   } catch (const json::exception& error) {
-    Reject("{}: {}", path.string(), error.what());
+    Reject("{}: {}", file.string(), error.what());
   }
+}
+
+json WriteHfConfig(const LlamaConfig& model, const HfFamily& family) {
+  const ConfigNode ours = Fields::Write(model);
+  json config = {{"model_type", family.model_type},
+                 {"architectures", {family.architecture}},
+                 {"hidden_act", "silu"}};
+  for (const HfKey& key : family.keys) Put(key, ours, config);
+  if (model.attention.clip_qkv == 0) config.erase("clip_qkv");
+  if (model.rope_scaling.type != RopeScaling::Type::kNone) {
+    json& rope = config["rope_scaling"] = {{"rope_type", ours.Find("rope_scaling.type")->text}};
+    const bool is_linear = model.rope_scaling.type == RopeScaling::Type::kLinear;
+    for (const HfKey& key : std::span(kRopeKeys).first(is_linear ? 1 : kRopeKeys.size())) {
+      Put(key, ours, rope);
+    }
+  }
+  if (family.moe_layers == MoeLayers::kQwen) {
+    json& dense = config["mlp_only_layers"] = json::array();
+    for (int64_t layer = 0; layer < model.layers; ++layer) {
+      if (!model.moe.Has(layer)) dense.push_back(layer);
+    }
+  }
+  return config;
 }
 
 }  // namespace starmoe

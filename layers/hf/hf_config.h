@@ -1,15 +1,19 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstdint>
 #include <optional>
 
 #include "engine/base/file.h"
-#include "engine/config/node.h"
+#include "layers/hf/families.h"
+#include "layers/models/llama_config.h"
 
 namespace starmoe {
 
 // A transformers config.json, in our terms.
 struct HfConfig {
+  const HfFamily* family;
   ConfigNode model;  // The keys of a recipe's model section.
   int64_t context;   // The longest sequence that it was made for.
 
@@ -17,9 +21,11 @@ struct HfConfig {
   std::optional<int64_t> sliding_window;
 };
 
-bool IsHfFolder(const Path& folder);
+// These reject any setting that would change the result and is not implemented.
+HfConfig ReadHfConfig(const Path& file);
+HfConfig TranslateHfConfig(nlohmann::json config, const std::string& source);
 
-// Rejects any setting that would change the result and is not implemented.
-HfConfig ReadHfConfig(const Path& folder);
+// As near as the family can say it, in keys that transformers 4 and 5 both read.
+nlohmann::json WriteHfConfig(const LlamaConfig& model, const HfFamily& family);
 
 }  // namespace starmoe

@@ -1,13 +1,10 @@
 #include "layers/hf/hf_weights.h"
 
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/io/tensor_transfer.h"
@@ -15,41 +12,9 @@
 namespace starmoe {
 namespace {
 
-// One of our tensors is the named ones of theirs, end to end; with {E}, for each expert in turn.
-// Where releases of transformers differ there is a row for each layout.
-struct NameMapping {
-  std::string ours;
-  std::vector<std::string> theirs;
-};
-
-const std::vector<NameMapping>& MixtralNames() {
-  const std::string layer = "model.layers.{N}.", moe = layer + "block_sparse_moe.";
-  static const std::vector<NameMapping> names = {
-      {"embedding", {"model.embed_tokens.weight"}},
-      {"norm", {"model.norm.weight"}},
-      {"head", {"lm_head.weight"}},
-      {"attention_norm", {layer + "input_layernorm.weight"}},
-      {"attention.qkv",
-       {layer + "self_attn.q_proj.weight", layer + "self_attn.k_proj.weight",
-        layer + "self_attn.v_proj.weight"}},
-      {"attention.out", {layer + "self_attn.o_proj.weight"}},
-      {"ffn_norm", {layer + "post_attention_layernorm.weight"}},
-      {"moe.router.gate", {moe + "gate.weight"}},
-      {"moe.router.gate", {layer + "mlp.gate.weight"}},
-      {"moe.experts.gate_up", {moe + "experts.{E}.w1.weight", moe + "experts.{E}.w3.weight"}},
-      {"moe.experts.gate_up", {layer + "mlp.experts.gate_up_proj"}},
-      {"moe.experts.down", {moe + "experts.{E}.w2.weight"}},
-      {"moe.experts.down", {layer + "mlp.experts.down_proj"}},
-  };
-  return names;
-}
-
-// "layers.3.attention.out" -> "3", "attention.out"
-std::pair<std::string, std::string> SplitLayer(const std::string& name) {
-  if (!name.starts_with("layers.")) return {"", name};
-  const std::vector<std::string> parts = absl::StrSplit(name, absl::MaxSplits('.', 2));
-  return {parts[1], parts[2]};
-}
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
 
 std::set<std::string> ShardNames(const Path& index) {
   std::set<std::string> names;
@@ -60,68 +25,80 @@ std::set<std::string> ShardNames(const Path& index) {
     Reject("{}: {}", index.string(), error.what());
   }
   for (const std::string& name : names) {
-    if (Path(name).has_parent_path()) Reject("{}: {} is outside the folder", index.string(), name);
+    if (Path(name).has_parent_path() || name == "..") {
+      Reject("{}: {} is outside the folder", index.string(), name);
+    }
   }
   return names;
 }
 
 }  // namespace
 
-HfWeights::HfWeights(Path folder) : folder_(std::move(folder)) {
-  const Path single = folder_ / "model.safetensors",
-             index = folder_ / "model.safetensors.index.json";
-  if (std::filesystem::exists(single) || !std::filesystem::exists(index)) {
-    Open(single);
+HfWeights::HfWeights(const HfFolder& folder, const LlamaConfig& model, const HfFamily& family)
+    : source_(folder.name()) {
+  if (folder.Has(kSingleFile)) {
+    Open(folder.Get(kSingleFile));
+  } else if (folder.Has(kIndexFile)) {
+    for (const std::string& name : ShardNames(folder.Get(kIndexFile))) Open(folder.Get(name));
   } else {
-    for (const std::string& name : ShardNames(index)) Open(folder_ / name);
+    Reject("{}; transformers' save_pretrained converts other formats",
+           folder.Lacks(fmt::format("{} or {}", kSingleFile, kIndexFile)));
   }
+  for (const auto& [name, shape] : TensorShapes(model)) {
+    tensors_[name] = {shape, FindForm(HfForms(name, shape, model, family))};
+  }
+  RejectUnused(model);
 }
 
 void HfWeights::Open(const Path& file) {
-  for (const auto& [name, tensor] : files_.emplace_back(file).tensors()) stored_[name] = &tensor;
-}
-
-bool HfWeights::Covers(const std::string& name) {
-  return std::ranges::count(MixtralNames(), SplitLayer(name).second, &NameMapping::ours) > 0;
-}
-
-std::vector<std::string> HfWeights::PartsOf(const std::string& name, const Shape& shape) const {
-  const auto [layer, local_name] = SplitLayer(name);
-  std::vector<std::string> missing;
-  for (const NameMapping& mapping : MixtralNames()) {
-    if (mapping.ours != local_name) continue;
-    const bool for_each_expert = mapping.theirs.front().find("{E}") != std::string::npos;
-    std::vector<std::string> parts;
-    for (int64_t expert = 0; expert < (for_each_expert ? shape[0] : 1); ++expert) {
-      for (const std::string& pattern : mapping.theirs) {
-        parts.push_back(
-            absl::StrReplaceAll(pattern, {{"{N}", layer}, {"{E}", std::to_string(expert)}}));
-      }
-    }
-    const auto absent = std::ranges::find_if(
-        parts, [&](const std::string& part) { return !stored_.contains(part); });
-    if (absent == parts.end()) return parts;
-    missing.push_back(*absent);
+  for (const auto& [name, tensor] : files_.emplace_back(file).tensors()) {
+    if (!stored_.emplace(name, &tensor).second) Reject("{} has {} twice", source_, name);
   }
-  Reject("{} has no tensor {}", folder_.string(),
-         missing.empty() ? "for " + name : fmt::format("{}", fmt::join(missing, " or ")));
 }
 
-void HfWeights::Load(const NamedParts& tensors) const {
-  for (const auto& [name, tensor] : tensors) {
-    const std::vector<std::string> parts = PartsOf(name, tensor.whole);
-    const int64_t size = ElementCount(tensor.whole);
-    int64_t filled = 0;
-    for (const std::string& part : parts) {
-      const StoredTensor& stored = *stored_.at(part);
-      const int64_t end = filled + ElementCount(stored.shape);
-      const bool fits = &part == &parts.back() ? end == size : end < size;
-      if (!fits || stored.shape.empty() || stored.shape.back() != tensor.whole.back()) {
-        Reject("{} is {} in {}, which does not fit this model's {} of {}", part,
-               ToString(stored.shape), folder_.string(), name, ToString(tensor.whole));
-      }
-      LoadTensor(stored, tensor, std::exchange(filled, end));
+HfForm HfWeights::FindForm(const std::vector<HfForm>& forms) const {
+  const auto is_there = [&](const HfForm& form) { return stored_.contains(form.front().name); };
+  const auto found = std::ranges::find_if(forms, is_there);
+  const HfForm& form = found != forms.end() ? *found : forms.at(0);
+  for (const HfPiece& piece : form) {
+    if (!stored_.contains(piece.name)) Reject("{} has no tensor {}", source_, piece.name);
+    const Shape& shape = stored_.at(piece.name)->shape;
+    if (shape == piece.shape) continue;
+    Reject("{} is {} in {}, but its config.json makes it {}", piece.name, ToString(shape), source_,
+           ToString(piece.shape));
+  }
+  return form;
+}
+
+// A tensor that is left over means that the config has been misunderstood.
+void HfWeights::RejectUnused(const LlamaConfig& model) const {
+  std::map<std::string, const StoredTensor*> unused = stored_;
+  for (const auto& [name, entry] : tensors_) {
+    for (const HfPiece& piece : entry.form) unused.erase(piece.name);
+  }
+  for (const auto& [name, tensor] : unused) {
+    if (name.ends_with("rotary_emb.inv_freq") || tensor->bytes.empty()) continue;
+    if (name.ends_with("shared_expert_gate.weight") && model.moe.shared_width == 0) continue;
+    if (name != "lm_head.weight") {
+      Reject("{} has the tensor {}, for which its config.json gives no use", source_, name);
     }
+    const bool is_copy = std::ranges::equal(tensor->bytes, stored_.at(kEmbedding)->bytes);
+    ForgetMappedPages(tensor->bytes);
+    if (!is_copy) Reject("{} sets tie_word_embeddings, but its {} is another", source_, name);
+  }
+}
+
+bool HfWeights::IsBf16() const { return stored_.at(kEmbedding)->dtype == "BF16"; }
+
+void HfWeights::Load(const NamedParts& parts) const {
+  for (const auto& [name, part] : parts) {
+    if (!Has(name)) Reject("{} has no tensor for {}", source_, name);
+    const Entry& entry = tensors_.at(name);
+    if (entry.shape != part.whole) {
+      Reject("{} is {} in {}, but {} in this model", name, ToString(entry.shape), source_,
+             ToString(part.whole));
+    }
+    for (const HfPiece& piece : entry.form) LoadTensor(*stored_.at(piece.name), part, piece.first);
   }
 }
 

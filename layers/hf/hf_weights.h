@@ -7,27 +7,36 @@
 
 #include "engine/io/safetensors.h"
 #include "engine/params/part.h"
+#include "layers/hf/hf_folder.h"
+#include "layers/hf/hf_pieces.h"
 
 namespace starmoe {
 
-// The weights of a folder that transformers saved, in one safetensors file or several, addressed by
-// our names.
+// The weights that transformers saved, in one safetensors file or several, addressed by our names.
 class HfWeights {
  public:
-  explicit HfWeights(Path folder);
+  // Rejects files that lack a tensor of the model, or have one that it would leave unused.
+  HfWeights(const HfFolder& folder, const LlamaConfig& model, const HfFamily& family);
 
-  // Whether the family has a counterpart to this tensor of ours. If so, Load insists on it.
-  static bool Covers(const std::string& name);
+  bool Has(const std::string& name) const { return tensors_.contains(name); }
+  bool IsBf16() const;
 
-  void Load(const NamedParts& tensors) const;
+  void Load(const NamedParts& parts) const;
 
  private:
-  void Open(const Path& file);
-  std::vector<std::string> PartsOf(const std::string& name, const Shape& shape) const;
+  struct Entry {
+    Shape shape;
+    HfForm form;
+  };
 
-  Path folder_;
+  void Open(const Path& file);
+  HfForm FindForm(const std::vector<HfForm>& forms) const;
+  void RejectUnused(const LlamaConfig& model) const;
+
+  std::string source_;
   std::deque<SafetensorsFile> files_;
   std::map<std::string, const StoredTensor*> stored_;
+  std::map<std::string, Entry> tensors_;
 };
 
 }  // namespace starmoe

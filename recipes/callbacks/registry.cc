@@ -5,12 +5,14 @@ namespace starmoe {
 std::unique_ptr<CallbackConfig> NewSampleConfig();
 std::unique_ptr<CallbackConfig> NewExpertUsageConfig();
 std::unique_ptr<CallbackConfig> NewSpecializationConfig();
+std::unique_ptr<CallbackConfig> NewZeroShotConfig();
 
 const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
   static const std::vector<PluginType<CallbackConfig>> types = {
       {"sample", NewSampleConfig},
       {"expert_usage", NewExpertUsageConfig},
       {"specialization", NewSpecializationConfig},
+      {"zero_shot", NewZeroShotConfig},
   };
   return types;
 }

@@ -52,7 +52,7 @@ std::vector<float> Decoder::Feed(std::span<const int32_t> tokens) {
 
 Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t context,
                     const std::string& prompt, const SamplingConfig& config) {
-  std::vector<int32_t> tokens = tokenizer.Encode(prompt);
+  std::vector<int32_t> tokens = tokenizer.EncodeWithSpecialTokens(prompt);
   // In training, a document follows the end of the one before.
   if (tokens.empty()) tokens.push_back(tokenizer.end_of_text());
   const int64_t vocab_size = model.config().vocab_size, prompt_size = std::ssize(tokens);

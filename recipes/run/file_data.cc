@@ -27,7 +27,7 @@ std::unique_ptr<Tokenizer> TrainIfNeeded(const Recipe& recipe, std::unique_ptr<T
   if (!recipe.data.files.valid.empty()) FindInputs(Locate(recipe.data.files.valid));
   if (given || !has_text) return given;
   if (recipe.source) {
-    Reject("{} has no tokenizer.model, so data.tokenizer must name the one it was trained with",
+    Reject("{} has no tokenizer, so data.tokenizer must name the one it was trained with",
            recipe.model.init_from);
   }
   const int64_t size = recipe.model.vocab_size > 0 ? recipe.model.vocab_size : kDefaultVocabSize;
@@ -63,9 +63,8 @@ TokenSource SourceOf(const SharedCorpus& corpus, const TokenLoader::Options& opt
 }  // namespace
 
 std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe) {
-  if (!recipe.data.files.tokenizer.empty()) return LoadTokenizer(recipe.data.files.tokenizer);
-  const bool source_has_one = recipe.source && HasTokenizer(recipe.source->folder());
-  return source_has_one ? LoadTokenizer(recipe.source->folder()) : nullptr;
+  if (!recipe.data.files.tokenizer.empty()) return OpenTokenizer(recipe.data.files.tokenizer);
+  return recipe.source ? recipe.source->OwnTokenizer() : nullptr;
 }
 
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks) {

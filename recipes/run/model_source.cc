@@ -3,57 +3,103 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
-#include "engine/base/message.h"
 #include "engine/config/scalars.h"
-#include "layers/hf/hf_config.h"
-#include "layers/hf/hf_weights.h"
+#include "engine/tensor/device_factory.h"
 #include "recipes/run/run_folder.h"
 
 namespace starmoe {
+namespace {
 
-ModelSource::ModelSource(const Path& location) : folder_(location) {
-  if (!std::filesystem::is_directory(location)) Reject("{} is not a folder", location.string());
-  checkpoint_ = IsCheckpoint(location) ? Checkpoint(location) : CheckpointsOf(location).Newest();
+std::unique_ptr<Tokenizer> TokenizerIn(const HfFolder& folder) {
+  for (const std::string& file : TokenizerFileNames()) folder.Has(file);  // Downloads it.
+  return HasTokenizer(folder.path()) ? LoadTokenizer(folder.path()) : nullptr;
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location) {
+  if (!HfFolder::IsOnHub(location)) return LoadTokenizer(location);
+  const HfFolder folder(location);
+  std::unique_ptr<Tokenizer> tokenizer = TokenizerIn(folder);
+  if (!tokenizer) Reject("{}", folder.Lacks("tokenizer"));
+  return tokenizer;
+}
+
+ModelSource::ModelSource(const std::string& location) : name_(location), folder_(location) {
+  if (!HfFolder::IsOnHub(location)) {
+    if (!std::filesystem::is_directory(location)) {
+      Reject("{} is not a folder, nor a name on the Hugging Face hub (owner/name)", location);
+    }
+    checkpoint_ = IsCheckpoint(location) ? Checkpoint(location) : CheckpointsOf(location).Newest();
+  }
   if (checkpoint_) {
-    folder_ = checkpoint_->folder();
-    const ConfigNode recipe = ReadSavedRecipe(folder_);
+    folder_ = HfFolder(checkpoint_->folder());
+    const ConfigNode recipe = ReadSavedRecipe(checkpoint_->folder());
     const ConfigNode *model = recipe.Find("model"), *seq_len = recipe.Find("data.seq_len");
     if (model == nullptr || seq_len == nullptr) Reject("{}: no model is described", recipe.origin);
     model_ = *model;
     Decode(*seq_len, "data.seq_len", context_);
-  } else if (IsHfFolder(location)) {
-    const HfConfig config = ReadHfConfig(location);
+  } else if (folder_.Has("config.json")) {
+    const HfConfig& config = imported_.emplace(ReadHfConfig(folder_.Get("config.json")));
     model_ = config.model;
-    sliding_window_ = config.sliding_window;
-    context_ =
-        std::max<int64_t>(1, std::min(config.context, sliding_window_.value_or(config.context)));
+    context_ = std::min(config.context, config.sliding_window.value_or(config.context));
   } else {
-    Reject("{} has no model: it has neither a checkpoint nor a Hugging Face config.json",
-           location.string());
+    Reject("{}", folder_.Lacks("model: neither a checkpoint nor a Hugging Face config.json"));
   }
+  Fields::Read(model_, config_, "model");
 }
 
 void ModelSource::CheckLength(int64_t seq_len) const {
-  if (!sliding_window_ || seq_len <= *sliding_window_) return;
-  Reject("data.seq_len ({}) exceeds the sliding_window ({}) of {}, and windows are not implemented",
-         seq_len, *sliding_window_, folder_.string());
+  const int64_t window = imported_ ? imported_->sliding_window.value_or(seq_len) : seq_len;
+  if (seq_len <= window) return;
+  Reject("a seq_len of {} exceeds the sliding_window ({}) of {}, and windows are not implemented",
+         seq_len, window, name_);
 }
 
-void ModelSource::LoadInto(Parameters& parameters, uint64_t seed) const {
-  NamedParts wanted = parameters.Stored();
-  const size_t fresh = std::erase_if(wanted, [&](const auto& entry) {
-    const std::string& name = entry.first;
-    return name.find(".router.") != std::string::npos &&
-           !(checkpoint_ ? checkpoint_->Has(name) : HfWeights::Covers(name));
-  });
-  if (fresh > 0)
-    Inform("{} router tensors are not in {} and start afresh", fresh, folder_.string());
-  if (checkpoint_) {
-    checkpoint_->Load(wanted);
-  } else {
-    HfWeights(folder_).Load(wanted);
+std::unique_ptr<Tokenizer> ModelSource::OwnTokenizer() const { return TokenizerIn(folder_); }
+
+bool ModelSource::Accepts(const Tokenizer& tokenizer) const {
+  try {
+    const std::unique_ptr<Tokenizer> own = OwnTokenizer();
+    return !own || own->fingerprint() == tokenizer.fingerprint();
+  } catch (const Error&) {
+    return true;  // That its own cannot be read is a good reason to name another.
   }
-  parameters.Initialize(seed, wanted);
+}
+
+const HfWeights& ModelSource::Weights() const {
+  if (!weights_ && imported_) {
+    weights_ = std::make_unique<HfWeights>(folder_, config_, *imported_->family);
+  }
+  return *weights_;
+}
+
+bool ModelSource::Has(const std::string& tensor) const {
+  return checkpoint_ ? checkpoint_->Has(tensor) : Weights().Has(tensor);
+}
+
+void ModelSource::Load(const NamedParts& parts) const {
+  checkpoint_ ? checkpoint_->Load(parts) : Weights().Load(parts);
+}
+
+// The routers are built alone, which takes next to no memory.
+LinearGates ModelSource::Gates() const {
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  Parameters parameters(device, DType::kF32);
+  const RouterSetup setup{config_.moe, config_.width, config_.vocab_size, config_.init_std};
+  std::map<int64_t, std::unique_ptr<Router>> routers;
+  for (const int64_t layer : config_.moe.layers) {
+    const Scope scope = Scope(parameters).Child(fmt::format("layers.{}.moe.router", layer));
+    routers[layer] = config_.moe.router->NewRouter(setup, scope);
+  }
+  parameters.Allocate(Parameters::Use::kInference);
+  Load(parameters.Stored());
+  LinearGates gates;
+  for (const auto& [layer, router] : routers) {
+    const Tensor gate = router->LinearGate();
+    gates[layer] = gate ? gate.ToFloats() : std::vector<float>();
+  }
+  return gates;
 }
 
 }  // namespace starmoe

@@ -1,20 +1,32 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <string>
 
-#include "engine/config/node.h"
+#include "data/text/tokenizer.h"
 #include "engine/io/checkpoint.h"
-#include "engine/params/parameters.h"
+#include "layers/hf/hf_config.h"
+#include "layers/hf/hf_export.h"
+#include "layers/hf/hf_weights.h"
 
 namespace starmoe {
 
-// A trained model on disk: a run folder, one of its checkpoints, or a Hugging Face folder.
+// A tokenizer's file, a folder that has one, or a hub name.
+std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location);
+
+// A trained model: a run folder, one of its checkpoints, a Hugging Face folder or a hub name.
+// Weights are neither downloaded nor opened until they are asked for.
 class ModelSource {
  public:
-  explicit ModelSource(const Path& location);
+  explicit ModelSource(const std::string& location);
 
-  // Its shape and router, as the model section of a recipe.
+  const std::string& name() const { return name_; }
+  bool is_imported() const { return imported_.has_value(); }
+
+  // Its shape and router: as the model section of a recipe, and read.
   const ConfigNode& model() const { return model_; }
+  const LlamaConfig& config() const { return config_; }
 
   // The longest sequence that it was made for.
   int64_t context() const { return context_; }
@@ -22,19 +34,30 @@ class ModelSource {
   // Rejects a length at which we would compute another model than its makers did.
   void CheckLength(int64_t seq_len) const;
 
-  // Where its tokenizer is, if it has one.
-  const Path& folder() const { return folder_; }
+  // Null if it has none.
+  std::unique_ptr<Tokenizer> OwnTokenizer() const;
 
-  // Fills allocated parameters. Only a router's tensors may be new to the source; they are drawn
-  // from `seed`.
-  void LoadInto(Parameters& parameters, uint64_t seed) const;
+  // False only if its own is known to be another.
+  bool Accepts(const Tokenizer& tokenizer) const;
+
+  bool IsBf16() const { return is_imported() && Weights().IsBf16(); }
+  bool Has(const std::string& tensor) const;
+  void Load(const NamedParts& parts) const;
+  LinearGates Gates() const;
 
  private:
-  Path folder_;
-  std::optional<Checkpoint> checkpoint_;  // Absent for Hugging Face.
+  const HfWeights& Weights() const;
+
+  std::string name_;
+  HfFolder folder_;
   ConfigNode model_;
+  LlamaConfig config_;
   int64_t context_ = 0;
-  std::optional<int64_t> sliding_window_;
+
+  // One or the other.
+  std::optional<Checkpoint> checkpoint_;
+  std::optional<HfConfig> imported_;
+  mutable std::unique_ptr<HfWeights> weights_;
 };
 
 }  // namespace starmoe

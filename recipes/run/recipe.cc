@@ -1,7 +1,6 @@
 #include "recipes/run/recipe.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "recipes/run/config_file.h"
 #include "recipes/run/installation.h"
 #include "recipes/run/run_folder.h"
+#include "recipes/run/starting_point.h"
 
 namespace starmoe {
 namespace {
@@ -31,22 +31,6 @@ std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe, const Pa
   } catch (const Error& error) {
     Fail(error.code(), "{}: model.init_from: {}", recipe.Find("model.init_from")->origin,
          error.what());
-  }
-}
-
-// Fewer layers, another k or another router still fit a source's weights; these changes do not.
-void CheckShapeKept(const ConfigNode& given, const Recipe& recipe) {
-  LlamaConfig original;
-  Fields::Read(recipe.source->model(), original, "model");
-  constexpr std::array kShapeKeys = {"width",      "heads",       "kv_heads",        "head_dim",
-                                     "vocab_size", "moe.experts", "moe.expert_width"};
-  for (const auto& [key, before, after] :
-       Differences(Fields::Write(original), Fields::Write(recipe.model))) {
-    const bool more_layers = key == "layers" && recipe.model.layers > original.layers;
-    const ConfigNode* node = given.Find("model." + key);
-    if (node == nullptr || (!more_layers && std::ranges::count(kShapeKeys, key) == 0)) continue;
-    Reject("{}: model.{} is {}, but the weights in {} have {}", node->origin, key, after,
-           recipe.model.init_from, before);
   }
 }
 
@@ -98,7 +82,7 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
   recipe.out = default_out;
   recipe.source = OpenSource(node, default_out);
   if (recipe.source) {
-    ConfigNode under = Nest("model", recipe.source->model());
+    ConfigNode under = Nest("model", InheritedModel(*recipe.source, node.Find("model")));
     under.origin = node.origin;
     Merge(under, std::move(node));
     node = std::move(under);
@@ -106,7 +90,7 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
   Fields::Read(node, recipe);
   recipe.version = Version();
   if (recipe.source) {
-    CheckShapeKept(node, recipe);
+    CheckCanStartFrom(*recipe.source, recipe.model, *node.Find("model"));
     recipe.source->CheckLength(recipe.data.seq_len);
   }
   recipe.optimizer.Advise();

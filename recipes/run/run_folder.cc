@@ -15,13 +15,17 @@ namespace fs = std::filesystem;
 
 constexpr const char* kRecipeFile = "recipe.yaml";
 constexpr const char* kCheckpoints = "checkpoints";
-constexpr const char* kTokenizerFile = "tokenizer.model";
 constexpr const char* kLockFile = ".lock";
 
 // The data's paths may change, since its tokens are compared instead.
 bool DefinesRun(const std::string& key) {
   return (key.starts_with("model.") && key != "model.init_from") || key == "task" ||
          key == "seed" || key == "data.seq_len" || key == "data.shuffle";
+}
+
+std::vector<std::string> WithTokenizerFiles(std::vector<std::string> names) {
+  names.insert(names.begin(), TokenizerFileNames().begin(), TokenizerFileNames().end());
+  return names;
 }
 
 }  // namespace
@@ -46,7 +50,7 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
     Lock();
     return;
   }
-  for (const char* name : {kRecipeFile, kCheckpoints, kMetricsFile, kTokenizerFile}) {
+  for (const std::string& name : WithTokenizerFiles({kRecipeFile, kCheckpoints, kMetricsFile})) {
     if (!fs::exists(path_ / name)) continue;
     Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
            path_.string(), name);
@@ -65,7 +69,7 @@ void RunFolder::SetAsideOtherRun(const ConfigNode& recipe) const {
   for (int i = 1; aside.empty() || fs::exists(aside); ++i)
     aside = path_ / fmt::format("earlier-{}", i);
   CreateFolder(aside);
-  for (const char* name : {kMetricsFile, kTokenizerFile, kRecipeFile}) {
+  for (const std::string& name : WithTokenizerFiles({kMetricsFile, kRecipeFile})) {
     if (fs::exists(path_ / name)) Publish(path_ / name, aside / name);
   }
   Inform("{} had another recipe but no checkpoint; its files are now in {}", path_.string(),

@@ -16,6 +16,7 @@
 #include "recipes/run/footprint.h"
 #include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
+#include "recipes/run/starting_point.h"
 
 namespace starmoe {
 namespace {
@@ -43,7 +44,7 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
         "new run",
         named, checkpoint->folder().string());
   }
-  if (recipe.source && Contradicts(recipe.source->folder(), *tokenizer)) {
+  if (recipe.source && !recipe.source->Accepts(*tokenizer)) {
     Warn("data.tokenizer ({}) is not the one that {} was trained with", named,
          recipe.model.init_from);
   }
@@ -108,7 +109,7 @@ class Run {
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
     } else if (recipe_.source) {
-      recipe_.source->LoadInto(parameters, recipe_.seed);
+      StartFrom(*recipe_.source, model, parameters, recipe_.seed);
     } else {
       parameters.Initialize(recipe_.seed);
     }
@@ -120,10 +121,10 @@ class Run {
                          .stop_signal = [&] {
                            return stop.received() == 0 && IsLate() ? SIGALRM : stop.received();
                          }};
-    if (leads()) Begin(trainer.progress(), hooks);
     for (const CallbackChoice& callback : recipe_.callbacks) {
       hooks.callbacks.push_back(callback->NewCallback({task, results}));
     }
+    if (leads()) Begin(trainer.progress(), hooks);
     WaitForRanks(device_);
     device_.communicator().SetPatient(false);
     const int signal = trainer.Run(hooks);
@@ -207,8 +208,8 @@ class Run {
     if (!checkpoint_) folder_->SetAsideOtherRun(resolved_);
     SaveRecipe(folder_->path(), resolved_, data_.batches.tokenizer.get());
     history_.SetAsideAfter(start.step);
-    hooks.callbacks.push_back(NewMetricsWriter(folder_->path(), start));
-    hooks.callbacks.push_back(NewProgressLine(start));
+    hooks.callbacks.insert(hooks.callbacks.begin(), NewProgressLine(start));
+    hooks.callbacks.insert(hooks.callbacks.begin(), NewMetricsWriter(folder_->path(), start));
   }
 
   void Save(int64_t step, CheckpointContents contents) const {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "engine/io/metrics.h"
 #include "engine/ops/exchange.h"
@@ -54,8 +55,8 @@ class Router {
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
   // Learning that is not by gradient: in training only, off the tape, and never again under
-  // recompute. Only the two updates may write a router's tensors. Totals cover all ranks, so every
-  // replica learns the same.
+  // recompute. Only StartFrom and the two updates may write a router's tensors. Totals cover all
+  // ranks, so every replica learns the same.
 
   // This many times before each micro-batch is routed.
   virtual int64_t UpdatesBeforeRouting() const { return 0; }
@@ -71,8 +72,21 @@ class Router {
   virtual Sums Measure(const Routing&) const { return {}; }
   virtual void Report(const Totals&, Metrics&) const {}
 
+  // If the scores outside training are x G^T, that G[E,D]; else an empty tensor.
+  virtual Tensor LinearGate() const { return {}; }
+
+  // Before training, when it replaces a router that had this LinearGate: a chance to score alike.
+  virtual void StartFrom(const Tensor& /*gate*/) {}
+
  private:
   RouterSetup setup_;
+};
+
+// How other programs route: to the top k of a softmax, weighted by it.
+struct SoftmaxTopK {
+  std::string obstacle;  // Why a router does not do that; empty if it does.
+  bool normalized = false;
+  double weight_scale = 1;
 };
 
 // The keys under model.moe.router, for one type.
@@ -91,6 +105,11 @@ class RouterConfig {
 
   // Whether a token's route in evaluation is free of later tokens and of other sequences.
   virtual bool IsCausal() const { return true; }
+
+  // With Router::LinearGate, what lets a model be exported.
+  virtual SoftmaxTopK AsSoftmaxTopK() const {
+    return {"it does not send each token to the top k of a softmax, weighted by that softmax"};
+  }
 
   // The weights that multiply each token, for the count of FLOPs.
   virtual int64_t WeightsPerToken(int64_t width, int64_t experts) const { return width * experts; }

@@ -12,6 +12,8 @@ class LinearRouter final : public TopKRouter {
         gate_(scope.Parameter("gate", {setup.experts, setup.width}, Normal(setup.init_std))) {}
 
   Tensor Logits(const Tensor& x) const override { return Linear(x, gate_); }
+  Tensor LinearGate() const override { return gate_; }
+  void StartFrom(const Tensor& gate) override { gate_.Assign(gate); }
 
  private:
   Tensor gate_;

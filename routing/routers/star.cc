@@ -57,10 +57,24 @@ class StarRouter final : public TopKRouter {
   }
 
   // Blending the gates equals blending their logits, and reads x once.
-  Tensor Logits(const Tensor& x) const override {
-    const Tensor mixed = mix_ ? MatMul(mix_, basis_) : basis_;
-    if (!gate_) return Linear(x, mixed);
-    return Linear(x, Lerp(mixed, gate_, Reshape(Sigmoid(alpha_), {alpha_.size(), 1})));
+  Tensor Logits(const Tensor& x) const override { return Linear(x, LinearGate()); }
+
+  Tensor LinearGate() const override {
+    const Tensor mixed = MixedBasis();
+    return gate_ ? Lerp(mixed, gate_, GateShare()) : mixed;
+  }
+
+  // A learned R starts at zero, so that the routes stay put while V moves, until gradients say
+  // otherwise. Without W, the basis itself has to be the gate.
+  void StartFrom(const Tensor& gate) override {
+    const bool learns_mix = config_.mix == Mix::kLearned;
+    if (gate_) {
+      if (learns_mix) mix_.Assign(0 * mix_);
+      gate_.Assign(Lerp(MixedBasis(), gate, 1 / GateShare()));
+    } else if (learns_mix) {
+      basis_.Assign(NormalizeRows(gate));
+      mix_.Assign(Identity(gate.device(), gate.rows()) * Sqrt(Sum(gate * gate, 1)));
+    }
   }
 
   int64_t UpdatesBeforeRouting() const override {
@@ -115,6 +129,9 @@ class StarRouter final : public TopKRouter {
  private:
   using Mix = StarConfig::Mix;
   using Update = StarConfig::Update;
+
+  Tensor MixedBasis() const { return mix_ ? MatMul(mix_, basis_) : basis_; }
+  Tensor GateShare() const { return Reshape(Sigmoid(alpha_), {alpha_.size(), 1}); }
 
   // Sanger's rule, with hebb = Y^T X / T: V += rate * (Y^T X - tril(Y^T Y) V) / T.
   void Learn(const Tensor& hebb, int64_t step) {

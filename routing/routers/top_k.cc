@@ -47,6 +47,13 @@ void TopKConfig::Advise(const RoutingConfig& layer) const {
       "task gives the router no gradient");
 }
 
+SoftmaxTopK TopKConfig::AsSoftmaxTopK() const {
+  if (score == Score::kSigmoid) return {"its weights are sigmoids (score), not a softmax"};
+  if (bias_rate > 0) return {"its balancing bias (bias_rate) changes the selection alone"};
+  if (top_groups < groups) return {"it selects within groups (top_groups)"};
+  return {.normalized = normalize_weights, .weight_scale = weight_scale};
+}
+
 TopKRouter::TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope)
     : Router(setup), options_(options) {
   if (options.bias_rate > 0) bias_ = scope.State("bias", {setup.experts}, Constant(0));

@@ -21,6 +21,7 @@ struct TopKConfig : RouterConfig, TopKOptions {
   void Describe(Fields& f) override;
   void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
   void Advise(const RoutingConfig& layer) const override;
+  SoftmaxTopK AsSoftmaxTopK() const override;
 };
 
 // Sends each token to the k experts with the highest logits. A subclass says what the logits are,

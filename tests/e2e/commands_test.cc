@@ -15,13 +15,6 @@ using testing::HasSubstr;
 
 class Commands : public testing::Test {
  protected:
-  json RunForJson(Arguments arguments, const std::string& shell_setup = "") const {
-    arguments.emplace_back("--json");
-    const Outcome outcome = work.Run(arguments, shell_setup);
-    EXPECT_THAT(outcome, Exits(0));
-    return json::parse(outcome.out);
-  }
-
   Workspace work;
 };
 
@@ -56,7 +49,8 @@ TEST_F(Commands, TheQuickStartTrainsItsOwnTokenizerAndShowsItsResults) {
 TEST_F(Commands, AMovedRunFolderOrCheckpointIsAWholeModel) {
   ASSERT_THAT(work.Train(), Exits(0));
   const auto sample = [&](const char* model, const char* seed) {
-    return RunForJson({"generate", model, "--prompt", "a b", "--max-tokens", "40", "--seed", seed});
+    return work.RunForJson(
+        {"generate", model, "--prompt", "a b", "--max-tokens", "40", "--seed", seed});
   };
   const json before = sample("run", "1");
   EXPECT_THAT(before["text"].get<std::string>(), testing::StartsWith("a b"));
@@ -94,7 +88,7 @@ TEST_F(Commands, ATildeIsTheHomeFolder) {
 TEST_F(Commands, PreparedShardsTrainAsTheirTextDoes) {
   const Arguments prepare = {"prepare",         "train.txt", "--tokenizer",
                              "tokenizer.model", "--out",     "shards/a"};
-  EXPECT_EQ(RunForJson(prepare)["tokens"],
+  EXPECT_EQ(work.RunForJson(prepare)["tokens"],
             SmallTokenizer().Encode(ReadFile(work / "train.txt")).size() + 1);
   EXPECT_THAT(work.Run(prepare), Exits(2, "--overwrite"));
   ASSERT_THAT(work.Train({"data.valid="}), Exits(0));
@@ -105,10 +99,10 @@ TEST_F(Commands, PreparedShardsTrainAsTheirTextDoes) {
 
 TEST_F(Commands, CheckNeedsNoDataAndItsOutputIsARecipe) {
   for (const std::string& name : BundledNames(kRecipes)) {
-    const json report = RunForJson({"check", name, "device=cuda"});
+    const json report = work.RunForJson({"check", name, "device=cuda"});
     EXPECT_GT(report["total_parameters"], report["active_parameters"]);
     work.Write("again.yaml", work.Run({"check", name, "--device=cuda", "--explain"}).out);
-    EXPECT_EQ(RunForJson({"check", "again.yaml"}), report) << name;
+    EXPECT_EQ(work.RunForJson({"check", "again.yaml"}), report) << name;
   }
   EXPECT_THAT(
       work.Run({"check", "tiny.yaml", "model.moe={top_k: 1, router: {normalize_weights: true}}"}),
@@ -165,10 +159,10 @@ TEST_F(Commands, WithNoGpuAutoTakesTheCpuAndCudaSaysWhyNot) {
 // Held to AVX2, oneDNN has no bf16 products, as on most processors.
 TEST_F(Commands, SelftestPassesWhereBf16MustBeWidened) {
   const std::string older = "export ONEDNN_MAX_CPU_ISA=AVX2";
-  const json report = RunForJson({"selftest", "--device", "cpu", "--only", "bf16"}, older);
+  const json report = work.RunForJson({"selftest", "--device", "cpu", "--only", "bf16"}, older);
   EXPECT_GT(report["passed"], 100);
   EXPECT_EQ(report["failed"], 0);
-  EXPECT_EQ(RunForJson({"check", "quickstart", "device=cpu"}, older)["compute_type"], "fp32");
+  EXPECT_EQ(work.RunForJson({"check", "quickstart", "device=cpu"}, older)["compute_type"], "fp32");
 }
 
 }  // namespace

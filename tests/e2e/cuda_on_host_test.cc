@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "tests/support/program.h"
 #include "tests/support/routers.h"
 
@@ -53,6 +55,20 @@ TEST_F(CudaOnHost, TrainsAndGeneratesAsTheCpuDoesInFp32) {
   const Outcome generated = greedy("cuda");
   EXPECT_THAT(generated, Exits(0));
   EXPECT_EQ(generated.out, greedy("cpu").out);
+}
+
+TEST_F(CudaOnHost, TrainsAndScoresTheOtherFamiliesLayersAsTheCpuDoes) {
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth(
+      {"model={layers: 1, attention_bias: all, qk_norm: head, clip_qkv: 2}",
+       "model.moe={shared_width: 8, shared_gate: true}", "data.seq_len=8", "optimizer.eps=1e-4"}));
+  ExpectClose({"loss", "grad_norm", "valid_loss"}, 1e-5);
+  work.Write("test.jsonl", "{\"text\": \"a b c\"}\n{\"text\": \"d e\"}");
+  const auto perplexity = [&](const char* device) -> double {
+    return work.RunForJson({"eval", "cuda", "--task", "lambada_openai", "--data", "test.jsonl",
+                            "--precision", "fp32", "--device", device},
+                           on_host)["perplexity"];
+  };
+  EXPECT_NEAR(std::log(perplexity("cuda")), std::log(perplexity("cpu")), 1e-4);
 }
 
 class EveryRouterOnCuda : public CudaOnHost, public testing::WithParamInterface<RouterCase> {};

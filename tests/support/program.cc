@@ -57,6 +57,13 @@ Outcome Workspace::Wait(pid_t process) const {
           captured("err")};
 }
 
+nlohmann::json Workspace::RunForJson(Arguments arguments, const std::string& shell_setup) const {
+  arguments.emplace_back("--json");
+  const Outcome outcome = Run(arguments, shell_setup);
+  EXPECT_THAT(outcome, Exits(0));
+  return nlohmann::json::parse(outcome.out);
+}
+
 Outcome Workspace::Train(Arguments overrides, const std::string& shell_setup) const {
   overrides.insert(overrides.begin(), {"train", "tiny.yaml"});
   return Run(overrides, shell_setup);

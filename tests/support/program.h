@@ -40,6 +40,9 @@ class Workspace : public ScratchFolder {
     return Wait(Start(arguments, shell_setup));
   }
 
+  // Adds --json, and expects success.
+  nlohmann::json RunForJson(Arguments arguments, const std::string& shell_setup = "") const;
+
   Outcome Train(Arguments overrides = {}, const std::string& shell_setup = "") const;
 
   // A run's metrics.jsonl, without the timings.

@@ -27,7 +27,7 @@ const std::map<std::string, Library> kLibraries = {
       {}}},
     {"routing", {{"core", "geometry", "routers"}, {"engine"}}},
     {"layers", {{"blocks", "models", "hf"}, {"engine", "routing"}}},
-    {"data", {{"core", "parquet", "tokenizers", "text", "synthetic"}, {"engine"}}},
+    {"data", {{"core", "parquet", "tokenizers", "text", "zero_shot", "synthetic"}, {"engine"}}},
     {"recipes",
      {{"tasks", "eval", "callbacks", "run", "study"}, {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli"}, {"engine", "routing", "layers", "data", "recipes"}}},

@@ -61,6 +61,29 @@ struct GenerateArguments {
 
 int RunGenerate(const GenerateArguments& arguments);
 
+struct EvalArguments {
+  std::string model;
+  std::vector<std::string> tasks;
+  std::vector<std::string> data;
+  std::string tokenizer;
+  Settings settings;
+  std::optional<int64_t> ranks;
+  std::string folder = ".";
+  std::string examples;
+  bool json = false;
+};
+
+int RunEval(const EvalArguments& arguments);
+
+struct ExportArguments {
+  std::string model;
+  std::string out;
+  Settings settings;
+  bool json = false;
+};
+
+int RunExport(const ExportArguments& arguments);
+
 struct SelftestArguments {
   Settings device;
   std::optional<int64_t> ranks;

@@ -28,6 +28,8 @@ class CommandLine {
     AddStudy();
     AddPrepare();
     AddGenerate();
+    AddEval();
+    AddExport();
     AddSelftest();
   }
 
@@ -79,6 +81,12 @@ class CommandLine {
         flag, [=](const std::string& value) { settings->push_back(key + "=" + value); }, help);
   }
 
+  static void AddModel(CLI::App* command, std::string* model) {
+    command
+        ->add_option("model", *model, "A run folder, checkpoint, Hugging Face folder or hub name.")
+        ->required();
+  }
+
   static void AddJson(CLI::App* command, bool* json) {
     command->add_flag("--json", *json, "Print one JSON object.");
   }
@@ -121,8 +129,7 @@ class CommandLine {
             "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
     command->add_option("inputs", arguments->inputs, "Text or JSON-lines files, or globs.")
         ->required();
-    command
-        ->add_option("--tokenizer", arguments->tokenizer, "A SentencePiece model, or a run folder.")
+    command->add_option("--tokenizer", arguments->tokenizer, "Its file, folder or hub name.")
         ->required();
     command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
     command->add_flag("--no-eod", arguments->no_end_of_text, "Add no end-of-text tokens.");
@@ -133,9 +140,7 @@ class CommandLine {
   void AddGenerate() {
     const auto [command, arguments] = Add("generate", RunGenerate, "Sample text from a model.",
                                           "runs/quickstart --prompt 'The secret of'");
-    command
-        ->add_option("model", arguments->model, "A run folder, a checkpoint or a Mixtral folder.")
-        ->required();
+    AddModel(command, &arguments->model);
     command->add_option("--prompt", arguments->prompt, "The text to continue.");
     command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
     AddSetting(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
@@ -144,6 +149,51 @@ class CommandLine {
     AddSetting(command, &arguments->sampling, "seed", "Of the random draws (0).");
     AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
     AddSetting(command, &arguments->device, "precision", "auto, fp32 or bf16.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddEval() {
+    const auto [command, arguments] =
+        Add("eval", RunEval, "Score a model: perplexity, or zero-shot tasks.",
+            "runs/quickstart --task perplexity --data heldout.txt");
+    AddModel(command, &arguments->model);
+    command
+        ->add_option("--task", arguments->tasks,
+                     "perplexity; or any of arc_easy, arc_challenge, boolq, hellaswag, piqa, race "
+                     "and lambada_openai; or zero_shot for all seven.")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->required();
+    command
+        ->add_option("--data", arguments->data,
+                     "Text or shards; a task's file or folder; or a folder with one for each task.")
+        ->required();
+    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    Settings* settings = &arguments->settings;
+    AddSetting(command, settings, "limit", "Score only the first so many examples of each task.");
+    AddSetting(command, settings, "seq_len", "The context. Default: the model's.");
+    AddSetting(command, settings, "text_field", "Of JSON lines and Parquet (text).");
+    AddSetting(command, settings, "batch_tokens", "In one forward pass (2048).");
+    AddSetting(command, settings, "device", "auto, cpu or cuda.");
+    AddSetting(command, settings, "precision", "auto, fp32 or bf16.");
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+    AddSetting(command, settings, "expert_ranks", "Ranks that share one set of experts (1).");
+    command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
+    command->add_option("--examples", arguments->examples, "Write each one's scores to this file.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddExport() {
+    const auto [command, arguments] =
+        Add("export", RunExport, "Write a folder that transformers loads.",
+            "runs/quickstart --out quickstart-hf");
+    AddModel(command, &arguments->model);
+    command->add_option("--out", arguments->out, "A new or empty folder.")->required();
+    Settings* settings = &arguments->settings;
+    AddSetting(command, settings, "tokenizer", "Default: the model's own.");
+    AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
+    AddSetting(command, settings, "context", "For max_position_embeddings. Default: seq_len.");
+    AddSetting(command, settings, "shard_gb", "The most in one file (5).");
     AddJson(command, &arguments->json);
   }
 

@@ -1,6 +1,7 @@
 #include "data/text/prepare.h"
 
 #include "engine/base/error.h"
+#include "recipes/run/model_source.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/json_output.h"
 
@@ -12,7 +13,7 @@ int RunPrepare(const PrepareArguments& arguments) {
     Reject("{} exists; give --overwrite to replace it", file);
   }
   const PrepareSummary summary =
-      PrepareTokens(arguments.inputs, *LoadTokenizer(arguments.tokenizer), arguments.out,
+      PrepareTokens(arguments.inputs, *OpenTokenizer(arguments.tokenizer), arguments.out,
                     !arguments.no_end_of_text);
   if (arguments.json) {
     PrintJson({{"documents", summary.documents}, {"tokens", summary.tokens}});

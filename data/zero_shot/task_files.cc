@@ -1,0 +1,86 @@
+#include "data/zero_shot/task_files.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+
+#include "data/core/input_file.h"
+#include "engine/base/error.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+Words WordsOf(const Path& path) {
+  return absl::StrSplit(absl::AsciiStrToLower(path.string()), absl::ByAnyChar("/-_. "),
+                        absl::SkipEmpty());
+}
+
+bool HasAny(const Words& words, const Words& wanted) {
+  return std::ranges::find_first_of(words, wanted) != words.end();
+}
+
+// RACE's authors put each article's JSON in a .txt file.
+bool IsArticle(const ZeroShotTask& task, const Path& file) {
+  return task.format == ZeroShotTask::Format::kRace && ContentExtension(file) == ".txt";
+}
+
+std::vector<Path> CandidatesIn(const ZeroShotTask& task, const Path& folder) {
+  const Words extensions = {".jsonl", ".json", ".parquet"};
+  std::vector<Path> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    const Path within = entry.path().lexically_relative(folder);
+    const bool is_hidden = absl::StrContains("/" + within.string(), "/.");
+    if (!entry.is_regular_file() || is_hidden || HasAny(WordsOf(within), task.other_parts))
+      continue;
+    if (!HasAny({ContentExtension(within)}, extensions) && !IsArticle(task, within)) continue;
+    // An article's split may be named above the folder that is given: RACE/test/high.
+    const Path part = fs::absolute(entry.path()).lexically_normal().parent_path();
+    const Path named = IsArticle(task, within) ? part.parent_path().filename() : within;
+    if (HasAny(WordsOf(named), task.split_words)) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace
+
+std::optional<Path> FolderOfTask(const ZeroShotTask& task, const Path& parent) {
+  if (!fs::is_directory(parent)) return std::nullopt;
+  Words with_part = WordsOf(task.name);
+  with_part.push_back(task.part_word);
+  for (const Words& name : {WordsOf(task.name), with_part}) {
+    for (const auto& entry : fs::directory_iterator(parent)) {
+      if (entry.is_directory() && WordsOf(entry.path().filename()) == name) return entry.path();
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Path> FilesOfTask(const ZeroShotTask& task, const Path& data) {
+  if (!fs::is_directory(data)) return {data};
+  std::vector<Path> files = CandidatesIn(task, data);
+  if (files.empty()) {
+    Reject("{} has no JSON-lines or Parquet file with '{}' in its name, for {}; name the file",
+           data.string(), task.split_words.front(), task.name);
+  }
+  const auto is_other_part = [&](const Path& file) {
+    return !HasAny(WordsOf(file.lexically_relative(data)), {task.part_word});
+  };
+  if (!std::ranges::all_of(files, is_other_part)) std::erase_if(files, is_other_part);
+  const auto is_piece = [&](const Path& file) {
+    return file.parent_path() == files.front().parent_path() &&
+           (IsArticle(task, file) || absl::StrContains(file.filename().string(), "-of-"));
+  };
+  if (files.size() > 1 && !std::ranges::all_of(files, is_piece)) {
+    Reject("{} could be {} or {}; name the one that is meant", task.name, files.front().string(),
+           files.back().string());
+  }
+  return files;
+}
+
+}  // namespace starmoe

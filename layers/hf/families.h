@@ -1,0 +1,46 @@
+#pragma once
+
+// What transformers calls things, as tables that both import and export read.
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace starmoe {
+
+// A key of config.json and the key of our `model` section that means the same.
+struct HfKey {
+  std::string theirs, ours;
+  std::string otherwise;  // As JSON: what transformers assumes. If empty, our default is right.
+  std::string if_true;    // If not empty, theirs is a flag, and ours is this or "none".
+};
+
+struct HfFamily {
+  // How a config says which layers have experts.
+  enum class MoeLayers { kNone, kAll, kQwen, kDeepSeek };
+
+  std::string model_type;
+  std::string architecture;  // Empty if stock transformers has none.
+  MoeLayers moe_layers;
+  std::vector<HfKey> keys;
+  std::vector<std::pair<std::string, std::string>> implied;  // Our keys, with their values.
+  int64_t context;                                           // Unless the config says.
+  bool heads_fill_width = false;  // It insists that heads * head_dim is the width.
+};
+
+// In the order in which export tries them.
+const std::vector<HfFamily>& HfFamilies();
+
+// One of our tensors is the named ones of theirs, end to end; with {E}, for each expert in turn.
+// {N} is the layer.
+struct HfTensorName {
+  std::string ours;
+  std::vector<std::string> theirs;
+  std::string model_type;  // If not empty, the only one that has this form.
+};
+
+// Import takes whichever form it finds, and export the first.
+const std::vector<HfTensorName>& HfTensorNames();
+
+}  // namespace starmoe

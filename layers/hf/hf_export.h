@@ -1,0 +1,43 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/params/part.h"
+#include "layers/hf/families.h"
+#include "layers/models/llama_config.h"
+
+namespace starmoe {
+
+// For each layer with experts, its router's LinearGate; empty if it has none.
+using LinearGates = std::map<int64_t, std::vector<float>>;
+
+// Writes a model as the first family of stock transformers that computes exactly the same.
+class HfExport {
+ public:
+  // Rejects, saying why, a model that fits none.
+  HfExport(const LlamaConfig& model, LinearGates gates);
+
+  const HfFamily& family() const { return *family_; }
+  nlohmann::json Config() const;
+
+  // `load` gets one of their tensors' worth at a time, in fp32 on `device`.
+  void WriteWeights(const Path& folder, DType dtype, int64_t shard_bytes, Device& device,
+                    const std::function<void(const NamedParts&)>& load) const;
+
+ private:
+  // What to multiply a tensor of ours by; 0 for one that only the family has.
+  float FactorOf(const std::string& name) const;
+
+  LlamaConfig model_;
+  std::map<std::string, std::vector<float>> gates_;  // By our name.
+  SoftmaxTopK rule_;
+  const HfFamily* family_ = nullptr;
+  LlamaConfig served_;  // With a linear router, and what the family cannot do without.
+};
+
+}  // namespace starmoe

@@ -1,0 +1,34 @@
+#include "layers/hf/hf_folder.h"
+
+#include <utility>
+
+#include "engine/base/error.h"
+#include "layers/hf/hub.h"
+
+namespace starmoe {
+
+bool HfFolder::IsOnHub(const std::string& location) {
+  return IsHubName(location) && !std::filesystem::exists(*Path(location).begin());
+}
+
+HfFolder::HfFolder(std::string location) : location_(std::move(location)) {
+  if (IsOnHub(location_)) hub_ = std::make_shared<HubRepository>(location_);
+}
+
+bool HfFolder::Has(const std::string& file) const {
+  return hub_ ? hub_->Fetch(file) : std::filesystem::exists(path() / file);
+}
+
+Path HfFolder::Get(const std::string& file) const {
+  if (!Has(file)) Reject("{}", Lacks(file));
+  return path() / file;
+}
+
+std::string HfFolder::Lacks(const std::string& what) const {
+  return fmt::format("{} has no {}{}", location_, what,
+                     hub_ ? ", or it is not in the cache and the hub cannot be asked" : "");
+}
+
+Path HfFolder::path() const { return hub_ ? hub_->folder() : Path(location_); }
+
+}  // namespace starmoe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+class HubRepository;
+
+// Files as transformers saves them: in a folder, or on the hub, whence each comes when asked for.
+class HfFolder {
+ public:
+  // "owner/name" is the hub's unless there is a folder called owner.
+  static bool IsOnHub(const std::string& location);
+
+  explicit HfFolder(std::string location);
+
+  // If so, it is now in path().
+  bool Has(const std::string& file) const;
+
+  // Rejects a file that it lacks.
+  Path Get(const std::string& file) const;
+
+  // For messages.
+  std::string Lacks(const std::string& what) const;
+
+  Path path() const;
+  const std::string& name() const { return location_; }
+
+ private:
+  std::string location_;
+  std::shared_ptr<HubRepository> hub_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,67 @@
+// Logs the scores on zero-shot tasks.
+
+#include "recipes/eval/zero_shot.h"
+
+#include "engine/base/error.h"
+#include "recipes/callbacks/registry.h"
+
+namespace starmoe {
+namespace {
+
+struct ZeroShotConfig final : CallbackConfig {
+  std::string data;
+  std::vector<std::string> tasks = {std::string(kEveryZeroShotTask)};
+  int64_t every = 0;
+  int64_t limit = 0;
+  int64_t batch_tokens = ScoringOptions().batch_tokens;
+
+  void Describe(Fields& f) override {
+    f.Add("data", data, "A folder with one for each task, or a single task's data.").IsPath();
+    f.Require(!data.empty(), "data", "must name the tasks' data");
+    f.Add("tasks", tasks, "Their names. zero_shot stands for all seven.");
+    f.Require(!ZeroShotTasksNamed(tasks).empty(), "tasks", "must name a task");
+    f.Add("every", every, "Steps between evaluations; 0 for the last step only.").AtLeast(0);
+    f.Add("limit", limit, "The first so many questions of each; 0 for all.").AtLeast(0);
+    f.Add("batch_tokens", batch_tokens, "In one forward pass.").Between(1, kMostBatchTokens);
+  }
+
+  std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
+};
+
+class ZeroShot final : public Callback {
+ public:
+  ZeroShot(const ZeroShotConfig& config, const PretrainTask& task)
+      : every_(config.every), batch_tokens_(config.batch_tokens), model_(task.model()) {
+    const PretrainData& data = task.data();
+    if (!data.tokenizer) Reject("the zero_shot callback needs data.tokenizer");
+    sets_ = OpenZeroShotSets(config.tasks, config.data, *data.tokenizer,
+                             {config.limit, data.seq_len, model_.config().vocab_size});
+  }
+
+  void OnStep(const Progress& progress, Metrics& metrics) override {
+    if (progress.step < progress.steps && (every_ == 0 || progress.step % every_ != 0)) return;
+    std::vector<ZeroShotResult> results;
+    for (const ZeroShotSet& set : sets_) {
+      const ZeroShotResult& result = results.emplace_back(set.Evaluate(model_, {batch_tokens_}));
+      for (const Figure& figure : result.figures) {
+        metrics.Set(fmt::format("zero_shot/{}/{}", result.task, figure.name), figure.value);
+      }
+    }
+    metrics.Set("zero_shot/mean", MeanOverTasks(results).value);
+  }
+
+ private:
+  int64_t every_, batch_tokens_;
+  const Llama& model_;
+  std::vector<ZeroShotSet> sets_;
+};
+
+std::unique_ptr<Callback> ZeroShotConfig::NewCallback(const CallbackContext& context) const {
+  return std::make_unique<ZeroShot>(*this, context.task);
+}
+
+}  // namespace
+
+std::unique_ptr<CallbackConfig> NewZeroShotConfig() { return std::make_unique<ZeroShotConfig>(); }
+
+}  // namespace starmoe

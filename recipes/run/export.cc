@@ -1,0 +1,72 @@
+#include "recipes/run/export.h"
+
+#include <unistd.h>
+
+#include "data/core/file_system.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/tensor/device_factory.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+json TokenId(int32_t id) { return id >= 0 ? json(id) : json(); }
+
+void Fill(const Path& folder, const ModelSource& source, const HfExport& model,
+          const Tokenizer* tokenizer, const ExportConfig& config) {
+  const bool bf16 = config.precision == ExportConfig::Precision::kBf16;
+  json described = model.Config();
+  described["max_position_embeddings"] = config.context > 0 ? config.context : source.context();
+  described["torch_dtype"] = bf16 ? "bfloat16" : "float32";
+  // Left out, these would take the family's defaults.
+  described["bos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->start_of_text() : -1);
+  described["eos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->end_of_text() : -1);
+  described["pad_token_id"] = nullptr;
+  WriteFileAtomically(folder / "config.json", described.dump(2) + "\n");
+  if (tokenizer != nullptr) tokenizer->Export(folder);
+
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  model.WriteWeights(folder, bf16 ? DType::kBF16 : DType::kF32,
+                     static_cast<int64_t>(config.shard_gb * 1e9), device,
+                     [&](const NamedParts& parts) { source.Load(parts); });
+  SyncFolder(folder);
+}
+
+}  // namespace
+
+void ExportConfig::Describe(Fields& f) {
+  f.Choice("precision", precision, {"fp32", "bf16"}, "Of the files.");
+  f.Add("context", context, "For max_position_embeddings; 0 for the model's own.").AtLeast(0);
+  f.Add("shard_gb", shard_gb, "The most in one file.").Above(0).AtMost(1e6);
+  f.Add("tokenizer", tokenizer, "Default: the model's own.").IsPath();
+}
+
+std::string ExportModel(const ModelSource& source, const ExportConfig& config, const Path& out) {
+  Path target = fs::weakly_canonical(fs::absolute(out));
+  if (!target.has_filename()) target = target.parent_path();
+  if (fs::exists(target) && !(fs::is_directory(target) && fs::is_empty(target))) {
+    Reject("{} exists and is not an empty folder; choose another", out.string());
+  }
+  source.CheckLength(config.context);
+  const HfExport model(source.config(), source.Gates());
+  const std::unique_ptr<Tokenizer> tokenizer =
+      config.tokenizer.empty() ? source.OwnTokenizer() : OpenTokenizer(config.tokenizer);
+  if (!tokenizer) Warn("{} has no tokenizer; --tokenizer adds one", source.name());
+
+  const Path draft = fmt::format("{}.unfinished-{}", target.string(), getpid());
+  CreateFolder(draft);
+  try {
+    Fill(draft, source, model, tokenizer.get(), config);
+    Publish(draft, target);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+  return model.family().model_type;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,51 @@
+#include "recipes/run/loaded_model.h"
+
+#include "engine/backend/dry_run.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+int64_t WeightBytes(const LlamaConfig& config, DType dtype, const Mesh& mesh) {
+  Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1), {mesh});
+  Parameters parameters(device, dtype);
+  const Llama declared(config, Scope(parameters));
+  parameters.Allocate(Parameters::Use::kInference);
+  return device.allocator().usage().held_bytes;
+}
+
+DType ChooseType(const ModelSource& source, const Device& device, const DeviceConfig& config) {
+  const int64_t available = device.backend().AvailableBytes();
+  const auto bytes = [&](DType type) { return WeightBytes(source.config(), type, device.mesh()); };
+  DType type = config.ComputeType(device.backend());
+  if (config.precision == DeviceConfig::Precision::kAuto &&
+      (bytes(type) > available / 4 * 3 || source.IsBf16())) {
+    type = DType::kBF16;
+  }
+  if (bytes(type) <= available) return type;
+  Fail(ErrorCode::kResourceExhausted,
+       "the weights of {} take {} in {}, but {} is available ({}). {}", source.name(),
+       HumanBytes(bytes(type)), Name(type), HumanBytes(available), device.backend().Description(),
+       type == DType::kF32 ? "--precision bf16 halves that"
+                           : "eval can divide the experts among ranks, with --expert-ranks");
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const ModelSource& source, Device& device, const DeviceConfig& config)
+    : parameters_(device, ChooseType(source, device, config)),
+      model_(source.config(), Scope(parameters_)) {
+  parameters_.Allocate(Parameters::Use::kInference);
+  source.Load(parameters_.Stored());
+  parameters_.GatherValues();
+}
+
+std::unique_ptr<Tokenizer> RequireTokenizer(const ModelSource& source, const std::string& named) {
+  std::unique_ptr<Tokenizer> tokenizer =
+      named.empty() ? source.OwnTokenizer() : OpenTokenizer(named);
+  if (!tokenizer) Reject("{} has no tokenizer; name one with --tokenizer", source.name());
+  return tokenizer;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,22 @@
+#pragma once
+
+// Starting one model from another, which may have more layers, another router, or dense layers
+// where this one has experts.
+
+#include "layers/models/llama.h"
+#include "recipes/run/model_source.h"
+
+namespace starmoe {
+
+// The model section that lies under a recipe's own, which may be null.
+ConfigNode InheritedModel(const ModelSource& source, const ConfigNode* own);
+
+// Rejects a model that the source's weights do not fit. `section` is what it was read from.
+void CheckCanStartFrom(const ModelSource& source, const LlamaConfig& model,
+                       const ConfigNode& section);
+
+// Fills the model's allocated parameters. Only routers' tensors may be new, drawn from `seed`.
+void StartFrom(const ModelSource& source, const Llama& model, Parameters& parameters,
+               uint64_t seed);
+
+}  // namespace starmoe

@@ -1,0 +1,147 @@
+// Models in and out: eval, export, upcycling and hub names.
+
+#include <gtest/gtest.h>
+
+#include "tests/support/mock_hub.h"
+#include "tests/support/program.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using testing::HasSubstr;
+
+class Models : public testing::Test {
+ protected:
+  double LossOf(const std::string& model) const {
+    return work.RunForJson({"eval", model, "--task", "perplexity", "--data", "valid.txt",
+                            "--device", "cpu", "--precision", "fp32"})["loss"];
+  }
+
+  // For one step that changes no weight, into child/.
+  Outcome StartFrom(const std::string& model, Arguments overrides = {}) const {
+    work.Write(
+        "child.yaml",
+        "{device: cpu, precision: fp32, train: {steps: 1, batch_size: 2}, optimizer: {lr: 0},"
+        " data: {train: train.txt, seq_len: 16}, out: child}");
+    overrides.insert(overrides.begin(), {"train", "child.yaml", "model.init_from=" + model});
+    return work.Run(overrides);
+  }
+
+  void WriteTask() const {
+    fs::create_directory(work / "piqa");
+    work.Write("piqa/valid.jsonl", R"({"goal": "a", "sol1": "b c d e f", "sol2": "b", "label": 1}
+                                      {"goal": "b", "sol1": "c", "sol2": "c d e f g", "label": 0}
+                                      {"goal": "c", "sol1": "d", "sol2": "d e f g h", "label": 1})");
+  }
+
+  Workspace work;
+};
+
+TEST_F(Models, PerplexityIsTheRunsValidationLossAndSurvivesExport) {
+  ASSERT_THAT(work.Train({"model.rope_theta=50", "model.moe.top_k=1"}), Exits(0));
+  const double expected = work.Metrics().back()["valid_loss"];
+  EXPECT_NEAR(LossOf("run"), expected, 1e-5);
+  EXPECT_EQ(work.RunForJson({"export", "run", "--out", "new/hf/"})["model_type"], "qwen2_moe");
+  fs::remove_all(work / "run");
+  EXPECT_NEAR(LossOf("new/hf"), expected, 1e-5);
+  EXPECT_THAT(work.Run({"export", "new/hf", "--out", "new"}), Exits(2, "not an empty folder"));
+}
+
+TEST_F(Models, UpcyclingEverySecondLayerKeepsTheLoss) {
+  ASSERT_THAT(work.Train({"model={layers: 4, ffn_width: 20, moe: {layers: []}}"}), Exits(0));
+  EXPECT_THAT(StartFrom("run", {"model.moe={experts: 4, expert_width: 8}"}),
+              Exits(2, "expert_width 20"));
+  ASSERT_THAT(StartFrom("run", {"model.moe.layers=[1,3]"}), Exits(0, "upcycling 2 of 4"));
+  EXPECT_TRUE(work.Metrics("child")[0].contains("router/3/load"));
+  EXPECT_NEAR(LossOf("child"), LossOf("run"), 1e-5);
+
+  EXPECT_THAT(StartFrom("child", {"model.moe.layers=[1]", "out=more"}), Exits(2, "layer 3"));
+  ASSERT_THAT(StartFrom("child", {"model.moe.layers=[0,1,3]", "out=more"}), Exits(0, "1 of 4"));
+  EXPECT_NEAR(LossOf("more"), LossOf("run"), 1e-5);
+}
+
+TEST_F(Models, ALinearRouterTakesOverStarsWholeGate) {
+  ASSERT_THAT(work.Train(), Exits(0));
+  ASSERT_THAT(StartFrom("run", {"model.moe.router.type=linear"}), Exits(0, "replaces"));
+  EXPECT_NEAR(LossOf("child"), LossOf("run"), 1e-5);
+}
+
+TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
+  ASSERT_THAT(work.Train(), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "hf", "--shard-gb", "1e-4"}), Exits(0));
+  MockHub::Files files;
+  for (const Path file : fs::directory_iterator(work / "hf"))
+    files[file.filename()] = ReadFile(file);
+  MockHub hub;
+  hub.Commit(std::string(40, 'a'), files);
+  HubEnvironment environment(hub.url(), work / "home");
+
+  ASSERT_THAT(work.Run({"check", "tiny.yaml", "model=", "model.init_from=owner/name"}), Exits(0));
+  EXPECT_EQ(hub.Requests("GET").size(), 1) << "check needs only the config";
+  EXPECT_THAT(work.Run({"prepare", "valid.txt", "--tokenizer", "owner/name", "--out", "v"}),
+              Exits(0));
+  const double loss = LossOf("owner/name");
+  EXPECT_EQ(loss, LossOf("hf"));
+  EXPECT_THAT(work.Run({"generate", "owner/absent"}), Exits(2, "owner/absent"));
+
+  const size_t requests = hub.Requests().size();
+  EXPECT_THAT(work.Run({"generate", "run/absent"}), Exits(2, "not a folder"));
+  environment.Set("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(LossOf("owner/name"), loss);
+  EXPECT_THAT(StartFrom("owner/name"), Exits(0));
+  EXPECT_EQ(hub.Requests().size(), requests);
+}
+
+TEST_F(Models, AnIndexCannotNameAFileElsewhere) {
+  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(0));
+  fs::rename(work / "hf/model.safetensors", work / "outside");
+  for (const std::string& name : {std::string("../outside"), (work / "outside").string()}) {
+    work.Write("hf/model.safetensors.index.json", json{{"weight_map", {{"a", name}}}}.dump());
+    EXPECT_THAT(work.Run({"generate", "hf"}), Exits(2, "outside the folder"));
+  }
+}
+
+TEST_F(Models, TheCallbackLogsWhatEvalPrintsAndLeavesTrainingAlone) {
+  WriteTask();
+  ASSERT_THAT(work.Train({"callbacks=[{type: zero_shot, data: piqa, tasks: piqa, every: 7}]"}),
+              Exits(0));
+  ASSERT_THAT(work.Train({"out=plain"}), Exits(0));
+  EXPECT_EQ(work.FinalState(), work.FinalState("plain"));
+  EXPECT_TRUE(work.Metrics()[6].contains("zero_shot/mean"));
+  EXPECT_FALSE(work.Metrics()[7].contains("zero_shot/mean"));
+
+  const Arguments eval = {"eval", "run", "--task", "PIQA", "--data", ".", "--examples", "each"};
+  const json report = work.RunForJson(eval);
+  // A choice is always likelier than its own continuation.
+  EXPECT_EQ(report["examples"], 3);
+  EXPECT_DOUBLE_EQ(report["acc"], 2.0 / 3);
+  EXPECT_DOUBLE_EQ(report["acc_stderr"], 1.0 / 3);
+  EXPECT_EQ(work.Metrics().back()["zero_shot/piqa/acc"], report["acc"]);
+  EXPECT_EQ(work.Metrics().back()["zero_shot/mean"], report["acc_norm"]);
+  EXPECT_THAT(ReadFile(work / "each"), HasSubstr(R"({"task":"piqa","example":2,)"));
+  EXPECT_THAT(work.Run(eval), Exits(2, "each exists"));
+}
+
+TEST_F(Models, EvalSaysWhatIsWrong) {
+  WriteTask();
+  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  const auto eval = [&](Arguments rest) {
+    rest.insert(rest.begin(), {"eval", "run", "--task"});
+    return work.Run(rest);
+  };
+  EXPECT_THAT(eval({"perplexty", "--data", "valid.txt"}), Exits(2, "did you mean 'perplexity'"));
+  EXPECT_THAT(eval({"zero_shot", "--data", "."}), Exits(2, "has no arc_easy"));
+  EXPECT_THAT(eval({"piqa", "--data", "absent.jsonl"}), Exits(2, "absent.jsonl"));
+  EXPECT_THAT(eval({"piqa", "--data", "piqa", "--expert-ranks", "3"}), Exits(2, "must divide"));
+  EXPECT_THAT(eval({"perplexity", "--data", "valid.txt", "--seq-len", "999"}), Exits(2, "1000"));
+  EXPECT_THAT(eval({"piqa", "--data", "piqa", "--seq-len", "2"}), Exits(0, "run whole"));
+  EXPECT_THAT(work.Train({"out=b", "callbacks=[{type: zero_shot, data: absent, tasks: piqa}]"}),
+              Exits(2, "absent"));
+  EXPECT_FALSE(fs::exists(work / "b/recipe.yaml"));
+}
+
+}  // namespace
+}  // namespace starmoe

@@ -1,0 +1,39 @@
+// logits MODEL PRECISION DEVICE TOKEN...: writes a sequence's fp32 logits to standard output.
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "engine/base/message.h"
+#include "engine/ops/linear.h"
+#include "recipes/run/loaded_model.h"
+
+namespace starmoe {
+
+void WriteLogits(std::span<char*> arguments) {
+  ConfigNode settings = Nest("precision", Encode(std::string(arguments[1])));
+  Merge(settings, Nest("device", Encode(std::string(arguments[2]))));
+  DeviceConfig config;
+  Fields::Read(settings, config);
+  std::vector<int32_t> tokens;
+  for (const char* token : arguments.subspan(3)) tokens.push_back(std::stoi(token));
+
+  Device device(config.NewBackend());
+  const LoadedModel model(ModelSource(arguments[0]), device, config);
+  RouteDriver driver = RouteDriver::ForEvaluation();
+  const Tensor hidden = (*model).Forward({device, tokens, std::ssize(tokens)}, {driver});
+  const std::vector<float> logits = Linear(hidden, (*model).head()).ToFloats();
+  std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
+}
+
+}  // namespace starmoe
+
+int main(int argc, char** argv) {
+  try {
+    starmoe::WriteLogits(std::span(argv, argc).subspan(1));
+    return 0;
+  } catch (const std::exception& error) {
+    starmoe::WriteError(error.what());
+    return 1;
+  }
+}
