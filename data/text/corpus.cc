@@ -11,7 +11,6 @@
 namespace starmoe {
 namespace {
 
-constexpr int64_t kSurveyTokens = 1 << 26;
 constexpr int64_t kAnyVocabulary = std::numeric_limits<int64_t>::max();
 constexpr int64_t kCacheEntryBytes = 32 << 20;
 
@@ -32,19 +31,19 @@ std::vector<Path> LeadingTextFiles(std::span<const Input> inputs) {
 }  // namespace
 
 Corpus::Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
-               const Path& cache_folder) {
+               const Path& cache_folder, const std::string& text_field) {
   const std::vector<Input> inputs = FindInputs(patterns);
   for (std::span<const Input> rest = inputs; !rest.empty();) {
-    if (rest.front().kind == Input::Kind::kMegatron) {
-      const auto reader = std::make_shared<const MegatronReader>(rest.front().path);
+    if (rest.front().kind == Input::Kind::kShard) {
+      const auto reader = std::make_shared<const Shard>(rest.front().path, rest.front().format);
       Add(reader->path(), reader->tokens(), reader, 0);
       rest = rest.subspan(1);
       continue;
     }
     const std::vector<Path> files = LeadingTextFiles(rest);
     if (tokenizer == nullptr) Reject("{} is text, which needs a tokenizer", files[0].string());
-    CachedTokens cached = TokenizeThroughCache(files, *tokenizer, cache_folder);
-    const std::shared_ptr<const MegatronReader> reader = std::move(cached.reader);
+    CachedTokens cached = TokenizeThroughCache(files, *tokenizer, cache_folder, text_field);
+    const std::shared_ptr<const Shard> reader = std::move(cached.reader);
     const int64_t start = tokens_;
     for (size_t i = 0; i < files.size(); ++i) {
       Add(files[i], cached.tokens_in_file.at(i), reader, tokens_ - start);
@@ -53,10 +52,18 @@ Corpus::Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokeni
   }
 }
 
-void Corpus::Add(const Path& file, int64_t tokens, std::shared_ptr<const MegatronReader> reader,
+void Corpus::Add(const Path& file, int64_t tokens, std::shared_ptr<const Shard> reader,
                  int64_t first_in_reader) {
   sources_.push_back({file, tokens_, tokens, std::move(reader), first_in_reader});
   tokens_ += tokens;
+}
+
+Corpus Corpus::Slice(int64_t first_token, int64_t tokens) const {
+  STARMOE_CHECK(first_token >= 0 && tokens >= 0 && first_token + tokens <= tokens_);
+  Corpus slice = *this;
+  slice.start_ += first_token;
+  slice.tokens_ = tokens;
+  return slice;
 }
 
 std::string Corpus::name() const {
@@ -72,6 +79,7 @@ int64_t Corpus::Samples(int64_t seq_len) const {
 
 void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_size) const {
   STARMOE_CHECK(first_token >= 0 && first_token + std::ssize(out) <= tokens_);
+  first_token += start_;
   while (!out.empty()) {
     const Source& source =
         *(std::ranges::upper_bound(sources_, first_token, {}, &Source::first_token) - 1);
@@ -88,23 +96,23 @@ void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_siz
   }
 }
 
-void Corpus::CheckVocabulary(int64_t vocab_size) const {
-  ForEachSpreadWindow(tokens_, kSurveyTokens, [&](int64_t first, std::span<int32_t> window) {
+void Corpus::CheckVocabulary(int64_t vocab_size, int64_t budget) const {
+  ForEachSpreadWindow(tokens_, budget, [&](int64_t first, std::span<int32_t> window) {
     Read(first, window, vocab_size);
   });
 }
 
-int32_t Corpus::LargestToken() const {
+int32_t Corpus::LargestToken(int64_t budget) const {
   int32_t largest = 0;
-  ForEachSpreadWindow(tokens_, kSurveyTokens, [&](int64_t first, std::span<int32_t> window) {
+  ForEachSpreadWindow(tokens_, budget, [&](int64_t first, std::span<int32_t> window) {
     Read(first, window, kAnyVocabulary);
     largest = std::max(largest, std::ranges::max(window));
   });
   return largest;
 }
 
-uint64_t Corpus::fingerprint() const {
-  return HashSpreadWindows(tokens_, kSurveyTokens, [&](int64_t first, std::span<int32_t> window) {
+uint64_t Corpus::fingerprint(int64_t budget) const {
+  return HashSpreadWindows(tokens_, budget, [&](int64_t first, std::span<int32_t> window) {
     Read(first, window, kAnyVocabulary);
   });
 }

@@ -6,19 +6,25 @@
 #include <string>
 #include <vector>
 
+#include "data/text/documents.h"
 #include "data/text/inputs.h"
-#include "data/text/megatron.h"
+#include "data/text/shard.h"
 #include "data/text/token_cache.h"
 #include "data/text/tokenizer.h"
 
 namespace starmoe {
 
-// Text files and Megatron pairs, end to end as one stream of tokens. Reading is thread-safe.
+// Text files and shards of tokens, end to end as one stream of tokens. Reading is thread-safe.
 class Corpus {
  public:
-  // Text is tokenized through the cache. Megatron input needs neither a tokenizer nor the cache.
+  static constexpr int64_t kSurveyTokens = 1 << 26;
+
+  // Text is tokenized through the cache. Shards need neither a tokenizer nor the cache.
   Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
-         const Path& cache_folder);
+         const Path& cache_folder, const std::string& text_field = kDefaultTextField);
+
+  // A stretch of the stream, which shares this one's files.
+  Corpus Slice(int64_t first_token, int64_t tokens) const;
 
   int64_t tokens() const { return tokens_; }
 
@@ -31,10 +37,11 @@ class Corpus {
   // Rejects a token outside [0, vocab_size), naming the file that it came from.
   void Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_size) const;
 
-  // These three read all of a corpus of up to 2^26 tokens, and that many spread over a larger one.
-  void CheckVocabulary(int64_t vocab_size) const;
-  int32_t LargestToken() const;
-  uint64_t fingerprint() const;  // Of the tokens alone, however they are stored.
+  // These three read all of a corpus of up to `budget` tokens, and that many spread over a larger
+  // one.
+  void CheckVocabulary(int64_t vocab_size, int64_t budget = kSurveyTokens) const;
+  int32_t LargestToken(int64_t budget = kSurveyTokens) const;
+  uint64_t fingerprint(int64_t budget = kSurveyTokens) const;  // Of the tokens, however stored.
 
  private:
   // The tokens of one of the user's files.
@@ -42,14 +49,15 @@ class Corpus {
     Path file;
     int64_t first_token;
     int64_t tokens;
-    std::shared_ptr<const MegatronReader> reader;  // Small text files share one.
+    std::shared_ptr<const Shard> reader;  // Small text files share one.
     int64_t first_in_reader;
   };
 
-  void Add(const Path& file, int64_t tokens, std::shared_ptr<const MegatronReader> reader,
+  void Add(const Path& file, int64_t tokens, std::shared_ptr<const Shard> reader,
            int64_t first_in_reader);
 
   std::vector<Source> sources_;
+  int64_t start_ = 0;  // Of a slice, among the sources' tokens.
   int64_t tokens_ = 0;
 };
 

@@ -1,91 +1,147 @@
 #include "data/text/documents.h"
 
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
+#include <omp.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "data/core/file_system.h"
+#include "data/text/records.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
 namespace {
 
-constexpr const char* kTextField = "text";
-
-std::string ParseDocument(const std::string& line, const TextFile& file) {
-  nlohmann::json row;
-  try {
-    row = nlohmann::json::parse(line);
-  } catch (const nlohmann::json::exception& error) {
-    // The parser counts lines of its own and may quote all of this one.
-    std::string_view reason = error.what();
-    if (const size_t column = reason.find("column"); column != std::string_view::npos) {
-      reason.remove_prefix(column);
-    }
-    Reject("{}: expected one JSON object a line: {}", file.Location(),
-           reason.substr(0, reason.find("; last read")));
-  }
-  if (!row.is_object()) {
-    Reject("{}: expected one JSON object a line, found {}", file.Location(), row.type_name());
-  }
-  const auto text = row.find(kTextField);
-  if (text == row.end()) {
-    std::vector<std::string> fields;
-    for (const auto& field : row.items()) fields.push_back(field.key());
-    Reject("{}: there is no '{}' field; the fields are [{}]", file.Location(), kTextField,
-           fmt::join(fields, ", "));
-  }
-  if (!text->is_string()) {
-    Reject("{}: '{}' must be a string, found {}", file.Location(), kTextField, text->type_name());
-  }
-  return std::move(text->get_ref<std::string&>());
-}
-
-}  // namespace
+constexpr size_t kChunkBytes = 256 << 10;
 
 bool IsJsonLines(const Path& file) {
   const std::string extension = ContentExtension(file);
   return extension == ".jsonl" || extension == ".json";
 }
 
-DocumentReader::DocumentReader(std::vector<Path> files) : files_(std::move(files)) {
+template <typename Locate>
+std::string TakeText(nlohmann::json& record, const std::string& field, Locate location) {
+  const auto text = record.find(field);
+  if (text == record.end()) {
+    std::vector<std::string> fields;
+    for (const auto& item : record.items()) fields.push_back(item.key());
+    Reject(
+        "{}: there is no '{}' field; the fields are [{}], and data.text_field or --text-field "
+        "chooses one",
+        location(), field, fmt::join(fields, ", "));
+  }
+  if (!text->is_string()) {
+    Reject("{}: '{}' must be a string, found {}", location(), field, text->type_name());
+  }
+  return std::move(text->template get_ref<std::string&>());
+}
+
+// `number` is that of the first line.
+std::vector<Fragment> ParseLines(const std::string& lines, int64_t number, const Path& file,
+                                 size_t index, const std::string& field) {
+  std::vector<Fragment> documents;
+  const auto location = [&] { return fmt::format("{}:{}", file.string(), number); };
+  for (const auto line : absl::StrSplit(lines, '\n')) {
+    if (auto record = ParseRecord({line.data(), line.size()}, file, number)) {
+      documents.push_back({TakeText(*record, field, location), index, true});
+    }
+    ++number;
+  }
+  return documents;
+}
+
+std::future<std::vector<Fragment>> Finished(std::vector<Fragment> fragments) {
+  std::promise<std::vector<Fragment>> promise;
+  promise.set_value(std::move(fragments));
+  return promise.get_future();
+}
+
+}  // namespace
+
+bool HasRecords(const Path& file) { return IsJsonLines(file) || IsParquet(file); }
+
+DocumentReader::DocumentReader(std::vector<Path> files, std::string text_field)
+    : files_(std::move(files)), text_field_(std::move(text_field)) {
   for (const Path& file : files_) total_bytes_ += StampOf(file).bytes;
 }
 
+DocumentReader::~DocumentReader() = default;
+
 std::optional<Fragment> DocumentReader::Next() {
-  while (index_ < files_.size()) {
-    if (!file_) {
-      file_.emplace(files_[index_]);
-      json_lines_ = IsJsonLines(files_[index_]);
+  while (taken_ == ready_.size()) {
+    while (index_ < files_.size() && std::ssize(ahead_) <= omp_get_max_threads()) {
+      ahead_.push_back(ReadChunk());
     }
-    if (auto fragment = json_lines_ ? NextLine(*file_) : NextBlock(*file_)) return fragment;
-    finished_bytes_ += file_->stored_bytes_read();
-    file_.reset();
-    const size_t finished = index_++;
-    if (!json_lines_) return Fragment{"", finished, true};
+    if (ahead_.empty()) return std::nullopt;
+    Chunk oldest = std::move(ahead_.front());
+    ahead_.pop_front();
+    ready_ = oldest.get();
+    taken_ = 0;
   }
-  return std::nullopt;
+  return std::move(ready_[taken_++]);
 }
 
-std::optional<Fragment> DocumentReader::NextLine(TextFile& file) const {
-  for (std::string line; file.ReadLine(line);) {
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    return Fragment{ParseDocument(line, file), index_, true};
+DocumentReader::Chunk DocumentReader::ReadChunk() {
+  const Path& file = files_[index_];
+  if (IsParquet(file)) {
+    if (!rows_) rows_ = std::make_unique<RecordReader>(file, std::vector{text_field_});
+    return ReadRows(*rows_);
   }
-  return std::nullopt;
+  if (!text_) text_ = std::make_unique<TextFile>(file);
+  return IsJsonLines(file) ? ReadLines(*text_) : ReadPlainText(*text_);
 }
 
-std::optional<Fragment> DocumentReader::NextBlock(TextFile& file) const {
-  std::string block = file.ReadBlock();
-  if (block.empty()) return std::nullopt;
-  return Fragment{std::move(block), index_, false};
+DocumentReader::Chunk DocumentReader::ReadLines(TextFile& file) {
+  const int64_t first = file.lines_read() + 1;
+  std::string lines;
+  lines.reserve(2 * kChunkBytes);
+  for (std::string line; lines.size() < kChunkBytes && file.ReadLine(line);) {
+    lines.append(line).push_back('\n');
+  }
+  const bool ended = lines.size() < kChunkBytes;
+  Chunk chunk = std::async(std::launch::async, ParseLines, std::move(lines), first, files_[index_],
+                           index_, text_field_);
+  if (ended) CloseFile();
+  return chunk;
+}
+
+DocumentReader::Chunk DocumentReader::ReadRows(RecordReader& file) {
+  std::vector<Fragment> documents;
+  for (size_t bytes = 0; bytes < kChunkBytes;) {
+    std::optional<nlohmann::json> row = file.Next();
+    if (!row) {
+      CloseFile();
+      break;
+    }
+    std::string text = TakeText(*row, text_field_, [&] { return file.Location(); });
+    bytes += sizeof(Fragment) + text.size();
+    documents.push_back({std::move(text), index_, true});
+  }
+  return Finished(std::move(documents));
+}
+
+DocumentReader::Chunk DocumentReader::ReadPlainText(TextFile& file) {
+  std::vector<Fragment> block;
+  block.push_back({file.ReadBlock(), index_, false});
+  if (block[0].text.empty()) {
+    block[0].ends_document = true;
+    CloseFile();
+  }
+  return Finished(std::move(block));
+}
+
+void DocumentReader::CloseFile() {
+  finished_bytes_ += StampOf(files_[index_++]).bytes;
+  text_.reset();
+  rows_.reset();
 }
 
 double DocumentReader::Progress() const {
-  const int64_t read = finished_bytes_ + (file_ ? file_->stored_bytes_read() : 0);
+  const int64_t read = finished_bytes_ + (text_ ? text_->stored_bytes_read() : 0) +
+                       (rows_ ? rows_->stored_bytes_read() : 0);
   return static_cast<double>(read) / static_cast<double>(std::max<int64_t>(total_bytes_, 1));
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <future>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +12,10 @@
 
 namespace starmoe {
 
+class RecordReader;
+
+inline constexpr const char* kDefaultTextField = "text";
+
 // A document or, as a plain text file may not fit in memory, the next part of one.
 struct Fragment {
   std::string text;
@@ -16,13 +23,16 @@ struct Fragment {
   bool ends_document;
 };
 
-// Whether the name says that the file has one JSON document a line. Any other is one document.
-bool IsJsonLines(const Path& file);
+// Whether the name says JSON lines or Parquet, with a document in each record. Any other file is
+// one document.
+bool HasRecords(const Path& file);
 
-// Streams the documents of text and JSON-lines files, in order.
+// Streams the documents of text, JSON-lines and Parquet files, in order. It reads a little ahead,
+// and parses JSON on all cores.
 class DocumentReader {
  public:
-  explicit DocumentReader(std::vector<Path> files);
+  explicit DocumentReader(std::vector<Path> files, std::string text_field = kDefaultTextField);
+  ~DocumentReader();
 
   std::optional<Fragment> Next();
 
@@ -30,16 +40,27 @@ class DocumentReader {
   double Progress() const;
 
  private:
-  std::optional<Fragment> NextLine(TextFile& file) const;
-  std::optional<Fragment> NextBlock(TextFile& file) const;
+  using Chunk = std::future<std::vector<Fragment>>;
+
+  // Each takes the next stretch of the current file, and closes the file at its end.
+  Chunk ReadChunk();
+  Chunk ReadLines(TextFile& file);
+  Chunk ReadRows(RecordReader& file);
+  Chunk ReadPlainText(TextFile& file);
+  void CloseFile();
 
   std::vector<Path> files_;
+  std::string text_field_;
   int64_t total_bytes_ = 0;
   int64_t finished_bytes_ = 0;
 
   size_t index_ = 0;
-  std::optional<TextFile> file_;  // files_[index_], once opened.
-  bool json_lines_ = false;
+  std::unique_ptr<TextFile> text_;  // One of these is files_[index_], once opened.
+  std::unique_ptr<RecordReader> rows_;
+
+  std::deque<Chunk> ahead_;
+  std::vector<Fragment> ready_;
+  size_t taken_ = 0;
 };
 
 }  // namespace starmoe

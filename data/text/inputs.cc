@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <set>
+#include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "data/core/file_system.h"
+#include "data/text/flat_shards.h"
+#include "data/text/megatron.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
@@ -32,24 +36,40 @@ std::vector<Path> FindFiles(const std::string& pattern) {
   return matches;
 }
 
+// The pattern's files, with a format only if it names one.
+std::vector<Input> Expand(const std::string& pattern) {
+  constexpr size_t kTypeSize = std::string_view("uint16:").size();
+  const ShardFormat format = pattern.starts_with("uint16:")   ? Uint16Format
+                             : pattern.starts_with("uint32:") ? Uint32Format
+                                                              : nullptr;
+  std::vector<Input> inputs;
+  for (const Path& file : FindFiles(pattern.substr(format != nullptr ? kTypeSize : 0))) {
+    inputs.push_back({format != nullptr ? Input::Kind::kShard : Input::Kind::kText, file, format});
+  }
+  return inputs;
+}
+
 }  // namespace
 
 std::vector<Input> FindInputs(const std::vector<std::string>& patterns) {
   if (patterns.empty()) Reject("no input files are named");
-  std::vector<Path> files;
+  std::vector<Input> found;
+  std::set<Path> named;
   for (const std::string& pattern : patterns) {
-    const std::vector<Path> matches = FindFiles(pattern);
-    files.insert(files.end(), matches.begin(), matches.end());
+    for (Input& input : Expand(pattern)) {
+      named.insert(input.path);
+      found.push_back(std::move(input));
+    }
   }
-  const std::set<Path> named(files.begin(), files.end());
   std::vector<Input> inputs;
-  for (const Path& file : files) {
-    const bool is_index = file.extension() == ".idx";
-    if (is_index && named.contains(Path(file).replace_extension(".bin"))) continue;
-    if (is_index || file.extension() == ".bin") {
-      inputs.push_back({Input::Kind::kMegatron, Path(file).replace_extension()});
+  for (const Input& input : found) {
+    const Path data = Path(input.path).replace_extension(".bin");
+    const Path index = Path(input.path).replace_extension(".idx");
+    if (input.path == index && named.contains(data)) continue;
+    if (input.path == index || (input.path == data && input.format == nullptr)) {
+      inputs.push_back({Input::Kind::kShard, data, IsFile(index) ? MegatronFormat : LlmcFormat});
     } else {
-      inputs.push_back({Input::Kind::kText, file});
+      inputs.push_back(input);
     }
   }
   return inputs;

@@ -1,7 +1,6 @@
 #include "data/text/megatron.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <limits>
 #include <string_view>
@@ -13,40 +12,19 @@
 namespace starmoe {
 namespace {
 
-static_assert(std::endian::native == std::endian::little);
-
 // An index is this header, then i32 lengths[sequences], i64 byte_offsets[sequences],
 // i64 document_bounds[bounds] and, in multimodal data, i8 modes[sequences]. Nothing is aligned.
 struct [[gnu::packed]] Header {
   char magic[9] = "MMIDIDX\0";
   uint64_t version = 1;
-  uint8_t dtype = 0;
+  TokenType type = TokenType::kU8;
   uint64_t sequences = 0;
   uint64_t bounds = 0;
 };
 
-enum StoredType : uint8_t { kU8 = 1, kI8 = 2, kI16 = 3, kI32 = 4, kI64 = 5, kU16 = 8 };
-
 constexpr int64_t kMaxU16Vocabulary = 65'499;  // Megatron's own threshold.
 constexpr int32_t kMaxInt32 = std::numeric_limits<int32_t>::max();
 constexpr size_t kBufferBytes = 1 << 20;
-
-// Calls `use` with a value of the stored type, unless that is not an integer.
-template <typename Use>
-void WithType(uint8_t dtype, Use use) {
-  if (dtype == kU8) use(uint8_t{});
-  if (dtype == kI8) use(int8_t{});
-  if (dtype == kI16) use(int16_t{});
-  if (dtype == kU16) use(uint16_t{});
-  if (dtype == kI32) use(int32_t{});
-  if (dtype == kI64) use(int64_t{});
-}
-
-int64_t TokenBytes(uint8_t dtype) {
-  int64_t bytes = 0;
-  WithType(dtype, [&](auto token) { bytes = sizeof token; });
-  return bytes;
-}
 
 template <typename T>
 T Load(const std::byte* array, int64_t index) {
@@ -55,12 +33,16 @@ T Load(const std::byte* array, int64_t index) {
   return value;
 }
 
-template <typename T>
-void Store(const T& value, std::string& buffer, OutputFile& file) {
-  buffer.append(reinterpret_cast<const char*>(&value), sizeof value);
-  if (buffer.size() < kBufferBytes) return;
-  file.Write(buffer);
-  buffer.clear();
+template <typename Visit>
+void ForEachLength(const Path& file, Visit visit) {
+  std::string bytes;
+  ReadBlocks(file, [&](std::string_view block) {
+    bytes += block;
+    const int64_t count = std::ssize(bytes) / int64_t{sizeof(int32_t)};
+    const std::byte* lengths = std::as_bytes(std::span(bytes)).data();
+    for (int64_t i = 0; i < count; ++i) visit(Load<int32_t>(lengths, i));
+    bytes.erase(0, count * sizeof(int32_t));
+  });
 }
 
 Header ReadHeader(std::span<const std::byte> index, const std::string& name) {
@@ -72,8 +54,9 @@ Header ReadHeader(std::span<const std::byte> index, const std::string& name) {
   const auto header = Load<Header>(index.data(), 0);
   const uint64_t version = header.version, sequences = header.sequences, bounds = header.bounds;
   if (version != expected.version) Reject("{} has version {}; only 1 is known", name, version);
-  if (TokenBytes(header.dtype) == 0) {
-    Reject("{} has the dtype code {}, which is not an integer type", name, int{header.dtype});
+  if (TokenBytes(header.type) == 0 || header.type == TokenType::kU32) {
+    Reject("{} has the dtype code {}, which is not an integer type", name,
+           static_cast<int>(header.type));
   }
   const uint64_t size = sizeof header + 12 * sequences + 8 * bounds;
   if (sequences > index.size() || bounds > index.size() ||
@@ -86,19 +69,16 @@ Header ReadHeader(std::span<const std::byte> index, const std::string& name) {
 
 }  // namespace
 
-MegatronReader::MegatronReader(const Path& prefix) : path_(prefix.string() + ".bin"), data_(path_) {
-  ReadIndex(prefix.string() + ".idx");
-}
-
-void MegatronReader::ReadIndex(const Path& index) {
-  const MappedFile file(index);
-  const Header header = ReadHeader(file.bytes(), index);
-  dtype_ = header.dtype;
+ShardLayout MegatronFormat(const Path& file, std::span<const std::byte> content) {
+  const Path index = Path(file).replace_extension(".idx");
+  const MappedFile mapped(index);
+  const Header header = ReadHeader(mapped.bytes(), index);
+  ShardLayout layout{header.type};
   const auto sequences = static_cast<int64_t>(header.sequences);
-  const std::byte* lengths = file.bytes().data() + sizeof header;
+  const std::byte* lengths = mapped.bytes().data() + sizeof header;
   const std::byte* offsets = lengths + sequences * sizeof(int32_t);
-  const int64_t token_bytes = TokenBytes(dtype_);
-  const int64_t data_bytes = std::ssize(data_.bytes());
+  const int64_t token_bytes = TokenBytes(layout.type);
+  const int64_t data_bytes = std::ssize(content);
   int64_t end = -1, furthest = 0;
   for (int64_t i = 0; i < sequences; ++i) {
     const auto length = Load<int32_t>(lengths, i);
@@ -108,76 +88,83 @@ void MegatronReader::ReadIndex(const Path& index) {
              offset);
     }
     if (offset > data_bytes - length * token_bytes) {
-      Reject("{} is truncated: it has {} bytes, but {} puts {} tokens at byte {}", path_.string(),
+      Reject("{} is truncated: it has {} bytes, but {} puts {} tokens at byte {}", file.string(),
              data_bytes, index.string(), length, offset);
     }
     if (length == 0) continue;
-    if (offset != end) runs_.push_back({tokens_, offset});
-    tokens_ += length;
+    if (offset != end) layout.runs.push_back({layout.tokens, offset});
+    layout.tokens += length;
     end = offset + length * token_bytes;
     furthest = std::max(furthest, end);
   }
   if (furthest != data_bytes) {
-    Reject("{} has {} bytes but {} describes {}; they are not a pair", path_.string(), data_bytes,
+    Reject("{} has {} bytes but {} describes {}; they are not a pair", file.string(), data_bytes,
            index.string(), furthest);
   }
+  return layout;
 }
 
-void MegatronReader::Read(int64_t first, std::span<int32_t> out) const {
-  STARMOE_CHECK(first >= 0 && first + std::ssize(out) <= tokens_);
-  while (!out.empty()) {
-    const auto next = std::ranges::upper_bound(runs_, first, {}, &Run::first_token);
-    const Run& run = *(next - 1);
-    const int64_t run_end = next == runs_.end() ? tokens_ : next->first_token;
-    const int64_t count = std::min(std::ssize(out), run_end - first);
-    const std::byte* stored = data_.bytes().data() + run.byte_offset;
-    WithType(dtype_, [&]<typename Stored>(Stored) {
-      for (int64_t i = 0; i < count; ++i) {
-        const auto value = Load<Stored>(stored, first - run.first_token + i);
-        if (std::cmp_less(value, 0) || std::cmp_greater(value, kMaxInt32)) {
-          Reject("{} holds {}, which is in no vocabulary", path_.string(), value);
-        }
-        // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 tokens are numbers, checked above.
-        out[i] = static_cast<int32_t>(value);
-      }
-    });
-    first += count;
-    out = out.subspan(count);
+template <typename Stored, typename T>
+void MegatronWriter::Output::WriteAs(std::span<const T> values) {
+  unwritten_.resize(unwritten_.size() + values.size() * sizeof(Stored));
+  char* end = unwritten_.data() + unwritten_.size() - values.size() * sizeof(Stored);
+  for (const T& value : values) {
+    const auto stored = static_cast<Stored>(value);
+    std::memcpy(end, &stored, sizeof stored);
+    end += sizeof stored;
   }
+  if (unwritten_.size() < kBufferBytes) return;
+  file_.Write(unwritten_);
+  unwritten_.clear();
+}
+
+template <typename T>
+void MegatronWriter::Output::Write(const T& value) {
+  WriteAs<T, T>(std::span(&value, 1));
+}
+
+void MegatronWriter::Output::Sync() {
+  file_.Write(std::exchange(unwritten_, {}));
+  file_.Sync();
 }
 
 MegatronWriter::MegatronWriter(const Path& prefix, int64_t vocab_size)
     : prefix_(prefix),
-      dtype_(vocab_size <= kMaxU16Vocabulary ? kU16 : kI32),
-      data_(prefix_ + ".bin.partial") {}
+      type_(vocab_size <= kMaxU16Vocabulary ? TokenType::kU16 : TokenType::kI32),
+      data_(prefix_ + ".bin.partial"),
+      lengths_(prefix_ + ".lengths.partial") {}
 
 MegatronWriter::~MegatronWriter() {
   std::error_code ignored;
-  std::filesystem::remove(prefix_ + ".bin.partial", ignored);
-  std::filesystem::remove(prefix_ + ".idx.partial", ignored);
-}
-
-void MegatronWriter::Append(std::span<const int32_t> tokens) {
-  for (const int32_t token : tokens) {
-    if (open_length_ == kMaxInt32) {
-      lengths_.push_back(std::exchange(open_length_, 0));
-      continuations_.push_back(std::ssize(lengths_));
-    }
-    ++open_length_;
-    if (dtype_ == kU16) {
-      Store(static_cast<uint16_t>(token), unwritten_, data_);
-    } else {
-      Store(token, unwritten_, data_);
-    }
+  for (const char* ending : {".bin.partial", ".lengths.partial", ".idx.partial"}) {
+    std::filesystem::remove(prefix_ + ending, ignored);
   }
 }
 
-void MegatronWriter::EndDocument() { lengths_.push_back(std::exchange(open_length_, 0)); }
+void MegatronWriter::Append(std::span<const int32_t> tokens) {
+  while (!tokens.empty()) {
+    if (open_length_ == kMaxInt32) {
+      EndSequence();
+      continuations_.push_back(sequences_);
+    }
+    const auto part = tokens.first(std::min<size_t>(tokens.size(), kMaxInt32 - open_length_));
+    type_ == TokenType::kU16 ? data_.WriteAs<uint16_t>(part) : data_.WriteAs<int32_t>(part);
+    open_length_ += static_cast<int32_t>(part.size());
+    tokens = tokens.subspan(part.size());
+  }
+}
+
+void MegatronWriter::EndDocument() { EndSequence(); }
+
+void MegatronWriter::EndSequence() {
+  lengths_.Write(std::exchange(open_length_, 0));
+  ++sequences_;
+}
 
 void MegatronWriter::Finish() {
   STARMOE_CHECK(open_length_ == 0, "the last document was not ended");
-  data_.Write(unwritten_);
   data_.Sync();
+  lengths_.Sync();
   WriteIndex(prefix_ + ".idx.partial");
   // Two renames are not atomic, and no index is better than one for other data.
   std::error_code ignored;
@@ -187,23 +174,21 @@ void MegatronWriter::Finish() {
 }
 
 void MegatronWriter::WriteIndex(const Path& path) const {
-  OutputFile file(path);
-  std::string buffer;
-  Store(Header{.dtype = dtype_,
-               .sequences = lengths_.size(),
-               .bounds = lengths_.size() - continuations_.size() + 1},
-        buffer, file);
-  for (const int32_t length : lengths_) Store(length, buffer, file);
+  Output index(path);
+  const auto sequences = static_cast<uint64_t>(sequences_);
+  index.Write(Header{
+      .type = type_, .sequences = sequences, .bounds = sequences - continuations_.size() + 1});
+  const Path lengths = prefix_ + ".lengths.partial";
+  ForEachLength(lengths, [&](int32_t length) { index.Write(length); });
   int64_t offset = 0;
-  for (const int32_t length : lengths_) {
-    Store(offset, buffer, file);
-    offset += length * TokenBytes(dtype_);
+  ForEachLength(lengths, [&](int32_t length) {
+    index.Write(offset);
+    offset += length * TokenBytes(type_);
+  });
+  for (int64_t bound = 0; bound <= sequences_; ++bound) {
+    if (!std::ranges::binary_search(continuations_, bound)) index.Write(bound);
   }
-  for (int64_t bound = 0; bound <= std::ssize(lengths_); ++bound) {
-    if (!std::ranges::binary_search(continuations_, bound)) Store(bound, buffer, file);
-  }
-  file.Write(buffer);
-  file.Sync();
+  index.Sync();
 }
 
 }  // namespace starmoe

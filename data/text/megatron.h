@@ -5,38 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/file.h"
+#include "data/text/shard.h"
 
 namespace starmoe {
 
-// The tokens of PREFIX.bin, memory-mapped, as one stream in the order that PREFIX.idx gives.
-class MegatronReader {
- public:
-  explicit MegatronReader(const Path& prefix);
-
-  int64_t tokens() const { return tokens_; }
-
-  // Rejects a stored value that cannot be a token: a negative one, or one past 31 bits.
-  void Read(int64_t first, std::span<int32_t> out) const;
-
-  // PREFIX.bin
-  const Path& path() const { return path_; }
-
- private:
-  // Sequences that lie end to end in the file. Megatron's own files are one such run.
-  struct Run {
-    int64_t first_token;
-    int64_t byte_offset;
-  };
-
-  void ReadIndex(const Path& index);
-
-  Path path_;
-  MappedFile data_;
-  uint8_t dtype_ = 0;
-  int64_t tokens_ = 0;
-  std::vector<Run> runs_;
-};
+// The format of PREFIX.bin, whose tokens are in the order that PREFIX.idx gives.
+ShardLayout MegatronFormat(const Path& file, std::span<const std::byte> content);
 
 // Streams documents to PREFIX.bin and PREFIX.idx, which stay as they were until Finish.
 class MegatronWriter {
@@ -52,13 +26,30 @@ class MegatronWriter {
   void Finish();
 
  private:
+  // Gathers small writes.
+  class Output {
+   public:
+    explicit Output(const Path& path) : file_(path) {}
+
+    template <typename Stored, typename T>
+    void WriteAs(std::span<const T> values);
+    template <typename T>
+    void Write(const T& value);
+    void Sync();
+
+   private:
+    OutputFile file_;
+    std::string unwritten_;
+  };
+
+  void EndSequence();
   void WriteIndex(const Path& path) const;
 
   std::string prefix_;
-  uint8_t dtype_;
-  OutputFile data_;
-  std::string unwritten_;
-  std::vector<int32_t> lengths_;  // Of each finished sequence.
+  TokenType type_;
+  Output data_;
+  Output lengths_;  // Of each finished sequence; on disk, as there may be billions.
+  int64_t sequences_ = 0;
   int32_t open_length_ = 0;
   // A document of 2^31 tokens takes several sequences. These are the ones that do not start it.
   std::vector<int64_t> continuations_;

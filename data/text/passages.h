@@ -26,7 +26,8 @@ std::vector<int32_t> Encode(const Passage& passage, const Tokenizer& tokenizer);
 // Streams documents as passages, cut where the tokenizer shows that no token spans the cut.
 class PassageReader {
  public:
-  PassageReader(std::vector<Path> files, const Tokenizer& tokenizer);
+  PassageReader(std::vector<Path> files, const Tokenizer& tokenizer,
+                std::string text_field = kDefaultTextField);
 
   std::optional<Passage> Next();
 

@@ -65,47 +65,60 @@ class ProgressLine {
 
 std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
                                           const Tokenizer& tokenizer, const Path& prefix,
-                                          bool append_end_of_text) {
+                                          bool append_end_of_text, const std::string& text_field) {
   if (append_end_of_text && tokenizer.end_of_text() < 0) {
     Reject("the tokenizer has no end-of-text token to put after each document");
   }
   std::vector<PrepareSummary> summaries(files.size());
-  PassageReader reader(files, tokenizer);
+  PassageReader reader(files, tokenizer, text_field);
   MegatronWriter writer(prefix, tokenizer.vocab_size());
   ProgressLine progress;
   const size_t batch_bytes = kBatchBytesPerThread * omp_get_max_threads();
+  const auto write = [&](const std::vector<Passage>& batch,
+                         const std::vector<std::vector<int32_t>>& tokens) {
+    const int32_t end_of_text = tokenizer.end_of_text();
+    for (size_t i = 0; i < batch.size(); ++i) {
+      PrepareSummary& summary = summaries[batch[i].file];
+      writer.Append(tokens[i]);
+      summary.tokens += std::ssize(tokens[i]);
+      if (!batch[i].ends_document) continue;
+      if (append_end_of_text) writer.Append({&end_of_text, 1});
+      writer.EndDocument();
+      summary.tokens += append_end_of_text ? 1 : 0;
+      ++summary.documents;
+    }
+  };
+  // While one batch is encoded, the next is read and the one before is written.
+  std::future<void> written;
   for (std::vector<Passage> batch = ReadBatch(reader, batch_bytes); !batch.empty();) {
     const double share = reader.Progress();
     auto next = std::async(std::launch::async, [&] { return ReadBatch(reader, batch_bytes); });
     std::vector<std::vector<int32_t>> tokens = EncodeBatch(batch, tokenizer);
-    for (size_t i = 0; i < batch.size(); ++i) {
-      const bool ends = batch[i].ends_document;
-      if (ends && append_end_of_text) tokens[i].push_back(tokenizer.end_of_text());
-      writer.Append(tokens[i]);
-      if (ends) writer.EndDocument();
-      summaries[batch[i].file].documents += ends ? 1 : 0;
-      summaries[batch[i].file].tokens += std::ssize(tokens[i]);
-    }
     progress.Show(files[batch.back().file], share);
+    if (written.valid()) written.get();
+    written = std::async(std::launch::async, write, std::move(batch), std::move(tokens));
     batch = next.get();
   }
+  if (written.valid()) written.get();
   writer.Finish();
   return summaries;
 }
 
 PrepareSummary PrepareTokens(const std::vector<std::string>& patterns, const Tokenizer& tokenizer,
-                             const Path& prefix, bool append_end_of_text) {
+                             const Path& prefix, bool append_end_of_text,
+                             const std::string& text_field) {
   std::vector<Path> files;
   for (const Input& input : FindInputs(patterns)) {
     if (input.kind != Input::Kind::kText) {
-      Reject("{}.bin holds tokens, and only text can be tokenized", input.path.string());
+      Reject("{} holds tokens, and only text can be tokenized", input.path.string());
     }
     files.push_back(input.path);
   }
   if (!prefix.has_filename()) Reject("the output prefix '{}' lacks a file name", prefix.string());
   if (prefix.has_parent_path()) CreateFolder(prefix.parent_path());
   PrepareSummary total;
-  for (const PrepareSummary& file : TokenizeFiles(files, tokenizer, prefix, append_end_of_text)) {
+  for (const PrepareSummary& file :
+       TokenizeFiles(files, tokenizer, prefix, append_end_of_text, text_field)) {
     total.documents += file.documents;
     total.tokens += file.tokens;
   }

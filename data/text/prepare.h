@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "data/text/documents.h"
 #include "data/text/tokenizer.h"
 
 namespace starmoe {
@@ -15,11 +16,12 @@ struct PrepareSummary {
 
 // Tokenizes text on all cores into PREFIX.bin and PREFIX.idx, which it replaces only on success.
 PrepareSummary PrepareTokens(const std::vector<std::string>& patterns, const Tokenizer& tokenizer,
-                             const Path& prefix, bool append_end_of_text);
+                             const Path& prefix, bool append_end_of_text,
+                             const std::string& text_field = kDefaultTextField);
 
 // The same for files already found, with a summary of each.
 std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
                                           const Tokenizer& tokenizer, const Path& prefix,
-                                          bool append_end_of_text);
+                                          bool append_end_of_text, const std::string& text_field);
 
 }  // namespace starmoe

@@ -1,6 +1,8 @@
 #include "data/text/text_file.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <string_view>
 
 #include "data/text/utf8.h"
@@ -12,6 +14,19 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kMaxLineBytes = size_t{256} << 20;
+
+// A length of the start of `text` that is ASCII above the carriage return, found 8 bytes at a time.
+size_t PlainBytes(std::string_view text) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  if ((text[0] & 0x80) != 0) return 0;
+  size_t size = 0;
+  for (uint64_t word = 0; size + sizeof word <= text.size(); size += sizeof word) {
+    std::memcpy(&word, text.data() + size, sizeof word);
+    const uint64_t others = (word | (word - kOnes * ('\r' + 1))) & kOnes * 0x80;
+    if (others != 0) return size + std::countr_zero(others) / 8;
+  }
+  return size;
+}
 
 }  // namespace
 
@@ -31,10 +46,19 @@ std::string TextFile::Decode(bool at_end) {
     if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
     at_start_ = false;
   }
-  std::string text(rest.size(), '\0');
-  char* end = text.data();
+  std::string text;
+  text.reserve(rest.size());
+  const char* uncopied = rest.data();
   while (rest.size() > held_back) {
-    if (rest.starts_with("\r\n")) rest.remove_prefix(1);
+    if (const size_t plain = PlainBytes(rest.substr(0, rest.size() - held_back))) {
+      rest.remove_prefix(plain);
+      continue;
+    }
+    if (rest.starts_with("\r\n")) {
+      text.append(uncopied, rest.data());
+      rest.remove_prefix(1);
+      uncopied = rest.data();
+    }
     const size_t size = CharacterSize(rest);
     if (size == 0 || rest[0] == '\0') {
       Reject("{}:{}: not UTF-8 text: found {}; convert UTF-16, Latin-1 or binary formats first",
@@ -43,10 +67,9 @@ std::string TextFile::Decode(bool at_end) {
                        : "a NUL byte");
     }
     if (rest[0] == '\n') ++newlines_decoded_;
-    for (const char byte : rest.substr(0, size)) *end++ = byte;
     rest.remove_prefix(size);
   }
-  text.resize(end - text.data());
+  text.append(uncopied, rest.data());
   undecoded_.erase(0, undecoded_.size() - rest.size());
   return text;
 }

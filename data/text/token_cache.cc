@@ -15,6 +15,7 @@
 
 #include "data/core/file_system.h"
 #include "data/text/documents.h"
+#include "data/text/megatron.h"
 #include "data/text/prepare.h"
 #include "data/text/spread_sample.h"
 #include "engine/base/error.h"
@@ -31,20 +32,23 @@ namespace {
 constexpr uint64_t kFormatVersion = 1;  // Raise it when the same file would give other tokens.
 constexpr int64_t kChecksumTokens = 1 << 20;
 
-std::string Key(const std::vector<Path>& files, const Tokenizer& tokenizer) {
+std::string Key(const std::vector<Path>& files, const Tokenizer& tokenizer,
+                const std::string& text_field) {
   uint64_t key = Hash(std::to_string(tokenizer.fingerprint()), kFormatVersion);
   for (const Path& file : files) {
     const FileStamp stamp = StampOf(file);
-    key = Hash(fmt::format("{} {} {} {} {}", std::filesystem::canonical(file).string(),
-                           IsJsonLines(file), stamp.bytes, stamp.modified, stamp.status_changed),
-               key);
+    key =
+        Hash(fmt::format("{} {} {} {} {}", std::filesystem::canonical(file).string(),
+                         ContentExtension(file), stamp.bytes, stamp.modified, stamp.status_changed),
+             key);
+    if (HasRecords(file)) key = Hash(text_field, key);
   }
   return fmt::format("{:016x}", key);
 }
 
 // The time stamp shows any later write, however large the file; the sample shows lost blocks.
 uint64_t Checksum(const CachedTokens& cached) {
-  const MegatronReader& reader = *cached.reader;
+  const Shard& reader = *cached.reader;
   const uint64_t sample =
       HashSpreadWindows(reader.tokens(), kChecksumTokens,
                         [&](int64_t first, std::span<int32_t> out) { reader.Read(first, out); });
@@ -57,7 +61,7 @@ uint64_t Checksum(const CachedTokens& cached) {
 std::optional<CachedTokens> Open(const Path& folder) {
   try {
     std::istringstream manifest(ReadFile(folder / "manifest"));
-    CachedTokens cached{std::make_unique<MegatronReader>(folder / "tokens")};
+    CachedTokens cached{std::make_unique<Shard>(folder / "tokens.bin", MegatronFormat)};
     uint64_t checksum = 0;
     manifest >> checksum;
     for (int64_t tokens = 0; manifest >> tokens;) cached.tokens_in_file.push_back(tokens);
@@ -68,13 +72,15 @@ std::optional<CachedTokens> Open(const Path& folder) {
   return std::nullopt;
 }
 
-void Build(const std::vector<Path>& files, const Tokenizer& tokenizer, const Path& folder) {
+void Build(const std::vector<Path>& files, const Tokenizer& tokenizer, const Path& folder,
+           const std::string& text_field) {
   CreateFolder(folder);
   CachedTokens cached;
-  for (const PrepareSummary& file : TokenizeFiles(files, tokenizer, folder / "tokens", true)) {
+  for (const PrepareSummary& file :
+       TokenizeFiles(files, tokenizer, folder / "tokens", true, text_field)) {
     cached.tokens_in_file.push_back(file.tokens);
   }
-  cached.reader = std::make_unique<MegatronReader>(folder / "tokens");
+  cached.reader = std::make_unique<Shard>(folder / "tokens.bin", MegatronFormat);
   WriteFileAtomically(folder / "manifest", fmt::format("{}\n{}\n", Checksum(cached),
                                                        fmt::join(cached.tokens_in_file, "\n")));
 }
@@ -108,8 +114,8 @@ Path DefaultCacheFolder() {
 }
 
 CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenizer& tokenizer,
-                                  const Path& cache_folder) {
-  const Path entry = cache_folder / Key(files, tokenizer);
+                                  const Path& cache_folder, const std::string& text_field) {
+  const Path entry = cache_folder / Key(files, tokenizer, text_field);
   const Path ready = entry / "ready";
   if (auto cached = Open(ready)) return std::move(*cached);
 
@@ -124,7 +130,7 @@ CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenize
   }
   const Path draft = entry / fmt::format("{:08x}.partial", std::random_device()());
   try {
-    Build(files, tokenizer, draft);
+    Build(files, tokenizer, draft, text_field);
     Publish(draft, ready);
   } catch (const Error&) {
     std::filesystem::remove_all(draft, ignored);

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
-#include "data/text/megatron.h"
+#include "data/text/shard.h"
 #include "data/text/tokenizer.h"
 
 namespace starmoe {
@@ -13,13 +14,13 @@ namespace starmoe {
 Path DefaultCacheFolder();
 
 struct CachedTokens {
-  std::unique_ptr<MegatronReader> reader;
+  std::unique_ptr<Shard> reader;
   std::vector<int64_t> tokens_in_file;
 };
 
 // The documents of text files, each followed by the end-of-text token, from one entry of the
 // cache. Builds the entry if it is missing or damaged. Processes may do so at the same time.
 CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenizer& tokenizer,
-                                  const Path& cache_folder);
+                                  const Path& cache_folder, const std::string& text_field);
 
 }  // namespace starmoe

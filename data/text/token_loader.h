@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "data/core/blend_order.h"
 #include "data/core/prefetcher.h"
+#include "data/text/blend.h"
 #include "data/text/corpus.h"
 
 namespace starmoe {
@@ -19,7 +21,7 @@ struct TokenBatch {
   std::map<std::string, std::vector<int32_t>> labels;
 };
 
-// Batches for next-token prediction. The corpus must outlive the loader.
+// Batches for next-token prediction.
 class TokenLoader {
  public:
   struct Options {
@@ -32,11 +34,16 @@ class TokenLoader {
 
   // Rejects a corpus shorter than one sample.
   TokenLoader(const Corpus& corpus, Options options);
+  TokenLoader(Blend blend, Options options);
+  TokenLoader(const TokenLoader&) = delete;
+  TokenLoader& operator=(const TokenLoader&) = delete;
 
-  // In one epoch.
+  // In one epoch, which for a blend ends when its first corpus runs out.
   int64_t samples() const { return samples_; }
 
-  // The samples at [position, position + count) of the SampleOrder. Prefetches the next batch.
+  const BlendOrder& order() const { return order_; }
+
+  // The samples at [position, position + count) of the order. Prefetches the next batch.
   TokenBatch Get(int64_t position, int64_t count);
 
  private:
@@ -47,8 +54,12 @@ class TokenLoader {
     bool operator==(const Request&) const = default;
   };
 
+  TokenBatch Load(const Request& request) const;
+
+  std::vector<Corpus> corpora_;
+  Options options_;
+  BlendOrder order_;
   int64_t samples_;
-  int64_t readers_;
   Prefetcher<Request, TokenBatch> prefetcher_;
 };
 

@@ -57,7 +57,7 @@ std::unordered_set<std::string_view> CommonCharacters(const std::vector<std::str
 
 }  // namespace
 
-std::vector<std::string> SampleText(const std::vector<Path>& files) {
+std::vector<std::string> SampleText(const std::vector<Path>& files, const std::string& text_field) {
   const Random random(0, "tokenizer_sample");
   std::vector<std::string> reservoir;
   uint64_t seen = 0;
@@ -68,7 +68,7 @@ std::vector<std::string> SampleText(const std::vector<Path>& files) {
       reservoir[slot] = excerpt;
     }
   };
-  DocumentReader reader(files);
+  DocumentReader reader(files, text_field);
   std::string pending;
   while (const auto fragment = reader.Next()) {
     pending += fragment->text;

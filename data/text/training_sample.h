@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/file.h"
+#include "data/text/documents.h"
 
 namespace starmoe {
 
 // Up to 4 MiB of short excerpts, drawn evenly from all of the files; always the same ones.
-std::vector<std::string> SampleText(const std::vector<Path>& files);
+std::vector<std::string> SampleText(const std::vector<Path>& files,
+                                    const std::string& text_field = kDefaultTextField);
 
 // Cuts the excerpts at rare characters, which a tokenizer is to spell in bytes, so that at most
 // `max_characters` different ones remain. The space is always among them.

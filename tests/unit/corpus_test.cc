@@ -118,6 +118,13 @@ TEST_F(CorpusTest, ReusesTheCacheUntilTextOrTokenizerChanges) {
   EXPECT_EQ(AllTokens(Open({file})), Stream({"the gaze"}));
 }
 
+TEST_F(CorpusTest, CachesEachTextFieldApart) {
+  const Path file = folder.Write("a.jsonl", R"({"text": "the gate", "body": "an expert"})");
+  EXPECT_EQ(AllTokens(Open({file})), Stream({"the gate"}));
+  EXPECT_EQ(AllTokens(Corpus({file}, &SmallTokenizer(), folder / "cache", "body")),
+            Stream({"an expert"}));
+}
+
 TEST_F(CorpusTest, RebuildsADamagedEntry) {
   const Path file = folder.Write("a.txt", "the gate");
   Open({file});

@@ -65,6 +65,29 @@ TEST(Documents, BadJsonNamesFileAndLine) {
   EXPECT_THAT(read("{\"text\": \"\"}\0{"s), IsRejected("a.jsonl:3:", "NUL"));
 }
 
+TEST(Documents, KeepOrderAndLineNumbersOverManyChunks) {
+  std::string lines;
+  std::vector<std::string> expected;
+  for (int i = 0; i < 5000; ++i) {
+    expected.push_back(std::to_string(i) + std::string(i % 700, 'x'));
+    lines += R"({"text": ")" + expected.back() + "\"}\n\n";
+  }
+  EXPECT_TRUE(Documents("a.jsonl", lines) == expected);
+  EXPECT_THAT([&] { Documents("a.jsonl", lines + "{}\n" + lines); }, IsRejected("a.jsonl:10001:"));
+}
+
+TEST(Documents, UnusualBytesAreFoundAtAnyPlaceInAscii) {
+  for (size_t place = 0; place < 24; ++place) {
+    const std::string before(place, 'a'), after(24, '~');
+    const auto read = [&](std::string middle) {
+      return Documents("a.txt", middle.insert(0, before) + after).at(0).substr(place);
+    };
+    EXPECT_EQ(read("\r\n\x01\x0e\x7f\t\r"), "\n\x01\x0e\x7f\t\r" + after);
+    EXPECT_THAT([&] { read("\nb\x80"); }, IsRejected("a.txt:2:", "0x80"));
+    EXPECT_THAT([&] { read("\0"s); }, IsRejected("a.txt:1:", "NUL"));
+  }
+}
+
 TEST(Documents, AnyOtherFileIsOneDocument) {
   EXPECT_THAT(Documents("notes", "\xef\xbb\xbf{}\r\n\r\nb\rc\r"), ElementsAre("{}\n\nb\rc\r"));
   EXPECT_THAT(Documents("a.txt", "\xef\xbb\xbf"), ElementsAre(""));
@@ -125,10 +148,10 @@ TEST(Inputs, ExpandInOrderAndCountAPairOnce) {
   };
   EXPECT_THAT(find({"[a].md", "*.txt"}), ElementsAre("[a].md", "C.txt", "a.txt", "b.txt"));
   for (const char* pattern : {"p.1", "p.1.bin", "p.1.idx", "p.1.*", "*.idx", "p.?"}) {
-    EXPECT_THAT(find({pattern}), ElementsAre("p.1")) << pattern;
+    EXPECT_THAT(find({pattern}), ElementsAre("p.1.bin")) << pattern;
   }
-  EXPECT_THAT(find({"p.1.idx", "p.1.bin"}), ElementsAre("p.1"));
-  EXPECT_THAT(find({"p.1", "p.1"}), ElementsAre("p.1", "p.1"));
+  EXPECT_THAT(find({"p.1.idx", "p.1.bin"}), ElementsAre("p.1.bin"));
+  EXPECT_THAT(find({"p.1", "p.1"}), ElementsAre("p.1.bin", "p.1.bin"));
   EXPECT_THAT([&] { find({"a.txt", "*.gz"}); }, IsRejected("*.gz"));
   EXPECT_THAT([&] { find({"p.1/"}); }, IsRejected("folder"));
   EXPECT_FALSE(NeedsTokenizer({folder / "p.1"}));

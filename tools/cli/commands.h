@@ -40,6 +40,7 @@ struct PrepareArguments {
   std::vector<std::string> inputs;
   std::string tokenizer;
   std::string out;
+  std::string text_field = "text";
   bool no_end_of_text = false;
   bool overwrite = false;
   bool json = false;

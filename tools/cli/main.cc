@@ -119,12 +119,14 @@ class CommandLine {
     const auto [command, arguments] =
         Add("prepare", RunPrepare, "Tokenize text into Megatron .bin and .idx files.",
             "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
-    command->add_option("inputs", arguments->inputs, "Text or JSON-lines files, or globs.")
+    command->add_option("inputs", arguments->inputs, "Text, JSON-lines or Parquet files, or globs.")
         ->required();
     command
         ->add_option("--tokenizer", arguments->tokenizer, "A SentencePiece model, or a run folder.")
         ->required();
     command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
+    command->add_option("--text-field", arguments->text_field, "The field or column with the text.")
+        ->capture_default_str();
     command->add_flag("--no-eod", arguments->no_end_of_text, "Add no end-of-text tokens.");
     command->add_flag("--overwrite", arguments->overwrite, "Replace the files if they exist.");
     AddJson(command, &arguments->json);

@@ -13,7 +13,7 @@ int RunPrepare(const PrepareArguments& arguments) {
   }
   const PrepareSummary summary =
       PrepareTokens(arguments.inputs, *LoadTokenizer(arguments.tokenizer), arguments.out,
-                    !arguments.no_end_of_text);
+                    !arguments.no_end_of_text, arguments.text_field);
   if (arguments.json) {
     PrintJson({{"documents", summary.documents}, {"tokens", summary.tokens}});
   } else {

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/text/corpus.h"
+
+namespace starmoe {
+
+// Corpora, and the proportions in which their samples are drawn.
+struct Blend {
+  std::vector<Corpus> corpora;
+  std::vector<double> weights;
+
+  int64_t tokens() const;
+
+  // For messages.
+  std::string name() const;
+
+  // Moves the end of each corpus into the result: that fraction of it, or else one sample.
+  Blend HoldOut(double fraction, int64_t seq_len);
+
+  // As a Corpus's, with the tokens to be read divided among the corpora.
+  void CheckVocabulary(int64_t vocab_size) const;
+  int32_t LargestToken() const;
+  uint64_t fingerprint() const;  // Of the proportions too. A lone corpus keeps its own.
+};
+
+}  // namespace starmoe

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// Megatron's codes for the integer types, and one that it lacks.
+enum class TokenType : uint8_t { kU8 = 1, kI8, kI16, kI32, kI64, kU16 = 8, kU32 = 0x80 };
+
+// 0 for a value that is none of those.
+int64_t TokenBytes(TokenType type);
+
+// Where in a file its tokens lie.
+struct ShardLayout {
+  // Tokens that lie end to end. Nearly every file is one such run.
+  struct Run {
+    int64_t first_token;
+    int64_t byte_offset;
+  };
+
+  TokenType type;
+  int64_t tokens = 0;
+  std::vector<Run> runs;
+};
+
+// Finds the layout of a file with the given content, or rejects the file.
+using ShardFormat = ShardLayout (*)(const Path& file, std::span<const std::byte> content);
+
+// A file of tokens, memory-mapped, as one stream.
+class Shard {
+ public:
+  Shard(Path file, ShardFormat format);
+
+  int64_t tokens() const { return layout_.tokens; }
+
+  // Rejects a stored value that cannot be a token: a negative one, or one past 31 bits.
+  void Read(int64_t first, std::span<int32_t> out) const;
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+  MappedFile data_;
+  ShardLayout layout_;
+};
+
+}  // namespace starmoe
