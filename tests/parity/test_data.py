@@ -96,8 +96,12 @@ def test_parquet_gives_the_chosen_column(prepare, tokenizer, sentences, tmp_path
 
 
 def test_parquet_faults_name_the_row(prepare, tmp_path):
-    pq.write_table(pa.table({"body": ["a"] * 99 + [None], "id": range(100)}), tmp_path / "a.parquet")
-    with pytest.raises(RuntimeError, match=r"status 2:\n.*a.parquet, row 1: .*'text'.*\[body, id\]"):
+    pq.write_table(
+        pa.table({"body": ["a"] * 99 + [None], "id": range(100)}), tmp_path / "a.parquet"
+    )
+    with pytest.raises(
+        RuntimeError, match=r"status 2:\n.*a.parquet, row 1: .*'text'.*\[body, id\]"
+    ):
         prepare(tmp_path / "a.parquet")
     with pytest.raises(RuntimeError, match=r"status 2:\n.*a.parquet, row 100: .*found null"):
         prepare(tmp_path / "a.parquet", "--text-field", "body")
@@ -135,7 +139,10 @@ def test_every_shard_format_trains_alike(train, megatron, tmp_path):
     builder.add_document(torch.tensor(tokens[:200]), [150, 50])
     builder.add_document(torch.tensor(tokens[200:]), [300])
     builder.finalize(str(tmp_path / "pair.idx"))
-    for name, magic, version, dtype in (("gpt2", 20240520, 1, "<u2"), ("llama", 20240801, 7, "<u4")):
+    for name, magic, version, dtype in (
+        ("gpt2", 20240520, 1, "<u2"),
+        ("llama", 20240801, 7, "<u4"),
+    ):
         header = np.array([magic, version, len(tokens)] + [0] * 253, "<i4")
         (tmp_path / f"{name}.bin").write_bytes(header.tobytes() + tokens.astype(dtype).tobytes())
     tokens.astype("<u2").tofile(tmp_path / "nano.bin")
@@ -152,7 +159,9 @@ def test_every_shard_format_trains_alike(train, megatron, tmp_path):
 
 
 @pytest.mark.parametrize("wide", [False, True], ids=["uint16", "int32"])
-def test_megatron_reads_what_prepare_writes(prepare, megatron, tokenizer, sentences, tmp_path, wide):
+def test_megatron_reads_what_prepare_writes(
+    prepare, megatron, tokenizer, sentences, tmp_path, wide
+):
     if wide:
         tokenizer = tmp_path / "wide.model"
         words = [f"w{i}" for i in range(66_000)]
