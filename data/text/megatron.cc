@@ -113,9 +113,7 @@ void MegatronWriter::Output::WriteAs(std::span<const T> values) {
     std::memcpy(end, &stored, sizeof stored);
     end += sizeof stored;
   }
-  if (unwritten_.size() < kBufferBytes) return;
-  file_.Write(unwritten_);
-  unwritten_.clear();
+  if (unwritten_.size() >= kBufferBytes) Flush();
 }
 
 template <typename T>
@@ -123,9 +121,10 @@ void MegatronWriter::Output::Write(const T& value) {
   WriteAs<T, T>(std::span(&value, 1));
 }
 
-void MegatronWriter::Output::Sync() {
-  file_.Write(std::exchange(unwritten_, {}));
-  file_.Sync();
+OutputFile& MegatronWriter::Output::Flush() {
+  file_.Write(unwritten_);
+  unwritten_.clear();
+  return file_;
 }
 
 MegatronWriter::MegatronWriter(const Path& prefix, int64_t vocab_size)
@@ -161,10 +160,24 @@ void MegatronWriter::EndSequence() {
   ++sequences_;
 }
 
+void MegatronWriter::AppendDocumentsOf(MegatronWriter& other) {
+  STARMOE_CHECK(open_length_ == 0 && other.open_length_ == 0 && type_ == other.type_);
+  other.data_.Flush();
+  other.lengths_.Flush();
+  ReadBlocks(other.prefix_ + ".bin.partial",
+             [&file = data_.Flush()](std::string_view block) { file.Write(block); });
+  ReadBlocks(other.prefix_ + ".lengths.partial",
+             [&file = lengths_.Flush()](std::string_view block) { file.Write(block); });
+  for (const int64_t sequence : other.continuations_) {
+    continuations_.push_back(sequences_ + sequence);
+  }
+  sequences_ += other.sequences_;
+}
+
 void MegatronWriter::Finish() {
   STARMOE_CHECK(open_length_ == 0, "the last document was not ended");
-  data_.Sync();
-  lengths_.Sync();
+  data_.Flush().Sync();
+  lengths_.Flush();
   WriteIndex(prefix_ + ".idx.partial");
   // Two renames are not atomic, and no index is better than one for other data.
   std::error_code ignored;
@@ -188,7 +201,7 @@ void MegatronWriter::WriteIndex(const Path& path) const {
   for (int64_t bound = 0; bound <= sequences_; ++bound) {
     if (!std::ranges::binary_search(continuations_, bound)) index.Write(bound);
   }
-  index.Sync();
+  index.Flush().Sync();
 }
 
 }  // namespace starmoe

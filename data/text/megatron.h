@@ -23,6 +23,10 @@ class MegatronWriter {
   // Adds to the current document.
   void Append(std::span<const int32_t> tokens);
   void EndDocument();
+
+  // Copies what another writer, of the same vocabulary, has been given.
+  void AppendDocumentsOf(MegatronWriter& other);
+
   void Finish();
 
  private:
@@ -35,7 +39,7 @@ class MegatronWriter {
     void WriteAs(std::span<const T> values);
     template <typename T>
     void Write(const T& value);
-    void Sync();
+    OutputFile& Flush();
 
    private:
     OutputFile file_;

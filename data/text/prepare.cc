@@ -2,9 +2,13 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <chrono>
 #include <exception>
 #include <future>
+#include <iterator>
+#include <memory>
+#include <span>
 #include <utility>
 
 #include "data/core/file_system.h"
@@ -18,33 +22,116 @@ namespace starmoe {
 namespace {
 
 constexpr size_t kBatchBytesPerThread = 2 << 20;
+constexpr int kThreadsPerLane = 4;  // About as many as one thread of gzip is sure to keep busy.
 
-std::vector<Passage> ReadBatch(PassageReader& reader, size_t batch_bytes) {
-  std::vector<Passage> batch;
-  for (size_t bytes = 0; bytes < batch_bytes;) {
-    std::optional<Passage> passage = reader.Next();
+// Consecutive files, with a reader and an output of their own. A compressed file can only be read
+// in order, so many cores are kept busy by reading several lanes at once.
+struct Lane {
+  Lane(std::span<const Path> files, size_t first, const Tokenizer& tokenizer, const Path& prefix,
+       const std::string& text_field)
+      : first_file(first),
+        reader({files.begin(), files.end()}, tokenizer, text_field),
+        writer(prefix, tokenizer.vocab_size()) {
+    for (const Path& file : files) bytes += static_cast<double>(StampOf(file).bytes);
+  }
+
+  size_t first_file;
+  double bytes = 1;  // Never 0, as progress is weighted by it.
+  PassageReader reader;
+  MegatronWriter writer;
+  bool ended = false;
+};
+
+using Lanes = std::vector<std::unique_ptr<Lane>>;
+
+// Of about equal size. The first writes to `prefix`.
+Lanes SplitIntoLanes(std::span<const Path> files, const Tokenizer& tokenizer, const Path& prefix,
+                     const std::string& text_field) {
+  std::vector<int64_t> bytes_before = {0};
+  for (const Path& file : files) bytes_before.push_back(bytes_before.back() + StampOf(file).bytes);
+  const int64_t most = std::max(1, omp_get_max_threads() / kThreadsPerLane);
+  const int64_t lane_bytes = bytes_before.back() / most + 1;
+  Lanes lanes;
+  size_t first = 0;
+  for (size_t end = 0; end <= files.size(); ++end) {
+    const bool same_lane = bytes_before[end] / lane_bytes == bytes_before[first] / lane_bytes;
+    if (same_lane && end < files.size()) continue;
+    const Path out = first == 0 ? prefix : Path(fmt::format("{}.lane{}", prefix.string(), first));
+    lanes.push_back(std::make_unique<Lane>(files.subspan(first, end - first), first, tokenizer, out,
+                                           text_field));
+    first = end;
+  }
+  return lanes;
+}
+
+struct Piece {
+  Lane* lane;
+  Passage passage;
+  std::vector<int32_t> tokens;
+};
+
+using Batch = std::vector<Piece>;
+
+Batch ReadLane(Lane* lane, int threads) {
+  omp_set_num_threads(threads);  // For this thread alone: the reader's share of the cores.
+  Batch batch;
+  for (size_t bytes = 0; bytes < kBatchBytesPerThread * threads;) {
+    std::optional<Passage> passage = lane->reader.Next();
+    lane->ended = !passage;
     if (!passage) break;
-    bytes += sizeof(Passage) + passage->text.size();
-    batch.push_back(std::move(*passage));
+    bytes += sizeof(Piece) + passage->text.size();
+    batch.push_back({lane, std::move(*passage)});
   }
   return batch;
 }
 
-std::vector<std::vector<int32_t>> EncodeBatch(const std::vector<Passage>& batch,
-                                              const Tokenizer& tokenizer) {
-  std::vector<std::vector<int32_t>> tokens(batch.size());
+// The lanes that have not ended share the batch.
+Batch ReadBatch(const Lanes& lanes, int threads) {
+  const auto open = std::ranges::count_if(lanes, [](const auto& lane) { return !lane->ended; });
+  std::vector<std::future<Batch>> parts;
+  for (const auto& lane : lanes) {
+    if (lane->ended) continue;
+    parts.push_back(std::async(std::launch::async, ReadLane, lane.get(), threads / open));
+  }
+  Batch batch;
+  for (std::future<Batch>& part : parts) std::ranges::move(part.get(), std::back_inserter(batch));
+  return batch;
+}
+
+void EncodeBatch(Batch& batch, const Tokenizer& tokenizer, bool append_end_of_text) {
   std::exception_ptr failure;
 #pragma omp parallel for schedule(dynamic)
-  for (size_t i = 0; i < batch.size(); ++i) {
+  for (Piece& piece : batch) {
     try {
-      tokens[i] = Encode(batch[i], tokenizer);
+      piece.tokens = Encode(piece.passage, tokenizer);
+      if (append_end_of_text && piece.passage.ends_document) {
+        piece.tokens.push_back(tokenizer.end_of_text());
+      }
     } catch (...) {
 #pragma omp critical
       failure = std::current_exception();
     }
   }
   if (failure) std::rethrow_exception(failure);
-  return tokens;
+}
+
+void WriteBatch(const Batch& batch, std::span<PrepareSummary> summaries) {
+  for (const auto& [lane, passage, tokens] : batch) {
+    lane->writer.Append(tokens);
+    if (passage.ends_document) lane->writer.EndDocument();
+    PrepareSummary& summary = summaries[lane->first_file + passage.file];
+    summary.documents += passage.ends_document ? 1 : 0;
+    summary.tokens += std::ssize(tokens);
+  }
+}
+
+double ShareRead(const Lanes& lanes) {
+  double read = 0, total = 0;
+  for (const auto& lane : lanes) {
+    read += lane->bytes * lane->reader.Progress();
+    total += lane->bytes;
+  }
+  return read / total;
 }
 
 // Says nothing about a short job, and little when messages go to a log.
@@ -70,36 +157,26 @@ std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
     Reject("the tokenizer has no end-of-text token to put after each document");
   }
   std::vector<PrepareSummary> summaries(files.size());
-  PassageReader reader(files, tokenizer, text_field);
-  MegatronWriter writer(prefix, tokenizer.vocab_size());
+  Lanes lanes = SplitIntoLanes(files, tokenizer, prefix, text_field);
   ProgressLine progress;
-  const size_t batch_bytes = kBatchBytesPerThread * omp_get_max_threads();
-  const auto write = [&](const std::vector<Passage>& batch,
-                         const std::vector<std::vector<int32_t>>& tokens) {
-    const int32_t end_of_text = tokenizer.end_of_text();
-    for (size_t i = 0; i < batch.size(); ++i) {
-      PrepareSummary& summary = summaries[batch[i].file];
-      writer.Append(tokens[i]);
-      summary.tokens += std::ssize(tokens[i]);
-      if (!batch[i].ends_document) continue;
-      if (append_end_of_text) writer.Append({&end_of_text, 1});
-      writer.EndDocument();
-      summary.tokens += append_end_of_text ? 1 : 0;
-      ++summary.documents;
-    }
-  };
+  const int threads = omp_get_max_threads();
   // While one batch is encoded, the next is read and the one before is written.
   std::future<void> written;
-  for (std::vector<Passage> batch = ReadBatch(reader, batch_bytes); !batch.empty();) {
-    const double share = reader.Progress();
-    auto next = std::async(std::launch::async, [&] { return ReadBatch(reader, batch_bytes); });
-    std::vector<std::vector<int32_t>> tokens = EncodeBatch(batch, tokenizer);
-    progress.Show(files[batch.back().file], share);
+  for (Batch batch = ReadBatch(lanes, threads); !batch.empty();) {
+    const double share = ShareRead(lanes);
+    auto next = std::async(std::launch::async, [&] { return ReadBatch(lanes, threads); });
+    EncodeBatch(batch, tokenizer, append_end_of_text);
+    progress.Show(files[batch[0].lane->first_file + batch[0].passage.file], share);
     if (written.valid()) written.get();
-    written = std::async(std::launch::async, write, std::move(batch), std::move(tokens));
+    written = std::async(std::launch::async, WriteBatch, std::move(batch), std::span(summaries));
     batch = next.get();
   }
   if (written.valid()) written.get();
+  MegatronWriter& writer = lanes[0]->writer;
+  for (std::unique_ptr<Lane>& lane : std::span(lanes).subspan(1)) {
+    writer.AppendDocumentsOf(lane->writer);
+    lane.reset();  // Frees its disk space.
+  }
   writer.Finish();
   return summaries;
 }

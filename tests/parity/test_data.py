@@ -14,6 +14,9 @@ import torch
 from program import Run
 from tokens import read_tokens, write_tokens
 
+# Megatron warns of the GPU libraries that it would like.
+pytestmark = pytest.mark.filterwarnings("ignore:::megatron.*")
+
 TINY = {
     "device": "cpu",
     "precision": "fp32",

@@ -1,6 +1,7 @@
 #include "data/text/corpus.h"
 
 #include <gtest/gtest.h>
+#include <omp.h>
 
 #include <filesystem>
 #include <future>
@@ -45,6 +46,32 @@ TEST(Prepare, KeepsDocumentsInOrder) {
   EXPECT_TRUE(tokens == Stream(documents));
   EXPECT_EQ(summary.documents, 120'001);
   EXPECT_EQ(summary.tokens, std::ssize(tokens));
+}
+
+TEST(Prepare, ManyCoresReadFilesSideBySideIntoTheSameOutput) {
+  const ScratchFolder folder;
+  std::vector<Path> files;
+  std::vector<std::vector<int32_t>> documents;
+  for (const int count : {0, 900, 10, 0, 300, 300, 1, 2000, 0}) {
+    std::string lines;
+    for (int i = 0; i < count; ++i) {
+      lines += fmt::format(R"({{"text": "{}"}})", documents.size()) + "\n";
+      documents.push_back(Stream({std::to_string(documents.size())}));
+    }
+    files.push_back(folder.Write(fmt::format("{}.jsonl", files.size()), lines));
+  }
+  const std::string expected = WriteTokens(folder / "expected", documents);
+  const int threads = omp_get_max_threads();
+  omp_set_num_threads(24);
+  const auto summaries = TokenizeFiles(files, SmallTokenizer(), folder / "out", true, "text");
+  files.insert(files.begin() + 5, folder.Write("bad.jsonl", "{"));
+  EXPECT_THAT([&] { TokenizeFiles(files, SmallTokenizer(), folder / "out", true, "text"); },
+              IsRejected("bad.jsonl:1"));
+  omp_set_num_threads(threads);
+  EXPECT_TRUE(ReadFile(folder / "out.bin") == ReadFile(expected + ".bin"));
+  EXPECT_TRUE(ReadFile(folder / "out.idx") == ReadFile(expected + ".idx"));
+  EXPECT_EQ(summaries.at(7).documents, 2000);
+  EXPECT_EQ(Glob(folder / "out*").size(), 2U);
 }
 
 TEST(Prepare, BadInputLeavesTheOldOutput) {
