@@ -14,7 +14,7 @@ int RunPrepare(const PrepareArguments& arguments) {
   }
   const PrepareSummary summary =
       PrepareTokens(arguments.inputs, *OpenTokenizer(arguments.tokenizer), arguments.out,
-                    !arguments.no_end_of_text);
+                    !arguments.no_end_of_text, arguments.text_field);
   if (arguments.json) {
     PrintJson({{"documents", summary.documents}, {"tokens", summary.tokens}});
   } else {
