@@ -1,5 +1,7 @@
 #include "data/text/passages.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <string_view>
 #include <utility>
@@ -27,6 +29,8 @@ size_t ContextStart(std::string_view text, size_t cut) {
 bool IsSpace(char byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
 
 bool EndsWord(char last, char next) { return !IsSpace(last) && IsSpace(next); }
+bool StartsPunctuation(char last, char next) { return last != next && absl::ascii_ispunct(next); }
+bool StartsCharacter(char /*last*/, char next) { return !ContinuesCharacter(next); }
 
 bool HasWordEnd(std::string_view text) {
   return std::ranges::adjacent_find(text, EndsWord) != text.end();
@@ -54,12 +58,10 @@ bool IsCleanCut(std::string_view text, size_t cut, const Tokenizer& tokenizer) {
 
 // Prefers the end of a word, which ordinary vocabularies have no token to cross.
 size_t FindCut(std::string_view text, const Tokenizer& tokenizer) {
-  for (const bool word_ends_only : {true, false}) {
+  for (const auto is_candidate : {EndsWord, StartsPunctuation, StartsCharacter}) {
     size_t tried = 0;
     for (size_t cut = kPassageBytes; cut + kContextBytes < text.size(); ++cut) {
-      if (word_ends_only ? !EndsWord(text[cut - 1], text[cut]) : ContinuesCharacter(text[cut])) {
-        continue;
-      }
+      if (!is_candidate(text[cut - 1], text[cut])) continue;
       if (IsCleanCut(text, cut, tokenizer)) return cut;
       cut += tried * tried;  // Gets past a long word, and bounds the tries at about 45.
       ++tried;
