@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("checks")
 
 def pytest_addoption(parser):
     parser.addoption("--starmoe", type=Path, default=DEFAULT_PROGRAM, help="the program to test")
+    parser.addoption("--all-text", action="store_true", help="tokenize all of the real text")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,135 @@
+"""`starmoe prepare` against the `tokenizers`, transformers and sentencepiece packages.
+
+With --all-text, every tokenizer also reads all of the real text, and far more random text.
+"""
+
+import json
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from transformers import AutoTokenizer
+
+import tokenizer_cases as cases
+from checks import random_corpus
+from recipe import Model, Moe, Training
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    encode: object
+
+
+def _prepare(starmoe, tokenizer, documents, folder):
+    """The ids of each document."""
+    text, prefix = folder / "text.jsonl", folder / "tokens"
+    text.write_text("".join(json.dumps({"text": document}) + "\n" for document in documents))
+    starmoe("prepare", text, "--tokenizer", tokenizer, "--out", prefix, "--no-eod", "--overwrite")
+    index = prefix.with_suffix(".idx").read_bytes()
+    header = struct.Struct("<9sQBQQ")
+    _, _, code, count, _ = header.unpack_from(index)
+    ends = np.frombuffer(index, "<i4", count, header.size).cumsum().tolist()
+    ids = np.fromfile(prefix.with_suffix(".bin"), {8: "<u2", 4: "<i4"}[code]).tolist()
+    return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _assert_same(documents, ours, theirs):
+    for document, got, wanted in zip(documents, ours, theirs, strict=True):
+        if got != wanted:
+            pairs = enumerate(zip([*got, None], [*wanted, None], strict=False))
+            at = next(i for i, (left, right) in pairs if left != right)
+            pytest.fail(
+                f"{document[:300]!a}, from token {at} of {len(wanted)}: "
+                f"{got[at : at + 8]}, not {wanted[at : at + 8]}"
+            )
+
+
+def _assert_prepared(starmoe, case, documents, folder):
+    ours = _prepare(starmoe, case.folder, documents, folder)
+    _assert_same(documents, ours, case.encode(documents))
+
+
+@pytest.fixture(scope="module")
+def all_text(request):
+    return request.config.getoption("--all-text")
+
+
+@pytest.fixture(scope="module", params=[*cases.BUILT, *cases.PUBLISHED])
+def case(request, sentences, tmp_path_factory):
+    folder = scratch = tmp_path_factory.mktemp("tokenizer")
+    if request.param in cases.BUILT:
+        rules = ["=" * size + "\n\n" for size in range(1, 40)]
+        cases.build(request.param, [*sentences, *rules, *cases.random_texts(1000, 0)], folder)
+    else:
+        folder = request.getfixturevalue("real_data") / "tokenizers" / request.param
+    return Case(folder, cases.reference(folder, scratch))
+
+
+def test_random_text(starmoe, case, all_text, tmp_path):
+    _assert_prepared(starmoe, case, cases.random_texts(50_000 if all_text else 2000, 1), tmp_path)
+
+
+def test_each_character(starmoe, case, all_text, tmp_path):
+    known = [c for c in cases.characters() if all_text or not "\u3400" < c < "\ud7a3"]
+    documents = [
+        "".join(f"a{c}1{c}. {c}\u0323" for c in known[start : start + 16])
+        for start in range(0, len(known), 16)
+    ]
+    _assert_prepared(starmoe, case, documents, tmp_path)
+
+
+def test_a_long_document_has_the_ids_of_the_whole(starmoe, case, sentences, tmp_path):
+    _assert_prepared(starmoe, case, [cases.long_text(sentences)], tmp_path)
+
+
+@pytest.fixture(scope="module")
+def real_documents(real_data, all_text):
+    """Of each file."""
+    files = sorted(path for path in (real_data / "text").rglob("*") if path.is_file())
+    assert files
+    if all_text:
+        return [cases.read_documents(path) for path in files]
+    return [[text[:8000] for path in files for text in cases.read_documents(path)[:4]]]
+
+
+def test_real_text(starmoe, case, real_documents, tmp_path):
+    for documents in real_documents:
+        _assert_prepared(starmoe, case, documents, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "answers"),
+    [
+        ("gpt2", "gpt-2"),
+        ("bert-base-uncased", "bert-bge"),
+        ("llama2", "llama-spm"),
+        ("gpt-neox-olmo", "mpt"),
+    ],
+)
+def test_published_ids(starmoe, real_data, tmp_path, name, answers):
+    stem = real_data / f"tokenizers/expected/ggml-vocab-{answers}.gguf"
+    documents = Path(f"{stem}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    lines = Path(f"{stem}.out").read_text().splitlines()
+    assert len(documents) == 46
+    ours = _prepare(starmoe, real_data / "tokenizers" / name, documents, tmp_path)
+    _assert_same(documents, ours, [[int(word) for word in line.split()] for line in lines])
+
+
+def test_a_saved_tokenizer_gives_the_same_ids(starmoe, case, tmp_path):
+    model = Model(1, 8, 1, 1, 8, vocab_size=50304, moe=Moe(2, 1, 8))
+    training = Training(1, 8, 1, 1, 0)
+    corpus = random_corpus(tmp_path, 100, training)
+    named = f"data.tokenizer={case.folder}"
+    saved = starmoe.train(tmp_path / "run", model.recipe(), training, corpus, named).folder
+    documents = cases.random_texts(200, 2)
+    wanted = case.encode(documents)
+    _assert_same(documents, _prepare(starmoe, saved, documents, tmp_path), wanted)
+    if (saved / "tokenizer.model").exists():
+        return  # Only an export translates a SentencePiece model.
+    for model_type in ("mixtral", "llama", "olmoe", "qwen2_moe", "qwen3_moe"):
+        (saved / "config.json").write_text(json.dumps({"model_type": model_type}))
+        theirs = AutoTokenizer.from_pretrained(saved)(documents, add_special_tokens=False)
+        _assert_same(documents, theirs.input_ids, wanted)
