@@ -54,7 +54,8 @@ std::string Translate(std::string_view rest) {
     }
     if (in_class && rest[0] == '[') Unsupported("[ within [");
     if (in_class && rest.starts_with("&&")) Unsupported("&&");
-    for (const std::string_view syntax : {"}+", "{,", "(?m", "(?im", "(?s", "(?x", "(?i)", "(*"}) {
+    for (const std::string_view syntax :
+         {"}+", "}?", "{,", "(?m", "(?im", "(?s", "(?x", "(?i)", "(*"}) {
       if (!in_class && rest.starts_with(syntax)) Unsupported(syntax);
     }
     if (rest[0] == '[' || rest[0] == ']') in_class = rest[0] == '[';

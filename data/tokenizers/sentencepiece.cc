@@ -10,6 +10,7 @@
 
 #include "data/tokenizers/files.h"
 #include "data/tokenizers/sentencepiece_export.h"
+#include "data/tokenizers/unicode.h"
 #include "engine/base/hash.h"
 
 namespace starmoe {
@@ -33,6 +34,7 @@ class SentencePiece final : public Tokenizer {
              .end = Named("eos_token", processor_.eos_id())};
     ends_.adds_start = ends_.start >= 0 && config_.root()["add_bos_token"].Flag(false);
     ends_.adds_end = ends_.end >= 0 && config_.root()["add_eos_token"].Flag(false);
+    fast_ = FastEncoderFor(model_);
   }
 
   int64_t vocab_size() const override { return processor_.GetPieceSize(); }
@@ -40,6 +42,7 @@ class SentencePiece final : public Tokenizer {
   int32_t end_of_text() const override { return ends_.end; }
 
   std::vector<int32_t> Encode(std::string_view text) const override {
+    if (fast_ != nullptr && ValidUtf8Size(text) == text.size()) return fast_->Encode(text);
     std::vector<int32_t> tokens;
     Require(processor_.Encode(text, &tokens));
     return tokens;
@@ -85,7 +88,8 @@ class SentencePiece final : public Tokenizer {
   std::string model_;
   TokenizerConfig config_;
   sentencepiece::SentencePieceProcessor processor_;
-  TextEnds ends_{};
+  std::unique_ptr<Tokenizer> fast_;  // May be null.
+  TextEnds ends_;
 };
 
 class Sentences final : public sentencepiece::SentenceIterator {

@@ -5,11 +5,13 @@ With --all-text, every tokenizer also reads all of the real text, and far more r
 
 import json
 import struct
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+from tokenizers import normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
 import tokenizer_cases as cases
@@ -57,10 +59,10 @@ def all_text(request):
     return request.config.getoption("--all-text")
 
 
-@pytest.fixture(scope="module", params=[*cases.BUILT, *cases.PUBLISHED])
+@pytest.fixture(scope="module", params=[*cases.BUILT, *cases.SENTENCEPIECE, *cases.PUBLISHED])
 def case(request, sentences, tmp_path_factory):
     folder = scratch = tmp_path_factory.mktemp("tokenizer")
-    if request.param in cases.BUILT:
+    if request.param not in cases.PUBLISHED:
         rules = ["=" * size + "\n\n" for size in range(1, 40)]
         cases.build(request.param, [*sentences, *rules, *cases.random_texts(1000, 0)], folder)
     else:
@@ -79,6 +81,39 @@ def test_each_character(starmoe, case, all_text, tmp_path):
         for start in range(0, len(known), 16)
     ]
     _assert_prepared(starmoe, case, documents, tmp_path)
+
+
+# The stages, and how many characters they may treat differently: the table in docs/tokenizers.md.
+_UNICODE = {
+    "gpt2": (None, cases.byte_level(use_regex=True), 9392),
+    "llama3": (None, cases.BUILT["llama3"][1], 9392),
+    "smollm2": (None, cases.BUILT["smollm2"][1], 9405),
+    "deepseek": (None, cases.BUILT["deepseek"][1], 10294),
+    "nfc": (normalizers.NFC(), None, 109),
+    "nfkc": (normalizers.NFKC(), None, 243),
+    "lowercase": (normalizers.Lowercase(), None, 55),
+    "bert": (
+        normalizers.BertNormalizer(),
+        cases.byte_level(pre_tokenizers.BertPreTokenizer()),
+        600,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", _UNICODE)
+def test_only_recent_characters_differ(starmoe, all_text, tmp_path, name):
+    normalizer, pre_tokenizer, allowed = _UNICODE[name]
+    cases.build_probe(normalizer, pre_tokenizer, tmp_path)
+    planes = [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE1000)]
+    tried = [chr(code) for code in planes if all_text or code < 0x2000]
+    documents = [
+        f"a{c}a 1{c}1 .{c}. {c} a\u0345{c}\u0334 {unicodedata.normalize('NFD', c)}" for c in tried
+    ]
+    ours = _prepare(starmoe, tmp_path, documents, tmp_path)
+    theirs = cases.reference(tmp_path, tmp_path)(documents)
+    differing = {c for c, got, wanted in zip(tried, ours, theirs, strict=True) if got != wanted}
+    assert differing.isdisjoint(cases.characters())
+    assert len(differing) <= allowed
 
 
 def test_a_long_document_has_the_ids_of_the_whole(starmoe, case, sentences, tmp_path):

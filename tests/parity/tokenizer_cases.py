@@ -7,7 +7,7 @@ import shutil
 import unicodedata
 from functools import cache
 
-from sentencepiece import SentencePieceProcessor
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
 from transformers import BertTokenizer, GPT2Tokenizer
@@ -44,7 +44,7 @@ def _split(pattern, behavior="isolated", invert=False):
     return pre.Split(Regex(pattern), behavior, invert)
 
 
-def _byte_level(*stages, use_regex=False, add_prefix_space=False):
+def byte_level(*stages, use_regex=False, add_prefix_space=False):
     return pre.Sequence([*stages, pre.ByteLevel(add_prefix_space, use_regex=use_regex)])
 
 
@@ -68,11 +68,11 @@ _BEHAVIORS = pre.Sequence(
 
 # For each: the normalizer, the pre-tokenizer and the options of the model.
 BUILT = {
-    "llama3": (None, _byte_level(_split(_LLAMA3)), {"ignore_merges": True}),
-    "qwen2": (normalizers.NFC(), _byte_level(_split(_LLAMA3.replace("{1,3}", ""))), {}),
-    "deepseek": (normalizers.Sequence([]), _byte_level(*map(_split, _DEEPSEEK)), {}),
-    "smollm2": (None, _byte_level(pre.Digits(individual_digits=True), use_regex=True), {}),
-    "prefix_space": (None, _byte_level(use_regex=True, add_prefix_space=True), {}),
+    "llama3": (None, byte_level(_split(_LLAMA3)), {"ignore_merges": True}),
+    "qwen2": (normalizers.NFC(), byte_level(_split(_LLAMA3.replace("{1,3}", ""))), {}),
+    "deepseek": (normalizers.Sequence([]), byte_level(*map(_split, _DEEPSEEK)), {}),
+    "smollm2": (None, byte_level(pre.Digits(individual_digits=True), use_regex=True), {}),
+    "prefix_space": (None, byte_level(use_regex=True, add_prefix_space=True), {}),
     "prepend": (_PREPEND, None, _BYTES),
     "metaspace_first": (None, _metaspace("first", split=False), _BYTES),
     "metaspace_split": (
@@ -83,11 +83,35 @@ BUILT = {
     "behaviors": (normalizers.NFKD(), _BEHAVIORS, {"unk_token": "<unk>"}),
     "whitespace": (normalizers.NFD(), pre.WhitespaceSplit(), {}),
 }
+_PLAIN = {
+    "model_type": "bpe",
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
+}
+# The first has the options that starmoe trains with. The second is left to the library.
+SENTENCEPIECE = {
+    "sentencepiece_own": _PLAIN | {"add_dummy_prefix": False, "split_digits": True},
+    "sentencepiece_symbols": _PLAIN | {"user_defined_symbols": ["<l>", "ing"]},
+}
 PUBLISHED = ["gpt2", "gpt-neox-olmo", "bert-base-uncased", "bert-base-cased", "llama2"]
 
 
 def build(name, lines, folder):
     """Trains a tokenizer of that family into `folder`."""
+    if name in SENTENCEPIECE:
+        with open(folder / "tokenizer.model", "wb") as model:
+            SentencePieceTrainer.train(
+                sentence_iterator=iter(lines),
+                model_writer=model,
+                vocab_size=3000,
+                character_coverage=0.98,
+                hard_vocab_limit=False,
+                minloglevel=2,
+                **SENTENCEPIECE[name],
+            )
+        return
     normalizer, pre_tokenizer, options = BUILT[name]
     tokenizer = Tokenizer(models.BPE(**options))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
@@ -105,6 +129,16 @@ def build(name, lines, folder):
     tokenizer = Tokenizer.from_str(json.dumps(document))
     tokenizer.add_special_tokens(["<s>", "</s>"])
     tokenizer.add_tokens(_FLAGGED)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def build_probe(normalizer, pre_tokenizer, folder):
+    """Merges any byte with an `a`, `1`, `.` or space before it, so that ids show every split."""
+    alphabet = sorted(pre.ByteLevel.alphabet())
+    merges = [(left, right) for left in "a1.Ġ" for right in alphabet]
+    vocab = {token: i for i, token in enumerate([*alphabet, *map("".join, merges)])}
+    tokenizer = Tokenizer(models.BPE(vocab, merges))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer or byte_level()
     tokenizer.save(str(folder / "tokenizer.json"))
 
 

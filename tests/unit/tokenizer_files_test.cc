@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "data/tokenizers/sentencepiece_translation.h"
 #include "tests/support/files.h"
 #include "tests/support/text.h"
 #include "tests/support/tokenizers.h"
@@ -132,6 +133,7 @@ TEST(TokenizerFiles, SentencePieceFollowsTheConfigOfItsFolder) {
   EXPECT_THAT([&] { LoadTokenizer(folder.path()); }, IsRejected("<new>", "tokenizer.json"));
 }
 
+// tests/parity holds the ids to those of the sentencepiece package.
 void ExpectTranslates(const Tokenizer& tokenizer) {
   const ScratchFolder folder;
   tokenizer.Export(folder.path());
@@ -148,6 +150,17 @@ void ExpectTranslates(const Tokenizer& tokenizer) {
 TEST(TokenizerFiles, ExportTranslatesOurSentencePiece) {
   ExpectTranslates(SmallTokenizer());
   ExpectSurvivesSaving(SmallTokenizer());
+}
+
+TEST(TokenizerFiles, TheTranslationAgreesWithTheLibrary) {
+  const ScratchFolder folder;
+  SmallTokenizer().Save(folder.path());
+  const auto fast = FastEncoderFor(ReadFile(folder / "tokenizer.model"));
+  ASSERT_NE(fast, nullptr);
+  // A byte that is not UTF-8 sends the text to the library, which reads it as U+FFFD.
+  for (const std::string& text : AwkwardTexts(200)) {
+    ASSERT_EQ(fast->Encode(text + "\ufffd"), SmallTokenizer().Encode(text + "\xff")) << text;
+  }
 }
 
 TEST(TokenizerFiles, ExportTranslatesLlama2) {

@@ -35,7 +35,7 @@ def time_starmoe(program: Program, tokenizer: Path, text: Path) -> tuple[float, 
 
 
 def time_package(tokenizer: Path, documents: list[str]) -> tuple[float, int]:
-    encoder = Tokenizer.from_file(str(tokenizer))
+    encoder = Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
     encoder.no_truncation()
     encoder.no_padding()
     tokens = 0
@@ -49,7 +49,7 @@ def time_package(tokenizer: Path, documents: list[str]) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a .jsonl or .jsonl.gz file")
-    parser.add_argument("tokenizers", type=Path, nargs="+", help="tokenizer.json files")
+    parser.add_argument("tokenizers", type=Path, nargs="+", help="folders with a tokenizer.json")
     parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3, help="the best of these is shown")
@@ -78,7 +78,7 @@ def main() -> None:
                     f"{tokenizer}: {tokens} tokens, but the package has {their_tokens}"
                 )
             print(
-                f"| {tokenizer.absolute().parent.name} | {tokens} | {megabytes / seconds:.1f} "
+                f"| {tokenizer.absolute().name} | {tokens} | {megabytes / seconds:.1f} "
                 f"| {megabytes / their_seconds:.1f} | {their_seconds / seconds:.1f} |",
                 flush=True,
             )

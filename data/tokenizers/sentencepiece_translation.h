@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "data/tokenizers/config.h"
+#include "data/tokenizers/sentencepiece_proto.h"
+#include "data/tokenizers/tokenizer.h"
+
+namespace starmoe {
+
+// The tokens that start and end a text, and whether EncodeWithSpecialTokens adds them.
+struct TextEnds {
+  int32_t start = -1;
+  int32_t end = -1;
+  bool adds_start = false;
+  bool adds_end = false;
+};
+
+// A SentencePiece model as a tokenizer.json, with what that needs set in `config`. transformers'
+// own translation differs from SentencePiece on leading spaces and on special tokens in the text.
+Json Translate(const SentencePieceProto& proto, const TextEnds& ends, TokenizerConfig& config);
+
+// What about the model may make its translation give other ids. Empty if nothing does.
+std::string_view WhyInexact(const SentencePieceProto& proto);
+
+// The translation, which encodes valid UTF-8 several times as fast as the library; or null, unless
+// the model is of the plain kind that Llama 2 has and that is trained here.
+std::unique_ptr<Tokenizer> FastEncoderFor(std::string_view model);
+
+}  // namespace starmoe
