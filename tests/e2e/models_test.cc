@@ -72,8 +72,8 @@ TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
   ASSERT_THAT(work.Train(), Exits(0));
   ASSERT_THAT(work.Run({"export", "run", "--out", "hf", "--shard-gb", "1e-4"}), Exits(0));
   MockHub::Files files;
-  for (const Path file : fs::directory_iterator(work / "hf"))
-    files[file.filename()] = ReadFile(file);
+  for (const auto& file : fs::directory_iterator(work / "hf"))
+    files[file.path().filename()] = ReadFile(file);
   MockHub hub;
   hub.Commit(std::string(40, 'a'), files);
   HubEnvironment environment(hub.url(), work / "home");
