@@ -55,7 +55,7 @@ std::string TextFile::Decode(bool at_end) {
       continue;
     }
     if (rest.starts_with("\r\n")) {
-      text.append(uncopied, rest.data());
+      text.append(uncopied, rest.data() - uncopied);
       rest.remove_prefix(1);
       uncopied = rest.data();
     }
@@ -69,7 +69,7 @@ std::string TextFile::Decode(bool at_end) {
     if (rest[0] == '\n') ++newlines_decoded_;
     rest.remove_prefix(size);
   }
-  text.append(uncopied, rest.data());
+  text.append(uncopied, rest.data() - uncopied);
   undecoded_.erase(0, undecoded_.size() - rest.size());
   return text;
 }
