@@ -2,12 +2,14 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 
 #include "data/core/input_file.h"
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 
 namespace starmoe {
 namespace {
@@ -27,6 +29,14 @@ bool HasAny(const Words& words, const Words& wanted) {
 // RACE's authors put each article's JSON in a .txt file.
 bool IsArticle(const ZeroShotTask& task, const Path& file) {
   return task.format == ZeroShotTask::Format::kRace && ContentExtension(file) == ".txt";
+}
+
+// The 3 of "test-00001-of-00003.parquet"; else 0.
+int64_t ShardCount(const Path& file) {
+  const Words words = WordsOf(file.filename());
+  const auto of = std::ranges::find(words, "of");
+  int64_t count = 0;
+  return words.end() - of > 1 && absl::SimpleAtoi(of[1], &count) ? count : 0;
 }
 
 std::vector<Path> CandidatesIn(const ZeroShotTask& task, const Path& folder) {
@@ -62,23 +72,32 @@ std::optional<Path> FolderOfTask(const ZeroShotTask& task, const Path& parent) {
 }
 
 std::vector<Path> FilesOfTask(const ZeroShotTask& task, const Path& data) {
+  const Path whole = fs::absolute(data).lexically_normal();
+  if (HasAny(WordsOf(whole.parent_path().filename() / whole.filename()), task.other_parts)) {
+    Warn("by its name, {} is not the data of {}", data.string(), task.name);
+  }
   if (!fs::is_directory(data)) return {data};
   std::vector<Path> files = CandidatesIn(task, data);
   if (files.empty()) {
     Reject("{} has no JSON-lines or Parquet file with '{}' in its name, for {}; name the file",
            data.string(), task.split_words.front(), task.name);
   }
-  const auto is_other_part = [&](const Path& file) {
-    return !HasAny(WordsOf(file.lexically_relative(data)), {task.part_word});
+  const auto is_elsewhere = [&](const Path& file) {
+    return !HasAny(WordsOf(file.lexically_relative(data).parent_path()), {task.part_word});
   };
-  if (!std::ranges::all_of(files, is_other_part)) std::erase_if(files, is_other_part);
-  const auto is_piece = [&](const Path& file) {
-    return file.parent_path() == files.front().parent_path() &&
-           (IsArticle(task, file) || absl::StrContains(file.filename().string(), "-of-"));
-  };
-  if (files.size() > 1 && !std::ranges::all_of(files, is_piece)) {
-    Reject("{} could be {} or {}; name the one that is meant", task.name, files.front().string(),
-           files.back().string());
+  if (!std::ranges::all_of(files, is_elsewhere)) std::erase_if(files, is_elsewhere);
+  const Path first = files.front();
+  const int64_t shards = ShardCount(first);
+  for (const Path& file : files) {
+    const bool is_piece = file.parent_path() == first.parent_path() &&
+                          file.extension() == first.extension() &&
+                          (IsArticle(task, file) || (shards > 0 && ShardCount(file) == shards));
+    if (file == first || is_piece) continue;
+    Reject("{} could be {} or {}; name the one that is meant", task.name, first.string(),
+           file.string());
+  }
+  if (shards > 0 && shards != std::ssize(files)) {
+    Reject("{} is one of {} shards, but {} are there", first.string(), shards, files.size());
   }
   return files;
 }

@@ -15,6 +15,7 @@
 #include "data/zero_shot/python_text.h"
 #include "data/zero_shot/task_files.h"
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 #include "engine/config/scalars.h"
 
 namespace starmoe {
@@ -153,10 +154,13 @@ struct Record {
 
 // The hub's RACE has a row for each question. True if this one continues the last article.
 bool JoinArticle(json& row, std::vector<Record>& records) {
-  if (!row.contains("question") || !row.contains("article")) return false;
+  if (!row.contains("question") || !row.contains("article") || row.contains("problems"))
+    return false;
   const json problem = row;
   const auto same = [&](const char* key) { return records.back().fields[key] == row[key]; };
-  const bool continues = !records.empty() && same("example_id") && same("article");
+  const bool continues = !records.empty() && records.back().fields.contains("question") &&
+                         records.back().fields["problems"].is_array() && same("example_id") &&
+                         same("article");
   (continues ? records.back().fields : row)["problems"].push_back(problem);
   return continues;
 }
@@ -218,7 +222,8 @@ std::vector<const ZeroShotTask*> ZeroShotTasksNamed(const std::vector<std::strin
 
 std::vector<Question> ReadQuestions(const ZeroShotTask& task, const Path& data, int64_t limit) {
   std::vector<Question> questions;
-  for (const auto& [fields, origin] : ReadRecords(task.format, FilesOfTask(task, data))) {
+  const std::vector<Path> files = FilesOfTask(task, data);
+  for (const auto& [fields, origin] : ReadRecords(task.format, files)) {
     if (limit > 0 && std::ssize(questions) == limit) break;
     try {
       questions.push_back(Parse(task.format, fields));
@@ -233,6 +238,8 @@ std::vector<Question> ReadQuestions(const ZeroShotTask& task, const Path& data, 
     }
   }
   if (questions.empty()) Reject("{} has no questions", data.string());
+  Inform("{}: {} questions from {}{}", task.name, questions.size(), files.front().string(),
+         files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : "");
   return questions;
 }
 

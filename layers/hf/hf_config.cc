@@ -45,7 +45,10 @@ class Translation {
     TakeRopeScaling();
     TakeMoeLayers();
     if (family_.moe_layers == MoeLayers::kDeepSeek) TakeDeepSeekRules();
-    return {&family_, model_, Number("max_position_embeddings", family_.context), SlidingWindow()};
+    const int64_t context = Number("max_position_embeddings", family_.context);
+    const std::optional<int64_t> window = SlidingWindow();
+    Set("context", Encode(std::min(context, window.value_or(context))));
+    return {&family_, model_, window};
   }
 
  private:
@@ -85,13 +88,16 @@ class Translation {
     }
   }
 
-  // A null is not an absence: it asks for the value that follows from the others, as ours does.
+  // Null for the key heads asks for as many as there are query heads, which is our default.
   void Take(const HfKey& key) {
-    const json value =
-        config_.value(key.theirs, key.otherwise.empty() ? json() : json::parse(key.otherwise));
+    json value = config_.value(key.theirs, json());
+    const bool follows = key.ours == "kv_heads" && config_.contains(key.theirs);
+    if (value.is_null() && !follows && !key.otherwise.empty()) value = json::parse(key.otherwise);
     if (value.is_null()) return;
-    if (key.if_true.empty()) return Set(key.ours, value.dump());
-    Set(key.ours, value.get<bool>() ? key.if_true : "none");
+    if (key.if_true.empty() ? key.ours == "clip_qkv" && value == 0 : !value.is_boolean()) {
+      Reject("{}: {} cannot be {}", source_, key.theirs, value.dump());
+    }
+    Set(key.ours, key.if_true.empty() ? value.dump() : value == true ? key.if_true : "none");
   }
 
   void TakeRopeScaling() {

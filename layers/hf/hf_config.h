@@ -15,7 +15,6 @@ namespace starmoe {
 struct HfConfig {
   const HfFamily* family;
   ConfigNode model;  // The keys of a recipe's model section.
-  int64_t context;   // The longest sequence that it was made for.
 
   // Attention here always sees the whole sequence, which is the same model only up to this length.
   std::optional<int64_t> sliding_window;

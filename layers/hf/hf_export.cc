@@ -33,7 +33,7 @@ LlamaConfig AsServed(LlamaConfig model, const SoftmaxTopK& rule, const HfFamily&
 
 bool AffectsLogits(const std::string& key, const LlamaConfig& model) {
   for (const char* of_training :
-       {"init_", "moe.balance_loss", "moe.z_loss", "moe.capacity", "moe.drop"}) {
+       {"init_", "context", "moe.balance_loss", "moe.z_loss", "moe.capacity", "moe.drop"}) {
     if (key.starts_with(of_training)) return false;
   }
   if (key == "ffn_width") return std::ssize(model.moe.layers) < model.layers;

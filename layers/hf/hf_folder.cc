@@ -16,7 +16,12 @@ HfFolder::HfFolder(std::string location) : location_(std::move(location)) {
 }
 
 bool HfFolder::Has(const std::string& file) const {
-  return hub_ ? hub_->Fetch(file) : std::filesystem::exists(path() / file);
+  if (!hub_) return std::filesystem::exists(path() / file);
+  try {
+    return hub_->Fetch(file);
+  } catch (const Error& error) {
+    Fail(error.code(), "there is no {} here, and as a hub name: {}", location_, error.what());
+  }
 }
 
 Path HfFolder::Get(const std::string& file) const {

@@ -25,6 +25,8 @@ void LlamaConfig::Describe(Fields& f) {
       .Otherwise(4 * width);
   f.Add("vocab_size", vocab_size, "0 takes the tokenizer's, or else covers the data's tokens.")
       .Between(0, 1 << 24);
+  f.Add("context", context, "The longest sequence that it is made for, if above data.seq_len.")
+      .AtLeast(0);
   f.Add("tie_embeddings", tie_embeddings, "Use the embedding as the output head.");
   f.Add("rope_theta", rope_theta, "The base of the rotary frequencies.").Above(0);
   f.Section("rope_scaling", rope_scaling);

@@ -18,6 +18,7 @@ struct LlamaConfig {
   int64_t head_dim = 0;
   int64_t ffn_width = 0;
   int64_t vocab_size = 0;  // 0 until the tokenizer or the data has decided.
+  int64_t context = 0;
   bool tie_embeddings = false;
   double rope_theta = 10000;
   RopeScaling rope_scaling;

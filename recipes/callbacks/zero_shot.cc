@@ -2,6 +2,8 @@
 
 #include "recipes/eval/zero_shot.h"
 
+#include <algorithm>
+
 #include "engine/base/error.h"
 #include "recipes/callbacks/registry.h"
 
@@ -35,7 +37,8 @@ class ZeroShot final : public Callback {
     const PretrainData& data = task.data();
     if (!data.tokenizer) Reject("the zero_shot callback needs data.tokenizer");
     sets_ = OpenZeroShotSets(config.tasks, config.data, *data.tokenizer,
-                             {config.limit, data.seq_len, model_.config().vocab_size});
+                             {config.limit, std::max(data.seq_len, model_.config().context),
+                              model_.config().vocab_size});
   }
 
   void OnStep(const Progress& progress, Metrics& metrics) override {

@@ -105,6 +105,7 @@ std::vector<ZeroShotSet> OpenZeroShotSets(const std::vector<std::string>& names,
                                           const Tokenizer& tokenizer,
                                           const ZeroShotSet::Options& options) {
   const std::vector<const ZeroShotTask*> tasks = ZeroShotTasksNamed(names);
+  if (!std::filesystem::exists(data)) Reject("there is no file or folder {}", data.string());
   std::vector<ZeroShotSet> sets;
   for (const ZeroShotTask* task : tasks) {
     const std::optional<Path> own = FolderOfTask(*task, data);

@@ -53,7 +53,8 @@ void FilesConfig::Describe(Fields& f) {
   f.Require(valid_fraction == 0 || valid.empty(), "valid_fraction",
             "cannot go with data.valid; `data.valid=` clears an inherited one");
   f.Add("text_field", text_field, "The field of JSON lines, or column of Parquet, with the text.");
-  f.Add("tokenizer", tokenizer, "A SentencePiece model. Default: init_from's, or one is trained.")
+  f.Add("tokenizer", tokenizer,
+        "Its file, folder or hub name. Default: init_from's, or one is trained.")
       .IsPath();
   f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.")
       .IsPath();

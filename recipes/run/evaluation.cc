@@ -59,7 +59,7 @@ class Evaluator {
 
   Evaluation Perplexity() {
     SettleLength(source_.is_imported() ? std::min(source_.context(), kUsualSeqLen)
-                                       : source_.context());
+                                       : source_.seq_len());
     const std::unique_ptr<Tokenizer> tokenizer =
         NeedsTokenizer(config_.data) ? RequireTokenizer(source_, config_.tokenizer) : nullptr;
     const Corpus corpus(config_.data, tokenizer.get(), tokenizer ? DefaultCacheFolder() : Path(),

@@ -52,9 +52,12 @@ std::string ExportModel(const ModelSource& source, const ExportConfig& config, c
   }
   source.CheckLength(config.context);
   const HfExport model(source.config(), source.Gates());
-  const std::unique_ptr<Tokenizer> tokenizer =
-      config.tokenizer.empty() ? source.OwnTokenizer() : OpenTokenizer(config.tokenizer);
+  const std::unique_ptr<Tokenizer> tokenizer = source.ChosenTokenizer(config.tokenizer);
   if (!tokenizer) Warn("{} has no tokenizer; --tokenizer adds one", source.name());
+  if (tokenizer && tokenizer->vocab_size() > source.config().vocab_size) {
+    Warn("the tokenizer has {} ids, but the model only {}", tokenizer->vocab_size(),
+         source.config().vocab_size);
+  }
 
   const Path draft = fmt::format("{}.unfinished-{}", target.string(), getpid());
   CreateFolder(draft);

@@ -1,8 +1,11 @@
 #include "recipes/run/loaded_model.h"
 
+#include <algorithm>
+
 #include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/ops/collectives.h"
 
 namespace starmoe {
 namespace {
@@ -15,10 +18,14 @@ int64_t WeightBytes(const LlamaConfig& config, DType dtype, const Mesh& mesh) {
   return device.allocator().usage().held_bytes;
 }
 
-DType ChooseType(const ModelSource& source, const Device& device, const DeviceConfig& config) {
-  const int64_t available = device.backend().AvailableBytes();
+DType ChooseType(const ModelSource& source, Device& device, const DeviceConfig& config) {
+  // All ranks must choose alike.
+  const auto own = static_cast<double>(device.backend().AvailableBytes());
+  const auto available = static_cast<int64_t>(std::ranges::min(GatherFromRanks(device, own)));
   const auto bytes = [&](DType type) { return WeightBytes(source.config(), type, device.mesh()); };
-  DType type = config.ComputeType(device.backend());
+  const bool wants_bf16 = config.ComputeType(device.backend()) == DType::kBF16;
+  DType type = std::ranges::min(GatherFromRanks(device, wants_bf16 ? 1 : 0)) > 0 ? DType::kBF16
+                                                                                 : DType::kF32;
   if (config.precision == DeviceConfig::Precision::kAuto &&
       (bytes(type) > available / 4 * 3 || source.IsBf16())) {
     type = DType::kBF16;
@@ -42,8 +49,7 @@ LoadedModel::LoadedModel(const ModelSource& source, Device& device, const Device
 }
 
 std::unique_ptr<Tokenizer> RequireTokenizer(const ModelSource& source, const std::string& named) {
-  std::unique_ptr<Tokenizer> tokenizer =
-      named.empty() ? source.OwnTokenizer() : OpenTokenizer(named);
+  std::unique_ptr<Tokenizer> tokenizer = source.ChosenTokenizer(named);
   if (!tokenizer) Reject("{} has no tokenizer; name one with --tokenizer", source.name());
   return tokenizer;
 }

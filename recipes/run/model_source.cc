@@ -1,8 +1,7 @@
 #include "recipes/run/model_source.h"
 
-#include <algorithm>
-
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 #include "engine/config/scalars.h"
 #include "engine/tensor/device_factory.h"
 #include "recipes/run/run_folder.h"
@@ -38,11 +37,9 @@ ModelSource::ModelSource(const std::string& location) : name_(location), folder_
     const ConfigNode *model = recipe.Find("model"), *seq_len = recipe.Find("data.seq_len");
     if (model == nullptr || seq_len == nullptr) Reject("{}: no model is described", recipe.origin);
     model_ = *model;
-    Decode(*seq_len, "data.seq_len", context_);
+    Decode(*seq_len, "data.seq_len", seq_len_);
   } else if (folder_.Has("config.json")) {
-    const HfConfig& config = imported_.emplace(ReadHfConfig(folder_.Get("config.json")));
-    model_ = config.model;
-    context_ = std::min(config.context, config.sliding_window.value_or(config.context));
+    model_ = imported_.emplace(ReadHfConfig(folder_.Get("config.json"))).model;
   } else {
     Reject("{}", folder_.Lacks("model: neither a checkpoint nor a Hugging Face config.json"));
   }
@@ -58,13 +55,21 @@ void ModelSource::CheckLength(int64_t seq_len) const {
 
 std::unique_ptr<Tokenizer> ModelSource::OwnTokenizer() const { return TokenizerIn(folder_); }
 
-bool ModelSource::Accepts(const Tokenizer& tokenizer) const {
+void ModelSource::WarnIfForeign(const Tokenizer& tokenizer, const std::string& named) const {
   try {
     const std::unique_ptr<Tokenizer> own = OwnTokenizer();
-    return !own || own->fingerprint() == tokenizer.fingerprint();
-  } catch (const Error&) {
-    return true;  // That its own cannot be read is a good reason to name another.
+    if (!own || own->fingerprint() == tokenizer.fingerprint()) return;
+    Warn("the tokenizer {} is not the one that {} was trained with", named, name_);
+  } catch (const Error& error) {
+    Inform("{} replaces a tokenizer that cannot be read: {}", named, error.what());
   }
+}
+
+std::unique_ptr<Tokenizer> ModelSource::ChosenTokenizer(const std::string& named) const {
+  if (named.empty()) return OwnTokenizer();
+  std::unique_ptr<Tokenizer> tokenizer = OpenTokenizer(named);
+  WarnIfForeign(*tokenizer, named);
+  return tokenizer;
 }
 
 const HfWeights& ModelSource::Weights() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,7 +30,10 @@ class ModelSource {
   const LlamaConfig& config() const { return config_; }
 
   // The longest sequence that it was made for.
-  int64_t context() const { return context_; }
+  int64_t context() const { return std::max(config_.context, seq_len_); }
+
+  // That it was trained on; 0 if it is imported.
+  int64_t seq_len() const { return seq_len_; }
 
   // Rejects a length at which we would compute another model than its makers did.
   void CheckLength(int64_t seq_len) const;
@@ -37,8 +41,11 @@ class ModelSource {
   // Null if it has none.
   std::unique_ptr<Tokenizer> OwnTokenizer() const;
 
-  // False only if its own is known to be another.
-  bool Accepts(const Tokenizer& tokenizer) const;
+  // Of a tokenizer that the user has named, if its own is another.
+  void WarnIfForeign(const Tokenizer& tokenizer, const std::string& named) const;
+
+  // The one that is named, if `named` is not empty; else its own, or null.
+  std::unique_ptr<Tokenizer> ChosenTokenizer(const std::string& named) const;
 
   bool IsBf16() const { return is_imported() && Weights().IsBf16(); }
   bool Has(const std::string& tensor) const;
@@ -52,7 +59,7 @@ class ModelSource {
   HfFolder folder_;
   ConfigNode model_;
   LlamaConfig config_;
-  int64_t context_ = 0;
+  int64_t seq_len_ = 0;
 
   // One or the other.
   std::optional<Checkpoint> checkpoint_;

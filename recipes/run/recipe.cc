@@ -25,7 +25,8 @@ std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe, const Pa
   if (location.empty()) return nullptr;
   // A run that has a checkpoint can go on without the model that it started from.
   const std::string out = PathAt(recipe, "out", default_out);
-  if (!std::filesystem::exists(location) && CheckpointsOf(out).HasAny()) location = out;
+  if (CheckpointsOf(out).HasAny() && OwnCopyServes(out, "model.init_from", location))
+    location = out;
   try {
     return std::make_shared<ModelSource>(location);
   } catch (const Error& error) {

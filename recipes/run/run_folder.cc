@@ -7,6 +7,8 @@
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "engine/io/metrics_log.h"
+#include "layers/hf/hf_folder.h"
+#include "layers/models/llama_config.h"
 
 namespace starmoe {
 namespace {
@@ -39,6 +41,13 @@ void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* t
 
 ConfigNode ReadSavedRecipe(const Path& folder) {
   return ParseYaml(ReadFile(folder / kRecipeFile), folder / kRecipeFile);
+}
+
+bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location) {
+  if (!HfFolder::IsOnHub(location)) return !fs::exists(location);
+  if (!fs::exists(run / kRecipeFile)) return false;
+  const ConfigNode saved = ReadSavedRecipe(run);
+  return saved.Find(key) != nullptr && saved.Find(key)->text == location;
 }
 
 RunFolder::RunFolder(Path path) : path_(std::move(path)) {
@@ -82,9 +91,15 @@ void RunFolder::Lock() {
 }
 
 void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
+  // Model keys that are newer than the run had their defaults.
+  ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
+  if (const ConfigNode* section = saved.Find("model")) {
+    LlamaConfig model;
+    Fields::Read(*section, model, "model");
+    Merge(saved, Nest("model", Fields::Write(model)));
+  }
   std::string refused, allowed;
-  for (const auto& [key, before, after] :
-       Differences(ReadSavedRecipe(checkpoint.folder()), recipe)) {
+  for (const auto& [key, before, after] : Differences(saved, recipe)) {
     (DefinesRun(key) ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
   }
   if (!refused.empty()) {

@@ -15,6 +15,10 @@ CheckpointHistory CheckpointsOf(const Path& run);
 void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* tokenizer);
 ConfigNode ReadSavedRecipe(const Path& folder);
 
+// Whether a run may use its own copy of the model or tokenizer that `key` now gives as `location`:
+// a path that is gone, or the hub name that the run has already fetched.
+bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location);
+
 // The folder that this process trains in, held against other processes.
 class RunFolder {
  public:

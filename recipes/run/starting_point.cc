@@ -8,6 +8,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/ops/math.h"
 
 namespace starmoe {
 namespace {
@@ -42,12 +43,34 @@ void CopyToExperts(const ModelSource& source, const std::string& dense_name, con
   }
 }
 
+bool HasGate(const Router& router, const Tensor& gate) {
+  const Tensor own = router.LinearGate();
+  if (!own) return false;
+  const Tensor error = own - gate;
+  return Sum(error * error).Item() <= 1e-10 * Sum(gate * gate).Item();
+}
+
+// A router that its loaded tensors have already made the same is left as it is.
 void HandOverGates(const ModelSource& source, const Llama& model) {
-  const LlamaConfig& config = model.config();
-  for (const auto& [layer, gate] : source.Gates()) {
-    if (gate.empty() || !config.moe.Has(layer)) continue;
-    model.router(layer).StartFrom(
-        Tensor::FromFloats(model.device(), {config.moe.experts, config.width}, gate));
+  const MoeConfig& moe = model.config().moe;
+  const bool same_type = moe.router.type() == source.config().moe.router.type();
+  bool handed = false, lost = false;
+  for (const auto& [layer, values] : source.Gates()) {
+    if (!moe.Has(layer)) continue;
+    if (values.empty()) {
+      lost |= !same_type;
+      continue;
+    }
+    const Tensor gate = Tensor::FromFloats(model.device(), {moe.experts, moe.model_width}, values);
+    if (HasGate(model.router(layer), gate)) continue;
+    model.router(layer).StartFrom(gate);
+    (HasGate(model.router(layer), gate) ? handed : lost) = true;
+  }
+  if (lost) {
+    Warn("this {} router cannot take over the routes of {}, so they change", moe.router.type(),
+         source.name());
+  } else if (handed) {
+    Inform("this {} router takes over the routes of {}", moe.router.type(), source.name());
   }
 }
 
@@ -121,11 +144,7 @@ void StartFrom(const ModelSource& source, const Llama& model, Parameters& parame
     Inform("upcycling {} of {} layers: each expert starts as a copy of the dense layer",
            layers.size(), config.layers);
   }
-  if (!parent.moe.layers.empty() && parent.moe.router.type() != config.moe.router.type()) {
-    Inform("{} replaces the {} router of {}", config.moe.router.type(), parent.moe.router.type(),
-           source.name());
-    HandOverGates(source, model);
-  }
+  HandOverGates(source, model);
 }
 
 }  // namespace starmoe

@@ -33,7 +33,8 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
   if (recipe.data.IsGinc()) return nullptr;
   const std::string& named = recipe.data.files.tokenizer;
-  if (checkpoint && HasTokenizer(checkpoint->folder()) && !std::filesystem::exists(named)) {
+  if (checkpoint && HasTokenizer(checkpoint->folder()) &&
+      OwnCopyServes(checkpoint->folder(), "data.tokenizer", named)) {
     return LoadTokenizer(checkpoint->folder());
   }
   std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
@@ -44,10 +45,7 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
         "new run",
         named, checkpoint->folder().string());
   }
-  if (recipe.source && !recipe.source->Accepts(*tokenizer)) {
-    Warn("data.tokenizer ({}) is not the one that {} was trained with", named,
-         recipe.model.init_from);
-  }
+  if (recipe.source) recipe.source->WarnIfForeign(*tokenizer, named);
   return tokenizer;
 }
 
@@ -62,9 +60,12 @@ void Announce(const Recipe& recipe, const Footprint& footprint, const Device& de
               const RunData& data) {
   const double tokens = static_cast<double>(recipe.train.steps) *
                         static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
-  Inform("model: {} parameters, {} active; {} router, top {} of {} experts",
-         HumanCount(footprint.total_parameters), HumanCount(footprint.active_parameters),
-         recipe.model.moe.router.type(), recipe.model.moe.top_k, recipe.model.moe.experts);
+  const MoeConfig& moe = recipe.model.moe;
+  Inform("model: {} parameters, {} active; {}", HumanCount(footprint.total_parameters),
+         HumanCount(footprint.active_parameters),
+         moe.layers.empty() ? "dense"
+                            : fmt::format("{} router, top {} of {} experts", moe.router.type(),
+                                          moe.top_k, moe.experts));
   Inform("data: {} tokens, seen {:.2f} times in {} steps", HumanCount(data.tokens),
          tokens / static_cast<double>(data.tokens), recipe.train.steps);
   Inform("device: {}; {}; {} of tensors", device.backend().Description(),

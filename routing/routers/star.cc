@@ -70,6 +70,7 @@ class StarRouter final : public TopKRouter {
     const bool learns_mix = config_.mix == Mix::kLearned;
     if (gate_) {
       if (learns_mix) mix_.Assign(0 * mix_);
+      alpha_.Assign(0 * alpha_);
       gate_.Assign(Lerp(MixedBasis(), gate, 1 / GateShare()));
     } else if (learns_mix) {
       basis_.Assign(NormalizeRows(gate));

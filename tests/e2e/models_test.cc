@@ -62,10 +62,24 @@ TEST_F(Models, UpcyclingEverySecondLayerKeepsTheLoss) {
   EXPECT_NEAR(LossOf("more"), LossOf("run"), 1e-5);
 }
 
-TEST_F(Models, ALinearRouterTakesOverStarsWholeGate) {
+TEST_F(Models, AnotherRouterTakesOverStarsWholeGateOrSaysThatItCannot) {
   ASSERT_THAT(work.Train(), Exits(0));
-  ASSERT_THAT(StartFrom("run", {"model.moe.router.type=linear"}), Exits(0, "replaces"));
-  EXPECT_NEAR(LossOf("child"), LossOf("run"), 1e-5);
+  for (const std::string change :
+       {"type: linear", "mix: identity, gha_rate: 0", "interpolate: false, gha_rate: 0"}) {
+    ASSERT_THAT(StartFrom("run", {"model.moe.router={" + change + "}"}), Exits(0, "takes over"));
+    EXPECT_NEAR(LossOf("child"), LossOf("run"), 1e-5) << change;
+    fs::remove_all(work / "child");
+  }
+  EXPECT_THAT(StartFrom("run", {"model.moe.router.type=cosine"}), Exits(0, "so they change"));
+  EXPECT_THAT(StartFrom("run", {"out=same"}).err, testing::Not(HasSubstr("the routes")));
+}
+
+TEST_F(Models, AnImportedModelKeepsItsContextThroughShorterTraining) {
+  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "hf", "--context", "100"}), Exits(0));
+  ASSERT_THAT(StartFrom("hf"), Exits(0));
+  ASSERT_THAT(work.Run({"export", "child", "--out", "again"}), Exits(0));
+  EXPECT_EQ(json::parse(ReadFile(work / "again/config.json"))["max_position_embeddings"], 100);
 }
 
 TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
@@ -78,13 +92,13 @@ TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
   hub.Commit(std::string(40, 'a'), files);
   HubEnvironment environment(hub.url(), work / "home");
 
-  ASSERT_THAT(work.Run({"check", "tiny.yaml", "model=", "model.init_from=owner/name"}), Exits(0));
+  ASSERT_THAT(work.Run({"check", "finetune", "model.init_from=owner/name"}), Exits(0));
   EXPECT_EQ(hub.Requests("GET").size(), 1) << "check needs only the config";
   EXPECT_THAT(work.Run({"prepare", "valid.txt", "--tokenizer", "owner/name", "--out", "v"}),
               Exits(0));
   const double loss = LossOf("owner/name");
   EXPECT_EQ(loss, LossOf("hf"));
-  EXPECT_THAT(work.Run({"generate", "owner/absent"}), Exits(2, "owner/absent"));
+  EXPECT_THAT(work.Run({"generate", "owner/absent"}), Exits(2, "no owner/absent here"));
 
   const size_t requests = hub.Requests().size();
   EXPECT_THAT(work.Run({"generate", "run/absent"}), Exits(2, "not a folder"));
@@ -92,6 +106,14 @@ TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
   EXPECT_EQ(LossOf("owner/name"), loss);
   EXPECT_THAT(StartFrom("owner/name"), Exits(0));
   EXPECT_EQ(hub.Requests().size(), requests);
+
+  // A run goes on without the hub, but never takes its own copy for another name's.
+  const Arguments named = {"data.tokenizer=owner/name", "train.steps=2"};
+  EXPECT_THAT(StartFrom("owner/name", named), Exits(0, "from step 1"));
+  fs::remove_all(work / "home");
+  EXPECT_THAT(StartFrom("owner/name", named), Exits(0, "finished"));
+  EXPECT_THAT(StartFrom("owner/other", named), Exits(2, "owner/other"));
+  EXPECT_THAT(StartFrom("owner/name", {"data.tokenizer=owner/other"}), Exits(2, "owner/other"));
 }
 
 TEST_F(Models, AnIndexCannotNameAFileElsewhere) {

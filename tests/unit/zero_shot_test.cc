@@ -120,6 +120,15 @@ TEST_F(Questions, AFolderGivesTheTasksOwnSplitOrSaysWhyNot) {
               IsRejected("validation"));
   Write("ARC-Easy/test-again.jsonl");
   EXPECT_THAT([&] { FilesOfTask(Task("arc_easy"), folder / "ARC-Easy"); }, IsRejected("could be"));
+
+  const auto shards = [&] { return FilesOfTask(Task("boolq"), folder.path()); };
+  std::filesystem::remove_all(folder / "ARC-Easy");
+  Write("val-1-of-2.jsonl");
+  EXPECT_THAT(shards, IsRejected("one of 2 shards"));
+  Write("val-0-of-2.jsonl");
+  EXPECT_EQ(shards().size(), 2);
+  Write("val-0-of-2.jsonl.gz");
+  EXPECT_THAT(shards, IsRejected("could be"));
 }
 
 TEST(PythonText, CountsAndStripsCharactersNotBytes) {

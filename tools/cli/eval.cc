@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/comm/team.h"
@@ -35,8 +37,8 @@ Json AsJson(const Evaluation& evaluation) {
 
 void PrintTable(const Evaluation& evaluation) {
   const auto print = [](const std::string& task, const std::string& examples, const Figure& f) {
-    fmt::print("{:<15} {:>8}  {:<10} {:>10.4f} ± {:.4f}\n", task, examples, f.name, f.value,
-               f.standard_error);
+    fmt::print("{:<15} {:>8}  {:<10} {:>10.4f}{}\n", task, examples, f.name, f.value,
+               std::isnan(f.standard_error) ? "" : fmt::format(" ± {:.4f}", f.standard_error));
   };
   fmt::print("{:<15} {:>8}  {:<10} {:>10}   standard error\n", "task", "examples", "metric",
              "value");

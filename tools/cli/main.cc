@@ -194,7 +194,7 @@ class CommandLine {
     Settings* settings = &arguments->settings;
     AddSetting(command, settings, "tokenizer", "Default: the model's own.");
     AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
-    AddSetting(command, settings, "context", "For max_position_embeddings. Default: seq_len.");
+    AddSetting(command, settings, "context", "For max_position_embeddings. Default: the model's.");
     AddSetting(command, settings, "shard_gb", "The most in one file (5).");
     AddJson(command, &arguments->json);
   }
