@@ -15,6 +15,11 @@ pytest.register_assert_rewrite("checks")
 
 def pytest_addoption(parser):
     parser.addoption("--starmoe", type=Path, default=DEFAULT_PROGRAM, help="the program to test")
+    parser.addoption(
+        "--pretrained-logits",
+        action="store_true",
+        help="also hold a real model's logits to 1e-4, which is about fp32's own rounding there",
+    )
     parser.addoption("--all-text", action="store_true", help="tokenize all of the real text")
 
 

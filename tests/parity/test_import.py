@@ -21,6 +21,7 @@ from families import (
     their_logits,
 )
 from recipe import Optimizer, Training
+from tokens import write_tokens
 from torch_train import evaluate, train
 
 _TRAINING = Training(5, 19, 4, 2, 5, Optimizer(lr=3e-3, eps=1e-4, clip_norm=0.5))
@@ -186,7 +187,7 @@ def test_harmless_leftovers_are_passed_over(starmoe, parent):
     assert_same_logits(our_logits(starmoe, parent), their_logits(model))
 
 
-def test_a_pretrained_model_by_its_hub_name(starmoe, real_data):
+def test_a_pretrained_model_by_its_hub_name(starmoe, real_data, tmp_path, request):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         hf_hub_download(name, "config.json")
@@ -199,4 +200,11 @@ def test_a_pretrained_model_by_its_hub_name(starmoe, real_data):
     tokens = AutoTokenizer.from_pretrained(name)(prompt).input_ids + generated
     expected = their_logits(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64), tokens)
     assert generated == expected[-9:-1].argmax(1).tolist()
-    assert_same_logits(our_logits(starmoe, name, tokens), expected)
+
+    data = write_tokens(tmp_path / "tokens", np.array(tokens))
+    command = ["eval", name, "--task", "perplexity", "--data", data, "--precision", "fp32"]
+    report = json.loads(starmoe(*command, "--seq-len", str(len(tokens) - 1), "--json"))
+    loss = torch.nn.functional.cross_entropy(torch.tensor(expected[:-1]), torch.tensor(tokens[1:]))
+    assert report["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    if request.config.getoption("--pretrained-logits"):
+        assert_same_logits(our_logits(starmoe, name, tokens), expected)

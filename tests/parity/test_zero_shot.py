@@ -16,7 +16,7 @@ import torch
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks._yaml_loader import load_yaml
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer
 
 _SLICE = 24
 _CONTEXT = 256  # Shorter than most of RACE.
@@ -141,7 +141,7 @@ def test_a_start_token_and_greedy_answers(starmoe, real_data, tmp_path):
     (model / "tokenizer.model").symlink_to(real_data / "tokenizers/llama2/tokenizer.model")
     config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "legacy": False}
     (model / "tokenizer_config.json").write_text(json.dumps(config))
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer = LlamaTokenizer.from_pretrained(model)
     assert tokenizer("a").input_ids[0] == 1
     network = AutoModelForCausalLM.from_pretrained(model)
     pieces = sentencepiece.SentencePieceProcessor(str(model / "tokenizer.model"))
@@ -150,7 +150,7 @@ def test_a_start_token_and_greedy_answers(starmoe, real_data, tmp_path):
         likeliest = network(torch.tensor([tokenizer(row["text"]).input_ids])).logits[0, -1].argmax()
         rows.append({"text": row["text"] + pieces.id_to_piece(likeliest.item()).replace("▁", " ")})
     (tmp_path / "test.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    expected = harness(model, {"lambada_openai": rows})["samples"]["lambada_openai"]
+    expected = harness(model, {"lambada_openai": rows}, tokenizer=tokenizer)["samples"]
     report, items = ours(starmoe, model, "lambada_openai", tmp_path, tmp_path / "items")
     assert 0 < report["acc"] < 1
-    assert_same_items(items, expected)
+    assert_same_items(items, expected["lambada_openai"])
