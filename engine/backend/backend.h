@@ -48,6 +48,7 @@ class Backend {
   virtual AttentionKernels& attention() = 0;
   virtual NormKernels& norm() = 0;
   virtual ElementwiseKernels& elementwise() = 0;
+  virtual EncoderKernels& encoder() = 0;
   virtual RoutingKernels& routing() = 0;
   virtual LossKernels& loss() = 0;
   virtual OptimizerKernels& optimizer() = 0;

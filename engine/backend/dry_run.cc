@@ -11,6 +11,7 @@ class DryRunBackend final : public Backend,
                             AttentionKernels,
                             NormKernels,
                             ElementwiseKernels,
+                            EncoderKernels,
                             RoutingKernels,
                             LossKernels,
                             OptimizerKernels {
@@ -35,6 +36,7 @@ class DryRunBackend final : public Backend,
   AttentionKernels& attention() override { return *this; }
   NormKernels& norm() override { return *this; }
   ElementwiseKernels& elementwise() override { return *this; }
+  EncoderKernels& encoder() override { return *this; }
   RoutingKernels& routing() override { return *this; }
   LossKernels& loss() override { return *this; }
   OptimizerKernels& optimizer() override { return *this; }
@@ -46,9 +48,20 @@ class DryRunBackend final : public Backend,
   void Attention(const AttentionShape&, const Qkv&, View, View) override {}
   void AttentionBackward(const AttentionShape&, const Qkv&, View, View, View, const Qkv&) override {
   }
+  void PackedAttention(const PackedShape&, const Qkv&, const DropoutMask&, View, View) override {}
+  void PackedAttentionBackward(const PackedShape&, const Qkv&, const DropoutMask&, View, View, View,
+                               const Qkv&) override {}
   void Rope(View, View, Transposed) override {}
   void RmsNorm(View, View, float, View, View) override {}
   void RmsNormBackward(View, View, View, View, View, Write, View) override {}
+  void LayerNorm(View, View, View, float, View, View) override {}
+  void LayerNormBackward(View, View, View, View, View, Write, View, View) override {}
+  void AddBias(View, View, View) override {}
+  void SumRows(View, View, View, Write) override {}
+  void Gelu(View, View, View) override {}
+  void GeluBackward(View, View, View, View) override {}
+  void Dropout(View, const DropoutMask&, DropUnit, View, View) override {}
+  void ExtractPatches(View, int64_t, const PixelScale&, View) override {}
   void Copy(View, View, Write) override {}
   void Add(View, View, View) override {}
   void SwiGlu(View, View, View) override {}

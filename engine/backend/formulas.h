@@ -87,6 +87,35 @@ struct Noise {
   }
 };
 
+// Dropout is a function of a key for each row, which is two of those uniform draws. No mask is
+// stored, and a row that goes to another rank's expert takes its mask along in eight bytes.
+struct RowKey {
+  uint32_t first, second;
+
+  STARMOE_HOST_DEVICE static RowKey Of(const float* draws) {
+    return {Scramble(static_cast<uint32_t>(draws[0] * 0x1p24F)),
+            Scramble(static_cast<uint32_t>(draws[1] * 0x1p24F))};
+  }
+  STARMOE_HOST_DEVICE bool Keeps(uint32_t element, float rate) const {
+    return Scramble(Scramble(first + element) ^ second) >> 8 >= Threshold(rate);
+  }
+  STARMOE_HOST_DEVICE static uint32_t Threshold(float rate) {
+    return static_cast<uint32_t>(rate * 0x1p24F);
+  }
+  // MurmurHash3's finaliser, which unlike Philox costs little beside the memory traffic.
+  STARMOE_HOST_DEVICE static uint32_t Scramble(uint32_t x) {
+    x = (x ^ x >> 16) * 0x85ebca6bU;
+    x = (x ^ x >> 13) * 0xc2b2ae35U;
+    return x ^ x >> 16;
+  }
+};
+
+// A pixel is an int32 with red in its lowest byte, then green and blue. Channel c of it becomes
+// byte * scale[c] + shift[c].
+struct PixelScale {
+  float scale[3], shift[3];
+};
+
 // One AdamW step, as torch.optim.AdamW takes it:
 //   g = gradient * gradient_scale
 //   mean = beta1 * mean + one_minus_beta1 * g

@@ -34,6 +34,12 @@ struct Groups {
   int64_t count() const { return offsets.cols - 1; }
 };
 
+// Zeroes a share `rate`, in [0, 1), of some elements and divides the rest by 1 - rate. See RowKey.
+struct DropoutMask {
+  float rate = 0;
+  View keys;  // fp32 [rows, 2]; may be null if the rate is 0.
+};
+
 class GemmKernels {
  public:
   virtual ~GemmKernels() = default;
@@ -58,6 +64,15 @@ struct AttentionShape {
   int64_t heads, kv_heads, head_dim;
 };
 
+// Attention in both directions, with the same scale, within sequences that lie end to end.
+struct PackedShape {
+  View starts;      // int32 [1, batch + 1], from 0 to the number of rows T. No sequence is empty.
+  int64_t longest;  // Of the sequences.
+  int64_t heads, head_dim;
+
+  int64_t batch() const { return starts.cols - 1; }
+};
+
 // Strided views, usually column ranges of one packed projection.
 struct Qkv {
   View q;  // [batch * queries, heads * head_dim]
@@ -78,6 +93,14 @@ class AttentionKernels {
   virtual void AttentionBackward(const AttentionShape& shape, const Qkv& in, View out,
                                  View log_sum_exp, View d_out, const Qkv& d_in) = 0;
 
+  // q, k, v and out are [T, heads * head_dim], and log_sum_exp is fp32 [heads, T]. Dropout follows
+  // the softmax: a query's weight for position j in head h is element j * heads + h of its row.
+  virtual void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                               View out, View log_sum_exp) = 0;
+  virtual void PackedAttentionBackward(const PackedShape& shape, const Qkv& in,
+                                       const DropoutMask& dropout, View out, View log_sum_exp,
+                                       View d_out, const Qkv& d_in) = 0;
+
   // Rotates, in place, dimensions i and i + head_dim/2 of every head of the strided
   // x[T, heads * head_dim]. Row t uses row t % S of the fp32 table[S, head_dim], which holds the
   // cosines and then the sines: (a, b) becomes (a cos - b sin, b cos + a sin). The transposed
@@ -95,6 +118,42 @@ class NormKernels {
   // Always adds to d_weight, fp32 [1,D].
   virtual void RmsNormBackward(View x, View weight, View inverse_rms, View d_y, View d_x,
                                Write d_x_write, View d_weight) = 0;
+
+  // y[T,D] = (x - mean) * inverse_deviation * weight + bias, with weight and bias fp32 [1,D]. Each
+  // row of the fp32 moments[T,2] gets its mean and inverse deviation.
+  virtual void LayerNorm(View x, View weight, View bias, float eps, View y, View moments) = 0;
+
+  // Always adds to d_weight and d_bias, both fp32 [1,D].
+  virtual void LayerNormBackward(View x, View weight, View moments, View d_y, View d_x,
+                                 Write d_x_write, View d_weight, View d_bias) = 0;
+};
+
+// What a dropout mask takes at a time. Whole rows follow their element 0.
+enum class DropUnit : bool { kElement, kRow };
+
+// The layers of BERT and ViT that lie between their products.
+class EncoderKernels {
+ public:
+  virtual ~EncoderKernels() = default;
+
+  // In place, x[rows of g] += bias[g], with bias fp32 [groups, C]. `offsets` is as in Groups, or
+  // null for one group of all the rows.
+  virtual void AddBias(View x, View bias, View offsets) = 0;
+
+  // sums[g] = the sum of x[rows of g], in a fixed order; zero for an empty group. sums is fp32.
+  virtual void SumRows(View x, View offsets, View sums, Write write) = 0;
+
+  // y = x * Phi(x), with the exact normal distribution function.
+  virtual void Gelu(View x, View y, View used_rows) = 0;
+  // d_x may be x or d_y.
+  virtual void GeluBackward(View x, View d_y, View d_x, View used_rows) = 0;
+
+  // y may be x. It is its own backward.
+  virtual void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) = 0;
+
+  // Cuts square images, stacked as the int32 pixels[B * S, S], into squares of `patch`, which
+  // divides S. y has a row for each, by image and then in reading order, laid out [3, patch, patch].
+  virtual void ExtractPatches(View pixels, int64_t patch, const PixelScale& scale, View y) = 0;
 };
 
 enum class ReduceOp { kSum, kMax };
