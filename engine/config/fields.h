@@ -41,7 +41,7 @@ class Fields {
 
     // A default that depends on the keys before it.
     void Otherwise(T value) {
-      if (fields_.reading() && fields_.Input(key_) == nullptr) value_ = std::move(value);
+      if (fields_.reading() && !fields_.Gives(key_)) value_ = std::move(value);
     }
 
    private:
@@ -71,6 +71,7 @@ class Fields {
   }
 
   bool reading() const { return input_ != nullptr; }
+  bool Gives(std::string_view key) const { return reading() && Input(key) != nullptr; }
 
   // T is bool, int64_t, double, std::string, or a vector of one of the last three.
   template <typename T>
@@ -133,6 +134,9 @@ class Fields {
     broken_rule_ = Blame(key, fmt::format(problem, std::forward<Args>(args)...));
   }
 
+  // At once, for a mistake that would make later keys look unknown.
+  [[noreturn]] void RejectKey(std::string_view key, std::string_view problem) const;
+
  private:
   Fields(const ConfigNode* input, std::string path) : input_(input), path_(std::move(path)) {}
 
@@ -146,7 +150,6 @@ class Fields {
   std::string PathOf(std::string_view key) const;
   std::string Blame(std::string_view key, std::string_view problem) const;
   void RejectIfUnknown(const ConfigNode& child) const;
-  [[noreturn]] void RejectKey(std::string_view key, std::string_view problem) const;
 
   const ConfigNode* input_;
   std::string path_;

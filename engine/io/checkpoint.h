@@ -16,6 +16,9 @@ namespace starmoe {
 
 using Counters = std::map<std::string, int64_t>;
 
+// In a run that selects its best checkpoint: the step of the best one so far.
+inline constexpr const char* kBestStepCounter = "best_step";
+
 struct CheckpointContents {
   Counters counters;
   std::map<std::string, NamedParts> groups;  // A file for each and each rank: "model", "optimizer".
@@ -38,6 +41,9 @@ class Checkpoint {
 
   const Path& folder() const { return folder_; }
   int64_t Counter(const std::string& name) const;
+  int64_t CounterOr(const std::string& name, int64_t otherwise) const {
+    return counters_.contains(name) ? counters_.at(name) : otherwise;
+  }
   bool Has(const std::string& tensor) const { return tensors_.contains(tensor); }
 
   // Rejects a tensor that is absent or has another shape.

@@ -51,6 +51,17 @@ std::optional<Checkpoint> CheckpointHistory::Newest() const {
        folder_.string());
 }
 
+std::optional<Checkpoint> CheckpointHistory::Selected() const {
+  std::optional<Checkpoint> newest = Newest();
+  const int64_t best = newest ? newest->CounterOr(kBestStepCounter, 0) : 0;
+  if (best == 0 || best == newest->Counter("step")) return newest;
+  const auto checkpoints = NewestFirst(folder_);
+  if (checkpoints.contains(best)) return Checkpoint(checkpoints.at(best));
+  Warn("the best checkpoint, of step {}, is gone from {}; taking the newest", best,
+       folder_.string());
+  return newest;
+}
+
 void CheckpointHistory::SetAsideAfter(int64_t step) const {
   for (const auto& [later, path] : NewestFirst(folder_)) {
     if (later <= step) break;
@@ -89,12 +100,12 @@ Path CheckpointHistory::Save(Device& device, int64_t step,
   return path;
 }
 
-void CheckpointHistory::Prune(int64_t keep) const {
+void CheckpointHistory::Prune(int64_t keep, int64_t spared) const {
   const Path unfinished = folder_ / kUnfinished;
   fs::remove_all(unfinished);
   int64_t seen = 0;
   for (const auto& [step, path] : NewestFirst(folder_)) {
-    if (keep == 0 || ++seen <= keep) continue;
+    if (keep == 0 || ++seen <= keep || step == spared) continue;
     Publish(path, unfinished);
     fs::remove_all(unfinished);
   }

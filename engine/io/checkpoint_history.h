@@ -20,6 +20,9 @@ class CheckpointHistory {
   // are none at all; an error if all are damaged.
   std::optional<Checkpoint> Newest() const;
 
+  // The run's model: the one that Newest names as the best, and otherwise Newest itself.
+  std::optional<Checkpoint> Selected() const;
+
   // The one that Newest has found on another rank.
   Checkpoint Trusted(const std::string& name) const { return Checkpoint::Trusted(folder_ / name); }
 
@@ -29,8 +32,8 @@ class CheckpointHistory {
   // Every rank calls this. Only rank 0 may call the others that write.
   Path Save(Device& device, int64_t step, const CheckpointContents& contents) const;
 
-  // Deletes all but the newest `keep`; 0 keeps all.
-  void Prune(int64_t keep) const;
+  // Deletes all but the newest `keep` and that of the `spared` step; 0 keeps all.
+  void Prune(int64_t keep, int64_t spared = -1) const;
 
  private:
   Path folder_;

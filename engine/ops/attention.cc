@@ -92,4 +92,26 @@ Tensor CachedAttention(const Tensor& qkv, const Tensor& cache, int64_t position,
       .first;
 }
 
+Tensor PackedAttention(const Tensor& qkv, const Sequences& sequences, const HeadLayout& layout,
+                       const Dropout& dropout) {
+  STARMOE_CHECK(sequences.starts() && qkv.rows() == sequences.ids().size() &&
+                layout.heads == layout.kv_heads);
+  const PackedShape shape{sequences.starts().view(), sequences.rows_each(), layout.heads,
+                          layout.head_dim};
+  const Tensor saved = Tensor::Empty(qkv.device(), {qkv.rows(), layout.query_width()}, qkv.dtype());
+  const Tensor log_sum_exp = Tensor::Empty(qkv.device(), {layout.heads, qkv.rows()});
+  qkv.backend().attention().PackedAttention(shape, Unpack(qkv, layout), dropout.mask(),
+                                            saved.view(), log_sum_exp.view());
+  Tensor out = saved;
+  // `shape` only views the starts, so they are captured too.
+  Record(out, {qkv.gradient()}, [=, starts = sequences.starts()](const Tensor& d_out) {
+    Tensor d_qkv = qkv.EmptyLike();
+    qkv.backend().attention().PackedAttentionBackward(shape, Unpack(qkv, layout), dropout.mask(),
+                                                      saved.view(), log_sum_exp.view(),
+                                                      d_out.view(), Unpack(d_qkv, layout));
+    qkv.gradient()->Add(std::move(d_qkv));
+  });
+  return out;
+}
+
 }  // namespace starmoe

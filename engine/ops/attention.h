@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/ops/dropout.h"
 #include "engine/tensor/tensor.h"
 
 namespace starmoe {
@@ -29,5 +30,10 @@ Tensor CausalAttention(const Tensor& qkv, int64_t sequences, const HeadLayout& l
 // keys and values so far, and receives the new ones. No gradient.
 Tensor CachedAttention(const Tensor& qkv, const Tensor& cache, int64_t position,
                        const HeadLayout& layout);
+
+// Attention in both directions within each of the packed `sequences`, with dropout of its weights.
+// There are as many key heads as query heads.
+Tensor PackedAttention(const Tensor& qkv, const Sequences& sequences, const HeadLayout& layout,
+                       const Dropout& dropout);
 
 }  // namespace starmoe

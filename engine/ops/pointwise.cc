@@ -69,16 +69,36 @@ Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weig
   return y;
 }
 
-Tensor AddBias(Tensor x, const Tensor& bias) {
-  STARMOE_CHECK(bias.shape() == Shape{x.cols()} && bias.dtype() == DType::kF32,
-                "a bias of {} for {}", ToString(bias.shape()), ToString(x.shape()));
-  const std::shared_ptr<Gradient> to = x.gradient();
+Tensor LayerNorm(const Tensor& x, const Tensor& weight, const Tensor& bias, float eps) {
+  STARMOE_CHECK(weight.shape() == Shape{x.cols()} && bias.shape() == weight.shape() &&
+                    weight.dtype() == DType::kF32 && bias.dtype() == DType::kF32,
+                "a weight of {} for {}", ToString(weight.shape()), ToString(x.shape()));
+  Tensor y = x.EmptyLike();
+  const Tensor moments = Tensor::Empty(x.device(), {x.rows(), 2});
+  x.backend().norm().LayerNorm(x.view(), weight.view(), bias.view(), eps, y.view(), moments.view());
+  Record(y, {x.gradient(), weight.gradient(), bias.gradient()}, [=](const Tensor& d_y) {
+    const auto to_x = GradientOrSink(x), to_weight = GradientOrSink(weight),
+               to_bias = GradientOrSink(bias);
+    const Gradient::Slot d_x = to_x->Open();
+    x.backend().norm().LayerNormBackward(x.view(), weight.view(), moments.view(), d_y.view(),
+                                         d_x.view, d_x.write, to_weight->OpenForAdding(),
+                                         to_bias->OpenForAdding());
+  });
+  return y;
+}
+
+Tensor AddBias(Tensor x, const Tensor& bias, const Tensor& offsets) {
+  const Shape expected = offsets ? Shape{offsets.size() - 1, x.cols()} : Shape{x.cols()};
+  STARMOE_CHECK(bias.shape() == expected && bias.dtype() == DType::kF32, "a bias of {} for {}",
+                ToString(bias.shape()), ToString(x.shape()));
+  const std::shared_ptr<Gradient> to = x.gradient(), to_bias = bias.gradient();
   Tensor y = Writable(std::move(x));
-  const View repeated = {bias.view().data, DType::kF32, y.rows(), y.cols(), /*stride=*/0};
-  y.backend().elementwise().Copy(repeated, y.view(), Write::kAdd);
-  Record(y, {to, bias.gradient()}, [to, bias](Tensor d_y) {
-    if (bias.gradient())
-      bias.gradient()->Add(Reshape(Sum(Cast(d_y, DType::kF32), 0), bias.shape()));
+  y.backend().encoder().AddBias(y.view(), bias.view(), ViewOrNull(offsets));
+  Record(y, {to, to_bias}, [to, to_bias, offsets](Tensor d_y) {
+    if (to_bias) {
+      const Gradient::Slot d_bias = to_bias->Open();
+      d_y.backend().encoder().SumRows(d_y.view(), ViewOrNull(offsets), d_bias.view, d_bias.write);
+    }
     if (to) to->Add(std::move(d_y));
   });
   return y;
@@ -87,12 +107,23 @@ Tensor AddBias(Tensor x, const Tensor& bias) {
 Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows) {
   STARMOE_CHECK(gate_up.cols() % 2 == 0, "{} has no two halves", ToString(gate_up.shape()));
   Tensor y = Tensor::Empty(gate_up.device(), {gate_up.rows(), gate_up.cols() / 2}, gate_up.dtype());
-  const auto used = [used_rows] { return used_rows ? used_rows.view() : View(); };
-  gate_up.backend().elementwise().SwiGlu(gate_up.view(), y.view(), used());
-  Record(y, {gate_up.gradient()}, [gate_up, used](const Tensor& d_y) {
+  gate_up.backend().elementwise().SwiGlu(gate_up.view(), y.view(), ViewOrNull(used_rows));
+  Record(y, {gate_up.gradient()}, [gate_up, used_rows](const Tensor& d_y) {
     Tensor d_x = gate_up.ReuseOrAllocate();
-    d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view(), used());
+    d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view(),
+                                               ViewOrNull(used_rows));
     gate_up.gradient()->Add(std::move(d_x));
+  });
+  return y;
+}
+
+Tensor Gelu(const Tensor& x, const Tensor& used_rows) {
+  Tensor y = x.EmptyLike();
+  x.backend().encoder().Gelu(x.view(), y.view(), ViewOrNull(used_rows));
+  Record(y, {x.gradient()}, [x, used_rows](const Tensor& d_y) {
+    Tensor d_x = x.ReuseOrAllocate();
+    x.backend().encoder().GeluBackward(x.view(), d_y.view(), d_x.view(), ViewOrNull(used_rows));
+    x.gradient()->Add(std::move(d_x));
   });
   return y;
 }

@@ -1,5 +1,6 @@
 #include "engine/ops/sequences.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "engine/base/error.h"
@@ -28,7 +29,10 @@ Tensor Moved(const Tensor& x, const Tensor& index, const Tensor& inverse) {
 
 Sequences::Sequences(Device& device, std::span<const int32_t> padded_ids, int64_t rows_each,
                      std::span<const int64_t> lengths)
-    : rows_each_(rows_each), padded_ids_(Tensor::FromInts(device, padded_ids)), ids_(padded_ids_) {
+    : count_(std::ssize(padded_ids) / rows_each),
+      rows_each_(rows_each),
+      padded_ids_(Tensor::FromInts(device, padded_ids)),
+      ids_(padded_ids_) {
   STARMOE_CHECK(count() * rows_each == std::ssize(padded_ids) &&
                     (lengths.empty() || std::ssize(lengths) == count()),
                 "{} ids are not {} sequences of {}", padded_ids.size(), lengths.size(), rows_each);
@@ -53,6 +57,27 @@ Sequences::Sequences(Device& device, std::span<const int32_t> padded_ids, int64_
   token_of_row_ = Tensor::FromInts(device, token_of_row);
 }
 
+Sequences Sequences::Packed(Device& device, std::span<const int32_t> ids,
+                            std::span<const int64_t> lengths) {
+  std::vector<int32_t> sequence, position, starts = {0};
+  for (int32_t b = 0; b < std::ssize(lengths); ++b) {
+    STARMOE_CHECK(lengths[b] >= 1, "sequence {} is empty", b);
+    for (int32_t i = 0; i < lengths[b]; ++i) {
+      sequence.push_back(b);
+      position.push_back(i);
+    }
+    starts.push_back(static_cast<int32_t>(position.size()));
+  }
+  STARMOE_CHECK(!ids.empty() && ids.size() == position.size(), "{} ids for {} tokens", ids.size(),
+                position.size());
+  Sequences packed(std::ssize(lengths), std::ranges::max(lengths));
+  packed.ids_ = packed.padded_ids_ = Tensor::FromInts(device, ids);
+  packed.starts_ = Tensor::FromInts(device, starts);
+  packed.sequence_ = Tensor::FromInts(device, sequence);
+  packed.position_ = Tensor::FromInts(device, position);
+  return packed;
+}
+
 Tensor Sequences::Strip(const Tensor& rows) const {
   return row_of_token_ ? Moved(rows, row_of_token_, token_of_row_) : rows;
 }
@@ -69,9 +94,27 @@ Tensor Sequences::SumWithinEach(const Tensor& x) const {
 }
 
 Tensor Sequences::Draw(const Noise& noise, int64_t cols) const {
+  return DrawAt(noise, position_, cols);
+}
+
+Tensor Sequences::DrawForEach(const Noise& noise, int64_t cols) const {
+  return DrawAt(noise, Tensor::FromInts(ids_.device(), std::vector<int32_t>(ids_.size())), cols);
+}
+
+Tensor Sequences::DrawAt(const Noise& noise, const Tensor& positions, int64_t cols) const {
   Tensor y = Tensor::Empty(ids_.device(), {ids_.size(), cols});
-  y.backend().elementwise().Draw(noise, sequence_.view(), position_.view(), y.view());
+  y.backend().elementwise().Draw(noise, sequence_.view(), positions.view(), y.view());
   return y;
+}
+
+Tensor TakeRows(const Tensor& x, std::span<const int32_t> rows) {
+  std::vector<int32_t> inverse(x.rows(), -1);
+  for (int32_t i = 0; i < std::ssize(rows); ++i) {
+    if (rows[i] < 0) continue;
+    STARMOE_CHECK(rows[i] < x.rows() && inverse[rows[i]] < 0, "row {} of {}", rows[i], x.rows());
+    inverse[rows[i]] = i;
+  }
+  return Moved(x, Tensor::FromInts(x.device(), rows), Tensor::FromInts(x.device(), inverse));
 }
 
 }  // namespace starmoe

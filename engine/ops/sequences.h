@@ -16,10 +16,19 @@ class Sequences {
   Sequences(Device& device, std::span<const int32_t> padded_ids, int64_t rows_each,
             std::span<const int64_t> lengths = {});
 
-  int64_t count() const { return padded_ids_.size() / rows_each_; }
+  // Sequences that lie end to end, with no padding at all. S is then the longest one's length.
+  static Sequences Packed(Device& device, std::span<const int32_t> ids,
+                          std::span<const int64_t> lengths);
+
+  int64_t count() const { return count_; }
   int64_t rows_each() const { return rows_each_; }
   const Tensor& padded_ids() const { return padded_ids_; }  // int32 [B * S]
   const Tensor& ids() const { return ids_; }                // int32 [T]
+
+  const Tensor& positions() const { return position_; }  // int32 [T]: within the sequence.
+  const Tensor& starts() const {
+    return starts_;
+  }  // int32 [B + 1], among the tokens. Only if packed.
 
   // From [B * S, D] to [T,D], and back with zeros for the padding.
   Tensor Strip(const Tensor& rows) const;
@@ -31,11 +40,21 @@ class Sequences {
   // fp32 [T, cols]
   Tensor Draw(const Noise& noise, int64_t cols) const;
 
+  // The same, but a sequence's tokens all get its first one's draws.
+  Tensor DrawForEach(const Noise& noise, int64_t cols) const;
+
  private:
-  int64_t rows_each_;
-  Tensor padded_ids_;
+  Sequences(int64_t count, int64_t rows_each) : count_(count), rows_each_(rows_each) {}
+
+  Tensor DrawAt(const Noise& noise, const Tensor& positions, int64_t cols) const;
+
+  int64_t count_, rows_each_;
+  Tensor padded_ids_, starts_;
   Tensor ids_, sequence_, position_;    // Of each token.
   Tensor row_of_token_, token_of_row_;  // Empty without padding.
 };
+
+// y[i] = x[rows[i]], or zero where that is -1. No row may be taken twice.
+Tensor TakeRows(const Tensor& x, std::span<const int32_t> rows);
 
 }  // namespace starmoe

@@ -60,7 +60,7 @@ Tensor Parameters::DeclareTrained(const std::string& name, const Shape& shape, D
   }
   Tensor value = Tensor::Unbound(device_, own, dtype);
   value.set_gradient(std::make_shared<Gradient>(value));
-  Bucket& bucket = OpenBucket(dtype, /*decays=*/shape.size() > 1,
+  Bucket& bucket = OpenBucket(dtype, /*decays=*/shape.size() > (by_expert ? 2 : 1),
                               by_expert ? mesh.Canonical(Peers::kReplicas) : Peers::kAll);
   const int64_t first = by_expert ? mesh.Index(Peers::kExperts) * value.size() : 0;
   bucket.members.push_back({name, value, bucket.size, shape, first});
@@ -175,6 +175,12 @@ Tensor Scope::ExpertWeights(std::string_view name, const Shape& shape,
 
 Tensor Scope::Parameter(std::string_view name, const Shape& shape, Initializer initializer) const {
   return parameters_.DeclareTrained(NameOf(name), shape, DType::kF32, std::move(initializer));
+}
+
+Tensor Scope::ExpertParameters(std::string_view name, const Shape& shape,
+                               Initializer initializer) const {
+  return parameters_.DeclareTrained(NameOf(name), shape, DType::kF32, std::move(initializer),
+                                    /*by_expert=*/true);
 }
 
 Tensor Scope::State(std::string_view name, Shape shape, Initializer initializer) const {

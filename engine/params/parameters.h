@@ -93,6 +93,7 @@ class Scope {
   explicit Scope(Parameters& parameters, std::string prefix = "")
       : parameters_(parameters), prefix_(std::move(prefix)) {}
 
+  Device& device() const { return parameters_.device(); }
   Scope Child(std::string_view name) const { return Scope(parameters_, NameOf(name) + "."); }
 
   // Trained, and read in the model's compute type.
@@ -103,6 +104,7 @@ class Scope {
 
   // Trained, and read in fp32.
   Tensor Parameter(std::string_view name, const Shape& shape, Initializer initializer) const;
+  Tensor ExpertParameters(std::string_view name, const Shape& shape, Initializer initializer) const;
 
   // fp32 and checkpointed, but hidden from the optimizer: its owner updates it.
   Tensor State(std::string_view name, Shape shape, Initializer initializer) const;

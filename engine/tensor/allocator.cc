@@ -17,13 +17,26 @@ int64_t SizeClass(int64_t bytes) {
 
 }  // namespace
 
+Allocator::Cache::value_type* Allocator::FirstCached(int64_t least, int64_t most) {
+  for (auto at = cached_.lower_bound(least); at != cached_.end() && at->first <= most; ++at) {
+    if (!at->second.empty()) return &*at;
+  }
+  return nullptr;
+}
+
 void* Allocator::Allocate(int64_t bytes) {
-  const int64_t size = SizeClass(bytes);
+  int64_t size = SizeClass(bytes);
   void* data = nullptr;
-  if (std::vector<void*>& blocks = cached_[size]; !blocks.empty()) {
-    data = blocks.back();  // The one most likely to be in the processor's cache.
-    blocks.pop_back();
+  if (auto* found = FirstCached(size, sizes_vary_ ? 2 * size : size)) {
+    data = found->second.back();  // The one most likely to be in the processor's cache.
+    found->second.pop_back();
+    if (found->first > size) size = larger_[data] = found->first;
   } else {
+    if (auto* outgrown = sizes_vary_ ? FirstCached(size / 2, size) : nullptr) {
+      backend_.Free(outgrown->second.back(), outgrown->first);
+      outgrown->second.pop_back();
+      usage_.held_bytes -= outgrown->first;
+    }
     data = backend_.Allocate(size);
     if (data == nullptr) {
       ReleaseCache();
@@ -41,7 +54,8 @@ void* Allocator::Allocate(int64_t bytes) {
 }
 
 void Allocator::Free(void* data, int64_t bytes) {
-  const int64_t size = SizeClass(bytes);
+  const auto lent = larger_.extract(data);
+  const int64_t size = lent ? lent.mapped() : SizeClass(bytes);
   cached_[size].push_back(data);
   usage_.live_bytes -= size;
 }

@@ -28,11 +28,22 @@ class Allocator {
   void Free(void* data, int64_t bytes);
   void ReleaseCache();
 
+  // For batches whose size changes with every step, which would otherwise leave blocks of every
+  // class: from now on a block up to twice too large will do, and one that is outgrown is freed.
+  void ExpectVaryingSizes() { sizes_vary_ = true; }
+
   const Usage& usage() const { return usage_; }
 
  private:
+  using Cache = std::map<int64_t, std::vector<void*>>;
+
+  // The smallest class in that range that has a block; else null.
+  Cache::value_type* FirstCached(int64_t least, int64_t most);
+
   Backend& backend_;
-  std::map<int64_t, std::vector<void*>> cached_;
+  Cache cached_;
+  bool sizes_vary_ = false;
+  std::map<void*, int64_t> larger_;  // The real size of each live block that is above its class.
   Usage usage_;
 };
 

@@ -77,4 +77,7 @@ class Tensor {
   std::shared_ptr<Gradient> gradient_;
 };
 
+// For a kernel's optional argument.
+inline View ViewOrNull(const Tensor& x) { return x ? x.view() : View(); }
+
 }  // namespace starmoe

@@ -2,21 +2,29 @@
 
 #include <cstdint>
 
+#include "engine/base/portable.h"
 #include "engine/config/fields.h"
 
 namespace starmoe {
 
 struct TrainConfig {
-  int64_t steps = 1000;
+  int64_t epochs = 0;
+  int64_t steps = 1000;  // 0 until the data has decided.
   int64_t batch_size = 16;
   int64_t micro_batch_size = 16;
   bool recompute = false;
   int64_t log_every = 10;
   int64_t eval_every = 200;
   double time_limit_minutes = 0;
+  int64_t epoch_steps = 0;  // Set by FitTo, in a run by epochs.
 
   void Describe(Fields& f) {
-    f.Add("steps", steps, "Optimizer steps.").Between(1, 1'000'000'000);
+    f.Add("epochs", epochs,
+          "Passes over the data, each ending with an evaluation; 0 to go by steps.")
+        .Between(0, 1'000'000);
+    f.Add("steps", steps, "Optimizer steps. Default: those of the epochs, or else 1000.")
+        .Between(epochs > 0 ? 0 : 1, 1'000'000'000)
+        .Otherwise(epochs > 0 ? 0 : steps);
     f.Add("batch_size", batch_size, "Sequences in one optimizer step, over all ranks.")
         .Between(1, 1 << 24);
     f.Add("micro_batch_size", micro_batch_size,
@@ -28,19 +36,32 @@ struct TrainConfig {
     f.Add("recompute", recompute, "Run each block again in backward, to save memory.");
     f.Add("log_every", log_every, "Steps between lines of metrics.").AtLeast(1);
     f.Add("eval_every", eval_every, "Steps between evaluations; 0 for the last step only.")
-        .AtLeast(0);
+        .AtLeast(0)
+        .Otherwise(epochs > 0 ? 0 : eval_every);
     f.Add("time_limit_minutes", time_limit_minutes, "Save and exit after so long; 0 for never.")
         .AtLeast(0);
+  }
+
+  // Batches are always full, so an epoch's last one may hold the first samples of the next.
+  void FitTo(int64_t samples) {
+    if (epochs == 0) return;
+    epoch_steps = CeilDiv(samples, batch_size);
+    if (steps == 0) steps = epochs * epoch_steps;
   }
 };
 
 struct CheckpointConfig {
+  enum class Select { kLast, kBest };
+
   int64_t every = 200;
   int64_t keep = 2;
+  Select select = Select::kLast;
 
   void Describe(Fields& f) {
     f.Add("every", every, "Steps between checkpoints; 0 for the last step only.").AtLeast(0);
     f.Add("keep", keep, "How many of the newest to keep; 0 for all.").AtLeast(0);
+    f.Choice("select", select, {"last", "best"},
+             "Which one is the run's model. The best in evaluation is saved and kept as well.");
   }
 };
 

@@ -1,6 +1,7 @@
 #include "engine/train/trainer.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cmath>
 
@@ -12,6 +13,8 @@ namespace starmoe {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr const char* kBestScoreCounter = "best_score";  // A double's bits.
 
 void RequireFinite(const char* what, double value, int64_t step) {
   if (std::isfinite(value)) return;
@@ -43,6 +46,8 @@ void Trainer::Resume(const Checkpoint& checkpoint) {
   parameters_.RoundMasters();
   step_ = checkpoint.Counter("step");
   samples_ = checkpoint.Counter("samples");
+  best_step_ = checkpoint.CounterOr(kBestStepCounter, 0);
+  best_score_ = std::bit_cast<double>(checkpoint.CounterOr(kBestScoreCounter, 0));
 }
 
 Trainer::StepReport Trainer::Step(bool diagnose) {
@@ -75,17 +80,18 @@ Trainer::StepReport Trainer::Step(bool diagnose) {
 
 int Trainer::Run(const Hooks& hooks) {
   Device& device = parameters_.device();
+  if (!hooks.saves_best) best_step_ = 0;
   double seconds = 0, tokens = 0;  // Of the steps since the last logged one.
   bool unproven = step_ > 0;       // The weights are those of the newest checkpoint.
   while (step_ < config_.steps) {
-    const bool evaluate = IsDue(step_ + 1, config_.eval_every);
+    const bool evaluate = IsDue(step_ + 1, config_.eval_every) || EndsEpoch(step_ + 1);
     const bool diagnose = evaluate || IsDue(step_ + 1, config_.log_every);
     const Clock::time_point start = Clock::now();
     const StepReport report = Step(diagnose);
     device.backend().Synchronize();
     seconds += std::chrono::duration<double>(Clock::now() - start).count();
     tokens += static_cast<double>(report.result.tokens);
-    if (unproven) hooks.prune();
+    if (unproven) hooks.prune(best_step_);
 
     Metrics metrics;
     metrics.Set("loss", report.result.loss);
@@ -94,10 +100,14 @@ int Trainer::Run(const Hooks& hooks) {
     metrics.Set("lr", report.learning_rate);
     metrics.Set("tokens_per_second", tokens / seconds);
     if (device.mesh().ranks > 1) metrics.Set("sent_bytes", static_cast<double>(report.sent_bytes));
+    if (config_.epoch_steps > 0) {
+      metrics.Set("epoch", static_cast<double>(step_) / static_cast<double>(config_.epoch_steps));
+    }
     const size_t basic = metrics.entries().size();
     if (evaluate) task_.Evaluate(config_.micro_batch_size, metrics);
     if (const double* loss = metrics.Scalar("valid_loss"))
       RequireFinite("valid_loss", *loss, step_);
+    if (hooks.saves_best) TrackBest(metrics);
     if (diagnose) task_.Diagnose(metrics);
     for (const auto& callback : hooks.callbacks) callback->OnStep(progress(), metrics);
 
@@ -106,9 +116,9 @@ int Trainer::Run(const Hooks& hooks) {
       seconds = tokens = 0;
     }
     const double signal = std::ranges::max(GatherFromRanks(device, hooks.stop_signal()));
-    unproven = signal != 0 || IsDue(step_, hooks.save_every);
+    unproven = signal != 0 || IsDue(step_, hooks.save_every) || best_step_ == step_;
     if (unproven) Save(hooks);
-    if (step_ == config_.steps) hooks.prune();
+    if (step_ == config_.steps) hooks.prune(best_step_);
     if (signal != 0 && step_ < config_.steps) return static_cast<int>(signal);
   }
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());
@@ -119,10 +129,31 @@ bool Trainer::IsDue(int64_t step, int64_t every) const {
   return step == config_.steps || (every > 0 && step % every == 0);
 }
 
+bool Trainer::EndsEpoch(int64_t step) const {
+  return config_.epoch_steps > 0 && step % config_.epoch_steps == 0;
+}
+
+// Of equal scores the earliest stands.
+void Trainer::TrackBest(Metrics& metrics) {
+  const double *loss = metrics.Scalar("valid_loss"), *own = metrics.Scalar("valid_score");
+  if (loss == nullptr) return;
+  const double score = own != nullptr ? *own : -*loss;
+  if (best_step_ == 0 || score > best_score_) {
+    best_step_ = step_;
+    best_score_ = score;
+  }
+  metrics.Set("best_step", static_cast<double>(best_step_));
+}
+
 void Trainer::Save(const Hooks& hooks) const {
   for (const auto& callback : hooks.callbacks) callback->OnSave(progress());
+  Counters counters = {{"step", step_}, {"samples", samples_}};
+  if (best_step_ > 0) {
+    counters[kBestStepCounter] = best_step_;
+    counters[kBestScoreCounter] = std::bit_cast<int64_t>(best_score_);
+  }
   hooks.save(step_,
-             {.counters = {{"step", step_}, {"samples", samples_}},
+             {.counters = counters,
               .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_.Stored()}}});
 }
 

@@ -18,10 +18,11 @@ class Trainer {
   struct Hooks {
     std::vector<std::unique_ptr<Callback>> callbacks;
     int64_t save_every = 0;
+    bool saves_best = false;  // By valid_score if the task has one, and otherwise by valid_loss.
     std::function<void(int64_t step, CheckpointContents)> save;
     // Called once the newest checkpoint is known to be good: finite weights may still overflow in
-    // the next step, and then an older one is needed.
-    std::function<void()> prune;
+    // the next step, and then an older one is needed. It is told which step's to spare.
+    std::function<void(int64_t best_step)> prune;
     // The signal on which this rank wants to stop, or 0. If any does, all do.
     std::function<int()> stop_signal;
   };
@@ -50,6 +51,8 @@ class Trainer {
 
  private:
   bool IsDue(int64_t step, int64_t every) const;
+  bool EndsEpoch(int64_t step) const;
+  void TrackBest(Metrics& metrics);
   void Save(const Hooks& hooks) const;
 
   TrainConfig config_;
@@ -59,6 +62,8 @@ class Trainer {
   AdamW optimizer_;
   int64_t step_ = 0;
   int64_t samples_ = 0;
+  int64_t best_step_ = 0;
+  double best_score_ = 0;
 };
 
 }  // namespace starmoe

@@ -1,22 +1,42 @@
 #pragma once
 
-#include "engine/ops/linear.h"
-#include "engine/ops/pointwise.h"
+#include "engine/ops/dispatch.h"
+#include "engine/ops/dropout.h"
 #include "engine/params/parameters.h"
 
 namespace starmoe {
 
-// down(silu(gate x) * up x)
+enum class Activation {
+  kSwiGlu,       // down(silu(gate x) * up x), without biases.
+  kGelu,         // down(dropout(gelu(up x))), with biases.
+  kDroppedGelu,  // down(gelu(dropout(up x))), with biases.
+};
+
+struct FeedForwardShape {
+  Activation activation;
+  int64_t width, inner_width;
+  int64_t experts = 0;  // Over all ranks; 0 for one plain network.
+
+  bool gated() const { return activation == Activation::kSwiGlu; }
+  // Of one network.
+  int64_t weights() const { return (gated() ? 3 : 2) * width * inner_width; }
+  int64_t biases() const { return gated() ? 0 : width + inner_width; }
+};
+
+// One network, or this rank's share of a stack of experts.
 class FeedForward {
  public:
-  FeedForward(int64_t width, int64_t inner_width, double init_std, const Scope& scope)
-      : gate_up_(scope.Weight("gate_up", {2 * inner_width, width}, Normal(init_std))),
-        down_(scope.Weight("down", {width, inner_width}, Normal(init_std))) {}
+  FeedForward(const FeedForwardShape& shape, double init_std, const Scope& scope);
 
-  Tensor Forward(const Tensor& x) const { return Linear(SwiGlu(Linear(x, gate_up_)), down_); }
+  // Experts need the `groups` of x's rows.
+  Tensor Forward(const Tensor& x, const Plan* groups = nullptr, const Dropout& dropout = {}) const;
 
  private:
-  Tensor gate_up_, down_;
+  Tensor Activate(Tensor up, const Tensor& used_rows, const Dropout& dropout) const;
+
+  Activation activation_;
+  Tensor up_, down_;            // [W,D], or [2W,D] if gated, and [D,W]; for experts, [E,...].
+  Tensor up_bias_, down_bias_;  // Empty if gated.
 };
 
 }  // namespace starmoe

@@ -24,7 +24,7 @@ Keys DecoderKeys(const Defaults& d, Keys own) {
 
 }  // namespace
 
-const std::vector<HfFamily>& HfFamilies() {
+const std::vector<HfFamily>& DecoderFamilies() {
   using enum HfFamily::MoeLayers;
   static const HfKey bias = {"attention_bias", "attention_bias", "false", "all"};
   static const HfKey normalized = {"norm_topk_prob", "moe.router.normalize_weights", "false"};
@@ -100,7 +100,7 @@ const std::vector<HfFamily>& HfFamilies() {
   return families;
 }
 
-const std::vector<HfTensorName>& HfTensorNames() {
+const HfTensorNames& DecoderTensorNames() {
   static const std::string layer = "model.layers.{N}.", attention = layer + "self_attn.",
                            mlp = layer + "mlp.", sparse = layer + "block_sparse_moe.";
   const auto qkv = [](const char* kind) {
@@ -110,7 +110,7 @@ const std::vector<HfTensorName>& HfTensorNames() {
   const auto gate_up = [](const std::string& ffn) {
     return std::vector{ffn + "gate_proj.weight", ffn + "up_proj.weight"};
   };
-  static const std::vector<HfTensorName> names = {
+  static const HfTensorNames names = {
       {"embedding", {"model.embed_tokens.weight"}},
       {"norm", {"model.norm.weight"}},
       {"head", {"lm_head.weight"}},

@@ -16,6 +16,18 @@ struct HfKey {
   std::string if_true;    // If not empty, theirs is a flag, and ours is this or "none".
 };
 
+// One of our tensors is the named ones of theirs, end to end; with {E}, for each expert in turn.
+// {N} is the layer.
+struct HfTensorName {
+  std::string ours;
+  std::vector<std::string> theirs;
+  std::string model_type;  // If not empty, the only one that has this form.
+};
+
+// Import takes whichever form it finds, and export the first.
+using HfTensorNames = std::vector<HfTensorName>;
+const HfTensorNames& DecoderTensorNames();
+
 struct HfFamily {
   // How a config says which layers have experts.
   enum class MoeLayers { kNone, kAll, kQwen, kDeepSeek };
@@ -27,20 +39,15 @@ struct HfFamily {
   std::vector<std::pair<std::string, std::string>> implied;  // Our keys, with their values.
   int64_t context;                                           // Unless the config says.
   bool heads_fill_width = false;  // It insists that heads * head_dim is the width.
+  const HfTensorNames* tensor_names = &DecoderTensorNames();
+  std::string prefix;                // Before those names, in some files.
+  std::vector<std::string> ignored;  // The starts of names of tensors that serve other tasks.
 };
 
 // In the order in which export tries them.
-const std::vector<HfFamily>& HfFamilies();
+const std::vector<HfFamily>& DecoderFamilies();
 
-// One of our tensors is the named ones of theirs, end to end; with {E}, for each expert in turn.
-// {N} is the layer.
-struct HfTensorName {
-  std::string ours;
-  std::vector<std::string> theirs;
-  std::string model_type;  // If not empty, the only one that has this form.
-};
-
-// Import takes whichever form it finds, and export the first.
-const std::vector<HfTensorName>& HfTensorNames();
+// BERT and ViT, which are only imported.
+const std::vector<HfFamily>& EncoderFamilies();
 
 }  // namespace starmoe

@@ -1,5 +1,6 @@
 #include "layers/hf/hf_config.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
@@ -8,6 +9,9 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/config/yaml.h"
+#include "layers/hf/image_settings.h"
 
 namespace starmoe {
 namespace {
@@ -30,6 +34,11 @@ constexpr const char* kImplemented = R"({
   "rope_interleaved": [false], "scoring_func": ["softmax"], "topk_method": ["greedy"],
   "routed_scaling_factor": [1]
 })";
+constexpr const char* kImplementedInEncoders = R"({
+  "hidden_act": ["gelu"], "position_embedding_type": ["absolute"], "is_decoder": [false],
+  "add_cross_attention": [false], "qkv_bias": [true], "num_channels": [3], "quantization_config": [],
+  "problem_type": ["regression", "single_label_classification"]
+})";
 
 class Translation {
  public:
@@ -37,11 +46,18 @@ class Translation {
       : config_(std::move(config)), source_(std::move(source)), family_(FindFamily()) {}
 
   HfConfig Run() {
+    const bool is_encoder = family_.tensor_names != &DecoderTensorNames();
     Standardize();
-    RejectUnimplemented();
+    RejectUnimplemented(is_encoder ? kImplementedInEncoders : kImplemented);
     Set("moe.router.type", "linear");
     for (const HfKey& key : family_.keys) Take(key);
     for (const auto& [key, value] : family_.implied) Set(key, value);
+    if (is_encoder) {
+      TakeMoeLayers();
+      TakeLabels();
+      TakeImageSettings();
+      return {&family_, model_};
+    }
     TakeRopeScaling();
     TakeMoeLayers();
     if (family_.moe_layers == MoeLayers::kDeepSeek) TakeDeepSeekRules();
@@ -54,12 +70,15 @@ class Translation {
  private:
   const HfFamily& FindFamily() const {
     if (!config_.contains("model_type")) Reject("{} has no model_type", source_);
-    for (const HfFamily& family : HfFamilies()) {
-      if (config_["model_type"] == family.model_type) return family;
+    std::vector<std::string> known;
+    for (const auto* families : {&DecoderFamilies(), &EncoderFamilies()}) {
+      for (const HfFamily& family : *families) {
+        if (config_["model_type"] == family.model_type) return family;
+        known.push_back(family.model_type);
+      }
     }
-    const auto name = [](std::string* out, const HfFamily& family) { *out += family.model_type; };
     Reject("{}: model_type is {}, but only these are implemented: {}", source_,
-           config_["model_type"].dump(), absl::StrJoin(HfFamilies(), ", ", name));
+           config_["model_type"].dump(), absl::StrJoin(known, ", "));
   }
 
   // Gives each setting one name, at the top level.
@@ -78,8 +97,8 @@ class Translation {
     if (config_.contains("num_experts")) config_["num_local_experts"] = config_["num_experts"];
   }
 
-  void RejectUnimplemented() const {
-    const json implemented = json::parse(kImplemented);
+  void RejectUnimplemented(const char* table) const {
+    const json implemented = json::parse(table);
     for (const auto& [key, allowed] : implemented.items()) {
       const json value = config_.value(key, json());
       if (value.is_null() || std::count(allowed.begin(), allowed.end(), value) > 0) continue;
@@ -147,6 +166,29 @@ class Translation {
     if (moe.top_k == 1) Set("moe.router.normalize_weights", "false");
   }
 
+  // Any config may list labels, but only these architectures have our head.
+  void TakeLabels() {
+    const std::string architectures = config_["architectures"].dump();
+    if (!absl::StrContains(architectures, "ForSequenceClassification") &&
+        !absl::StrContains(architectures, "ForImageClassification")) {
+      return;
+    }
+    const json named = config_["id2label"];
+    const int64_t count = named.empty() ? Number("num_labels", 2, /*least=*/0) : std::ssize(named);
+    std::vector<std::string> labels;
+    for (int64_t i = 0; i < std::min(count, kMostWidth); ++i) {
+      labels.push_back(named.empty() ? fmt::format("LABEL_{}", i)
+                                     : named.at(std::to_string(i)).get<std::string>());
+    }
+    Set("labels", Encode(labels));
+  }
+
+  void TakeImageSettings() {
+    if (!config_.contains("preprocessor")) return;
+    const json keys = ImageKeys(config_["preprocessor"], Model().image.size, source_);
+    Set("image", ParseYaml(keys.dump(), source_));
+  }
+
   std::optional<int64_t> SlidingWindow() const {
     const bool is_qwen = family_.moe_layers == MoeLayers::kQwen;
     if (is_qwen && config_.value("use_sliding_window", json()) != true) return std::nullopt;
@@ -163,8 +205,8 @@ class Translation {
            value.dump());
   }
 
-  LlamaConfig Model() const {
-    LlamaConfig model;
+  ModelConfig Model() const {
+    ModelConfig model;
     Fields::Read(model_, model, "model");
     return model;
   }
@@ -192,15 +234,29 @@ HfConfig TranslateHfConfig(json config, const std::string& source) {
   return Translation(std::move(config), source).Run();
 }
 
-HfConfig ReadHfConfig(const Path& file) {
+HfConfig ReadHfConfig(const HfFolder& folder) {
+  constexpr const char* kPreprocessor = "preprocessor_config.json";
+  const Path main = folder.Get("config.json");
+  Path file = main;  // To blame.
   try {
-    return TranslateHfConfig(json::parse(ReadFile(file)), file);
+    json config = json::parse(ReadFile(file));
+    if (config.contains("architecture")) {
+      config = FromTimmConfig(config, main);
+    } else if (config.contains("model_type") && config["model_type"] == "vit") {
+      if (folder.Has(kPreprocessor)) {
+        config["preprocessor"] = json::parse(ReadFile(file = folder.Get(kPreprocessor)));
+      } else {
+        Warn("{} has no {}, so model.image keeps its defaults", folder.name(), kPreprocessor);
+      }
+      file = folder.name();
+    }
+    return TranslateHfConfig(std::move(config), main);
   } catch (const json::exception& error) {
     Reject("{}: {}", file.string(), error.what());
   }
 }
 
-json WriteHfConfig(const LlamaConfig& model, const HfFamily& family) {
+json WriteHfConfig(const ModelConfig& model, const HfFamily& family) {
   const ConfigNode ours = Fields::Write(model);
   json config = {{"model_type", family.model_type},
                  {"architectures", {family.architecture}},

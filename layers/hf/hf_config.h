@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <optional>
 
-#include "engine/base/file.h"
 #include "layers/hf/families.h"
-#include "layers/models/llama_config.h"
+#include "layers/hf/hf_folder.h"
+#include "layers/models/model_config.h"
 
 namespace starmoe {
 
-// A transformers config.json, in our terms.
+// A config.json of transformers or timm, in our terms.
 struct HfConfig {
   const HfFamily* family;
   ConfigNode model;  // The keys of a recipe's model section.
@@ -21,10 +21,10 @@ struct HfConfig {
 };
 
 // These reject any setting that would change the result and is not implemented.
-HfConfig ReadHfConfig(const Path& file);
+HfConfig ReadHfConfig(const HfFolder& folder);
 HfConfig TranslateHfConfig(nlohmann::json config, const std::string& source);
 
 // As near as the family can say it, in keys that transformers 4 and 5 both read.
-nlohmann::json WriteHfConfig(const LlamaConfig& model, const HfFamily& family);
+nlohmann::json WriteHfConfig(const ModelConfig& model, const HfFamily& family);
 
 }  // namespace starmoe

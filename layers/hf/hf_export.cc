@@ -19,7 +19,7 @@ using nlohmann::json;
 constexpr int64_t kIdleSharedWidth = 64;
 
 // Engines that serve Qwen2-MoE expect its biases and its gated shared expert, if only as zeros.
-LlamaConfig AsServed(LlamaConfig model, const SoftmaxTopK& rule, const HfFamily& family) {
+ModelConfig AsServed(ModelConfig model, const SoftmaxTopK& rule, const HfFamily& family) {
   ConfigNode router = Nest("type", Encode(std::string("linear")));
   Merge(router, Nest("normalize_weights", Encode(rule.normalized)));
   Fields::Read(router, model.moe.router);
@@ -31,7 +31,7 @@ LlamaConfig AsServed(LlamaConfig model, const SoftmaxTopK& rule, const HfFamily&
   return model;
 }
 
-bool AffectsLogits(const std::string& key, const LlamaConfig& model) {
+bool AffectsLogits(const std::string& key, const ModelConfig& model) {
   for (const char* of_training :
        {"init_", "context", "moe.balance_loss", "moe.z_loss", "moe.capacity", "moe.drop"}) {
     if (key.starts_with(of_training)) return false;
@@ -42,11 +42,11 @@ bool AffectsLogits(const std::string& key, const LlamaConfig& model) {
 }
 
 // Empty if the family's config, read back, is the same model.
-std::string Misfit(const LlamaConfig& served, const HfFamily& family) {
+std::string Misfit(const ModelConfig& served, const HfFamily& family) {
   const bool fills = family.model_type == "llama" ? served.width % served.heads == 0
                                                   : served.width == served.heads * served.head_dim;
   if (family.heads_fill_width && !fills) return "heads that do not divide model.width evenly";
-  LlamaConfig read_back;
+  ModelConfig read_back;
   Fields::Read(TranslateHfConfig(WriteHfConfig(served, family), "export").model, read_back);
   for (const auto& [key, ours, theirs] :
        Differences(Fields::Write(served), Fields::Write(read_back))) {
@@ -61,7 +61,7 @@ struct Placement {
   HfPiece piece;
 };
 
-std::vector<std::vector<Placement>> PlanShards(const LlamaConfig& served, const HfFamily& family,
+std::vector<std::vector<Placement>> PlanShards(const ModelConfig& served, const HfFamily& family,
                                                int64_t shard_elements) {
   std::vector<std::vector<Placement>> shards(1);
   int64_t filled = 0;
@@ -87,7 +87,8 @@ void Append(SafetensorsWriter& file, const std::vector<float>& values, DType dty
 
 }  // namespace
 
-HfExport::HfExport(const LlamaConfig& model, LinearGates gates) : model_(model) {
+HfExport::HfExport(const ModelConfig& model, LinearGates gates) : model_(model) {
+  if (model.IsEncoder()) Reject("only language models can be exported, not BERT or ViT");
   if (!gates.empty()) rule_ = model.moe.router->AsSoftmaxTopK();
   for (auto& [layer, gate] : gates) {
     if (gate.empty() && rule_.obstacle.empty())
@@ -99,7 +100,7 @@ HfExport::HfExport(const LlamaConfig& model, LinearGates gates) : model_(model) 
            model.moe.router.type(), rule_.obstacle);
   }
   std::string misfits;
-  for (const HfFamily& family : HfFamilies()) {
+  for (const HfFamily& family : DecoderFamilies()) {
     if (family.architecture.empty()) continue;
     served_ = AsServed(model, rule_, family);
     family_ = &family;

@@ -9,7 +9,7 @@
 
 #include "engine/params/part.h"
 #include "layers/hf/families.h"
-#include "layers/models/llama_config.h"
+#include "layers/models/model_config.h"
 
 namespace starmoe {
 
@@ -20,7 +20,7 @@ using LinearGates = std::map<int64_t, std::vector<float>>;
 class HfExport {
  public:
   // Rejects, saying why, a model that fits none.
-  HfExport(const LlamaConfig& model, LinearGates gates);
+  HfExport(const ModelConfig& model, LinearGates gates);
 
   const HfFamily& family() const { return *family_; }
   nlohmann::json Config() const;
@@ -33,11 +33,11 @@ class HfExport {
   // What to multiply a tensor of ours by; 0 for one that only the family has.
   float FactorOf(const std::string& name) const;
 
-  LlamaConfig model_;
+  ModelConfig model_;
   std::map<std::string, std::vector<float>> gates_;  // By our name.
   SoftmaxTopK rule_;
   const HfFamily* family_ = nullptr;
-  LlamaConfig served_;  // With a linear router, and what the family cannot do without.
+  ModelConfig served_;  // With a linear router, and what the family cannot do without.
 };
 
 }  // namespace starmoe

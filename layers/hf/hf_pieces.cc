@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "engine/backend/dry_run.h"
-#include "layers/models/llama.h"
+#include "layers/models/model.h"
 
 namespace starmoe {
 namespace {
@@ -42,11 +42,11 @@ HfForm Cut(const std::vector<std::string>& patterns, const std::string& layer, S
 
 }  // namespace
 
-std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const LlamaConfig& model,
+std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const ModelConfig& model,
                             const HfFamily& family) {
   const auto [layer, local_name] = SplitLayer(name);
   std::vector<HfForm> forms;
-  for (const HfTensorName& row : HfTensorNames()) {
+  for (const HfTensorName& row : *family.tensor_names) {
     if (row.ours == local_name && (row.model_type.empty() || row.model_type == family.model_type)) {
       forms.push_back(Cut(row.theirs, layer, shape, model.head_layout()));
     }
@@ -54,10 +54,10 @@ std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const L
   return forms;
 }
 
-std::map<std::string, Shape> TensorShapes(const LlamaConfig& model) {
+std::map<std::string, Shape> TensorShapes(const ModelConfig& model) {
   Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1));
   Parameters parameters(device, DType::kF32);
-  const Llama declared(model, Scope(parameters));
+  NewModel(model, Scope(parameters));
   std::map<std::string, Shape> shapes;
   for (const Parameters::Bucket& bucket : parameters.buckets()) {
     for (const Parameters::Member& member : bucket.members) shapes[member.name] = member.whole;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "layers/hf/families.h"
-#include "layers/models/llama_config.h"
+#include "layers/models/model_config.h"
 
 namespace starmoe {
 
@@ -19,10 +19,10 @@ struct HfPiece {
 using HfForm = std::vector<HfPiece>;
 
 // The forms in which a family may store a tensor of ours, the usual one first.
-std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const LlamaConfig& model,
+std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const ModelConfig& model,
                             const HfFamily& family);
 
 // Our trained tensors for a model.
-std::map<std::string, Shape> TensorShapes(const LlamaConfig& model);
+std::map<std::string, Shape> TensorShapes(const ModelConfig& model);
 
 }  // namespace starmoe

@@ -1,5 +1,7 @@
 #include "layers/hf/hf_weights.h"
 
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -32,27 +34,49 @@ std::set<std::string> ShardNames(const Path& index) {
   return names;
 }
 
+// Old files of BERT call a LayerNorm's tensors gamma and beta.
+std::string StandardName(std::string_view name, const HfFamily& family) {
+  return absl::StrReplaceAll(
+      absl::StripPrefix(name, family.prefix),
+      {{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}});
+}
+
+// ViT's embeddings have leading dimensions of 1, and its patches are a convolution's kernel.
+bool SameLayout(const Shape& a, const Shape& b) {
+  const auto rows = [](const Shape& shape) {
+    const auto* first = std::ranges::find_if(shape, [](int64_t size) { return size != 1; });
+    return first != shape.end() ? *first : 1;
+  };
+  if (a.size() == b.size()) return a == b;
+  return ElementCount(a) == ElementCount(b) && rows(a) == rows(b);
+}
+
 }  // namespace
 
-HfWeights::HfWeights(const HfFolder& folder, const LlamaConfig& model, const HfFamily& family)
+HfWeights::HfWeights(const HfFolder& folder, const ModelConfig& model, const HfFamily& family)
     : source_(folder.name()) {
   if (folder.Has(kSingleFile)) {
-    Open(folder.Get(kSingleFile));
+    Open(folder.Get(kSingleFile), family);
   } else if (folder.Has(kIndexFile)) {
-    for (const std::string& name : ShardNames(folder.Get(kIndexFile))) Open(folder.Get(name));
+    for (const std::string& name : ShardNames(folder.Get(kIndexFile)))
+      Open(folder.Get(name), family);
   } else {
     Reject("{}; transformers' save_pretrained converts other formats",
            folder.Lacks(fmt::format("{} or {}", kSingleFile, kIndexFile)));
   }
   for (const auto& [name, shape] : TensorShapes(model)) {
-    tensors_[name] = {shape, FindForm(HfForms(name, shape, model, family))};
+    const std::vector<HfForm> forms = HfForms(name, shape, model, family);
+    // A BERT that was saved for masked words has no pooler.
+    if (name.starts_with("pooler") && !stored_.contains(forms.at(0).front().name)) continue;
+    tensors_[name] = {shape, FindForm(forms)};
   }
-  RejectUnused(model);
+  RejectUnused(model, family);
 }
 
-void HfWeights::Open(const Path& file) {
+void HfWeights::Open(const Path& file, const HfFamily& family) {
   for (const auto& [name, tensor] : files_.emplace_back(file).tensors()) {
-    if (!stored_.emplace(name, &tensor).second) Reject("{} has {} twice", source_, name);
+    if (!stored_.emplace(StandardName(name, family), &tensor).second)
+      Reject("{} has {} twice", source_, name);
   }
 }
 
@@ -63,7 +87,7 @@ HfForm HfWeights::FindForm(const std::vector<HfForm>& forms) const {
   for (const HfPiece& piece : form) {
     if (!stored_.contains(piece.name)) Reject("{} has no tensor {}", source_, piece.name);
     const Shape& shape = stored_.at(piece.name)->shape;
-    if (shape == piece.shape) continue;
+    if (SameLayout(shape, piece.shape)) continue;
     Reject("{} is {} in {}, but its config.json makes it {}", piece.name, ToString(shape), source_,
            ToString(piece.shape));
   }
@@ -71,7 +95,7 @@ HfForm HfWeights::FindForm(const std::vector<HfForm>& forms) const {
 }
 
 // A tensor that is left over means that the config has been misunderstood.
-void HfWeights::RejectUnused(const LlamaConfig& model) const {
+void HfWeights::RejectUnused(const ModelConfig& model, const HfFamily& family) const {
   std::map<std::string, const StoredTensor*> unused = stored_;
   for (const auto& [name, entry] : tensors_) {
     for (const HfPiece& piece : entry.form) unused.erase(piece.name);
@@ -79,7 +103,9 @@ void HfWeights::RejectUnused(const LlamaConfig& model) const {
   for (const auto& [name, tensor] : unused) {
     if (name.ends_with("rotary_emb.inv_freq") || tensor->bytes.empty()) continue;
     if (name.ends_with("shared_expert_gate.weight") && model.moe.shared_width == 0) continue;
-    if (name != "lm_head.weight") {
+    const auto starts = [&](const std::string& start) { return name.starts_with(start); };
+    if (std::ranges::any_of(family.ignored, starts)) continue;
+    if (name != "lm_head.weight" || model.IsEncoder()) {
       Reject("{} has the tensor {}, for which its config.json gives no use", source_, name);
     }
     const bool is_copy = std::ranges::equal(tensor->bytes, stored_.at(kEmbedding)->bytes);
@@ -88,7 +114,10 @@ void HfWeights::RejectUnused(const LlamaConfig& model) const {
   }
 }
 
-bool HfWeights::IsBf16() const { return stored_.at(kEmbedding)->dtype == "BF16"; }
+bool HfWeights::IsBf16() const {
+  const Entry& any = tensors_.at("layers.0.attention.out");
+  return stored_.at(any.form.front().name)->dtype == "BF16";
+}
 
 void HfWeights::Load(const NamedParts& parts) const {
   for (const auto& [name, part] : parts) {

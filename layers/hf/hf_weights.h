@@ -16,7 +16,7 @@ namespace starmoe {
 class HfWeights {
  public:
   // Rejects files that lack a tensor of the model, or have one that it would leave unused.
-  HfWeights(const HfFolder& folder, const LlamaConfig& model, const HfFamily& family);
+  HfWeights(const HfFolder& folder, const ModelConfig& model, const HfFamily& family);
 
   bool Has(const std::string& name) const { return tensors_.contains(name); }
   bool IsBf16() const;
@@ -29,9 +29,9 @@ class HfWeights {
     HfForm form;
   };
 
-  void Open(const Path& file);
+  void Open(const Path& file, const HfFamily& family);
   HfForm FindForm(const std::vector<HfForm>& forms) const;
-  void RejectUnused(const LlamaConfig& model) const;
+  void RejectUnused(const ModelConfig& model, const HfFamily& family) const;
 
   std::string source_;
   std::deque<SafetensorsFile> files_;

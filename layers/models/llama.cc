@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
+#include "engine/ops/pointwise.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
 
-Llama::Llama(const LlamaConfig& config, const Scope& scope) : config_(config) {
+Llama::Llama(const ModelConfig& config, const Scope& scope) : Model(config, scope) {
   const Shape table = {config.vocab_size, config.width};
   embedding_ = scope.Weight("embedding", table, Normal(config.init_std));
   for (int64_t layer = 0; layer < config.layers; ++layer) {
@@ -18,16 +20,12 @@ Llama::Llama(const LlamaConfig& config, const Scope& scope) : config_(config) {
   head_ = config.tie_embeddings ? embedding_ : scope.Weight("head", table, Normal(config.init_std));
 }
 
-Llama::Block Llama::NewBlock(int64_t layer, const Scope& scope) const {
-  using Ffn = decltype(Block::ffn);
-  const LlamaConfig& c = config_;
+Llama::Block Llama::NewBlock(int64_t layer, const Scope& scope) {
+  const ModelConfig& c = config();
   return {scope.Parameter("attention_norm", {c.width}, Constant(1)),
           SelfAttention(layer, c.width, c.head_layout(), c.attention, c.norm_eps, c.init_std,
                         scope.Child("attention")),
-          scope.Parameter("ffn_norm", {c.width}, Constant(1)),
-          c.moe.Has(layer)
-              ? Ffn(MoeLayer(layer, c.moe, c.vocab_size, c.init_std, scope.Child("moe")))
-              : Ffn(FeedForward(c.width, c.ffn_width, c.init_std, scope.Child("ffn")))};
+          scope.Parameter("ffn_norm", {c.width}, Constant(1)), NewFfn(layer, scope)};
 }
 
 Tensor Llama::Forward(const Sequences& sequences, const Pass& pass) const {
@@ -47,18 +45,11 @@ Tensor Llama::Forward(const Sequences& sequences, const Pass& pass) const {
 Tensor Llama::Forward(const Block& block, const Tensor& x, const Sequences& sequences,
                       const Tensor& rope, const Pass& pass) const {
   const Tensor h = x + block.attention.Forward(Norm(x, block.attention_norm), rope, pass.cache);
-  const Tensor normed = Norm(h, block.ffn_norm);
-  const auto* moe = std::get_if<MoeLayer>(&block.ffn);
-  return h + (moe != nullptr ? moe->Forward(normed, sequences, pass.driver)
-                             : std::get<FeedForward>(block.ffn).Forward(normed));
-}
-
-Router& Llama::router(int64_t layer) const {
-  return std::get<MoeLayer>(blocks_.at(layer).ffn).router();
+  return h + Apply(block.ffn, Norm(h, block.ffn_norm), sequences, pass);
 }
 
 Tensor Llama::Norm(const Tensor& x, const Tensor& weight) const {
-  return RmsNorm(x, weight, static_cast<float>(config_.norm_eps));
+  return RmsNorm(x, weight, static_cast<float>(config().norm_eps));
 }
 
 Tensor Llama::RopeRows(int64_t first, int64_t count) const {
@@ -66,9 +57,9 @@ Tensor Llama::RopeRows(int64_t first, int64_t count) const {
     const auto positions = static_cast<int64_t>(std::bit_ceil<uint64_t>(first + count));
     rope_table_ =
         RopeTable(device(), positions,
-                  RopeFrequencies(config_.head_dim, config_.rope_theta, config_.rope_scaling));
+                  RopeFrequencies(config().head_dim, config().rope_theta, config().rope_scaling));
   }
-  return rope_table_.Slice(first * config_.head_dim, {count, config_.head_dim});
+  return rope_table_.Slice(first * config().head_dim, {count, config().head_dim});
 }
 
 }  // namespace starmoe

@@ -26,7 +26,7 @@ double Total(const TokenCounts& counts) {
                          [](double sum, const auto& entry) { return sum + entry.second; });
 }
 
-std::map<int64_t, Usage> Observe(const PretrainTask& task, int64_t tokens) {
+std::map<int64_t, Usage> Observe(const ModelTask& task, int64_t tokens) {
   std::map<int64_t, Usage> layers;
   VisitHeldOutRoutes(task, tokens, [&](int64_t layer, const TokenBatch& sequence, auto mask) {
     Usage& usage = layers[layer];
@@ -83,14 +83,14 @@ class ExpertUsage final : public Callback {
       for (size_t e = 0; e < experts.size(); ++e) {
         const std::string bar(std::lround(kBarLength * shares[e] / largest), '#');
         fmt::print(results_, "{:8} {:5.1f}%  {:16}{}\n", e, 100 * shares[e], bar,
-                   Favourites(experts[e], usage, task_.data().tokenizer.get()));
+                   Favourites(experts[e], usage, task_.tokenizer()));
       }
     }
   }
 
  private:
   int64_t tokens_;
-  const PretrainTask& task_;
+  const ModelTask& task_;
   std::FILE* results_;
 };
 

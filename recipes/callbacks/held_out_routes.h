@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "recipes/tasks/pretrain.h"
+#include "recipes/tasks/model_task.h"
 
 namespace starmoe {
 
@@ -12,6 +12,6 @@ using RouteVisitor =
     std::function<void(int64_t layer, const TokenBatch& sequence, std::span<const float> mask)>;
 
 // Routes about so many tokens, one sequence at a time: held-out ones, if the task has any.
-void VisitHeldOutRoutes(const PretrainTask& task, int64_t tokens, const RouteVisitor& visit);
+void VisitHeldOutRoutes(const ModelTask& task, int64_t tokens, const RouteVisitor& visit);
 
 }  // namespace starmoe

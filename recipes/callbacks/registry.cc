@@ -6,6 +6,7 @@ std::unique_ptr<CallbackConfig> NewSampleConfig();
 std::unique_ptr<CallbackConfig> NewExpertUsageConfig();
 std::unique_ptr<CallbackConfig> NewSpecializationConfig();
 std::unique_ptr<CallbackConfig> NewZeroShotConfig();
+std::unique_ptr<CallbackConfig> NewImagenetCConfig();
 
 const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
   static const std::vector<PluginType<CallbackConfig>> types = {
@@ -13,6 +14,7 @@ const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
       {"expert_usage", NewExpertUsageConfig},
       {"specialization", NewSpecializationConfig},
       {"zero_shot", NewZeroShotConfig},
+      {"imagenet_c", NewImagenetCConfig},
   };
   return types;
 }

@@ -6,13 +6,13 @@
 
 #include "engine/config/plugin.h"
 #include "engine/train/callback.h"
-#include "recipes/tasks/pretrain.h"
+#include "recipes/tasks/model_task.h"
 
 namespace starmoe {
 
 // A callback runs on every rank, since a pass through the model needs them all.
 struct CallbackContext {
-  const PretrainTask& task;
+  const ModelTask& task;
   std::FILE* results;  // Where to print them. Only rank 0's are kept.
 };
 
@@ -21,6 +21,8 @@ class CallbackConfig {
  public:
   virtual ~CallbackConfig() = default;
   virtual void Describe(Fields& f) = 0;
+  // If it suits only one family, that. It may then cast the task, or its model.
+  virtual std::optional<Family> OnlyFor() const { return std::nullopt; }
   virtual std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const = 0;
 };
 

@@ -46,13 +46,17 @@ class ProgressLine final : public Callback {
     const double elapsed = std::chrono::duration<double>(Clock::now() - start_).count();
     const double left = elapsed * static_cast<double>(progress.steps - progress.step) /
                         static_cast<double>(progress.step - first_step_);
-    const double* valid = metrics.Scalar("valid_loss");
+    std::string valid;
+    for (const char* name : {"valid_loss", "valid_score"}) {
+      if (const double* value = metrics.Scalar(name))
+        valid += fmt::format("  {} {:.4f}", name, *value);
+    }
     return fmt::format("step {:{}}/{}  loss {:.4f}  {} tokens/s  {}{}", progress.step,
                        std::to_string(progress.steps).size(), progress.steps,
                        *metrics.Scalar("loss"), HumanCount(*metrics.Scalar("tokens_per_second")),
                        progress.step < progress.steps ? HumanDuration(left) + " left"
                                                       : "took " + HumanDuration(elapsed),
-                       valid != nullptr ? fmt::format("  valid_loss {:.4f}", *valid) : "");
+                       valid);
   }
 
   int64_t first_step_;

@@ -3,6 +3,7 @@
 #include "engine/base/message.h"
 #include "recipes/callbacks/registry.h"
 #include "recipes/eval/generate.h"
+#include "recipes/tasks/pretrain.h"
 
 namespace starmoe {
 namespace {
@@ -18,13 +19,16 @@ struct SampleConfig final : CallbackConfig {
     sampling.Describe(f);
   }
 
+  std::optional<Family> OnlyFor() const override { return Family::kLlama; }
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
 };
 
 class Sample final : public Callback {
  public:
   Sample(SampleConfig config, const CallbackContext& context)
-      : config_(std::move(config)), task_(context.task), results_(context.results) {}
+      : config_(std::move(config)),
+        task_(dynamic_cast<const PretrainTask&>(context.task)),
+        results_(context.results) {}
 
   void OnFinish(const Progress&) override {
     const PretrainData& data = task_.data();

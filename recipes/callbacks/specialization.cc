@@ -12,7 +12,7 @@ namespace {
 
 class Specialization final : public Callback {
  public:
-  Specialization(int64_t every, int64_t tokens, const PretrainTask& task)
+  Specialization(int64_t every, int64_t tokens, const ModelTask& task)
       : every_(every), tokens_(tokens), task_(task) {}
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
@@ -33,7 +33,7 @@ class Specialization final : public Callback {
 
  private:
   int64_t every_, tokens_;
-  const PretrainTask& task_;
+  const ModelTask& task_;
 };
 
 struct SpecializationConfig final : CallbackConfig {
@@ -46,7 +46,7 @@ struct SpecializationConfig final : CallbackConfig {
   }
 
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {
-    if (context.task.data().valid.samples == 0) {
+    if (!context.task.HasValid()) {
       Warn("there is no held-out data, so specialization is measured on training data");
     }
     return std::make_unique<Specialization>(every, tokens, context.task);

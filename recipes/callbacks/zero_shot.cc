@@ -6,6 +6,7 @@
 
 #include "engine/base/error.h"
 #include "recipes/callbacks/registry.h"
+#include "recipes/tasks/pretrain.h"
 
 namespace starmoe {
 namespace {
@@ -27,6 +28,7 @@ struct ZeroShotConfig final : CallbackConfig {
     f.Add("batch_tokens", batch_tokens, "In one forward pass.").Between(1, kMostBatchTokens);
   }
 
+  std::optional<Family> OnlyFor() const override { return Family::kLlama; }
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
 };
 
@@ -60,7 +62,7 @@ class ZeroShot final : public Callback {
 };
 
 std::unique_ptr<Callback> ZeroShotConfig::NewCallback(const CallbackContext& context) const {
-  return std::make_unique<ZeroShot>(*this, context.task);
+  return std::make_unique<ZeroShot>(*this, dynamic_cast<const PretrainTask&>(context.task));
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ std::vector<double> SampleLosses(const Llama& model, const Corpus& corpus, int64
       const double done = static_cast<double>(first) + share * static_cast<double>(count);
       if (options.progress) options.progress(done / static_cast<double>(samples));
     };
-    for (const Score& score : ScoreAll(model, requests, {options.batch_tokens, progress})) {
+    for (const Score& score :
+         ScoreAll(model, requests, {options.batch_tokens, progress, options.adaptation})) {
       losses.push_back(-score.log_probability / static_cast<double>(seq_len));
     }
   }

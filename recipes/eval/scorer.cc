@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "data/core/sample_order.h"
 #include "engine/base/error.h"
 #include "engine/ops/collectives.h"
 #include "engine/ops/cross_entropy.h"
@@ -50,7 +51,7 @@ std::vector<Batch> PlanBatches(std::span<const ScoreRequest> requests, int64_t b
 }
 
 // [rows * their padded length, D]
-Tensor HiddenStates(const Llama& model, const Batch& batch) {
+Tensor HiddenStates(const Llama& model, const Batch& batch, RouteDriver driver) {
   const int64_t rows_each = RoundUp(std::ssize(batch.front().inputs), kGranule);
   std::vector<int32_t> ids(batch.size() * rows_each);
   std::vector<int64_t> lengths;
@@ -58,7 +59,6 @@ Tensor HiddenStates(const Llama& model, const Batch& batch) {
     std::ranges::copy(row.inputs, &ids[lengths.size() * rows_each]);
     lengths.push_back(std::ssize(row.inputs));
   }
-  RouteDriver driver = RouteDriver::ForEvaluation();
   return model.Forward({model.device(), ids, rows_each, lengths}, {driver});
 }
 
@@ -74,9 +74,10 @@ bool AreLikeliest(const Tensor& logits, std::span<const int32_t> targets) {
 // `results` has, for each request, its log-probability and then whether it is greedy. Only the
 // scored positions go through the head.
 void ScoreBatch(const Llama& model, const Batch& batch, std::span<const ScoreRequest> requests,
-                std::vector<double>& results) {
+                double adaptation_rate, std::vector<double>& results) {
   Device& device = model.device();
-  const Tensor hidden = HiddenStates(model, batch);
+  const Tensor hidden =
+      HiddenStates(model, batch, RouteDriver::ForAdaptation(adaptation_rate, /*counts=*/true));
   const int64_t rows_each = hidden.rows() / std::ssize(batch);
   std::vector<int32_t> places, targets;
   std::vector<size_t> owners;
@@ -112,14 +113,19 @@ std::vector<Score> ScoreAll(const Llama& model, std::span<const ScoreRequest> re
   Device& device = model.device();
   const std::vector<Batch> batches = PlanBatches(requests, options.batch_tokens);
   const auto count = std::ssize(batches);
+  const double rate = options.adaptation.rate;
+  const SampleOrder order(std::max<int64_t>(count, 1), /*shuffle=*/rate > 0,
+                          options.adaptation.seed);
   std::vector<double> results(2 * requests.size());
   for (int64_t round = 0; round < count; round += device.mesh().ranks) {
     device.communicator().NoteProgress();
     if (options.progress) options.progress(static_cast<double>(round) / static_cast<double>(count));
     if (const int64_t own = round + device.mesh().rank; own < count) {
-      ScoreBatch(model, batches[own], requests, results);
+      ScoreBatch(model, batches[order.At(own)], requests, rate, results);
     } else {
-      HiddenStates(model, {{batches[0][0].inputs.first(1)}});  // Others need this rank's experts.
+      // Others need this rank's experts.
+      HiddenStates(model, {{batches[0][0].inputs.first(1)}},
+                   RouteDriver::ForAdaptation(rate, /*counts=*/false));
     }
   }
   // Batches of so many shapes leave blocks of every size.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "data/glue/glue.h"
 #include "engine/backend/formulas.h"
 
 namespace starmoe {
@@ -47,11 +48,7 @@ void FilesConfig::Describe(Fields& f) {
   f.Add("valid", valid, "Held-out data, given in the same way.");
   CheckWeights(f, "train", train);
   CheckWeights(f, "valid", valid);
-  f.Add("valid_fraction", valid_fraction, "Or hold out this share of each corpus, from its end.")
-      .AtLeast(0);
-  f.Require(valid_fraction < 1, "valid_fraction", "must be below 1, but is {}", valid_fraction);
-  f.Require(valid_fraction == 0 || valid.empty(), "valid_fraction",
-            "cannot go with data.valid; `data.valid=` clears an inherited one");
+  DescribeHoldOut(f, "Or hold out this share of each corpus, from its end.");
   f.Add("text_field", text_field, "The field of JSON lines, or column of Parquet, with the text.");
   f.Add("tokenizer", tokenizer,
         "Its file, folder or hub name. Default: init_from's, or one is trained.")
@@ -60,11 +57,72 @@ void FilesConfig::Describe(Fields& f) {
       .IsPath();
 }
 
+void FilesConfig::DescribeHoldOut(Fields& f, std::string_view help) {
+  f.Add("valid_fraction", valid_fraction, help).AtLeast(0);
+  f.Require(valid_fraction < 1, "valid_fraction", "must be below 1, but is {}", valid_fraction);
+  f.Require(valid_fraction == 0 || valid.empty(), "valid_fraction",
+            "cannot go with data.valid; `data.valid=` clears an inherited one");
+}
+
+void TextsConfig::Describe(Fields& f) {
+  f.Add("task", task, "One of GLUE's, such as mrpc. Empty for a table of your own.");
+  std::vector<std::string> names;
+  for (const GlueTask& known : GlueTasks()) names.push_back(known.name);
+  const GlueTask* found = FindGlueTask(task);
+  f.Require(task.empty() || found != nullptr, "task", "cannot be '{}'; {}", task,
+            Suggest(task, names));
+  if (found != nullptr) task = found->name;
+  f.Add("text_columns", columns.texts, "Of your own table: one column, or two for pairs.");
+  f.Require(columns.texts.size() == 1 || columns.texts.size() == 2, "text_columns",
+            "must name one or two columns");
+  f.Add("label_column", columns.label, "Of your own table.");
+  f.Add("regression", columns.regression, "Its labels are values to predict, not classes.");
+}
+
+void ImagesConfig::Describe(Fields& f) {
+  f.Add("classes", classes, "A file that names the head's outputs. Default: the class folders.")
+      .IsPath();
+  f.Add("least_crop_area", augmentation.least_area, "Of a random resized crop; 1 for no such crop.")
+      .Above(0)
+      .AtMost(1);
+  f.Add("flip", augmentation.flip, "Mirror half of the training images.");
+  f.Add("skip_broken", skip_broken, "Read every image first, and leave out those that are broken.");
+  f.Add("workers", workers, "Threads that decode images; 0 for as many as compute.")
+      .Between(0, 1024);
+}
+
+void DataConfig::DescribeLabelled(Fields& f) {
+  const bool has_texts = type == Type::kTexts;
+  f.Add("train", files.train,
+        has_texts ? "Your tables; or a GLUE task's file or folder, or a folder of those."
+                  : "A folder with a folder of images for each class.");
+  f.Add("valid", files.valid, "Held-out data, given in the same way. A GLUE folder has its own.");
+  files.DescribeHoldOut(f, "Or hold out this share of the examples, the same for every seed.");
+  if (has_texts) {
+    texts.Describe(f);
+    f.Add("tokenizer", files.tokenizer, "Its file, folder or hub name. Default: init_from's.")
+        .IsPath();
+    f.Add("seq_len", seq_len, "Longer examples are cut to so many tokens.")
+        .Between(4, Noise::kMostPositions);
+  } else {
+    images.Describe(f);
+  }
+  const bool takes_several = has_texts && texts.task.empty();
+  f.Require(takes_several || files.train.size() <= 1, "train", "must name one place");
+  f.Require(takes_several || files.valid.size() <= 1, "valid", "must name one place");
+  f.Add("label_smoothing", label_smoothing, "The share of each target that goes to all labels.")
+      .Between(0, 1);
+}
+
 void DataConfig::Describe(Fields& f) {
-  f.Choice("type", type, {"files", "ginc"}, "Read from files, or generated.");
-  f.Tolerate(IsGinc() ? Fields::Write(files) : Fields::Write(ginc));
-  IsGinc() ? ginc.Describe(f) : files.Describe(f);
-  f.Add("seq_len", seq_len, "Tokens in a sequence.").Between(1, Noise::kMostPositions);
+  if (IsLabelled()) {
+    DescribeLabelled(f);
+  } else {
+    f.Choice("type", type, {"files", "ginc"}, "Read from files, or generated.");
+    f.Tolerate(IsGinc() ? Fields::Write(files) : Fields::Write(ginc));
+    IsGinc() ? ginc.Describe(f) : files.Describe(f);
+    f.Add("seq_len", seq_len, "Tokens in a sequence.").Between(1, Noise::kMostPositions);
+  }
   f.Add("shuffle", shuffle, "Draw samples in a new random order each epoch.");
   f.Add("valid_samples", valid_samples, "Evaluate on the first so many; 0 for all.").AtLeast(0);
   if (!IsGinc()) return;

@@ -3,8 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "data/glue/table.h"
 #include "data/synthetic/ginc.h"
 #include "data/text/documents.h"
+#include "data/vision/framing.h"
 #include "engine/config/fields.h"
 
 namespace starmoe {
@@ -29,14 +31,37 @@ struct FilesConfig {
   std::string cache;
 
   void Describe(Fields& f);
+  void DescribeHoldOut(Fields& f, std::string_view help);
+};
+
+// Beside files.train, valid, valid_fraction and tokenizer.
+struct TextsConfig {
+  std::string task;  // Of GLUE; empty for a user's own table.
+  TableColumns columns;
+
+  void Describe(Fields& f);
+};
+
+// Beside files.train, valid and valid_fraction.
+struct ImagesConfig {
+  std::string classes;
+  Augmentation augmentation;
+  bool skip_broken = false;
+  int64_t workers = 0;
+
+  void Describe(Fields& f);
 };
 
 struct DataConfig {
-  enum class Type { kFiles, kGinc };
+  // The last two are set by the recipe's task, before Describe.
+  enum class Type { kFiles, kGinc, kTexts, kImages };
 
   Type type = Type::kFiles;
   FilesConfig files;
   GincConfig ginc;
+  TextsConfig texts;
+  ImagesConfig images;
+  double label_smoothing = 0;
   int64_t seq_len = 256;
   bool shuffle = true;
   int64_t valid_samples = 0;
@@ -44,9 +69,15 @@ struct DataConfig {
   void Describe(Fields& f);
 
   bool IsGinc() const { return type == Type::kGinc; }
+  bool IsLabelled() const { return type == Type::kTexts || type == Type::kImages; }
+  bool HasTokenizer() const { return type == Type::kFiles || type == Type::kTexts; }
   bool HasValid() const {
-    return IsGinc() ? ginc.valid_documents > 0 : !files.valid.empty() || files.valid_fraction > 0;
+    if (IsGinc()) return ginc.valid_documents > 0;
+    return !files.valid.empty() || files.valid_fraction > 0 || !texts.task.empty();
   }
+
+ private:
+  void DescribeLabelled(Fields& f);
 };
 
 }  // namespace starmoe

@@ -2,152 +2,144 @@
 
 #include <absl/strings/match.h>
 
-#include <algorithm>
+#include <array>
 #include <chrono>
-#include <cmath>
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/ops/collectives.h"
-#include "recipes/eval/perplexity.h"
 #include "recipes/eval/zero_shot.h"
-#include "recipes/run/loaded_model.h"
+#include "recipes/run/evaluation_plan.h"
 
 namespace starmoe {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// An imported model's context can be far longer than the text that it is scored on.
-constexpr int64_t kUsualSeqLen = 2048;
+struct Kind {
+  std::string name;
+  Family family;
+  EvaluationPlan (*plan)(const EvaluationConfig&, const ModelSource&);
+  bool takes_several_inputs = false;
+};
 
-bool IsPerplexity(const std::string& task) { return absl::EqualsIgnoreCase(task, "perplexity"); }
-
-ScoringOptions ReportingAs(const std::string& task, int64_t batch_tokens) {
-  const std::chrono::seconds period(MessagesReachTerminal() ? 1 : 30);
-  return {batch_tokens, [=, start = Clock::now(), last = Clock::now()](double share) mutable {
-            if (Clock::now() - last < period || share == 0) return;
-            last = Clock::now();
-            const double spent = std::chrono::duration<double>(last - start).count();
-            WriteStatus(fmt::format("{}: {:.0f}%, {} left", task, 100 * share,
-                                    HumanDuration(spent * (1 - share) / share)));
-          }};
+Kind KindOf(const std::string& task) {
+  const std::vector<Kind> named = {{"perplexity", Family::kLlama, PlanPerplexity, true},
+                                   {"table", Family::kBert, PlanTable, true},
+                                   {"imagenet", Family::kVit, PlanImages},
+                                   {"imagenet_c", Family::kVit, PlanCorruptions}};
+  std::vector<std::string> others;
+  for (const Kind& kind : named) {
+    if (absl::EqualsIgnoreCase(task, kind.name)) return kind;
+    others.push_back(kind.name);
+  }
+  if (FindGlueTask(task) != nullptr) return {"GLUE", Family::kBert, PlanGlue};
+  for (const GlueTask& glue : GlueTasks()) others.push_back(glue.name);
+  ZeroShotTasksNamed({task}, others);  // Rejects any other name.
+  return {"zero-shot", Family::kLlama, PlanZeroShot};
 }
 
-TaskScores ScoresOf(const ZeroShotResult& result) {
-  TaskScores scores{result.task, result.figures};
-  for (const Answer& answer : result.answers) {
-    auto& example = scores.examples.emplace_back();
-    example = {{"log_probabilities", answer.log_probabilities},
-               {"gold", answer.gold},
-               {"acc", answer.correct ? 1 : 0}};
-    if (result.figures.back().name == "acc_norm")
-      example["acc_norm"] = answer.correct_by_length ? 1 : 0;
+std::function<void(double)> ReportingAs(const std::string& task) {
+  const std::chrono::seconds period(MessagesReachTerminal() ? 1 : 30);
+  return [=, start = Clock::now(), last = Clock::now()](double share) mutable {
+    if (Clock::now() - last < period || share == 0) return;
+    last = Clock::now();
+    const double spent = std::chrono::duration<double>(last - start).count();
+    WriteStatus(fmt::format("{}: {:.0f}%, {} left", task, 100 * share,
+                            HumanDuration(spent * (1 - share) / share)));
+  };
+}
+
+Scores Run(const EvaluationPlan& plan, const LoadedModel& model, const Adaptation& adaptation,
+           const std::function<void()>& after_each) {
+  Scores scores;
+  for (const auto& [name, run] : plan.jobs) {
+    scores.tasks.push_back(
+        run({model, adaptation, ReportingAs(name + (adaptation.rate > 0 ? ", adapted" : ""))}));
+    scores.tasks.back().name = name;
+    after_each();
   }
+  if (plan.summarize) scores.summary = plan.summarize(scores.tasks);
   return scores;
 }
-
-// The data is opened before the weights, so that a mistake in it does not wait for them.
-class Evaluator {
- public:
-  Evaluator(const EvaluationConfig& config, const ModelSource& source, Device& device)
-      : config_(config), source_(source), device_(device) {
-    result_.causal = source.config().moe.IsCausal();
-    if (!result_.causal) Warn("this router evaluates non-causally, which flatters every score");
-    device_.communicator().SetPatient(true);  // Downloading and tokenizing may take hours.
-  }
-
-  Evaluation Perplexity() {
-    SettleLength(source_.is_imported() ? std::min(source_.context(), kUsualSeqLen)
-                                       : source_.seq_len());
-    const std::unique_ptr<Tokenizer> tokenizer =
-        NeedsTokenizer(config_.data) ? RequireTokenizer(source_, config_.tokenizer) : nullptr;
-    const Corpus corpus(config_.data, tokenizer.get(), tokenizer ? DefaultCacheFolder() : Path(),
-                        config_.text_field);
-    int64_t samples = corpus.Samples(result_.seq_len);
-    if (samples == 0) {
-      Reject("{} has {} tokens, but one sample needs {}; lower --seq-len", corpus.name(),
-             corpus.tokens(), result_.seq_len + 1);
-    }
-    if (config_.limit > 0) samples = std::min(samples, config_.limit);
-
-    const std::vector<double> losses = SampleLosses(
-        Load(), corpus, result_.seq_len, samples, ReportingAs("perplexity", config_.batch_tokens));
-    const Figure loss = MeanOf("loss", losses);
-    TaskScores& scores =
-        result_.tasks.emplace_back(TaskScores{"perplexity", {loss, PerplexityOf(loss)}});
-    for (const double value : losses) scores.examples.push_back({{"loss", value}});
-    return result_;
-  }
-
-  Evaluation ZeroShot() {
-    SettleLength(source_.context());
-    const std::vector<ZeroShotSet> sets = OpenZeroShotSets(
-        config_.tasks, config_.data.front(), *RequireTokenizer(source_, config_.tokenizer),
-        {config_.limit, result_.seq_len, source_.config().vocab_size});
-    for (const ZeroShotSet& set : sets) source_.CheckLength(set.longest_input());
-
-    const Llama& model = Load();
-    std::vector<ZeroShotResult> results;
-    for (const ZeroShotSet& set : sets) {
-      results.push_back(set.Evaluate(model, ReportingAs(set.name(), config_.batch_tokens)));
-      result_.tasks.push_back(ScoresOf(results.back()));
-    }
-    if (results.size() > 1) result_.mean = MeanOverTasks(results);
-    return result_;
-  }
-
- private:
-  void SettleLength(int64_t otherwise) {
-    result_.seq_len = config_.seq_len > 0 ? config_.seq_len : otherwise;
-    if (result_.seq_len <= source_.context()) return;
-    Warn("{} was made for {} tokens, not {}", source_.name(), source_.context(), result_.seq_len);
-  }
-
-  const Llama& Load() {
-    const LoadedModel& model = model_.emplace(source_, device_, config_.device);
-    result_.compute_type = model.compute_type();
-    Inform("device: {}; {}", device_.backend().Description(), Name(model.compute_type()));
-    WaitForRanks(device_);
-    device_.communicator().SetPatient(false);
-    return *model;
-  }
-
-  const EvaluationConfig& config_;
-  const ModelSource& source_;
-  Device& device_;
-  std::optional<LoadedModel> model_;
-  Evaluation result_{};
-};
 
 }  // namespace
 
 void EvaluationConfig::Describe(Fields& f) {
   device.Describe(f);
-  f.Add("text_field", text_field, "Of JSON lines and Parquet, for perplexity.");
-  f.Add("limit", limit, "The first so many examples of each task; 0 for all.").AtLeast(0);
+  f.Add("limit", limit, "So many examples of each task; 0 for all.").AtLeast(0);
   f.Add("seq_len", seq_len, "The context; 0 for the model's.").Between(0, kMostBatchTokens);
-  f.Add("batch_tokens", batch_tokens, "In one forward pass.").Between(1, kMostBatchTokens);
   f.Add("expert_ranks", expert_ranks, "Ranks that share one set of experts.").AtLeast(1);
+  f.Add("text_field", text_field, "Of JSON lines and Parquet, for perplexity.");
+  f.Add("batch_tokens", batch_tokens, "In one forward pass.").Between(1, kMostBatchTokens);
+  f.Add("batch_size", batch_size, "Examples at a time, over all ranks.").Between(1, 1 << 12);
+  f.Choice("split", split, {"train", "dev", "test"}, "Of a GLUE task.");
+  f.Add("label_column", label_column, "Of a table.");
+  f.Add("classes", classes, "A file that names the head's outputs.").IsPath();
+  f.Add("skip_broken", skip_broken, "Leave out images that are broken.");
+  f.Add("adapt", adapt, "Score again while routers adapt.");
+  f.Add("adapt_rate", adaptation.rate, "Their step size.").Above(0);
+  f.Add("adapt_seed", adaptation.seed, "Of the order of the examples.");
+  f.Add("adapt_carry", adapt_carry, "Carry the routers' state from each set on to the next.");
+  for (const char* key : {"adapt_rate", "adapt_seed", "adapt_carry"}) {
+    f.Require(adapt || !f.Gives(key), key, "has no effect without --adapt");
+  }
 }
 
 void CheckEvaluation(const EvaluationConfig& config, const ModelSource& source, const Mesh& mesh) {
-  if (std::ranges::none_of(config.tasks, IsPerplexity)) {
-    ZeroShotTasksNamed(config.tasks, {"perplexity"});
-    if (config.data.size() > 1) Reject("zero-shot tasks take one file or folder as --data");
-  } else if (config.tasks.size() > 1) {
-    Reject("perplexity has data of its own, so it cannot be scored along with other tasks");
+  const Kind kind = KindOf(config.tasks.at(0));
+  for (const std::string& task : std::span(config.tasks).subspan(1)) {
+    const Kind other = KindOf(task);
+    if (other.plan == kind.plan && (kind.plan == PlanGlue || kind.plan == PlanZeroShot)) continue;
+    Reject("{} has data of its own, so it cannot be scored along with other tasks",
+           kind.plan == PlanZeroShot ? other.name : kind.name);
+  }
+  if (!kind.takes_several_inputs && config.data.size() > 1) {
+    Reject("{} tasks take one file or folder as --data", kind.name);
+  }
+  const ModelConfig& model = source.config();
+  if (model.family != kind.family) {
+    constexpr std::array kModels = {"a language model", "a BERT", "a ViT"};
+    Reject("{} needs {}, but {} is {}", config.tasks[0], kModels[static_cast<size_t>(kind.family)],
+           source.name(), kModels[static_cast<size_t>(model.family)]);
+  }
+  if (model.IsEncoder() && model.labels.empty()) {
+    Reject("{} has no head to classify with; fine-tune it first, as model.init_from",
+           source.name());
+  }
+  if (model.family == Family::kBert && config.seq_len != 0 &&
+      (config.seq_len < 4 || config.seq_len > model.context)) {
+    Reject("--seq-len must be from 4 to {} for {}", model.context, source.name());
   }
   source.CheckLength(config.seq_len);
-  const int64_t experts = source.config().moe.experts;
+  const int64_t experts = model.moe.experts;
   if (mesh.ranks % mesh.expert_ranks == 0 && experts % mesh.expert_ranks == 0) return;
   Reject("--expert-ranks ({}) must divide the number of ranks ({}) and of experts ({})",
          mesh.expert_ranks, mesh.ranks, experts);
 }
 
 Evaluation Evaluate(const EvaluationConfig& config, const ModelSource& source, Device& device) {
-  Evaluator evaluator(config, source, device);
-  return IsPerplexity(config.tasks.at(0)) ? evaluator.Perplexity() : evaluator.ZeroShot();
+  const MoeConfig& moe = source.config().moe;
+  if (!moe.IsCausal()) Warn("this router evaluates non-causally, which flatters every score");
+  device.communicator().SetPatient(true);  // Downloading and tokenizing may take hours.
+  const EvaluationPlan plan = KindOf(config.tasks.at(0)).plan(config, source);
+  const LoadedModel model(source, device, config.device);
+  Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
+  WaitForRanks(device);
+  device.communicator().SetPatient(false);
+
+  const RouterSnapshot trained((*model).routers());
+  if (config.adapt && trained.empty()) {
+    Warn("there is nothing to adapt in {}, so these scores are without adaptation",
+         moe.layers.empty() ? "a dense model" : fmt::format("this {} router", moe.router.type()));
+  }
+  Evaluation result{Run(plan, model, {}, [] {}), std::nullopt,         plan.corrupted, plan.seq_len,
+                    source.config().family,      model.compute_type(), moe.IsCausal()};
+  if (!config.adapt || trained.empty()) return result;
+  result.adapted = Run(plan, model, config.adaptation, [&] {
+    if (!config.adapt_carry) trained.Restore();
+  });
+  return result;
 }
 
 }  // namespace starmoe

@@ -80,7 +80,9 @@ TokenSource SourceOf(const std::shared_ptr<TokenLoader>& loader) {
 }
 
 void AnnounceBlend(const Blend& blend, const BlendOrder& order, const Recipe& recipe) {
-  const int64_t positions = recipe.train.steps * recipe.train.batch_size;
+  TrainConfig train = recipe.train;
+  train.FitTo(order.Epoch());
+  const int64_t positions = train.steps * train.batch_size;
   for (size_t i = 0; i < blend.corpora.size(); ++i) {
     const Corpus& corpus = blend.corpora[i];
     const auto drawn = static_cast<double>(order.Count(i, positions));
@@ -91,11 +93,6 @@ void AnnounceBlend(const Blend& blend, const BlendOrder& order, const Recipe& re
 }
 
 }  // namespace
-
-std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe) {
-  if (!recipe.data.files.tokenizer.empty()) return OpenTokenizer(recipe.data.files.tokenizer);
-  return recipe.source ? recipe.source->OwnTokenizer() : nullptr;
-}
 
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks) {
   const DataConfig& config = recipe.data;
@@ -125,10 +122,12 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, in
     Inform("held out: {} tokens, which give {} samples", HumanCount(valid.tokens()),
            batches.valid.samples);
   }
-  return {batches, vocab_size,
-          fmt::format("data.train ({}){}", train.name(),
-                      files.valid_fraction > 0 ? ", less data.valid_fraction," : ""),
-          train.tokens(), train.fingerprint()};
+  return {.batches = batches,
+          .vocab_size = vocab_size,
+          .name = fmt::format("data.train ({}){}", train.name(),
+                              files.valid_fraction > 0 ? ", less data.valid_fraction," : ""),
+          .tokens = train.tokens(),
+          .fingerprint = train.fingerprint()};
 }
 
 }  // namespace starmoe

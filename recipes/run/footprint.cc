@@ -5,37 +5,35 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/train/trainer.h"
+#include "recipes/run/run_data.h"
 
 namespace starmoe {
 
 Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   Device device(recipe.device.NewDryRun(), {mesh});
   Parameters parameters(device, recipe.device.ComputeType(device.backend()));
-  const Llama model(recipe.model, Scope(parameters));
+  ModelConfig config = recipe.model;
+  if (config.IsEncoder() && config.labels.empty())
+    config.labels.resize(2);  // Until the data has decided.
+  const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);
-
-  const int64_t seq_len = recipe.data.seq_len;
-  const auto blank_batch = [seq_len](int64_t, int64_t count) {
-    const std::vector<int32_t> tokens(count * seq_len);
-    return TokenBatch{tokens, tokens};
-  };
-  const TokenSource blank{recipe.train.micro_batch_size, blank_batch};
-  PretrainTask task(model, {.seq_len = seq_len, .train = blank, .valid = blank}, recipe.seed);
+  const std::unique_ptr<ModelTask> task = BlankData(recipe).NewTask(*model, recipe.seed);
   TrainConfig train = recipe.train;
   // Further micro-batches only repeat the second.
   train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
-  Trainer trainer(train, recipe.optimizer, parameters, task);
+  train.steps = 1;  // Which epochs may have left open.
+  Trainer trainer(train, recipe.optimizer, parameters, *task);
 
   const Allocator::Usage& usage = device.allocator().usage();
   const int64_t state_bytes = usage.held_bytes;
   trainer.Step(/*diagnose=*/true);
   // A router may need more rows outside training than in it.
   Metrics unused;
-  if (recipe.data.HasValid()) task.Evaluate(train.micro_batch_size, unused);
+  if (recipe.data.HasValid()) task->Evaluate(train.micro_batch_size, unused);
   return {.compute_type = parameters.compute_type(),
           .total_parameters = parameters.trained_count(),
           .active_parameters = parameters.trained_count() - recipe.model.IdleParameters(),
-          .flops_per_token = recipe.model.FlopsPerToken(seq_len),
+          .flops_per_token = recipe.model.FlopsPerToken(recipe.data.seq_len),
           .state_bytes = state_bytes,
           .activation_bytes = usage.held_bytes - state_bytes};
 }

@@ -10,10 +10,10 @@
 namespace starmoe {
 namespace {
 
-int64_t WeightBytes(const LlamaConfig& config, DType dtype, const Mesh& mesh) {
+int64_t WeightBytes(const ModelConfig& config, DType dtype, const Mesh& mesh) {
   Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1), {mesh});
   Parameters parameters(device, dtype);
-  const Llama declared(config, Scope(parameters));
+  NewModel(config, Scope(parameters));
   parameters.Allocate(Parameters::Use::kInference);
   return device.allocator().usage().held_bytes;
 }
@@ -42,7 +42,7 @@ DType ChooseType(const ModelSource& source, Device& device, const DeviceConfig& 
 
 LoadedModel::LoadedModel(const ModelSource& source, Device& device, const DeviceConfig& config)
     : parameters_(device, ChooseType(source, device, config)),
-      model_(source.config(), Scope(parameters_)) {
+      model_(NewModel(source.config(), Scope(parameters_))) {
   parameters_.Allocate(Parameters::Use::kInference);
   source.Load(parameters_.Stored());
   parameters_.GatherValues();

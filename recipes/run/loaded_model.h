@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/tensor/device_factory.h"
+#include "layers/models/classifier.h"
 #include "layers/models/llama.h"
 #include "recipes/run/model_source.h"
 
@@ -12,12 +13,15 @@ class LoadedModel {
   // Auto precision also takes bf16 for weights that are stored so, or that would not fit in fp32.
   LoadedModel(const ModelSource& source, Device& device, const DeviceConfig& config);
 
-  const Llama& operator*() const { return model_; }
+  const Model& operator*() const { return *model_; }
+  // It must be of that kind.
+  const Llama& llama() const { return dynamic_cast<const Llama&>(*model_); }
+  const Classifier& classifier() const { return dynamic_cast<const Classifier&>(*model_); }
   DType compute_type() const { return parameters_.compute_type(); }
 
  private:
   Parameters parameters_;
-  Llama model_;
+  std::unique_ptr<Model> model_;
 };
 
 // The one that `named` is, if not empty, and else the model's own. Rejects there being neither.

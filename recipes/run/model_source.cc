@@ -29,17 +29,19 @@ ModelSource::ModelSource(const std::string& location) : name_(location), folder_
     if (!std::filesystem::is_directory(location)) {
       Reject("{} is not a folder, nor a name on the Hugging Face hub (owner/name)", location);
     }
-    checkpoint_ = IsCheckpoint(location) ? Checkpoint(location) : CheckpointsOf(location).Newest();
+    checkpoint_ =
+        IsCheckpoint(location) ? Checkpoint(location) : CheckpointsOf(location).Selected();
   }
   if (checkpoint_) {
     folder_ = HfFolder(checkpoint_->folder());
     const ConfigNode recipe = ReadSavedRecipe(checkpoint_->folder());
     const ConfigNode *model = recipe.Find("model"), *seq_len = recipe.Find("data.seq_len");
-    if (model == nullptr || seq_len == nullptr) Reject("{}: no model is described", recipe.origin);
+    if (model == nullptr) Reject("{}: no model is described", recipe.origin);
     model_ = *model;
-    Decode(*seq_len, "data.seq_len", seq_len_);
+    if (const ConfigNode* data = recipe.Find("data")) data_ = *data;
+    if (seq_len != nullptr) Decode(*seq_len, "data.seq_len", seq_len_);
   } else if (folder_.Has("config.json")) {
-    model_ = imported_.emplace(ReadHfConfig(folder_.Get("config.json"))).model;
+    model_ = imported_.emplace(ReadHfConfig(folder_)).model;
   } else {
     Reject("{}", folder_.Lacks("model: neither a checkpoint nor a Hugging Face config.json"));
   }

@@ -27,12 +27,15 @@ class ModelSource {
 
   // Its shape and router: as the model section of a recipe, and read.
   const ConfigNode& model() const { return model_; }
-  const LlamaConfig& config() const { return config_; }
+  const ModelConfig& config() const { return config_; }
+
+  // The data section of the recipe that trained it; empty if it is imported.
+  const ConfigNode& data() const { return data_; }
 
   // The longest sequence that it was made for.
   int64_t context() const { return std::max(config_.context, seq_len_); }
 
-  // That it was trained on; 0 if it is imported.
+  // That it was trained on; 0 if it is imported, or sees images.
   int64_t seq_len() const { return seq_len_; }
 
   // Rejects a length at which we would compute another model than its makers did.
@@ -57,8 +60,8 @@ class ModelSource {
 
   std::string name_;
   HfFolder folder_;
-  ConfigNode model_;
-  LlamaConfig config_;
+  ConfigNode model_, data_;
+  ModelConfig config_;
   int64_t seq_len_ = 0;
 
   // One or the other.

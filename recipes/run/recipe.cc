@@ -15,6 +15,8 @@
 namespace starmoe {
 namespace {
 
+constexpr int64_t kUsualTextLength = 128;
+
 std::string PathAt(const ConfigNode& recipe, const std::string& key, std::string otherwise) {
   if (const ConfigNode* node = recipe.Find(key)) Decode(*node, key, otherwise);
   return ExpandHome(otherwise);
@@ -39,12 +41,24 @@ std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe, const Pa
 
 void Recipe::Describe(Fields& f) {
   f.Add("version", version, "Of the program that resolved this recipe.");
-  f.Choice("task", task, {"pretrain"}, "What to learn.");
+  // Each family has one task, so either key gives the other.
+  const std::vector<std::string> tasks = {"pretrain", "text_classification",
+                                          "image_classification"};
+  f.Choice("task", model.family, tasks, "What to learn. Default: that of model.family.");
+  const Family asked = model.family;
   f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.").IsPath();
   f.Require(!out.empty(), "out", "must name a folder");
   f.Add("seed", seed, "Of the initial weights and the order of samples.");
   device.Describe(f);
   f.Section("model", model);
+  if (f.Gives("task") && model.family != asked)
+    f.RejectKey("task", fmt::format("must be {} for this model.family",
+                                    tasks[static_cast<size_t>(model.family)]));
+  if (f.reading() && model.IsEncoder()) {
+    const bool is_bert = model.family == Family::kBert;
+    data.type = is_bert ? DataConfig::Type::kTexts : DataConfig::Type::kImages;
+    data.seq_len = is_bert ? std::min(kUsualTextLength, model.context) : model.context;
+  }
   f.Section("data", data);
   f.Section("train", train);
   f.Section("optimizer", optimizer);
@@ -52,6 +66,13 @@ void Recipe::Describe(Fields& f) {
   f.Section("checkpoint", checkpoint);
   f.Sections("callbacks", callbacks, "Each is a section with a type.");
 
+  for (const CallbackChoice& callback : callbacks) {
+    const Family suited = callback->OnlyFor().value_or(model.family);
+    f.Require(suited == model.family, "callbacks", "has {}, which is only for the task {}",
+              callback.type(), tasks[static_cast<size_t>(suited)]);
+  }
+  f.Require(!model.IsEncoder() || data.seq_len <= model.context, "data.seq_len",
+            "({}) cannot exceed model.context ({})", data.seq_len, model.context);
   if (data.IsGinc()) {
     if (model.vocab_size == 0) model.vocab_size = data.ginc.symbols;
     f.Require(model.vocab_size >= data.ginc.symbols, "model.vocab_size",

@@ -7,7 +7,7 @@
 #include "engine/optim/optimizer_config.h"
 #include "engine/tensor/device_factory.h"
 #include "engine/train/train_config.h"
-#include "layers/models/llama_config.h"
+#include "layers/models/model_config.h"
 #include "recipes/callbacks/registry.h"
 #include "recipes/run/data_config.h"
 #include "recipes/run/layout.h"
@@ -17,11 +17,10 @@ namespace starmoe {
 
 struct Recipe {
   std::string version;
-  std::string task = "pretrain";
   std::string out;
   int64_t seed = 0;
   DeviceConfig device;
-  LlamaConfig model;
+  ModelConfig model;
   DataConfig data;
   TrainConfig train;
   OptimizerConfig optimizer;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "recipes/run/recipe.h"
+#include "recipes/tasks/classify.h"
 #include "recipes/tasks/pretrain.h"
 
 namespace starmoe {
@@ -14,13 +15,26 @@ inline constexpr int64_t kDefaultVocabSize = 8192;
 
 // A recipe's data, opened.
 struct RunData {
+  // One or the other, as the model's family has it.
   PretrainData batches;
+  ClassifyData examples;
+
+  // What the data settles about the model.
   int64_t vocab_size;
+  std::vector<std::string> labels;
 
   // Of the training set.
   std::string name;
   int64_t tokens;
   uint64_t fingerprint;
+
+  const Tokenizer* tokenizer() const {
+    return (batches.tokenizer ? batches.tokenizer : examples.tokenizer).get();
+  }
+  int64_t samples() const { return batches.train.samples + examples.train.size; }
+  int64_t valid_samples() const { return batches.valid.samples + examples.valid.size; }
+
+  std::unique_ptr<ModelTask> NewTask(const Model& model, uint64_t seed) const;
 };
 
 // The tokenizer that the recipe names or that its init_from has; else null.
@@ -30,5 +44,15 @@ std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe);
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);
 
 RunData GenerateGinc(const Recipe& recipe);
+
+RunData OpenLabelledTexts(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer);
+
+RunData OpenLabelledImages(const Recipe& recipe);
+
+// Whichever of these the recipe asks for.
+RunData OpenRunData(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);
+
+// For a dry run: a micro-batch of the longest samples, for training and for evaluation.
+RunData BlankData(const Recipe& recipe);
 
 }  // namespace starmoe

@@ -8,7 +8,7 @@
 #include "engine/config/yaml.h"
 #include "engine/io/metrics_log.h"
 #include "layers/hf/hf_folder.h"
-#include "layers/models/llama_config.h"
+#include "layers/models/model_config.h"
 
 namespace starmoe {
 namespace {
@@ -22,7 +22,7 @@ constexpr const char* kLockFile = ".lock";
 // The data's paths may change, since its tokens are compared instead.
 bool DefinesRun(const std::string& key) {
   return (key.starts_with("model.") && key != "model.init_from") || key == "task" ||
-         key == "seed" || key == "data.seq_len" || key == "data.shuffle";
+         key == "seed" || key == "data.seq_len" || key == "data.shuffle" || key == "data.task";
 }
 
 std::vector<std::string> WithTokenizerFiles(std::vector<std::string> names) {
@@ -94,7 +94,7 @@ void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
   // Model keys that are newer than the run had their defaults.
   ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
   if (const ConfigNode* section = saved.Find("model")) {
-    LlamaConfig model;
+    ModelConfig model;
     Fields::Read(*section, model, "model");
     Merge(saved, Nest("model", Fields::Write(model)));
   }

@@ -1,7 +1,6 @@
 #include "recipes/run/starting_point.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <set>
@@ -9,20 +8,23 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/ops/math.h"
+#include "recipes/run/upcycling.h"
 
 namespace starmoe {
 namespace {
 
-std::vector<int64_t> UpcycledLayers(const LlamaConfig& parent, const LlamaConfig& model) {
+std::vector<int64_t> UpcycledLayers(const ModelConfig& parent, const ModelConfig& model) {
   std::vector<int64_t> layers;
   std::ranges::set_difference(model.moe.layers, parent.moe.layers, std::back_inserter(layers));
   return layers;
 }
 
 // Fewer layers, another k or another router still fit a source's weights; these changes do not.
-std::set<std::string> ShapeKeys(const LlamaConfig& parent, const LlamaConfig& model) {
+std::set<std::string> ShapeKeys(const ModelConfig& parent, const ModelConfig& model) {
   std::set<std::string> keys = {"width",      "heads",          "kv_heads", "head_dim",
-                                "vocab_size", "attention_bias", "qk_norm"};
+                                "vocab_size", "attention_bias", "qk_norm",  "segments",
+                                "image.size", "image.patch"};
+  if (model.IsEncoder()) keys.insert("context");
   if (model.layers > parent.layers) keys.insert("layers");
   if (model.tie_embeddings != parent.tie_embeddings) keys.insert("tie_embeddings");
   if (std::ssize(model.moe.layers) < model.layers) keys.insert("ffn_width");
@@ -32,15 +34,12 @@ std::set<std::string> ShapeKeys(const LlamaConfig& parent, const LlamaConfig& mo
   return keys;
 }
 
-// Loads a dense layer's tensor into every expert of which this rank holds a part.
-void CopyToExperts(const ModelSource& source, const std::string& dense_name, const Part& experts) {
-  const Shape dense(experts.whole.begin() + 1, experts.whole.end());
-  const int64_t each = ElementCount(dense), size = experts.values.size();
-  for (int64_t done = 0, count = 0; done < size; done += count) {
-    const int64_t within = (experts.first + done) % each;
-    count = std::min(each - within, size - done);
-    source.Load({{dense_name, Part(experts.values.Slice(done, {count}), dense, within)}});
+// A head for other labels is kept if it has as many, as transformers does.
+bool IsNew(const std::string& name, const ModelSource& source, const ModelConfig& model) {
+  if (model.IsEncoder() && name.starts_with("head")) {
+    return source.config().labels.size() != model.labels.size();
   }
+  return !source.Has(name) && (absl::StrContains(name, ".router.") || name.starts_with("pooler"));
 }
 
 bool HasGate(const Router& router, const Tensor& gate) {
@@ -51,11 +50,11 @@ bool HasGate(const Router& router, const Tensor& gate) {
 }
 
 // A router that its loaded tensors have already made the same is left as it is.
-void HandOverGates(const ModelSource& source, const Llama& model) {
+void HandOverGates(const ModelSource& source, const LinearGates& gates, const Model& model) {
   const MoeConfig& moe = model.config().moe;
   const bool same_type = moe.router.type() == source.config().moe.router.type();
   bool handed = false, lost = false;
-  for (const auto& [layer, values] : source.Gates()) {
+  for (const auto& [layer, values] : gates) {
     if (!moe.Has(layer)) continue;
     if (values.empty()) {
       lost |= !same_type;
@@ -80,26 +79,29 @@ void HandOverGates(const ModelSource& source, const Llama& model) {
 ConfigNode InheritedModel(const ModelSource& source, const ConfigNode* own) {
   ConfigNode model = source.model();
   const auto gives = [&](const char* key) { return own != nullptr && own->Find(key) != nullptr; };
-  const bool asks_for_experts =
-      gives("moe.layers") || gives("moe.experts") || gives("moe.top_k") || gives("moe.router.type");
+  const bool asks_for_experts = gives("moe.layers") || gives("moe.experts") || gives("moe.top_k") ||
+                                gives("moe.router.type") || gives("moe.from_dense");
   if (!source.config().moe.layers.empty() || !asks_for_experts) return model;
   std::erase_if(model.children, [](const ConfigNode& child) { return child.key == "moe"; });
   const auto set = [&](const char* key, ConfigNode value) {
     value.origin = source.name();
     Merge(model, Nest(key, std::move(value)));
   };
-  set("moe.expert_width", Encode(source.config().ffn_width));
+  if (!source.config().IsEncoder()) set("moe.expert_width", Encode(source.config().ffn_width));
   set("moe.router.normalize_weights", Encode(true));
   return model;
 }
 
-void CheckCanStartFrom(const ModelSource& source, const LlamaConfig& model,
+void CheckCanStartFrom(const ModelSource& source, const ModelConfig& model,
                        const ConfigNode& section) {
-  const LlamaConfig& parent = source.config();
+  const ModelConfig& parent = source.config();
   const auto origin = [&](const std::string& key) {
     const ConfigNode* node = section.Find(key);
     return (node != nullptr ? node : &section)->origin;
   };
+  if (model.family != parent.family) {
+    Reject("{}: model.family is not that of {}", origin("family"), source.name());
+  }
   const std::set<std::string> kept = ShapeKeys(parent, model);
   for (const auto& [key, before, after] :
        Differences(Fields::Write(parent), Fields::Write(model))) {
@@ -114,37 +116,45 @@ void CheckCanStartFrom(const ModelSource& source, const LlamaConfig& model,
            origin("moe.layers"), layer, source.name());
   }
   if (UpcycledLayers(parent, model).empty()) return;
-  if (model.moe.expert_width != parent.ffn_width || model.moe.shared_width > 0) {
+  const bool splits = model.moe.from_dense == MoeConfig::FromDense::kSplit;
+  const int64_t width = parent.ffn_width / (splits ? model.moe.experts : 1);
+  if (model.moe.expert_width != width || model.moe.shared_width > 0 ||
+      (splits && model.ffn_width != parent.ffn_width)) {
     Reject(
-        "{}: experts that are copied from the dense layers of {} need model.moe.expert_width {} "
+        "{}: experts that are {} from the dense layers of {} need model.moe.expert_width {} "
         "and model.moe.shared_width 0",
-        origin(model.moe.shared_width > 0 ? "moe.shared_width" : "moe.expert_width"), source.name(),
-        parent.ffn_width);
+        origin(model.moe.shared_width > 0 ? "moe.shared_width" : "moe.expert_width"),
+        splits ? "split" : "copied", source.name(), width);
   }
 }
 
-void StartFrom(const ModelSource& source, const Llama& model, Parameters& parameters,
+void StartFrom(const ModelSource& source, const Model& model, Parameters& parameters,
                uint64_t seed) {
-  const LlamaConfig &parent = source.config(), &config = model.config();
+  const ModelConfig& config = model.config();
+  const std::vector<int64_t> upcycled = UpcycledLayers(source.config(), config);
   NamedParts filled, as_they_are;
   for (const auto& [name, part] : parameters.Stored()) {
-    if (!source.Has(name) && absl::StrContains(name, ".router.")) continue;
+    if (IsNew(name, source, config)) continue;
     filled[name] = part;
-    const std::string dense_name = absl::StrReplaceAll(name, {{".moe.experts.", ".ffn."}});
-    if (!source.Has(name) && source.Has(dense_name)) {
-      CopyToExperts(source, dense_name, part);
-    } else {
-      as_they_are[name] = part;
-    }
+    if (source.Has(name) || !absl::StrContains(name, ".moe.experts.")) as_they_are[name] = part;
   }
   source.Load(as_they_are);
+  LinearGates gates = source.Gates();
+  for (const int64_t layer : upcycled) {
+    std::vector<float> gate = Upcycle(source, layer, config.moe, filled);
+    if (!gate.empty()) gates[layer] = std::move(gate);
+  }
   parameters.Initialize(seed, filled);
 
-  if (const std::vector<int64_t> layers = UpcycledLayers(parent, config); !layers.empty()) {
-    Inform("upcycling {} of {} layers: each expert starts as a copy of the dense layer",
-           layers.size(), config.layers);
+  if (!upcycled.empty()) {
+    Inform("upcycling {} of {} layers: each expert starts as a {} of the dense layer",
+           upcycled.size(), config.layers,
+           config.moe.from_dense == MoeConfig::FromDense::kSplit ? "part" : "copy");
   }
-  HandOverGates(source, model);
+  if (config.IsEncoder() && !filled.contains("head")) {
+    Inform("the head is new, with {} outputs", config.labels.size());
+  }
+  HandOverGates(source, gates, model);
 }
 
 }  // namespace starmoe

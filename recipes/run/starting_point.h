@@ -3,7 +3,7 @@
 // Starting one model from another, which may have more layers, another router, or dense layers
 // where this one has experts.
 
-#include "layers/models/llama.h"
+#include "layers/models/model.h"
 #include "recipes/run/model_source.h"
 
 namespace starmoe {
@@ -12,11 +12,12 @@ namespace starmoe {
 ConfigNode InheritedModel(const ModelSource& source, const ConfigNode* own);
 
 // Rejects a model that the source's weights do not fit. `section` is what it was read from.
-void CheckCanStartFrom(const ModelSource& source, const LlamaConfig& model,
+void CheckCanStartFrom(const ModelSource& source, const ModelConfig& model,
                        const ConfigNode& section);
 
-// Fills the model's allocated parameters. Only routers' tensors may be new, drawn from `seed`.
-void StartFrom(const ModelSource& source, const Llama& model, Parameters& parameters,
+// Fills the model's allocated parameters. Only routers and a classifier's pooler and head may be
+// new, drawn from `seed`.
+void StartFrom(const ModelSource& source, const Model& model, Parameters& parameters,
                uint64_t seed);
 
 }  // namespace starmoe

@@ -31,7 +31,7 @@ bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
 
 std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
-  if (recipe.data.IsGinc()) return nullptr;
+  if (!recipe.data.HasTokenizer()) return nullptr;
   const std::string& named = recipe.data.files.tokenizer;
   if (checkpoint && HasTokenizer(checkpoint->folder()) &&
       OwnCopyServes(checkpoint->folder(), "data.tokenizer", named)) {
@@ -58,16 +58,17 @@ void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Device& dev
 
 void Announce(const Recipe& recipe, const Footprint& footprint, const Device& device,
               const RunData& data) {
-  const double tokens = static_cast<double>(recipe.train.steps) *
-                        static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
+  const double epochs = static_cast<double>(recipe.train.steps * recipe.train.batch_size) /
+                        static_cast<double>(data.samples());
   const MoeConfig& moe = recipe.model.moe;
   Inform("model: {} parameters, {} active; {}", HumanCount(footprint.total_parameters),
          HumanCount(footprint.active_parameters),
          moe.layers.empty() ? "dense"
                             : fmt::format("{} router, top {} of {} experts", moe.router.type(),
                                           moe.top_k, moe.experts));
-  Inform("data: {} tokens, seen {:.2f} times in {} steps", HumanCount(data.tokens),
-         tokens / static_cast<double>(data.tokens), recipe.train.steps);
+  Inform("data: {}{} tokens, seen {:.2f} times in {} steps",
+         recipe.data.IsLabelled() ? fmt::format("{} examples of ", data.samples()) : "",
+         HumanCount(data.tokens), epochs, recipe.train.steps);
   Inform("device: {}; {}; {} of tensors", device.backend().Description(),
          Name(footprint.compute_type), HumanBytes(footprint.bytes()));
   const Mesh& mesh = device.mesh();
@@ -93,6 +94,8 @@ class Run {
     }
     if (device_.mesh().ranks > 1) FollowLeader(shared_folder);
     recipe_.model.vocab_size = data_.vocab_size;
+    recipe_.model.labels = data_.labels;
+    recipe_.train.FitTo(data_.samples());
     resolved_ = Fields::Write(recipe_);
     if (checkpoint_) CheckContinues(*checkpoint_);
 
@@ -103,27 +106,28 @@ class Run {
 
   int Execute(std::FILE* results) {
     Parameters parameters(device_, recipe_.device.ComputeType(device_.backend()));
-    const Llama model(recipe_.model, Scope(parameters));
+    const std::unique_ptr<Model> model = NewModel(recipe_.model, Scope(parameters));
     parameters.Allocate(Parameters::Use::kTraining);
-    PretrainTask task(model, data_.batches, recipe_.seed);
-    Trainer trainer(recipe_.train, recipe_.optimizer, parameters, task);
+    const std::unique_ptr<ModelTask> task = data_.NewTask(*model, recipe_.seed);
+    Trainer trainer(recipe_.train, recipe_.optimizer, parameters, *task);
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
     } else if (recipe_.source) {
-      StartFrom(*recipe_.source, model, parameters, recipe_.seed);
+      StartFrom(*recipe_.source, *model, parameters, recipe_.seed);
     } else {
       parameters.Initialize(recipe_.seed);
     }
 
     const StopSignal stop;
     Trainer::Hooks hooks{.save_every = recipe_.checkpoint.every,
+                         .saves_best = recipe_.checkpoint.select == CheckpointConfig::Select::kBest,
                          .save = std::bind_front(&Run::Save, this),
                          .prune = std::bind_front(&Run::Prune, this),
                          .stop_signal = [&] {
                            return stop.received() == 0 && IsLate() ? SIGALRM : stop.received();
                          }};
     for (const CallbackChoice& callback : recipe_.callbacks) {
-      hooks.callbacks.push_back(callback->NewCallback({task, results}));
+      hooks.callbacks.push_back(callback->NewCallback({*task, results}));
     }
     if (leads()) Begin(trainer.progress(), hooks);
     WaitForRanks(device_);
@@ -160,7 +164,7 @@ class Run {
 
   // The others take rank 0's checkpoint and tokenizer, and find its tokens in the cache.
   void FollowLeader(const Path& shared_folder) {
-    if (leads() && data_.batches.tokenizer) data_.batches.tokenizer->Save(shared_folder);
+    if (leads() && data_.tokenizer()) data_.tokenizer()->Save(shared_folder);
     const std::string name =
         GatherFromRanks(device_, checkpoint_ ? checkpoint_->folder().filename().string() : "")[0];
     if (!leads()) {
@@ -169,21 +173,15 @@ class Run {
     }
     const std::vector<std::string> seen = GatherFromRanks(
         device_,
-        fmt::format("{} {} {}", data_.fingerprint, data_.vocab_size, data_.batches.valid.samples));
+        fmt::format("{} {} {}", data_.fingerprint, data_.vocab_size, data_.valid_samples()));
     for (size_t rank = 1; rank < seen.size(); ++rank) {
       if (seen[rank] != seen[0]) Reject("rank {} finds other data than rank 0 does", rank);
     }
   }
 
   void OpenData(std::unique_ptr<Tokenizer> tokenizer) {
-    if (recipe_.data.IsGinc()) {
-      data_ = GenerateGinc(recipe_);
-    } else {
-      if (leads()) CheckFitsEarly(recipe_, tokenizer.get(), device_);
-      data_ = OpenFiles(recipe_, std::move(tokenizer), device_.mesh().ranks);
-    }
-    int64_t& samples = data_.batches.valid.samples;
-    if (recipe_.data.valid_samples > 0) samples = std::min(samples, recipe_.data.valid_samples);
+    if (leads() && !recipe_.data.IsGinc()) CheckFitsEarly(recipe_, tokenizer.get(), device_);
+    data_ = OpenRunData(recipe_, std::move(tokenizer), device_.mesh().ranks);
   }
 
   void CheckContinues(const Checkpoint& checkpoint) const {
@@ -207,7 +205,7 @@ class Run {
     if (checkpoint_) Inform("resuming {} from step {}", recipe_.out, start.step);
     folder_->Create();
     if (!checkpoint_) folder_->SetAsideOtherRun(resolved_);
-    SaveRecipe(folder_->path(), resolved_, data_.batches.tokenizer.get());
+    SaveRecipe(folder_->path(), resolved_, data_.tokenizer());
     history_.SetAsideAfter(start.step);
     hooks.callbacks.insert(hooks.callbacks.begin(), NewProgressLine(start));
     hooks.callbacks.insert(hooks.callbacks.begin(), NewMetricsWriter(folder_->path(), start));
@@ -216,17 +214,20 @@ class Run {
   void Save(int64_t step, CheckpointContents contents) const {
     contents.counters[kDataCounter] = std::bit_cast<int64_t>(data_.fingerprint);
     contents.counters[kPooledCounter] = PooledSamples();
-    contents.attach = [&](const Path& folder) {
-      SaveRecipe(folder, resolved_, data_.batches.tokenizer.get());
-    };
+    contents.attach = [&](const Path& folder) { SaveRecipe(folder, resolved_, data_.tokenizer()); };
     Path saved;
     Patiently([&] { saved = history_.Save(device_, step, contents); });
-    if (step == recipe_.train.steps) Inform("saved {}", saved.string());
+    if (step < recipe_.train.steps) return;
+    Inform("saved {}", saved.string());
+    if (const auto best = contents.counters.find(kBestStepCounter);
+        best != contents.counters.end()) {
+      Inform("the run's model is that of step {}, which scored best", best->second);
+    }
   }
 
-  void Prune() const {
+  void Prune(int64_t best_step) const {
     Patiently([&] {
-      if (leads()) history_.Prune(recipe_.checkpoint.keep);
+      if (leads()) history_.Prune(recipe_.checkpoint.keep, best_step);
     });
   }
 

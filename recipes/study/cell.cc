@@ -14,7 +14,9 @@ namespace {
 // Beyond the keys that no run may change.
 bool AffectsResult(const std::string& key) {
   return key.starts_with("optimizer.") || key.starts_with("data.valid") ||
-         key.ends_with("batch_size") || key == "train.steps" || key == "precision" ||
+         key.ends_with("batch_size") || key == "train.steps" || key == "train.epochs" ||
+         key == "checkpoint.select" || key == "data.label_smoothing" ||
+         key == "data.least_crop_area" || key == "data.flip" || key == "precision" ||
          key == "model.init_from" || key == "callbacks";
 }
 
@@ -25,7 +27,9 @@ void CheckUnchanged(const Study& study, size_t cell) {
   if (!CheckpointsOf(recipe.out).HasAny()) return;
   for (const auto& [key, before, after] :
        Differences(ReadSavedRecipe(recipe.out), Fields::Write(recipe))) {
-    if (!AffectsResult(key) || (key == "precision" && after == "auto")) continue;
+    const bool is_open =
+        (key == "precision" && after == "auto") || (key == "train.steps" && after == "0");
+    if (!AffectsResult(key) || is_open) continue;
     Reject("{} was trained with {} {}, not {}; set out=FOLDER to start a new study", recipe.out,
            key, before, after);
   }

@@ -37,6 +37,35 @@ std::string MeanAndSpread(const std::vector<double>& values) {
               : "");
 }
 
+std::string Markdown(std::vector<std::vector<std::string>> rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const auto& row : rows) {
+    for (size_t c = 0; c < row.size(); ++c) widths[c] = std::max(widths[c], row[c].size());
+  }
+  std::vector<std::string> rule(widths.size());
+  std::ranges::transform(widths, rule.begin(),
+                         [](size_t width) { return std::string(width, '-'); });
+  rows.insert(rows.begin() + 1, rule);
+  std::string table;
+  for (const auto& row : rows) {
+    for (size_t c = 0; c < row.size(); ++c) table += fmt::format("| {:{}} ", row[c], widths[c]);
+    table += "|\n";
+  }
+  return table;
+}
+
+// Those of the run's model; and from the last step, what was logged only there.
+Metrics FinalMetrics(const Path& run) {
+  int64_t steps = 0;
+  Decode(*ReadSavedRecipe(run).Find("train.steps"), "train.steps", steps);
+  Metrics metrics = ReadScalars(run, steps);
+  if (const double* best = metrics.Scalar("best_step")) {
+    const Metrics at_best = ReadScalars(run, std::llround(*best));
+    for (const auto& [name, value] : at_best.entries()) metrics.Set(name, value);
+  }
+  return metrics;
+}
+
 // A leading apostrophe stops a spreadsheet from running a name as a formula.
 std::string CsvText(const std::string& text) {
   std::string safe = (text.find_first_of("=+-@\t\r") == 0 ? "'" : "") + text;
@@ -59,10 +88,13 @@ void WarnOfMixedPrecision(const Study& study) {
 
 }  // namespace
 
-Comparison::Comparison(const Study& study) : study_(study), columns_(study.metrics) {
+Comparison::Comparison(const Study& study)
+    : study_(study), columns_(study.metrics), compared_(study.compare == "valid_loss" ? 0 : 1) {
   WarnOfMixedPrecision(study);
-  std::erase(columns_, "valid_loss");
-  columns_.insert(columns_.begin(), "valid_loss");
+  for (const std::string& first : {study.compare, std::string("valid_loss")}) {
+    std::erase(columns_, first);
+    columns_.insert(columns_.begin(), first);
+  }
   for (size_t arm = 0; arm < study.arms.size(); ++arm) {
     Recipe saved;  // Has the vocabulary that the run settled on.
     Fields::Read(ReadSavedRecipe(study.RecipeOf(study.Cell(arm, 0)).out), saved);
@@ -70,8 +102,7 @@ Comparison::Comparison(const Study& study) : study_(study), columns_(study.metri
     result.footprint = MeasureFootprint(saved);
     result.values.resize(columns_.size());
     for (size_t seed = 0; seed < study.seeds.size(); ++seed) {
-      const Recipe recipe = study.RecipeOf(study.Cell(arm, seed));
-      const Metrics last = ReadScalars(recipe.out, recipe.train.steps);
+      const Metrics last = FinalMetrics(study.RecipeOf(study.Cell(arm, seed)).out);
       for (size_t c = 0; c < columns_.size(); ++c)
         result.values[c].push_back(MeanOfMatches(last, columns_[c]));
     }
@@ -84,50 +115,85 @@ Comparison::Comparison(const Study& study) : study_(study), columns_(study.metri
 
 Summary Comparison::Difference(size_t arm) const {
   std::vector<double> differences(study_.seeds.size());
-  std::ranges::transform(results_[arm].values[0], results_[study_.arms[arm].baseline].values[0],
-                         differences.begin(), std::minus());
+  std::ranges::transform(Compared(arm), Compared(study_.arms[arm].baseline), differences.begin(),
+                         std::minus());
   return Summarize(differences);
 }
 
 std::string Comparison::Table() const {
   std::vector<std::vector<std::string>> rows = {
-      {"arm", "active", "valid_loss", "difference [95%]"}};
-  rows[0].insert(rows[0].end(), columns_.begin() + 1, columns_.end());
+      {"arm", "active", study_.compare, "difference [95%]"}};
+  std::ranges::remove_copy(columns_, std::back_inserter(rows[0]), study_.compare);
   for (size_t arm = 0; arm < results_.size(); ++arm) {
     const Result& result = results_[arm];
     const Summary d = Difference(arm);
     const std::string interval =
         d.count > 1 ? fmt::format(" [{:+.4f}, {:+.4f}]", d.low, d.high) : "";
     const std::string difference = d.count > 0 ? fmt::format("{:+.4f}{}", d.mean, interval) : "";
-    const std::string loss = MeanAndSpread(result.values[0]);
+    const bool diverged = Summarize(result.values[0]).count == 0;
     const bool causal = study_.arms[arm].recipe.model.moe.IsCausal();
     rows.push_back({study_.arms[arm].name + (causal ? "" : " (non-causal)"),
                     HumanCount(result.footprint.active_parameters),
-                    loss.empty() ? "diverged" : loss,
+                    diverged ? "diverged" : MeanAndSpread(Compared(arm)),
                     study_.arms[arm].baseline == arm ? "baseline" : difference});
-    for (size_t c = 1; c < columns_.size(); ++c)
-      rows.back().push_back(MeanAndSpread(result.values[c]));
+    for (size_t c = 0; c < columns_.size(); ++c) {
+      if (c != compared_) rows.back().push_back(MeanAndSpread(result.values[c]));
+    }
   }
 
-  std::vector<size_t> widths(rows[0].size());
-  for (const auto& row : rows) {
-    for (size_t c = 0; c < row.size(); ++c) widths[c] = std::max(widths[c], row[c].size());
+  return Markdown(rows) + (study_.has_summary ? "\n" + SummaryTable() : "");
+}
+
+std::vector<Comparison::Row> Comparison::SummaryRows() const {
+  const double sign = study_.compare.ends_with("loss") || study_.compare.ends_with("mce") ? -1 : 1;
+  // An arm with a seed that diverged is not the best.
+  const auto merit = [&](size_t arm) {
+    const Summary summary = Summarize(Compared(arm));
+    return std::pair(summary.count, summary.count > 0 ? sign * summary.mean : 0);
+  };
+  std::vector<Row> rows;
+  for (size_t arm = 0; arm < study_.arms.size(); ++arm) {
+    const Arm& own = study_.arms[arm];
+    auto row = std::ranges::find(rows, own.row, &Row::name);
+    if (row == rows.end()) row = rows.insert(row, {own.row});
+    const auto rival = std::ranges::find(row->arms, own.column,
+                                         [&](size_t other) { return study_.arms[other].column; });
+    if (rival == row->arms.end()) {
+      row->arms.push_back(arm);
+    } else if (merit(arm) > merit(*rival)) {
+      *rival = arm;
+    }
   }
-  std::vector<std::string> rule(widths.size());
-  std::ranges::transform(widths, rule.begin(),
-                         [](size_t width) { return std::string(width, '-'); });
-  rows.insert(rows.begin() + 1, rule);
-  std::string table;
-  for (const auto& row : rows) {
-    for (size_t c = 0; c < row.size(); ++c) table += fmt::format("| {:{}} ", row[c], widths[c]);
-    table += "|\n";
+  return rows;
+}
+
+std::vector<double> Comparison::MeanOverColumns(const Row& row) const {
+  std::vector<double> means(study_.seeds.size());
+  for (const size_t arm : row.arms) {
+    for (size_t seed = 0; seed < means.size(); ++seed) {
+      means[seed] += Compared(arm)[seed] / static_cast<double>(row.arms.size());
+    }
   }
-  return table;
+  return means;
+}
+
+std::string Comparison::SummaryTable() const {
+  const std::vector<Row> summary = SummaryRows();
+  const bool has_mean = summary[0].arms.size() > 1;
+  std::vector<std::vector<std::string>> rows = {{"arm"}};
+  for (const size_t arm : summary[0].arms) rows[0].push_back(study_.arms[arm].column);
+  if (has_mean) rows[0].emplace_back("mean");
+  for (const Row& row : summary) {
+    rows.push_back({row.name});
+    for (const size_t arm : row.arms) rows.back().push_back(MeanAndSpread(Compared(arm)));
+    if (has_mean) rows.back().push_back(MeanAndSpread(MeanOverColumns(row)));
+  }
+  return Markdown(rows);
 }
 
 std::string Comparison::Json() const {
   using nlohmann::ordered_json;
-  ordered_json study = {{"seeds", study_.seeds}};
+  ordered_json study = {{"seeds", study_.seeds}, {"compare", study_.compare}};
   for (size_t arm = 0; arm < results_.size(); ++arm) {
     const Arm& described = study_.arms[arm];
     const MoeConfig& moe = described.recipe.model.moe;
@@ -151,6 +217,14 @@ std::string Comparison::Json() const {
                           {"metrics", ordered_json::object()}};
     for (size_t c = 1; c < columns_.size(); ++c) entry["metrics"][columns_[c]] = result.values[c];
     study["arms"].push_back(entry);
+  }
+  for (const Row& row : study_.has_summary ? SummaryRows() : std::vector<Row>()) {
+    ordered_json entry = {{"name", row.name}, {"mean", MeanOverColumns(row)}};
+    for (const size_t arm : row.arms) {
+      entry["columns"][study_.arms[arm].column] = {{"arm", study_.arms[arm].name},
+                                                   {"values", Compared(arm)}};
+    }
+    study["summary"].push_back(entry);
   }
   return study.dump(1, ' ', false, ordered_json::error_handler_t::replace) + "\n";
 }

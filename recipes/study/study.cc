@@ -20,6 +20,8 @@ struct Settings {
   std::string out;
   std::vector<int64_t> seeds = {0, 1, 2};
   std::vector<std::string> metrics;
+  std::string compare = "valid_loss";
+  std::string across, best_over;
   ConfigNode base, arms, grid;
 
   void Describe(Fields& f) {
@@ -28,10 +30,19 @@ struct Settings {
     f.Add("seeds", seeds, "Each arm is trained once with each.");
     f.Require(!seeds.empty() && std::set(seeds.begin(), seeds.end()).size() == seeds.size(),
               "seeds", "must list one or more different seeds");
-    f.Add("metrics", metrics, "Further metrics to report from the last step.");
+    f.Add("metrics", metrics, "Further metrics to report.");
+    f.Add("compare", compare, "The metric in which arms are compared.");
+    f.Add("across", across, "A key of the grid, whose values are the columns of a summary.");
+    f.Add("best_over", best_over,
+          "A key of the grid, of whose values that summary takes the best.");
     f.Tree("base", base);
     f.Tree("arms", arms);
     f.Tree("grid", grid);
+    const auto in_grid = [&](const std::string& key) {
+      return key.empty() || std::ranges::count(grid.children, key, &ConfigNode::key) > 0;
+    };
+    f.Require(in_grid(across), "across", "must be a key of the grid");
+    f.Require(in_grid(best_over), "best_over", "must be a key of the grid");
   }
 };
 
@@ -65,6 +76,22 @@ std::string Join(const std::string& a, const std::string& b) {
   return a.empty() || b.empty() ? a + b : a + "-" + b;
 }
 
+std::string LabelOf(const ConfigNode& change) {
+  std::string label = change.key.substr(change.key.rfind('.') + 1) + "=" + ToString(change);
+  std::ranges::replace_if(label, std::not_fn(IsPlain), '_');
+  return label;
+}
+
+void PlaceInSummary(const Variant& point, const Settings& settings, Arm& arm) {
+  for (const ConfigNode& change : point.changes) {
+    if (change.key == settings.across) {
+      arm.column = ToString(change);
+    } else if (change.key != settings.best_over) {
+      arm.row = Join(arm.row, LabelOf(change));
+    }
+  }
+}
+
 // Every combination of the listed values, the last key changing fastest.
 std::vector<Variant> GridPoints(const ConfigNode& grid) {
   constexpr size_t kMostPoints = 4096;
@@ -78,10 +105,8 @@ std::vector<Variant> GridPoints(const ConfigNode& grid) {
     }
     for (const Variant& before : std::exchange(points, {})) {
       for (ConfigNode value : axis.children) {
-        std::string label = axis.key.substr(axis.key.rfind('.') + 1) + "=" + ToString(value);
-        std::ranges::replace_if(label, std::not_fn(IsPlain), '_');
         value.key = axis.key;
-        points.push_back({Join(before.name, label), before.changes});
+        points.push_back({Join(before.name, LabelOf(value)), before.changes});
         points.back().changes.push_back(std::move(value));
       }
     }
@@ -143,7 +168,8 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
   ConfigNode base = ApplyExtends(kRecipes, settings.base);
   Apply(command_line, base);
 
-  Study study{settings.out, settings.seeds, settings.metrics};
+  Study study{settings.out, settings.seeds, settings.metrics, settings.compare,
+              !settings.across.empty() || !settings.best_over.empty()};
   const std::vector<Variant> arms = NamedArms(settings.arms);
   for (const Variant& point : GridPoints(settings.grid)) {
     const size_t baseline = arms.size() > 1 ? study.arms.size() : 0;
@@ -161,7 +187,8 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
       LayOut(recipe, /*ranks=*/1);
       if (!recipe.data.HasValid())
         Reject("{}: {} needs data.valid to be compared on", path.string(), arm_name);
-      study.arms.push_back({arm_name, baseline, std::move(recipe)});
+      study.arms.push_back({arm_name, baseline, std::move(recipe), arm.name, settings.compare});
+      PlaceInSummary(point, settings, study.arms.back());
     }
   }
   return study;

@@ -9,8 +9,9 @@ namespace starmoe {
 
 struct Arm {
   std::string name;
-  size_t baseline;  // The arm that it is compared with; a baseline has its own index.
-  Recipe recipe;    // But for the seed and the folder.
+  size_t baseline;          // The arm that it is compared with; a baseline has its own index.
+  Recipe recipe;            // But for the seed and the folder.
+  std::string row, column;  // Its place in the study's summary.
 };
 
 // Arms, each trained with every seed. A seed gives all arms the same order of samples, and the same
@@ -19,6 +20,8 @@ struct Study {
   Path out;
   std::vector<int64_t> seeds;
   std::vector<std::string> metrics;  // Reported beside valid_loss.
+  std::string compare;               // The metric that differences are taken in.
+  bool has_summary;
   std::vector<Arm> arms;
 
   // A cell is one arm with one seed. All arms of a seed come first, so that pairs finish early.

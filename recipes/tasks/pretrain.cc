@@ -6,7 +6,6 @@
 #include "engine/ops/collectives.h"
 #include "engine/ops/cross_entropy.h"
 #include "engine/ops/math.h"
-#include "engine/tensor/tape.h"
 
 namespace starmoe {
 
@@ -18,23 +17,17 @@ Tensor PretrainTask::Loss(const TokenBatch& batch, const Pass& pass, double weig
   return Mean(LinearCrossEntropy(hidden, model_.head(), targets, token_weight));
 }
 
-void PretrainTask::Forward(const MicroBatch& batch) {
-  if (tokens_ == 0) {
-    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose);
-    loss_ = aux_loss_ = Tensor::Full(model_.device(), {}, 0);
-  }
-  driver_.emplace(*routes_, batch.first_sample, batch.share);
-  const Tensor loss = Loss(data_.train.get(batch.first_sample, batch.samples),
-                           {.driver = *driver_, .recompute = batch.recompute}, batch.share);
-  const NoTape no_tape;
-  loss_ = loss_ + batch.share * loss;
-  if (driver_->aux_loss()) aux_loss_ = aux_loss_ + batch.share * driver_->aux_loss();
-  tokens_ += batch.samples * data_.seq_len;
+ModelTask::BatchLoss PretrainTask::TrainingLoss(const MicroBatch& batch, const Pass& pass) {
+  return {Loss(data_.train.get(batch.first_sample, batch.samples), pass, batch.share),
+          batch.samples * data_.seq_len};
 }
 
-Task::StepResult PretrainTask::FinishStep() {
-  driver_.reset();
-  return {loss_.Item(), aux_loss_.Item(), std::exchange(tokens_, 0)};
+std::optional<TokenBatch> PretrainTask::RunSample(int64_t index, RouteDriver& driver) const {
+  const TokenSource& source = HasValid() ? data_.valid : data_.train;
+  if (index >= source.samples) return std::nullopt;
+  TokenBatch sequence = source.get(index, 1);
+  model_.Forward({model_.device(), sequence.inputs, data_.seq_len}, {driver});
+  return sequence;
 }
 
 void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
@@ -53,10 +46,8 @@ void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
     const double loss = Loss(batch, {driver}, 0).Item();
     if (count <= 0) continue;
     total += static_cast<double>(count) * loss;
-    for (const auto& [layer, choice] : driver.choices()) {
-      pairs += Sum(choice.selection.mask).Item();
-      routed_tokens += static_cast<double>(choice.selection.mask.rows());
-    }
+    pairs += driver.SelectedPairs();
+    routed_tokens += driver.RoutedTokens();
   }
   const std::vector<double> sums = SumOverRanks(device, {total, pairs, routed_tokens});
   metrics.Set("valid_loss", sums[0] / static_cast<double>(samples));

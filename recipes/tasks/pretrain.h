@@ -4,10 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "data/text/token_loader.h"
-#include "data/text/tokenizer.h"
-#include "engine/train/task.h"
 #include "layers/models/llama.h"
+#include "recipes/tasks/model_task.h"
 
 namespace starmoe {
 
@@ -24,33 +22,27 @@ struct PretrainData {
 };
 
 // Next-token prediction.
-class PretrainTask final : public Task {
+class PretrainTask final : public ModelTask {
  public:
   PretrainTask(const Llama& model, PretrainData data, uint64_t seed)
-      : model_(model), data_(std::move(data)), seed_(seed) {}
+      : ModelTask(seed), model_(model), data_(std::move(data)) {}
 
-  void Forward(const MicroBatch& batch) override;
-  StepResult FinishStep() override;
-  void UpdateState() override { routes_->UpdateRouters(); }
-  void Diagnose(Metrics& metrics) override { routes_->Report(metrics); }
   void Evaluate(int64_t micro_batch_size, Metrics& metrics) override;
 
-  const Llama& model() const { return model_; }
+  const Llama& model() const override { return model_; }
+  const Tokenizer* tokenizer() const override { return data_.tokenizer.get(); }
+  bool HasValid() const override { return data_.valid.samples > 0; }
+  std::optional<TokenBatch> RunSample(int64_t index, RouteDriver& driver) const override;
   const PretrainData& data() const { return data_; }
 
  private:
+  BatchLoss TrainingLoss(const MicroBatch& batch, const Pass& pass) override;
+
   // The batch's mean loss, which joins the objective with `weight` if a tape is recording.
   Tensor Loss(const TokenBatch& batch, const Pass& pass, double weight) const;
 
   const Llama& model_;
   PretrainData data_;
-  uint64_t seed_;
-
-  // Of the step under way. The sums stay on the device, so that no micro-batch waits for it.
-  std::unique_ptr<RouteStep> routes_;
-  std::optional<RouteDriver> driver_;
-  int64_t tokens_ = 0;
-  Tensor loss_, aux_loss_;
 };
 
 }  // namespace starmoe

@@ -32,6 +32,36 @@ Tensor ZLoss(const Tensor& logits, double weight) {
 
 }  // namespace
 
+RouteDriver RouteDriver::ForAdaptation(double rate, bool counts) {
+  RouteDriver driver(Purpose::kEvaluation);
+  driver.adaptation_rate_ = rate;
+  driver.counts_ = counts;
+  return driver;
+}
+
+double RouteDriver::SelectedPairs() const {
+  double pairs = 0;
+  for (const auto& [layer, choice] : choices_) pairs += Sum(choice.selection.mask).Item();
+  return pairs;
+}
+
+double RouteDriver::RoutedTokens() const {
+  int64_t tokens = 0;
+  for (const auto& [layer, choice] : choices_) tokens += choice.selection.mask.rows();
+  return static_cast<double>(tokens);
+}
+
+void RouteDriver::Adapt(Router& router, const Tokens& tokens) const {
+  if (router.AdaptedState().empty()) return;
+  Sums sums = router.ObserveInputs(tokens);
+  if (!counts_) {
+    for (auto& [name, sum] : sums) sum = 0 * sum;
+  }
+  const double own = counts_ ? static_cast<double>(tokens.count()) : 0;
+  const int64_t all_tokens = std::llround(SumOverRanks(tokens.x.device(), {own})[0]);
+  router.Adapt(Totals{.tokens = all_tokens, .sums = sums}.OverAllRanks(), adaptation_rate_);
+}
+
 Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
                            const Sequences& sequences) {
   const bool first_pass = !choices_.contains(layer), training = step_ != nullptr;
@@ -42,6 +72,7 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
     all_tokens_ = std::llround(SumOverRanks(x.device(), {static_cast<double>(x.rows())})[0]);
   }
   if (training && first_pass) step_->BeforeRouting(router, tokens, all_tokens_);
+  if (adaptation_rate_ > 0) Adapt(router, tokens);
 
   const Tensor scores = router.Score(tokens);
   if (first_pass) choices_[layer] = Choose(router, scores, tokens);

@@ -15,6 +15,10 @@ class RouteDriver {
   static RouteDriver ForEvaluation() { return RouteDriver(Purpose::kEvaluation); }
   static RouteDriver ForGeneration() { return RouteDriver(Purpose::kGeneration); }
 
+  // As in evaluation, but routers first adapt to the batch on all ranks, unless `rate` is 0. A rank
+  // that runs a stand-in, only because others need its experts, does not count it.
+  static RouteDriver ForAdaptation(double rate, bool counts);
+
   // For the micro-batch that starts at `first_sample` of the run, and is `share` of the step.
   RouteDriver(RouteStep& step, int64_t first_sample, double share)
       : purpose_(Purpose::kTraining), step_(&step), first_sample_(first_sample), share_(share) {}
@@ -24,6 +28,10 @@ class RouteDriver {
 
   // The sum over the layers so far, before the share is applied; empty if there is none.
   const Tensor& aux_loss() const { return aux_loss_; }
+
+  // Summed over the layers so far. The first waits for the device.
+  double SelectedPairs() const;
+  double RoutedTokens() const;
 
   struct Choice {
     Selection selection;
@@ -37,7 +45,11 @@ class RouteDriver {
  private:
   explicit RouteDriver(Purpose purpose) : purpose_(purpose) {}
 
+  void Adapt(Router& router, const Tokens& tokens) const;
+
   Purpose purpose_;
+  double adaptation_rate_ = 0;
+  bool counts_ = true;
   RouteStep* step_ = nullptr;
   int64_t first_sample_ = 0;
   double share_ = 0;

@@ -55,8 +55,8 @@ class Router {
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
   // Learning that is not by gradient: in training only, off the tape, and never again under
-  // recompute. Only StartFrom and the two updates may write a router's tensors. Totals cover all
-  // ranks, so every replica learns the same.
+  // recompute. Only StartFrom, Adapt and the two updates may write a router's tensors. Totals cover
+  // all ranks, so every replica learns the same.
 
   // This many times before each micro-batch is routed.
   virtual int64_t UpdatesBeforeRouting() const { return 0; }
@@ -67,6 +67,12 @@ class Router {
   // totals all layers: state that is updated from it alone is the same in each.
   virtual Sums Observe(const Routing&) const { return {}; }
   virtual void UpdateAfterStep(const Totals& /*layer*/, const Totals& /*model*/) {}
+
+  // Test-time adaptation: before each batch is routed, Adapt gets the total of ObserveInputs. It
+  // may write only the AdaptedState, so that this can be put back; a router without any is left
+  // alone.
+  virtual std::vector<Tensor> AdaptedState() const { return {}; }
+  virtual void Adapt(const Totals&, double /*rate*/) {}
 
   // On logged steps, Report turns the total of Measure over the step into metrics.
   virtual Sums Measure(const Routing&) const { return {}; }

@@ -91,6 +91,15 @@ class StarRouter final : public TopKRouter {
     Learn(totals.PerToken("hebb"), totals.step);
   }
 
+  std::vector<Tensor> AdaptedState() const override {
+    return config_.update == Update::kNever ? std::vector<Tensor>() : std::vector{basis_};
+  }
+
+  // Scale-free, so that one rate suits every model and layer.
+  void Adapt(const Totals& totals, double rate) override {
+    Learn(totals.PerToken("hebb"), StarConfig::Rule::kScaleFree, rate);
+  }
+
   // Once the tokens are gone, a second iteration needs their whole second moment.
   Sums Observe(const Routing& routing) const override {
     Sums sums = TopKRouter::Observe(routing);
@@ -135,13 +144,15 @@ class StarRouter final : public TopKRouter {
   Tensor GateShare() const { return Reshape(Sigmoid(alpha_), {alpha_.size(), 1}); }
 
   // Sanger's rule, with hebb = Y^T X / T: V += rate * (Y^T X - tril(Y^T Y) V) / T.
-  void Learn(const Tensor& hebb, int64_t step) {
+  void Learn(const Tensor& hebb, StarConfig::Rule rule, double rate) {
     Tensor change = hebb - MatMul(Tril(Linear(hebb, basis_)), basis_);
-    if (config_.gha_rule == StarConfig::Rule::kScaleFree) {
+    if (rule == StarConfig::Rule::kScaleFree) {
       change = change / Maximum(Sum(hebb * basis_, 1), 1e-12);
     }
-    basis_.Assign(NormalizeRows(basis_ + Rate(step) * change));
+    basis_.Assign(NormalizeRows(basis_ + rate * change));
   }
+
+  void Learn(const Tensor& hebb, int64_t step) { Learn(hebb, config_.gha_rule, Rate(step)); }
 
   double Rate(int64_t step) const {
     const auto decay_steps = static_cast<double>(config_.gha_decay_steps);

@@ -27,7 +27,7 @@ STARMOE_FOR_EVERY_ROUTER(EveryRouterAcrossRanks);
 // Through the exchange and back, with the selection replayed. Each tensor moves along its gradient.
 TEST_P(EveryRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences) {
   if (GetParam().straight_through) GTEST_SKIP() << "its gradient is no derivative";
-  const LlamaConfig model = TinyRecipe(With({})).model;
+  const ModelConfig model = TinyRecipe(With({})).model;
   OnThreads(2, 2, [&](const Rendezvous& ranks) {
     Device device(TinyRecipe().device.NewBackend(), ranks);
     Parameters parameters(device, DType::kF32);

@@ -21,8 +21,8 @@ void WriteLogits(std::span<char*> arguments) {
   Device device(config.NewBackend());
   const LoadedModel model(ModelSource(arguments[0]), device, config);
   RouteDriver driver = RouteDriver::ForEvaluation();
-  const Tensor hidden = (*model).Forward({device, tokens, std::ssize(tokens)}, {driver});
-  const std::vector<float> logits = Linear(hidden, (*model).head()).ToFloats();
+  const Tensor hidden = model.llama().Forward({device, tokens, std::ssize(tokens)}, {driver});
+  const std::vector<float> logits = Linear(hidden, model.llama().head()).ToFloats();
   std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
 }
 

@@ -59,7 +59,7 @@ Overrides WithEveryRouter::With(const Overrides& more) {
 LoneRouter::LoneRouter(const Overrides& overrides) : parameters(CpuDevice(), DType::kBF16) {
   Overrides all = {"model={heads: 1, kv_heads: 1, head_dim: 2}"};
   all.insert(all.end(), overrides.begin(), overrides.end());
-  const LlamaConfig model = TinyRecipe(all).model;
+  const ModelConfig model = TinyRecipe(all).model;
   router = model.moe.router->NewRouter({model.moe, model.width, model.vocab_size, model.init_std},
                                        Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);

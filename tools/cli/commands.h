@@ -70,7 +70,10 @@ struct EvalArguments {
   Settings settings;
   std::optional<int64_t> ranks;
   std::string folder = ".";
+  std::vector<std::string> text_columns;
+  std::vector<int64_t> severities;
   std::string examples;
+  std::string predictions;
   bool json = false;
 };
 

@@ -7,61 +7,12 @@
 #include "engine/comm/team.h"
 #include "recipes/run/evaluation.h"
 #include "recipes/run/layout.h"
-#include "tools/cli/json_output.h"
+#include "tools/cli/eval_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 
 namespace starmoe::cli {
 namespace {
-
-void AddFigure(Json& object, const Figure& figure) {
-  object[figure.name] = figure.value;
-  object[figure.name + "_stderr"] = figure.standard_error;
-}
-
-Json AsJson(const Evaluation& evaluation) {
-  Json tasks;
-  int64_t examples = 0;
-  for (const TaskScores& task : evaluation.tasks) {
-    Json& object = tasks[task.name] = {{"examples", task.examples.size()}};
-    for (const Figure& figure : task.figures) AddFigure(object, figure);
-    examples += std::ssize(task.examples);
-  }
-  Json report = evaluation.mean ? Json{{"examples", examples}, {"tasks", tasks}} : tasks.front();
-  if (evaluation.mean) AddFigure(report, *evaluation.mean);
-  report["seq_len"] = evaluation.seq_len;
-  report["precision"] = Name(evaluation.compute_type);
-  if (!evaluation.causal) report["non_causal"] = true;
-  return report;
-}
-
-void PrintTable(const Evaluation& evaluation) {
-  const auto print = [](const std::string& task, const std::string& examples, const Figure& f) {
-    fmt::print("{:<15} {:>8}  {:<10} {:>10.4f}{}\n", task, examples, f.name, f.value,
-               std::isnan(f.standard_error) ? "" : fmt::format(" ± {:.4f}", f.standard_error));
-  };
-  fmt::print("{:<15} {:>8}  {:<10} {:>10}   standard error\n", "task", "examples", "metric",
-             "value");
-  for (const TaskScores& task : evaluation.tasks) {
-    for (const Figure& figure : task.figures) {
-      print(task.name, std::to_string(task.examples.size()), figure);
-    }
-  }
-  if (evaluation.mean)
-    print(fmt::format("{} tasks", evaluation.tasks.size()), "", *evaluation.mean);
-}
-
-void WriteExamples(const Evaluation& evaluation, const Path& file) {
-  std::string lines;
-  for (const TaskScores& task : evaluation.tasks) {
-    for (size_t i = 0; i < task.examples.size(); ++i) {
-      Json line = {{"task", task.name}, {"example", i}};
-      line.update(task.examples[i]);
-      lines += line.dump() + "\n";
-    }
-  }
-  WriteFileAtomically(file, lines);
-}
 
 void CheckCanCreate(const Path& file) {
   if (std::filesystem::exists(file)) Reject("{} exists; choose another name", file.string());
@@ -76,12 +27,21 @@ int RunEval(const EvalArguments& arguments) {
   config.tasks = arguments.tasks;
   config.data = arguments.data;
   config.tokenizer = arguments.tokenizer;
+  config.text_columns = arguments.text_columns;
+  config.severities = arguments.severities;
+  config.keeps_examples = !arguments.examples.empty();
   const Launch launch = TakeRank(arguments.ranks);
   const int64_t to_start = RanksToStart(launch, arguments.ranks, config.device);
   const ModelSource source(arguments.model);
   const Mesh mesh{launch.rank, std::max(launch.ranks, to_start), config.expert_ranks};
   CheckEvaluation(config, source, mesh);
-  if (mesh.leads() && !arguments.examples.empty()) CheckCanCreate(arguments.examples);
+  if (!arguments.predictions.empty() &&
+      (source.config().family != Family::kBert || config.tasks.size() > 1)) {
+    Reject("--predictions is for one GLUE task or table; --examples suits any task");
+  }
+  for (const std::string& file : {arguments.examples, arguments.predictions}) {
+    if (mesh.leads() && !file.empty()) CheckCanCreate(file);
+  }
   if (to_start > 1) return RunLocalRanks(to_start, OwnArguments());
 
   Device device(config.device.NewBackend(launch.local_rank));
@@ -94,8 +54,14 @@ int RunEval(const EvalArguments& arguments) {
                   settings, Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Path&) {
     const Evaluation evaluation = Evaluate(config, source, device);
-    arguments.json ? PrintJson(AsJson(evaluation)) : PrintTable(evaluation);
-    if (mesh.leads() && !arguments.examples.empty()) WriteExamples(evaluation, arguments.examples);
+    arguments.json ? PrintJson(AsJson(evaluation, config)) : PrintTable(evaluation, config);
+    if (!mesh.leads()) return 0;
+    if (!arguments.examples.empty())
+      WriteFileAtomically(arguments.examples, ExampleLines(evaluation));
+    if (!arguments.predictions.empty()) {
+      const Scores& last = evaluation.adapted ? *evaluation.adapted : evaluation.frozen;
+      WriteFileAtomically(arguments.predictions, last.tasks[0].predictions);
+    }
     return 0;
   });
 }

@@ -73,12 +73,22 @@ class CommandLine {
         [=] { arguments->overrides = command->remaining(); });
   }
 
-  static void AddSetting(CLI::App* command, Settings* settings, const std::string& key,
-                         const char* help) {
+  static std::string FlagOf(const std::string& key) {
     std::string flag = "--" + key;
     std::ranges::replace(flag, '_', '-');
+    return flag;
+  }
+
+  static void AddSetting(CLI::App* command, Settings* settings, const std::string& key,
+                         const char* help) {
     command->add_option_function<std::string>(
-        flag, [=](const std::string& value) { settings->push_back(key + "=" + value); }, help);
+        FlagOf(key), [=](const std::string& value) { settings->push_back(key + "=" + value); },
+        help);
+  }
+
+  static void AddSwitch(CLI::App* command, Settings* settings, const std::string& key,
+                        const char* help) {
+    command->add_flag_callback(FlagOf(key), [=] { settings->push_back(key + "=true"); }, help);
   }
 
   static void AddModel(CLI::App* command, std::string* model) {
@@ -156,13 +166,15 @@ class CommandLine {
 
   void AddEval() {
     const auto [command, arguments] =
-        Add("eval", RunEval, "Score a model: perplexity, or zero-shot tasks.",
+        Add("eval", RunEval, "Score a model on text, GLUE, images or corrupted images.",
             "runs/quickstart --task perplexity --data heldout.txt");
     AddModel(command, &arguments->model);
     command
-        ->add_option("--task", arguments->tasks,
-                     "perplexity; or any of arc_easy, arc_challenge, boolq, hellaswag, piqa, race "
-                     "and lambada_openai; or zero_shot for all seven.")
+        ->add_option(
+            "--task", arguments->tasks,
+            "perplexity; or any of arc_easy, arc_challenge, boolq, hellaswag, piqa, race "
+            "and lambada_openai; or zero_shot for all seven. For BERT, a GLUE task such as mrpc, "
+            "or table for your own. For ViT, imagenet (any class folders) or imagenet_c.")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->required();
@@ -172,10 +184,31 @@ class CommandLine {
         ->required();
     command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
     Settings* settings = &arguments->settings;
-    AddSetting(command, settings, "limit", "Score only the first so many examples of each task.");
+    AddSetting(command, settings, "limit", "Score only so many examples of each task.");
     AddSetting(command, settings, "seq_len", "The context. Default: the model's.");
     AddSetting(command, settings, "text_field", "Of JSON lines and Parquet (text).");
-    AddSetting(command, settings, "batch_tokens", "In one forward pass (2048).");
+    AddSetting(command, settings, "batch_tokens", "In one pass of a language model (2048).");
+    AddSetting(command, settings, "batch_size", "In one pass of a classifier (32).");
+    AddSetting(command, settings, "split", "Of a GLUE task: train, dev (the default) or test.");
+    command
+        ->add_option("--text-columns", arguments->text_columns,
+                     "Of a table. Default: as in training.")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    AddSetting(command, settings, "label_column", "Of a table. Default: as in training.");
+    command->add_option("--predictions", arguments->predictions,
+                        "Write them to this file, for GLUE as it is submitted.");
+    AddSetting(command, settings, "classes", "A file with a class for each output of the head.");
+    command
+        ->add_option("--severities", arguments->severities,
+                     "Of imagenet_c. Default: all that are there.")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    AddSwitch(command, settings, "skip_broken", "Leave out broken images, and count them.");
+    AddSwitch(command, settings, "adapt", "Score again while STAR's basis follows the test data.");
+    AddSetting(command, settings, "adapt_rate", "Its step size (0.02).");
+    AddSetting(command, settings, "adapt_seed", "Of the order of the test data (0).");
+    AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
     AddSetting(command, settings, "device", "auto, cpu or cuda.");
     AddSetting(command, settings, "precision", "auto, fp32 or bf16.");
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");

@@ -1,0 +1,50 @@
+#include "layers/blocks/feed_forward.h"
+
+#include "engine/ops/linear.h"
+#include "engine/ops/pointwise.h"
+
+namespace starmoe {
+namespace {
+
+Tensor Project(const Tensor& x, const Tensor& weight, const Tensor& bias, const Plan* groups) {
+  Tensor y = groups != nullptr ? GroupedLinear(x, weight, *groups) : Linear(x, weight);
+  if (!bias) return y;
+  return AddBias(std::move(y), bias, groups != nullptr ? groups->offsets : Tensor());
+}
+
+}  // namespace
+
+FeedForward::FeedForward(const FeedForwardShape& shape, double init_std, const Scope& scope)
+    : activation_(shape.activation) {
+  const int64_t width = shape.width, inner = shape.inner_width;
+  const auto weight = [&](const char* name, int64_t to, int64_t from) {
+    return shape.experts > 0
+               ? scope.ExpertWeights(name, {shape.experts, to, from}, Normal(init_std))
+               : scope.Weight(name, {to, from}, Normal(init_std));
+  };
+  const auto bias = [&](const char* name, int64_t size) {
+    return shape.experts > 0 ? scope.ExpertParameters(name, {shape.experts, size}, Constant(0))
+                             : scope.Parameter(name, {size}, Constant(0));
+  };
+  up_ = shape.gated() ? weight("gate_up", 2 * inner, width) : weight("up", inner, width);
+  down_ = weight("down", width, inner);
+  if (shape.gated()) return;
+  up_bias_ = bias("up_bias", inner);
+  down_bias_ = bias("down_bias", width);
+}
+
+Tensor FeedForward::Forward(const Tensor& x, const Plan* groups, const Dropout& dropout) const {
+  const Tensor used_rows = groups != nullptr ? groups->used_rows() : Tensor();
+  const Tensor inner = Activate(Project(x, up_, up_bias_, groups), used_rows, dropout);
+  return Project(inner, down_, down_bias_, groups);
+}
+
+Tensor FeedForward::Activate(Tensor up, const Tensor& used_rows, const Dropout& dropout) const {
+  if (activation_ == Activation::kDroppedGelu) {
+    return Gelu(Drop(std::move(up), dropout, used_rows), used_rows);
+  }
+  const auto activate = activation_ == Activation::kSwiGlu ? SwiGlu : Gelu;
+  return Drop(activate(up, used_rows), dropout, used_rows);
+}
+
+}  // namespace starmoe

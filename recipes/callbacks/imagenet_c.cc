@@ -1,0 +1,81 @@
+// Logs the trained model's accuracy on corrupted images, without adaptation and with it.
+#include "recipes/callbacks/registry.h"
+#include "recipes/eval/corruptions.h"
+#include "recipes/tasks/predict.h"
+
+namespace starmoe {
+namespace {
+
+struct ImagenetCConfig final : CallbackConfig {
+  std::string data;
+  std::vector<int64_t> severities;
+  int64_t limit = 0;
+  int64_t batch_size = PredictOptions().batch_size;
+  double adapt_rate = kDefaultAdaptationRate;
+
+  void Describe(Fields& f) override {
+    f.Add("data", data, "A folder of CORRUPTION/SEVERITY/CLASS.").IsPath();
+    f.Require(!data.empty(), "data", "must name the corrupted images");
+    f.Add("severities", severities, "Which of them to score. Default: all that are there.");
+    f.Add("limit", limit, "So many images of each set, evenly spaced; 0 for all.").AtLeast(0);
+    f.Add("batch_size", batch_size, "Images at a time, over all ranks.").Between(1, 1 << 16);
+    f.Add("adapt_rate", adapt_rate, "For a router that can adapt; 0 to leave that out.").AtLeast(0);
+  }
+
+  std::optional<Family> OnlyFor() const override { return Family::kVit; }
+  std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
+};
+
+class ImagenetC final : public Callback {
+ public:
+  ImagenetC(ImagenetCConfig config, const Classifier& model)
+      : config_(std::move(config)),
+        model_(model),
+        sets_(ChooseCorruptedSets(config_.data, config_.severities)) {
+    Open(sets_.front());  // Labels that do not fit should not wait for the end of training.
+  }
+
+  void OnStep(const Progress& progress, Metrics& metrics) override {
+    if (progress.step < progress.steps) return;
+    const RouterSnapshot trained(model_.routers());
+    Log("imagenet_c", {}, trained, metrics);
+    if (!trained.empty() && config_.adapt_rate > 0)
+      Log("imagenet_c_adapted", {config_.adapt_rate}, trained, metrics);
+  }
+
+ private:
+  Examples Open(const CorruptedSet& set) const {
+    ImageSet images = ListImages(set.folder);
+    ThinOut(images, config_.limit);
+    return CorruptedExamples(std::move(images), model_.config());
+  }
+
+  void Log(const char* name, const Adaptation& adaptation, const RouterSnapshot& trained,
+           Metrics& metrics) const {
+    std::vector<double> accuracies;
+    for (const CorruptedSet& set : sets_) {
+      const Examples examples = Open(set);
+      accuracies.push_back(
+          examples.Score(Predict(model_, examples, {config_.batch_size, adaptation}).values).score);
+      trained.Restore();
+      metrics.Set(fmt::format("{}/{}/{}", name, set.corruption, set.severity), accuracies.back());
+    }
+    for (const Figure& figure : SummarizeCorruptions(sets_, accuracies)) {
+      metrics.Set(fmt::format("{}/{}", name, figure.name), figure.value);
+    }
+  }
+
+  ImagenetCConfig config_;
+  const Classifier& model_;
+  std::vector<CorruptedSet> sets_;
+};
+
+std::unique_ptr<Callback> ImagenetCConfig::NewCallback(const CallbackContext& context) const {
+  return std::make_unique<ImagenetC>(*this, dynamic_cast<const Classifier&>(context.task.model()));
+}
+
+}  // namespace
+
+std::unique_ptr<CallbackConfig> NewImagenetCConfig() { return std::make_unique<ImagenetCConfig>(); }
+
+}  // namespace starmoe

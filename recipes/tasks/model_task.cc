@@ -1,0 +1,30 @@
+#include "recipes/tasks/model_task.h"
+
+#include <utility>
+
+#include "engine/ops/math.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+
+void ModelTask::Forward(const MicroBatch& batch) {
+  if (tokens_ == 0) {
+    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose);
+    loss_ = aux_loss_ = Tensor::Full(model().device(), {}, 0);
+  }
+  RouteDriver& driver = driver_.emplace(*routes_, batch.first_sample, batch.share);
+  const BatchLoss loss = TrainingLoss(
+      batch,
+      {.driver = driver, .recompute = batch.recompute, .dropouts = {seed_, batch.first_sample}});
+  const NoTape no_tape;
+  loss_ = loss_ + batch.share * loss.mean;
+  if (driver.aux_loss()) aux_loss_ = aux_loss_ + batch.share * driver.aux_loss();
+  tokens_ += loss.tokens;
+}
+
+Task::StepResult ModelTask::FinishStep() {
+  driver_.reset();
+  return {loss_.Item(), aux_loss_.Item(), std::exchange(tokens_, 0)};
+}
+
+}  // namespace starmoe

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "recipes/run/evaluation.h"
+#include "tools/cli/json_output.h"
+
+namespace starmoe::cli {
+
+Json AsJson(const Evaluation& evaluation, const EvaluationConfig& config);
+
+void PrintTable(const Evaluation& evaluation, const EvaluationConfig& config);
+
+// A line of JSON for each example.
+std::string ExampleLines(const Evaluation& evaluation);
+
+}  // namespace starmoe::cli
