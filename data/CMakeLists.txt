@@ -1,4 +1,4 @@
-starmoe_library(starmoe_data core tokenizers text zero_shot synthetic)
+starmoe_library(starmoe_data core tokenizers text zero_shot glue synthetic)
 target_link_libraries(starmoe_data
   PUBLIC starmoe_engine Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings

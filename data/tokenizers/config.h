@@ -34,6 +34,8 @@ class TokenizerConfig {
   // If so, it overrules the other files. If not, they overrule it.
   bool numbers_tokens_itself() const { return numbers_tokens_itself_; }
 
+  bool TruncatesLeft() const { return root()["truncation_side"].Text("right") == "left"; }
+
   // A key that is present keeps its value, even a null.
   void SetDefault(const std::string& key, const Json& value) { values_.emplace(key, value); }
   void Set(const std::string& key, const Json& value) { values_[key] = value; }

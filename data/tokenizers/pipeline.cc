@@ -54,7 +54,7 @@ class Pipeline final : public Tokenizer {
         normalizer_(root["normalizer"]),
         pre_tokenizer_(root["pre_tokenizer"], !normalizer_.empty()),
         spellings_(Spellings(vocabulary_, added_, normalizer_)),
-        post_processor_(root["post_processor"], std::ssize(spellings_)),
+        template_(ReadPostProcessor(root["post_processor"], std::ssize(spellings_))),
         decoder_(root["decoder"]) {
     const bool splits_special = config.root()["split_special_tokens"].Flag(false);
     for (AddedToken token : added_) {
@@ -63,6 +63,7 @@ class Pipeline final : public Tokenizer {
       token.normalized ? normalized_tokens_.Add(normalizer_.Apply(token.content, storage), token)
                        : raw_tokens_.Add(token.content, token);
     }
+    template_.truncates_left = config.TruncatesLeft();
     NameUsualTokens(added_, config);
     start_of_text_ = TokenInRole("bos_token", added_, config).id;
     end_of_text_ = TokenInRole("eos_token", added_, config).id;
@@ -92,9 +93,12 @@ class Pipeline final : public Tokenizer {
   }
 
   std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
-    std::vector<int32_t> tokens = Encode(text);
-    post_processor_.Apply(tokens);
-    return tokens;
+    return template_.Surround(Encode(text));
+  }
+
+  Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
+                           int64_t max_length) const override {
+    return EncodeInTemplate(*this, template_, text, pair, max_length);
   }
 
   std::string Decode(std::span<const int32_t> tokens) const override {
@@ -120,7 +124,7 @@ class Pipeline final : public Tokenizer {
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
   std::vector<std::string> spellings_;
-  PostProcessor post_processor_;
+  TextTemplate template_;
   Decoder decoder_;
   TokenFinder raw_tokens_;
   TokenFinder normalized_tokens_;
@@ -141,6 +145,9 @@ std::unique_ptr<Tokenizer> BuildPipeline(Json document, const Path& file, Tokeni
   // It has transformers put another expression in place of the file's.
   const Section patch = config.root()["fix_mistral_regex"];
   if (patch.Flag(false)) patch.RefuseValue();
+  if (root["truncation"]["direction"].Text("Right") == "Left") {
+    config.SetDefault("truncation_side", "left");
+  }
   // transformers, too, switches these off unless a call asks for them.
   document["truncation"] = document["padding"] = nullptr;
   return std::make_unique<Pipeline>(document, root, std::move(config), is_bpe);

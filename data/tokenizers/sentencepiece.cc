@@ -10,6 +10,7 @@
 
 #include "data/tokenizers/files.h"
 #include "data/tokenizers/sentencepiece_export.h"
+#include "data/tokenizers/text_template.h"
 #include "data/tokenizers/unicode.h"
 #include "engine/base/hash.h"
 
@@ -34,6 +35,9 @@ class SentencePiece final : public Tokenizer {
              .end = Named("eos_token", processor_.eos_id())};
     ends_.adds_start = ends_.start >= 0 && config_.root()["add_bos_token"].Flag(false);
     ends_.adds_end = ends_.end >= 0 && config_.root()["add_eos_token"].Flag(false);
+    template_ = TextTemplate::AroundEach(ends_.adds_start ? ends_.start : -1,
+                                         ends_.adds_end ? ends_.end : -1);
+    template_.truncates_left = config_.TruncatesLeft();
     fast_ = FastEncoderFor(model_);
   }
 
@@ -49,10 +53,12 @@ class SentencePiece final : public Tokenizer {
   }
 
   std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
-    std::vector<int32_t> tokens = Encode(text);
-    if (ends_.adds_start) tokens.insert(tokens.begin(), ends_.start);
-    if (ends_.adds_end) tokens.push_back(ends_.end);
-    return tokens;
+    return template_.Surround(Encode(text));
+  }
+
+  Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
+                           int64_t max_length) const override {
+    return EncodeInTemplate(*this, template_, text, pair, max_length);
   }
 
   std::string Decode(std::span<const int32_t> tokens) const override {
@@ -90,6 +96,7 @@ class SentencePiece final : public Tokenizer {
   sentencepiece::SentencePieceProcessor processor_;
   std::unique_ptr<Tokenizer> fast_;  // May be null.
   TextEnds ends_;
+  TextTemplate template_;
 };
 
 class Sentences final : public sentencepiece::SentenceIterator {

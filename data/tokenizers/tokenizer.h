@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,11 @@
 #include "engine/base/file.h"
 
 namespace starmoe {
+
+// What a classifier reads. A segment tells which text of a pair a token belongs to.
+struct Segmented {
+  std::vector<int32_t> ids, segments;
+};
 
 // Every method may be called from several threads at once.
 class Tokenizer {
@@ -27,6 +33,11 @@ class Tokenizer {
 
   // With the tokens that transformers' `tokenizer(text)` puts around a text.
   virtual std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const = 0;
+
+  // As transformers' `tokenizer(text, pair, truncation=True, max_length=max_length)`, except that a
+  // tokenizer that would add no tokens gets BERT's template. The result is never empty.
+  virtual Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
+                                   int64_t max_length) const = 0;
 
   // Special tokens give no text; nor do ids past the vocabulary, which a padded model can sample.
   virtual std::string Decode(std::span<const int32_t> tokens) const = 0;

@@ -1,0 +1,50 @@
+#include "data/glue/cells.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "data/text/utf8.h"
+#include "data/tokenizers/unicode.h"
+
+namespace starmoe {
+namespace {
+
+bool IsInvisible(char32_t code) { return IsWhitespace(code) || code == U'\ufeff'; }
+
+}  // namespace
+
+std::string_view Trimmed(std::string_view cell) {
+  for (auto rest = cell; !rest.empty() && IsInvisible(TakeFirst(rest));) cell = rest;
+  for (auto rest = cell; !rest.empty() && IsInvisible(TakeLast(rest));) cell = rest;
+  return cell;
+}
+
+std::string Folded(std::string_view cell) { return Lowercase(Trimmed(ReplaceInvalidUtf8(cell))); }
+
+std::optional<double> NumberIn(std::string_view cell) {
+  if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
+  const bool is_whole = error == std::errc() && end == cell.data() + cell.size();
+  return is_whole && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+std::string Shown(std::string_view cell) {
+  constexpr size_t kMaxBytes = 60;
+  const std::string start(cell.substr(0, CharacterStart(cell, kMaxBytes)));
+  return "'" + absl::StrReplaceAll(start, {{"\n", "\\n"}, {"\r", "\\r"}, {"\t", "\\t"}}) +
+         (start.size() < cell.size() ? "...'" : "'");
+}
+
+std::string TsvCell(std::string_view text) {
+  const std::string_view visible = Trimmed(text);
+  const bool is_formula =
+      visible.size() > 1 && visible.find_first_of("=+-@") == 0 && !NumberIn(visible);
+  std::string cell = (is_formula ? "'" : "") + std::string(text);
+  if (cell.find_first_of("\t\n\r\"") == std::string::npos) return cell;
+  return '"' + absl::StrReplaceAll(cell, {{"\"", "\"\""}}) + '"';
+}
+
+}  // namespace starmoe

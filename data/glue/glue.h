@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/glue/labelled_texts.h"
+#include "data/glue/metrics.h"
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+struct GlueTask {
+  std::string name;
+  std::vector<std::string> labels;  // In the hub's order; empty for regression.
+  MetricSet metrics;
+};
+
+// cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte and wnli; then mnli_mismatched and ax, which are
+// further test sets for MNLI.
+const std::vector<GlueTask>& GlueTasks();
+
+// In any letter case, with or without hyphens. Null if there is none.
+const GlueTask* FindGlueTask(std::string_view name);
+
+enum class Split { kTrain, kDev, kTest };
+
+// `location` is a file, which is read whatever the split; the task's folder; or a folder of those.
+LabelledTexts ReadGlue(const GlueTask& task, const Path& location, Split split);
+
+// Whether `location` is a folder in which ReadGlue would find that split.
+bool HasGlueSplit(const GlueTask& task, const Path& location, Split split);
+
+// The text of the task's file in a submission to GLUE. Predictions are like targets.
+std::string GlueSubmission(const GlueTask& task, const LabelledTexts& texts,
+                           std::span<const double> predictions);
+
+}  // namespace starmoe

@@ -1,0 +1,75 @@
+#include "data/glue/glue_rows.h"
+
+#include <absl/strings/str_split.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "data/core/input_file.h"
+#include "data/glue/cells.h"
+#include "data/glue/delimited_rows.h"
+#include "data/glue/record_rows.h"
+#include "data/text/text_file.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+// GLUE's own names, then the hub's, then those of the JSON-lines copies there.
+Schema SchemaOf(const GlueTask& task) {
+  const auto pair = [](const char* first, const char* second, Schema::Names label) {
+    return Schema{{{first, "text1"}, {second, "text2"}}, std::move(label)};
+  };
+  if (task.name == "cola" || task.name == "sst2") return {{{"sentence", "text"}}, {"label"}};
+  if (task.name == "stsb") return pair("sentence1", "sentence2", {"score", "label"});
+  if (task.name == "qqp") return pair("question1", "question2", {"is_duplicate", "label"});
+  if (task.name == "qnli") return pair("question", "sentence", {"label"});
+  if (task.name == "rte" || task.name == "wnli") return pair("sentence1", "sentence2", {"label"});
+  if (task.name == "mrpc") {
+    return {{{"#1 String", "sentence1", "text1"}, {"#2 String", "sentence2", "text2"}},
+            {"Quality", "label"}};
+  }
+  return {{{"sentence1", "premise", "text1"}, {"sentence2", "hypothesis", "text2"}},
+          {"gold_label", "label"}};
+}
+
+// A quote is an ordinary character, and MRPC has many that are never closed.
+std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
+  TextFile lines(file);
+  std::optional<Header> header;
+  std::vector<Row> rows;
+  std::vector<std::string> broken;
+  for (std::string line; lines.ReadLine(line);) {
+    if (Trimmed(line).empty()) continue;
+    Cells cells = absl::StrSplit(line, '\t');
+    // Of CoLA's files, only the test set has a header.
+    if (!header && task.name == "cola" && cells.size() == 4 && NumberIn(cells[1])) {
+      header.emplace(Cells{"source", "label", "mark", "sentence"}, SchemaOf(task),
+                     lines.Location());
+    }
+    if (!header) {
+      header.emplace(std::move(cells), SchemaOf(task), lines.Location());
+    } else if (task.name == "qqp" && header->names().size() == 6 && cells.size() < 6) {
+      // The first release has line breaks within questions. A test file may lose no row.
+      broken.push_back(lines.Location());
+    } else {
+      rows.push_back(header->Take(std::move(cells), lines.Location()));
+    }
+  }
+  if (!broken.empty()) {
+    Warn("{}: this line has too few columns; skipped {} like it in all", broken.front(),
+         broken.size());
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::vector<Row> ReadGlueRows(const GlueTask& task, const Path& file) {
+  if (HoldsRecords(file)) return ReadRecordRows(file, SchemaOf(task));
+  if (ContentExtension(file) == ".csv") return ReadDelimitedRows(file, SchemaOf(task));
+  return ReadOriginal(task, file);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "data/glue/glue.h"
+#include "data/glue/rows.h"
+
+namespace starmoe {
+
+// From GLUE's own TSV, or the hub's JSON lines or Parquet.
+std::vector<Row> ReadGlueRows(const GlueTask& task, const Path& file);
+
+}  // namespace starmoe

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/glue/labelled_texts.h"
+
+// What the readers of all formats share: finding columns by name, and taking them from a row.
+
+namespace starmoe {
+
+using Cells = std::vector<std::string>;
+
+// The columns to read. Each goes by the first of its names that a file has, in any letter case.
+struct Schema {
+  using Names = std::vector<std::string>;
+
+  std::vector<Names> texts;  // One or two.
+  Names label;
+  bool needs_label = false;
+};
+
+// An example whose label is still as the file spells it. Its id is empty if the file gives none.
+struct Row {
+  LabelledText example;
+  std::string label;  // Trimmed; empty if there is none.
+  std::string location;
+};
+
+// Where a schema's columns are among a file's.
+class Header {
+ public:
+  // Rejects names that lack a column, or hold one twice.
+  Header(Cells names, const Schema& schema, const std::string& location);
+
+  const Cells& names() const { return names_; }
+  bool IsText(size_t column) const;
+  bool IsUsed(size_t column) const;
+
+  // Rejects a row of another width, and the header over again.
+  Row Take(Cells cells, std::string location) const;
+
+ private:
+  Cells names_;
+  std::vector<size_t> texts_;
+  std::optional<size_t> label_, id_;
+};
+
+// How many of the columns that a Header would use are among `names`; 0 if no text is.
+int64_t CountColumns(const Cells& names, const Schema& schema);
+
+// Gives each example that has no id its place.
+std::vector<LabelledText> ExamplesOf(std::vector<Row> rows);
+
+}  // namespace starmoe

@@ -1,0 +1,85 @@
+#include "data/glue/table.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "data/glue/cells.h"
+#include "data/glue/delimited_rows.h"
+#include "data/glue/labels.h"
+#include "data/glue/record_rows.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+
+namespace starmoe {
+namespace {
+
+std::vector<Row> ReadRows(const std::vector<Path>& files, const Schema& schema) {
+  if (files.empty()) Reject("no input files are named");
+  std::vector<Row> rows;
+  for (const Path& file : files) {
+    if (std::filesystem::is_directory(file)) {
+      Reject("{} is a folder; name a CSV, TSV, JSON-lines or Parquet file", file.string());
+    }
+    std::vector<Row> more = (HoldsRecords(file) ? ReadRecordRows : ReadDelimitedRows)(file, schema);
+    if (more.empty()) Reject("{} has no examples", file.string());
+    std::ranges::move(more, std::back_inserter(rows));
+  }
+  return rows;
+}
+
+// For labels that are optional.
+bool HasTargets(const std::vector<Row>& rows, const std::vector<std::string>& known_labels) {
+  const auto lacks_label = [](const Row& row) { return row.label.empty(); };
+  const auto first_without = std::ranges::find_if(rows, lacks_label);
+  if (first_without == rows.end()) {
+    const auto is_minus_one = [](const std::string& label) { return NumberIn(label) == -1; };
+    return !LabelsAreHidden(rows) || std::ranges::any_of(known_labels, is_minus_one);
+  }
+  if (!std::ranges::all_of(rows, lacks_label)) {
+    Warn("{}: the label is missing, so those of the other rows are not used",
+         first_without->location);
+  }
+  return false;
+}
+
+}  // namespace
+
+LabelledTexts ReadTable(const std::vector<Path>& files, const TableColumns& columns,
+                        Targets targets, const std::vector<std::string>& known_labels) {
+  if (columns.texts.empty() || columns.texts.size() > 2) {
+    Reject("name one column of text, or two for pairs, not {}", columns.texts.size());
+  }
+  Schema schema{.label = {columns.label}, .needs_label = targets == Targets::kRequired};
+  for (const std::string& name : columns.texts) schema.texts.push_back({name});
+  std::vector<Row> rows = ReadRows(files, schema);
+
+  LabelledTexts texts{.name = files.front().string(),
+                      .has_targets = schema.needs_label || HasTargets(rows, known_labels)};
+  if (files.size() > 1) texts.name += fmt::format(" and {} more", files.size() - 1);
+  if (schema.needs_label && known_labels.empty() && LabelsAreHidden(rows)) {
+    Reject("{} has no labels: all are -1, as in the hub's test sets", texts.name);
+  }
+  if (columns.regression) {
+    if (texts.has_targets) SetValueTargets(rows);
+  } else {
+    texts.labels = known_labels.empty() && texts.has_targets ? LabelsIn(rows) : known_labels;
+    if (texts.has_targets) SetClassTargets(rows, texts.labels);
+  }
+  texts.examples = ExamplesOf(std::move(rows));
+  return texts;
+}
+
+std::string TablePredictions(const LabelledTexts& texts, std::span<const double> predictions) {
+  STARMOE_CHECK(predictions.size() == texts.examples.size());
+  std::string table = "id\tprediction\n";
+  for (size_t i = 0; i < predictions.size(); ++i) {
+    table += fmt::format("{}\t{}\n", TsvCell(texts.examples[i].id),
+                         texts.labels.empty()
+                             ? fmt::format("{:.7g}", predictions[i])
+                             : TsvCell(texts.labels.at(static_cast<size_t>(predictions[i]))));
+  }
+  return table;
+}
+
+}  // namespace starmoe
