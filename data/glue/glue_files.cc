@@ -82,7 +82,7 @@ const GlueTask* TaskOfFolder(const Path& folder) {
 Words SplitNames(const GlueTask& task, Split split) {
   if (task.name == "ax") return split == Split::kTest ? Words{"test", "diagnostic", "ax"} : Words{};
   if (split == Split::kTrain) return {"train"};
-  const Words bare = split == Split::kDev ? Words{"dev", "validation"} : Words{"test"};
+  Words bare = split == Split::kDev ? Words{"dev", "validation"} : Words{"test"};
   if (!task.name.starts_with("mnli")) return bare;
   Words names;
   for (const std::string& name : bare) {
