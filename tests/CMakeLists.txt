@@ -45,3 +45,7 @@ endif()
 # No command prints logits, which the comparisons with transformers need.
 add_executable(starmoe_logits parity/logits.cc)
 target_link_libraries(starmoe_logits PRIVATE starmoe_recipes)
+
+# Nor pixels, for those with Pillow.
+add_executable(starmoe_pixels parity/pixels.cc)
+target_link_libraries(starmoe_pixels PRIVATE starmoe_data)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "data/vision/image.h"
+#include "engine/base/random.h"
+
+namespace starmoe {
+
+enum class Filter { kBilinear, kBicubic };
+
+// How a photo becomes a square: it is resized, and its centre is cut out.
+struct Framing {
+  int64_t size;
+  int64_t resize;    // At least `size`; or 0 to leave an image that is already `size` as it is.
+  bool keep_aspect;  // Then `resize` is for the shorter side, and otherwise for both.
+  Filter filter;
+};
+
+// For training, in place of that.
+struct Augmentation {
+  double least_area = 0.08;  // Of a random resized crop; 1 for the usual framing.
+  bool flip = true;
+};
+
+Image Frame(const Image& image, const Framing& framing);
+
+// A function of `random` alone.
+Image Augment(const Image& image, const Framing& framing, const Augmentation& augmentation,
+              const Random& random);
+
+}  // namespace starmoe

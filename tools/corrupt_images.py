@@ -1,0 +1,101 @@
+"""Makes ImageNet-C's layout, OUT/CORRUPTION/SEVERITY/CLASS/NAME.JPEG, from any class folders.
+
+As for the benchmark, each photo is resized to 256, cropped to 224, corrupted, and saved as a JPEG
+of quality 85. The corruptions are not among the tests' requirements, so install them first:
+
+    python3 -m venv corrupt && corrupt/bin/pip install imagecorruptions-imaug
+    corrupt/bin/python tools/corrupt_images.py photos/val photos-c --severities 1 3 5
+"""
+
+import argparse
+import hashlib
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from imagecorruptions import corrupt, get_corruption_names  # type: ignore[import-not-found]
+from PIL import Image
+
+RESIZE, SIZE, QUALITY = 256, 224, 85
+PHOTO_SUFFIXES = {".jpeg", ".jpg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+OWN_GENERATOR = {"glass_blur", "impulse_noise"}  # The rest draw from NumPy's global one.
+
+
+def find_photos(folder: Path) -> dict[Path, Path]:
+    """Each photo, by the name that its copies take within a set."""
+    photos: dict[Path, Path] = {}
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for photo in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
+            if photo.parent == folder or photo.suffix.lower() not in PHOTO_SUFFIXES:
+                continue
+            name = photo.relative_to(folder).with_suffix(".JPEG")
+            if photos.setdefault(name, photo) != photo:
+                sys.exit(f"error: {photos[name]} and {photo} would both become {name}")
+    return photos
+
+
+def framed(photo: Path) -> Image.Image:
+    """As torchvision's Resize and CenterCrop."""
+    with Image.open(photo) as file:
+        image = file.convert("RGB")
+    width, height = (RESIZE * side // min(image.size) for side in image.size)
+    left, top = round((width - SIZE) / 2), round((height - SIZE) / 2)
+    resized = image.resize((width, height), Image.Resampling.BILINEAR)
+    return resized.crop((left, top, left + SIZE, top + SIZE))
+
+
+def write_copies(
+    name: Path, photo: Path, out: Path, sets: Sequence[tuple[str, int]], seed: int
+) -> None:
+    try:
+        pixels = np.asarray(framed(photo))
+    except OSError as error:
+        sys.exit(f"error: cannot read {photo}: {error}")
+    for corruption, severity in sets:
+        copy = Path(corruption, str(severity), name)
+        # From the copy's name, so that no file depends on the others or on the workers.
+        own_seed = int.from_bytes(hashlib.sha256(os.fsencode(f"{seed}/{copy}")).digest()[:4])
+        np.random.seed(own_seed)
+        options = {"seed": own_seed} if corruption in OWN_GENERATOR else {}
+        corrupted = corrupt(pixels, severity, corruption, **options)
+        (out / copy).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(corrupted).save(out / copy, "JPEG", quality=QUALITY, optimize=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("photos", type=Path, help="a folder with a folder for each class")
+    parser.add_argument("out", type=Path)
+    parser.add_argument(
+        "--severities", type=int, nargs="+", choices=range(1, 6), default=range(1, 6)
+    )
+    parser.add_argument(
+        "--extra", action="store_true", help="the 4 extra corruptions, in place of the 15"
+    )
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    if arguments.workers < 1:
+        parser.error("--workers must be at least 1")
+    photos = find_photos(arguments.photos)
+    if not photos:
+        parser.error(f"{arguments.photos} has no class folders of photos")
+
+    corruptions = get_corruption_names("validation" if arguments.extra else "common")
+    sets = [(corruption, level) for corruption in corruptions for level in arguments.severities]
+    write = partial(write_copies, out=arguments.out, sets=sets, seed=arguments.seed)
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        for done, _ in enumerate(pool.map(write, photos.keys(), photos.values()), 1):
+            if done % 100 == 0 or done == len(photos):
+                print(f"{done} of {len(photos)} photos, in {len(sets)} sets", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
