@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "engine/cpu/families.h"
+#include "engine/cpu/packed_attention.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
 #include "engine/cpu/tile_product.h"
@@ -186,6 +187,16 @@ class CpuAttention final : public AttentionKernels {
       CopyTile(d_k, HeadOf(d_in.k, shape, sequence, kv_head));
       CopyTile(d_v, HeadOf(d_in.v, shape, sequence, kv_head));
     });
+  }
+
+  void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                       View out, View log_sum_exp) override {
+    cpu::PackedAttention(shape, in, dropout, out, log_sum_exp);
+  }
+
+  void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                               View out, View log_sum_exp, View d_out, const Qkv& d_in) override {
+    cpu::PackedAttentionBackward(shape, in, dropout, out, log_sum_exp, d_out, d_in);
   }
 
   void Rope(View x, View table, Transposed form) override {

@@ -50,6 +50,7 @@ class CpuBackend final : public Backend {
   AttentionKernels& attention() override { return *attention_; }
   NormKernels& norm() override { return *norm_; }
   ElementwiseKernels& elementwise() override { return *elementwise_; }
+  EncoderKernels& encoder() override { return *encoder_; }
   RoutingKernels& routing() override { return *routing_; }
   LossKernels& loss() override { return *loss_; }
   OptimizerKernels& optimizer() override { return *optimizer_; }
@@ -60,6 +61,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<AttentionKernels> attention_ = NewAttentionKernels();
   std::unique_ptr<NormKernels> norm_ = NewNormKernels();
   std::unique_ptr<ElementwiseKernels> elementwise_ = NewElementwiseKernels();
+  std::unique_ptr<EncoderKernels> encoder_ = NewEncoderKernels();
   std::unique_ptr<RoutingKernels> routing_ = NewRoutingKernels();
   std::unique_ptr<LossKernels> loss_ = NewLossKernels();
   std::unique_ptr<OptimizerKernels> optimizer_ = NewOptimizerKernels();

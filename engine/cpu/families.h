@@ -10,6 +10,7 @@ namespace starmoe::cpu {
 // that this processor has.
 std::unique_ptr<AttentionKernels> NewAttentionKernels();
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels();
+std::unique_ptr<EncoderKernels> NewEncoderKernels();
 std::unique_ptr<LossKernels> NewLossKernels();
 std::unique_ptr<NormKernels> NewNormKernels();
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels();

@@ -2,7 +2,10 @@
 
 // Single elements of a view in host memory, whatever their type.
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <vector>
 
 #include "engine/backend/kernels.h"
 
@@ -41,6 +44,11 @@ double Sum(int64_t count, Term term) {
   double sum = 0;
   for (int64_t i = 0; i < count; ++i) sum += term(i);
   return sum;
+}
+
+inline double LogSumExp(const std::vector<double>& x) {
+  const double shift = *std::max_element(x.begin(), x.end());
+  return shift + std::log(Sum(x.size(), [&](int64_t i) { return std::exp(x[i] - shift); }));
 }
 
 // The inner product of row i of a and row j of b.

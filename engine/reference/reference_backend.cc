@@ -11,6 +11,7 @@
 
 #include "engine/base/error.h"
 #include "engine/reference/elements.h"
+#include "engine/reference/encoder.h"
 
 namespace starmoe::reference {
 namespace {
@@ -18,11 +19,6 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
-double LogSumExp(const std::vector<double>& x) {
-  const double shift = *std::max_element(x.begin(), x.end());
-  return shift + std::log(Sum(x.size(), [&](int64_t i) { return std::exp(x[i] - shift); }));
-}
 
 std::vector<double> RowOf(View x, int64_t row) {
   std::vector<double> values(x.cols);
@@ -98,6 +94,17 @@ class Attentions final : public AttentionKernels {
         Define(d_head.v, [&](int64_t j, int64_t d) { return d_v[j * dim + d]; });
       }
     }
+  }
+
+  void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                       View out, View log_sum_exp) override {
+    reference::PackedAttention(shape, in, dropout, out, log_sum_exp);
+  }
+
+  void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                               View /*out*/, View /*log_sum_exp*/, View d_out,
+                               const Qkv& d_in) override {
+    reference::PackedAttentionBackward(shape, in, dropout, d_out, d_in);
   }
 
   void Rope(View x, View table, Transposed form) override {
@@ -188,6 +195,15 @@ class Norms final : public NormKernels {
       return Sum(x.rows, [&](int64_t t) { return Get(d_y, t, d) * normed(t, d); });
     };
     Define(d_weight, over_rows, Write::kAdd);
+  }
+
+  void LayerNorm(View x, View weight, View bias, float eps, View y, View moments) override {
+    reference::LayerNorm(x, weight, bias, eps, y, moments);
+  }
+
+  void LayerNormBackward(View x, View weight, View moments, View d_y, View d_x, Write d_x_write,
+                         View d_weight, View d_bias) override {
+    reference::LayerNormBackward(x, weight, moments, d_y, d_x, d_x_write, d_weight, d_bias);
   }
 };
 
@@ -416,6 +432,7 @@ class ReferenceBackend final : public Backend {
   AttentionKernels& attention() override { return attention_; }
   NormKernels& norm() override { return norm_; }
   ElementwiseKernels& elementwise() override { return elementwise_; }
+  EncoderKernels& encoder() override { return *encoder_; }
   RoutingKernels& routing() override { return routing_; }
   LossKernels& loss() override { return loss_; }
   OptimizerKernels& optimizer() override { return optimizer_; }
@@ -426,6 +443,7 @@ class ReferenceBackend final : public Backend {
   Attentions attention_;
   Norms norm_;
   Elementwise elementwise_;
+  std::unique_ptr<EncoderKernels> encoder_ = NewEncoderKernels();
   Routing routing_;
   Losses loss_;
   Optimizers optimizer_;

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "engine/reference/reference_backend.h"
 #include "engine/selftest/cases.h"
@@ -96,6 +98,101 @@ void AddBackward(Cases& cases, const AttentionCase& c) {
   });
 }
 
+// Values are drawn, and errors bounded, as for causal attention.
+struct PackedCase {
+  const char* name;
+  std::vector<int32_t> lengths;
+  int64_t heads, head_dim;
+  unsigned variants = 0;
+  float sharpness = 1;
+
+  int64_t rows() const { return std::reduce(lengths.begin(), lengths.end()); }
+  int64_t cols() const { return heads * head_dim; }
+  int64_t longest() const { return lengths.empty() ? 0 : std::ranges::max(lengths); }
+
+  AttentionCase OneSequence(int64_t length) const {
+    return {{1, length, length, heads, heads, head_dim}, variants, sharpness};
+  }
+
+  std::string Named(const char* kernel, float rate) const {
+    return fmt::format("{}_{}_h{}_d{}{}", kernel, name, heads, head_dim,
+                       rate > 0 ? "_dropout" : "");
+  }
+
+  std::vector<int32_t> Starts() const {
+    std::vector<int32_t> starts(lengths.size() + 1);
+    std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+    return starts;
+  }
+
+  PackedShape Upload(Trial& t) const {
+    Matrix starts(DType::kI32, 1, std::ssize(lengths) + 1);
+    std::ranges::copy(Starts(), starts.values.begin());
+    return {t.Input(starts), longest(), heads, head_dim};
+  }
+};
+
+void AddPackedForward(Cases& cases, const PackedCase& c, float rate) {
+  cases.Add(c.Named("PackedAttention", rate), kBothTypes | c.variants, [=](Trial& t) {
+    const AttentionCase all = c.OneSequence(c.rows()), longest = c.OneSequence(c.longest());
+    const Qkv in = rate > 0 ? all.Split(t.Input(all.Packed(t))) : all.Separate(t);
+    const PackedShape shape = c.Upload(t);
+    const DropoutMask dropout = t.Dropout(rate, c.rows());
+    const View out = t.Output(t.dtype(), c.rows(), c.cols(),
+                              {.absolute = longest.ProbabilityError(t.dtype()) / (1 - rate)});
+    const View log_sum_exp =
+        t.Output(DType::kF32, c.heads, c.rows(), {.absolute = longest.ScoreError()});
+    t->attention().PackedAttention(shape, in, dropout, out, log_sum_exp);
+  });
+}
+
+void AddPackedBackward(Cases& cases, const PackedCase& c, float rate) {
+  cases.Add(c.Named("PackedAttentionBackward", rate), kBothTypes | c.variants, [=](Trial& t) {
+    const AttentionCase all = c.OneSequence(c.rows());
+    Matrix packed = all.Packed(t), keys = t.Uniform(DType::kF32, c.rows(), 2, 0, 1);
+    Matrix out(t.dtype(), c.rows(), c.cols()), log_sum_exp(DType::kF32, c.heads, c.rows());
+    std::vector<int32_t> starts = c.Starts();
+    const View host_starts = View::Of(starts.data(), DType::kI32, 1, std::ssize(starts));
+    NewReferenceBackend()->attention().PackedAttention(
+        {host_starts, c.longest(), c.heads, c.head_dim}, all.Split(packed.Wide()),
+        {rate, keys.Wide()}, out.Wide(), log_sum_exp.Wide());
+    const Qkv in = all.Split(t.Input(packed));
+    const PackedShape shape = c.Upload(t);
+    const DropoutMask dropout = {rate, rate > 0 ? t.Input(keys) : View()};
+    const View saved_out = t.Input(out), saved_log_sum_exp = t.Input(log_sum_exp);
+    const View d_out = t.Input(t.Uniform(t.dtype(), out.rows, out.cols));
+    const Qkv d_in = all.Split(t.Input(Matrix(t.dtype(), packed.rows, packed.cols), 8));
+
+    const double error = c.OneSequence(c.longest()).ProbabilityError(t.dtype()) / (1 - rate);
+    t.Writable(d_in.q, {.absolute = 2 * error});
+    t.Writable(d_in.k, {.absolute = 2 * c.sharpness * error});
+    t.Writable(d_in.v, {.absolute = 2 * error});
+    t->attention().PackedAttentionBackward(shape, in, dropout, saved_out, saved_log_sum_exp, d_out,
+                                           d_in);
+  });
+}
+
+void AddPacked(Cases& cases) {
+  const PackedCase packings[] = {
+      {"single_rows", {1, 1, 1}, 2, 8},
+      {"ragged", {5, 1, 17, 16, 2}, 3, 7},
+      {"short", {3, 6}, 2, 64, kUnaligned},
+      {"about_a_tile", {65, 1, 64, 63}, 2, 8},
+      {"wide_heads", {9, 70}, 1, 72},
+      {"one_image", {197}, 1, 24},
+      {"sharp", {70, 3}, 2, 8, 0, 32},
+      {"no_sequences", {}, 2, 8},
+      {"sentences", {10, 128, 47, 33, 81, 112}, 12, 64, kLarge},
+      {"long", {577, 2, 512}, 2, 22, kLarge},
+  };
+  for (const PackedCase& c : packings) {
+    for (const float rate : {0.0F, 0.3F}) {
+      AddPackedForward(cases, c, rate);
+      AddPackedBackward(cases, c, rate);
+    }
+  }
+}
+
 void AddRope(Cases& cases) {
   struct Rotation {
     int64_t rows, positions, heads, head_dim, gap;
@@ -153,6 +250,7 @@ void AddAttentionCases(Cases& cases) {
       {{2, 130, 600, 4, 2, 128}, kLarge},
   };
   for (const AttentionCase& c : decoding) AddForward(cases, c);
+  AddPacked(cases);
   AddRope(cases);
 }
 

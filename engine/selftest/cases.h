@@ -39,6 +39,7 @@ inline char Letter(Transposed form) { return form == Transposed::kYes ? 'T' : 'N
 void AddGemmCases(Cases& cases);
 void AddAttentionCases(Cases& cases);
 void AddElementwiseCases(Cases& cases);
+void AddEncoderCases(Cases& cases);
 void AddRoutingCases(Cases& cases);
 void AddTrainingCases(Cases& cases);  // Norms, the loss and the optimizer.
 

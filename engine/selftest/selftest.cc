@@ -29,6 +29,7 @@ const std::vector<KernelCase>& KernelCases() {
     AddGemmCases(all);
     AddAttentionCases(all);
     AddElementwiseCases(all);
+    AddEncoderCases(all);
     AddRoutingCases(all);
     AddTrainingCases(all);
     return all;

@@ -36,6 +36,39 @@ void AddRmsNormBackward(Cases& cases, Extent e, Write write) {
   });
 }
 
+// Rows lie within 1 of `center`. An eps of 1/4 keeps the inverse deviation below 2.
+void AddLayerNorm(Cases& cases, Extent e, int center = 0) {
+  const auto named = [=](const char* kernel) {
+    return fmt::format("{}_about{}", e.Named(kernel), center);
+  };
+  cases.Add(named("LayerNorm"), kBothTypes | e.variants, [=](Trial& t) {
+    Matrix rows = t.Uniform(t.dtype(), e.rows, e.cols, center - 1, center + 1);
+    for (int64_t d = 0; d < e.cols && e.rows > 2; ++d) rows(1, d) = center;  // Here eps decides.
+    const double error = PositiveSumError(e.cols), mean_error = error * (center + 1);
+    const View x = t.Input(rows), weight = t.Input(t.Uniform(kF32, 1, e.cols));
+    const View bias = t.Input(t.Uniform(kF32, 1, e.cols));
+    const View y = t.Output(t.dtype(), e.rows, e.cols, {error, 2 * mean_error});
+    const View moments = t.Output(kF32, e.rows, 2, {.absolute = mean_error});
+    t.Writable(moments.Columns(1, 1), {.relative = error});
+    t->norm().LayerNorm(x, weight, bias, 0.25F, y, moments);
+  });
+  for (const Write write : {Write::kReplace, Write::kAdd}) {
+    cases.Add(named("LayerNormBackward") + Suffix(write), kBothTypes | e.variants, [=](Trial& t) {
+      Matrix rows = t.Uniform(t.dtype(), e.rows, e.cols, center - 1, center + 1);
+      Matrix gains = t.Uniform(kF32, 1, e.cols), zeros(kF32, 1, e.cols, 0);
+      Matrix y(t.dtype(), e.rows, e.cols), saved(kF32, e.rows, 2);
+      NewReferenceBackend()->norm().LayerNorm(rows.Wide(), gains.Wide(), zeros.Wide(), 0.25F,
+                                              y.Wide(), saved.Wide());
+      const View x = t.Input(rows), weight = t.Input(gains), moments = t.Input(saved);
+      const View d_y = t.Input(t.Uniform(t.dtype(), e.rows, e.cols));
+      const View d_x = t.Output(t.dtype(), e.rows, e.cols, SignedSum(3, 2), write);
+      const View d_weight = t.Output(kF32, 1, e.cols, SignedSum(e.rows, 2), Write::kAdd);
+      const View d_bias = t.Output(kF32, 1, e.cols, SignedSum(e.rows), Write::kAdd);
+      t->norm().LayerNormBackward(x, weight, moments, d_y, d_x, write, d_weight, d_bias);
+    });
+  }
+}
+
 // Logits lie within 8 of `center`.
 void AddCrossEntropy(Cases& cases, Extent e, float center, float gradient_scale) {
   const std::string name = fmt::format("{}{}{}", e.Named("CrossEntropy"),
@@ -115,7 +148,9 @@ void AddTrainingCases(Cases& cases) {
     AddRmsNorm(cases, e);
     AddRmsNormBackward(cases, e, Write::kReplace);
     AddRmsNormBackward(cases, e, Write::kAdd);
+    AddLayerNorm(cases, e);
   }
+  AddLayerNorm(cases, {5, 77}, 50);  // The mean square less the squared mean would lose 3 digits.
   for (const Extent e : {Extent{7, 13},
                          {5, 64, kUnaligned},
                          {3, 1},

@@ -62,6 +62,11 @@ class Trial {
     return spare_rows > 0 ? Input(Matrix(DType::kI32, 1, 1, rows - spare_rows)) : View();
   }
 
+  // A mask for this many rows, which has no keys if the rate is 0.
+  DropoutMask Dropout(float rate, int64_t rows) {
+    return {rate, rate > 0 ? Input(Uniform(DType::kF32, rows, 2, 0, 1)) : View()};
+  }
+
   // Lets the kernel write this part of a buffer. A later call overrides an earlier one.
   View Writable(View part, Tolerance tolerance);
 

@@ -42,6 +42,7 @@ enum class Fault {
   kMissesFirstKey,
   kAssumesEqualStrides,
   kScalesKeyGradient,
+  kSharesDropoutKey,
   kIgnoresRopeDirection,
 };
 
@@ -119,6 +120,26 @@ class FaultyBackend final : public Backend, GemmKernels, AttentionKernels {
     Define(d_in.k, [&](int64_t i, int64_t j) { return 1.03 * Get(d_in.k, i, j); });
   }
 
+  void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                       View out, View log_sum_exp) override {
+    Qkv read = in;
+    if (fault_ == Fault::kAssumesEqualStrides) read.v.stride = in.k.stride;
+    right_->attention().PackedAttention(shape, read, Seen(dropout), out, log_sum_exp);
+  }
+
+  void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                               View out, View log_sum_exp, View d_out, const Qkv& d_in) override {
+    right_->attention().PackedAttentionBackward(shape, in, Seen(dropout), out, log_sum_exp, d_out,
+                                                d_in);
+    if (fault_ != Fault::kScalesKeyGradient) return;
+    Define(d_in.k, [&](int64_t i, int64_t j) { return 1.03 * Get(d_in.k, i, j); });
+  }
+
+  DropoutMask Seen(DropoutMask dropout) const {
+    if (fault_ == Fault::kSharesDropoutKey) dropout.keys.stride = 0;
+    return dropout;
+  }
+
   void Rope(View x, View table, Transposed form) override {
     right_->attention().Rope(x, table,
                              fault_ == Fault::kIgnoresRopeDirection ? Transposed::kNo : form);
@@ -139,6 +160,7 @@ class FaultyBackend final : public Backend, GemmKernels, AttentionKernels {
   AttentionKernels& attention() override { return *this; }
   NormKernels& norm() override { return right_->norm(); }
   ElementwiseKernels& elementwise() override { return right_->elementwise(); }
+  EncoderKernels& encoder() override { return right_->encoder(); }
   RoutingKernels& routing() override { return right_->routing(); }
   LossKernels& loss() override { return right_->loss(); }
   OptimizerKernels& optimizer() override { return right_->optimizer(); }
@@ -185,6 +207,13 @@ TEST_P(HarnessInType, CatchesWrongResults) {
   EXPECT_THAT(Failure(Fault::kAssumesEqualStrides, "Attention_"), HasSubstr("nan for"));
   EXPECT_THAT(Failure(Fault::kScalesKeyGradient, "AttentionBackward"), HasSubstr("buffer 4"));
   EXPECT_THAT(Failure(Fault::kIgnoresRopeDirection, "Rope"), HasSubstr("Rope_T"));
+}
+
+TEST_P(HarnessInType, CatchesWrongPackedAttention) {
+  EXPECT_THAT(Failure(Fault::kAssumesEqualStrides, "PackedAttention_"), HasSubstr("nan for"));
+  EXPECT_THAT(Failure(Fault::kSharesDropoutKey, "PackedAttention_"), HasSubstr("_dropout"));
+  EXPECT_THAT(Failure(Fault::kSharesDropoutKey, "PackedAttentionBackward"), HasSubstr("_dropout"));
+  EXPECT_THAT(Failure(Fault::kScalesKeyGradient, "PackedAttentionBackward"), HasSubstr("ragged"));
 }
 
 TEST_P(HarnessInType, CatchesStrayReads) {

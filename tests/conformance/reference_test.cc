@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -34,6 +35,14 @@ Floats Normal(std::string_view name, int64_t count) {
   Floats x(count);
   for (int64_t i = 0; i < count; ++i) x[i] = random.Normal(i);
   return x;
+}
+
+// Two for each row.
+Floats DropoutKeys(int64_t rows) {
+  const Random random(0, "keys");
+  Floats keys(2 * rows);
+  for (int64_t i = 0; i < 2 * rows; ++i) keys[i] = random.Uniform(i);
+  return keys;
 }
 
 auto Near(const Floats& expected) {
@@ -107,6 +116,57 @@ TEST_F(Reference, AttentionGradient) {
   ExpectGradient(forward, d_out, qkv, d_qkv);
 }
 
+TEST_F(Reference, PackedAttentionStaysWithinEachSequence) {
+  // The first query weighs its two keys as 1 to 3, and the second equally.
+  Floats q{std::log(3.0F), 0, 5}, k{0, 1, 2}, v{4, 8, -7}, out(3), log_sum_exp(3);
+  Indices starts{0, 2, 3};
+  backend->attention().PackedAttention({Rows(1, starts), 2, 1, 1},
+                                       {Rows(3, q), Rows(3, k), Rows(3, v)}, {}, Rows(3, out),
+                                       Rows(1, log_sum_exp));
+  EXPECT_THAT(out, Near({7, 6, -7}));
+  EXPECT_THAT(log_sum_exp, Near({std::log(4.0F), std::log(2.0F), 10}));
+}
+
+TEST_F(Reference, PackedAttentionDropsTheElementsThatDropoutDoes) {
+  // Two sequences of 4 and two heads of 4. One-hot values make the output the weights.
+  Floats zeros(64), v(64), keys = DropoutKeys(8), out(64), log_sum_exp(16), dropped(64, 0.25F);
+  Indices starts{0, 4, 8};
+  for (int t = 0; t < 8; ++t) v[8 * t + t % 4] = v[8 * t + 4 + t % 4] = 1;
+  const DropoutMask mask{0.5F, Rows(8, keys)};
+  backend->attention().PackedAttention({Rows(1, starts), 4, 2, 4},
+                                       {Rows(8, zeros), Rows(8, zeros), Rows(8, v)}, mask,
+                                       Rows(8, out), Rows(2, log_sum_exp));
+  backend->encoder().Dropout(Rows(8, dropped), mask, DropUnit::kElement, Rows(8, dropped), {});
+  for (int i = 0; i < 64; ++i) {
+    const int t = i / 8, head = i / 4 % 2, position = i % 4;
+    EXPECT_FLOAT_EQ(out[i], dropped[8 * t + 2 * position + head]) << i;
+  }
+}
+
+TEST_F(Reference, PackedAttentionGradient) {
+  Indices starts{0, 3, 4, 8};
+  const PackedShape shape{Rows(1, starts), 4, 2, 3};
+  const auto split = [](Floats& packed) -> Qkv {
+    const View all = Rows(8, packed);
+    return {all.Columns(0, 6), all.Columns(6, 6), all.Columns(12, 6)};
+  };
+  Floats qkv = Normal("qkv", 144), d_out = Normal("d_out", 48), log_sum_exp(16), d_qkv(144);
+  Floats keys = DropoutKeys(8);
+  for (const float rate : {0.0F, 0.3F}) {
+    const DropoutMask mask{rate, Rows(8, keys)};
+    const auto forward = [&] {
+      Floats out(48);
+      backend->attention().PackedAttention(shape, split(qkv), mask, Rows(8, out),
+                                           Rows(2, log_sum_exp));
+      return out;
+    };
+    Floats out = forward();
+    backend->attention().PackedAttentionBackward(
+        shape, split(qkv), mask, Rows(8, out), Rows(2, log_sum_exp), Rows(8, d_out), split(d_qkv));
+    ExpectGradient(forward, d_out, qkv, d_qkv);
+  }
+}
+
 TEST_F(Reference, RopeTurnsAndTurnsBack) {
   Floats x{1, 2, 3, 4}, table{0, 1, 1, 0};  // A quarter turn for the first pair only.
   backend->attention().Rope(Rows(1, x), Rows(1, table), Transposed::kNo);
@@ -128,6 +188,75 @@ TEST_F(Reference, RmsNormGradient) {
                                   Rows(3, d_x), Write::kReplace, Rows(1, d_weight));
   ExpectGradient(forward, d_y, x, d_x);
   ExpectGradient(forward, d_y, weight, d_weight);
+}
+
+TEST_F(Reference, LayerNormOfTwoValues) {
+  Floats x{2, 8}, weight{5, 10}, bias{1, -1}, y(2), moments(2);  // The variance is 9.
+  backend->norm().LayerNorm(Rows(1, x), Rows(1, weight), Rows(1, bias), 16, Rows(1, y),
+                            Rows(1, moments));
+  EXPECT_THAT(y, Near({-2, 5}));
+  EXPECT_THAT(moments, Near({5, 0.2F}));
+}
+
+TEST_F(Reference, LayerNormGradient) {
+  Floats x = Normal("x", 21), weight = Normal("weight", 7), bias = Normal("bias", 7);
+  Floats d_y = Normal("d_y", 21), moments(6), d_x(21), d_weight(7), d_bias(7);
+  const auto forward = [&] {
+    Floats y(21);
+    backend->norm().LayerNorm(Rows(3, x), Rows(1, weight), Rows(1, bias), 0.1F, Rows(3, y),
+                              Rows(3, moments));
+    return y;
+  };
+  forward();
+  backend->norm().LayerNormBackward(Rows(3, x), Rows(1, weight), Rows(3, moments), Rows(3, d_y),
+                                    Rows(3, d_x), Write::kReplace, Rows(1, d_weight),
+                                    Rows(1, d_bias));
+  ExpectGradient(forward, d_y, x, d_x);
+  ExpectGradient(forward, d_y, weight, d_weight);
+  ExpectGradient(forward, d_y, bias, d_bias);
+}
+
+TEST_F(Reference, BiasesAndSumsOfGroups) {
+  Floats x{1, 2, 3, 4}, bias{10, 20, 30}, sums(3, -1), total(1);
+  Indices offsets{0, 1, 1, 3};
+  backend->encoder().AddBias(Rows(4, x), Rows(3, bias), Rows(1, offsets));
+  EXPECT_THAT(x, ElementsAre(11, 32, 33, 4));
+  backend->encoder().SumRows(Rows(4, x), Rows(1, offsets), Rows(3, sums), Write::kReplace);
+  EXPECT_THAT(sums, ElementsAre(11, 0, 65));
+  backend->encoder().SumRows(Rows(4, x), {}, Rows(1, total), Write::kReplace);
+  EXPECT_THAT(total, ElementsAre(80));
+}
+
+TEST_F(Reference, GeluAndItsGradient) {
+  Floats x{-2, -1, 0, 1, 3}, d_y = Normal("d_y", 5), d_x(5);
+  const auto forward = [&] {
+    Floats y(5);
+    backend->encoder().Gelu(Rows(1, x), Rows(1, y), {});
+    return y;
+  };
+  EXPECT_THAT(forward(), Near({-2 * 0.0227501F, -0.1586553F, 0, 0.8413447F, 3 * 0.9986501F}));
+  backend->encoder().GeluBackward(Rows(1, x), Rows(1, d_y), Rows(1, d_x), {});
+  ExpectGradient(forward, d_y, x, d_x);
+}
+
+TEST_F(Reference, DropoutZeroesItsShareAndKeepsTheMean) {
+  Floats x(200 * 200, 3), keys = DropoutKeys(200), elements(x.size()), rows(x.size());
+  const DropoutMask mask{0.25F, Rows(200, keys)};
+  backend->encoder().Dropout(Rows(200, x), mask, DropUnit::kElement, Rows(200, elements), {});
+  backend->encoder().Dropout(Rows(200, x), mask, DropUnit::kRow, Rows(200, rows), {});
+  EXPECT_THAT(elements, testing::Each(testing::AnyOf(0, 4)));
+  EXPECT_NEAR(std::ranges::count(elements, 0), 10000, 350);  // Four deviations.
+  for (size_t i = 0; i < rows.size(); ++i) ASSERT_EQ(rows[i], elements[i / 200 * 200]) << i;
+}
+
+TEST_F(Reference, PatchesAreInReadingOrderWithChannelsFirst) {
+  Indices pixels(32);  // Two images of 4 x 4. Red counts the pixels, green is 1 and blue 255.
+  for (int i = 0; i < 32; ++i) pixels[i] = 0xff0100 + i;
+  Floats y(96);
+  backend->encoder().ExtractPatches(Rows(8, pixels), 2, {{1, 2, 3}, {0, 10, -5}}, Rows(8, y));
+  const auto patch = [&](int i) { return Floats(&y[12 * i], &y[12 * i + 12]); };
+  EXPECT_THAT(patch(1), ElementsAre(2, 3, 6, 7, 12, 12, 12, 12, 760, 760, 760, 760));
+  EXPECT_THAT(patch(6), ElementsAre(24, 25, 28, 29, 12, 12, 12, 12, 760, 760, 760, 760));
 }
 
 TEST_F(Reference, SwiGluGradient) {

@@ -1,0 +1,192 @@
+#include "engine/reference/encoder.h"
+
+#include <cmath>
+#include <numbers>
+#include <vector>
+
+#include "engine/reference/elements.h"
+
+namespace starmoe::reference {
+namespace {
+
+double NormalCdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+double NormalDensity(double x) { return std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi); }
+
+// What dropout multiplies an element by.
+double DropoutFactor(const DropoutMask& mask, int64_t row, int64_t element) {
+  if (mask.rate == 0) return 1;
+  const bool kept = RowKey::Of(mask.keys.Row<float>(row)).Keeps(element, mask.rate);
+  return kept ? 1 / (1.0 - mask.rate) : 0;
+}
+
+View RowsOfGroup(View x, View offsets, int64_t g) {
+  if (!offsets) return x;
+  return x.Rows(Index(offsets, 0, g), Index(offsets, 0, g + 1) - Index(offsets, 0, g));
+}
+
+class Encoder final : public EncoderKernels {
+  void AddBias(View x, View bias, View offsets) override {
+    for (int64_t g = 0; g < bias.rows; ++g) {
+      const auto of_group = [&](int64_t, int64_t j) { return Get(bias, g, j); };
+      Define(RowsOfGroup(x, offsets, g), of_group, Write::kAdd);
+    }
+  }
+
+  void SumRows(View x, View offsets, View sums, Write write) override {
+    const auto over_rows = [&](int64_t g, int64_t j) {
+      const View rows = RowsOfGroup(x, offsets, g);
+      return Sum(rows.rows, [&](int64_t i) { return Get(rows, i, j); });
+    };
+    Define(sums, over_rows, write);
+  }
+
+  void Gelu(View x, View y, View used_rows) override {
+    Define(y.Rows(0, RowsInUse(y.rows, used_rows)),
+           [&](int64_t i, int64_t j) { return Get(x, i, j) * NormalCdf(Get(x, i, j)); });
+  }
+
+  void GeluBackward(View x, View d_y, View d_x, View used_rows) override {
+    Define(d_x.Rows(0, RowsInUse(d_x.rows, used_rows)), [&](int64_t i, int64_t j) {
+      const double value = Get(x, i, j);
+      return Get(d_y, i, j) * (NormalCdf(value) + value * NormalDensity(value));
+    });
+  }
+
+  void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) override {
+    Define(y.Rows(0, RowsInUse(y.rows, used_rows)), [&](int64_t i, int64_t j) {
+      const double factor = DropoutFactor(mask, i, unit == DropUnit::kRow ? 0 : j);
+      return factor == 0 ? 0 : factor * Get(x, i, j);
+    });
+  }
+
+  void ExtractPatches(View pixels, int64_t patch, const PixelScale& scale, View y) override {
+    const int64_t across = pixels.cols / patch;
+    Define(y, [&](int64_t i, int64_t j) {
+      const int64_t channel = j / (patch * patch);
+      const uint32_t pixel =
+          Index(pixels, i / across * patch + j / patch % patch, i % across * patch + j % patch);
+      const double byte = pixel >> 8 * channel & 0xffU;
+      return byte * scale.scale[channel] + scale.shift[channel];
+    });
+  }
+};
+
+// One head of one sequence.
+struct Head {
+  const PackedShape& shape;
+  int64_t index, first_row, length;
+
+  View Of(View all) const {
+    return all.Rows(first_row, length).Columns(index * shape.head_dim, shape.head_dim);
+  }
+
+  std::vector<double> Scores(const Qkv& in, int64_t i) const {
+    std::vector<double> scores(length);
+    for (int64_t j = 0; j < length; ++j) {
+      scores[j] = Dot(Of(in.q), i, Of(in.k), j) / std::sqrt(shape.head_dim);
+    }
+    return scores;
+  }
+
+  double Factor(const DropoutMask& dropout, int64_t i, int64_t j) const {
+    return DropoutFactor(dropout, first_row + i, j * shape.heads + index);
+  }
+};
+
+std::vector<Head> HeadsOf(const PackedShape& shape) {
+  std::vector<Head> heads;
+  for (int64_t b = 0; b < shape.batch(); ++b) {
+    const int64_t first = Index(shape.starts, 0, b), length = Index(shape.starts, 0, b + 1) - first;
+    for (int64_t h = 0; h < shape.heads; ++h) heads.push_back({shape, h, first, length});
+  }
+  return heads;
+}
+
+}  // namespace
+
+std::unique_ptr<EncoderKernels> NewEncoderKernels() { return std::make_unique<Encoder>(); }
+
+void LayerNorm(View x, View weight, View bias, float eps, View y, View moments) {
+  for (int64_t t = 0; t < x.rows; ++t) {
+    const double mean = Sum(x.cols, [&](int64_t d) { return Get(x, t, d); }) / x.cols;
+    const double squares = Sum(x.cols, [&](int64_t d) { return std::pow(Get(x, t, d) - mean, 2); });
+    const double r = 1 / std::sqrt(squares / x.cols + eps);
+    Set(moments, t, 0, mean);
+    Set(moments, t, 1, r);
+    for (int64_t d = 0; d < x.cols; ++d) {
+      Set(y, t, d, (Get(x, t, d) - mean) * r * Get(weight, 0, d) + Get(bias, 0, d));
+    }
+  }
+}
+
+void LayerNormBackward(View x, View weight, View moments, View d_y, View d_x, Write d_x_write,
+                       View d_weight, View d_bias) {
+  const auto normed = [&](int64_t t, int64_t d) {
+    return (Get(x, t, d) - Get(moments, t, 0)) * Get(moments, t, 1);
+  };
+  for (int64_t t = 0; t < x.rows; ++t) {
+    const auto d_normed = [&](int64_t d) { return Get(d_y, t, d) * Get(weight, 0, d); };
+    const double total = Sum(x.cols, d_normed);
+    const double along = Sum(x.cols, [&](int64_t d) { return d_normed(d) * normed(t, d); });
+    for (int64_t d = 0; d < x.cols; ++d) {
+      const double across = d_normed(d) - (total + normed(t, d) * along) / x.cols;
+      Set(d_x, t, d, across * Get(moments, t, 1), d_x_write);
+    }
+  }
+  for (int64_t d = 0; d < x.cols; ++d) {
+    const auto scaled = [&](int64_t t) { return Get(d_y, t, d) * normed(t, d); };
+    Set(d_weight, 0, d, Sum(x.rows, scaled), Write::kAdd);
+    Set(d_bias, 0, d, Sum(x.rows, [&](int64_t t) { return Get(d_y, t, d); }), Write::kAdd);
+  }
+}
+
+void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout, View out,
+                     View log_sum_exp) {
+  for (const Head& head : HeadsOf(shape)) {
+    const View v = head.Of(in.v);
+    for (int64_t i = 0; i < head.length; ++i) {
+      std::vector<double> weights = head.Scores(in, i);
+      const double normalizer = LogSumExp(weights);
+      Set(log_sum_exp, head.index, head.first_row + i, normalizer);
+      for (int64_t j = 0; j < head.length; ++j) {
+        weights[j] = std::exp(weights[j] - normalizer) * head.Factor(dropout, i, j);
+      }
+      Define(head.Of(out).Rows(i, 1), [&](int64_t, int64_t d) {
+        return Sum(head.length, [&](int64_t j) { return weights[j] * Get(v, j, d); });
+      });
+    }
+  }
+}
+
+void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                             View d_out, const Qkv& d_in) {
+  for (const Head& head : HeadsOf(shape)) {
+    const int64_t n = head.length;
+    const View q = head.Of(in.q), k = head.Of(in.k), v = head.Of(in.v), d_y = head.Of(d_out);
+    std::vector<double> weights(n * n), d_products(n * n);  // [queries, keys]
+    for (int64_t i = 0; i < n; ++i) {
+      std::vector<double> p = head.Scores(in, i), d_p(n);
+      const double normalizer = LogSumExp(p);
+      for (int64_t j = 0; j < n; ++j) {
+        p[j] = std::exp(p[j] - normalizer);
+        weights[i * n + j] = p[j] * head.Factor(dropout, i, j);
+        d_p[j] = Dot(d_y, i, v, j) * head.Factor(dropout, i, j);
+      }
+      const double mean_d_p = Sum(n, [&](int64_t j) { return p[j] * d_p[j]; });
+      for (int64_t j = 0; j < n; ++j) {
+        d_products[i * n + j] = p[j] * (d_p[j] - mean_d_p) / std::sqrt(shape.head_dim);
+      }
+    }
+    Define(head.Of(d_in.q), [&](int64_t i, int64_t d) {
+      return Sum(n, [&](int64_t j) { return d_products[i * n + j] * Get(k, j, d); });
+    });
+    Define(head.Of(d_in.k), [&](int64_t j, int64_t d) {
+      return Sum(n, [&](int64_t i) { return d_products[i * n + j] * Get(q, i, d); });
+    });
+    Define(head.Of(d_in.v), [&](int64_t j, int64_t d) {
+      return Sum(n, [&](int64_t i) { return weights[i * n + j] * Get(d_y, i, d); });
+    });
+  }
+}
+
+}  // namespace starmoe::reference
