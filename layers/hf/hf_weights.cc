@@ -35,7 +35,7 @@ std::set<std::string> ShardNames(const Path& index) {
 }
 
 // Old files of BERT call a LayerNorm's tensors gamma and beta.
-std::string StandardName(std::string_view name, const HfFamily& family) {
+std::string StandardName(const std::string& name, const HfFamily& family) {
   return absl::StrReplaceAll(
       absl::StripPrefix(name, family.prefix),
       {{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}});

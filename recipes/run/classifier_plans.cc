@@ -29,8 +29,8 @@ std::vector<Figure> FiguresOf(const Examples& examples, const Predictions& predi
   return figures;
 }
 
-TaskScores Score(const Examples& examples, const EvaluationConfig& config, const Context& c,
-                 const Writer& write = {}) {
+TaskScores ScoreSet(const Examples& examples, const EvaluationConfig& config, const Context& c,
+                    const Writer& write = {}) {
   const Predictions predictions =
       Predict(c.model.classifier(), examples, {config.batch_size, c.adaptation, c.progress});
   TaskScores scores{.count = examples.size, .figures = FiguresOf(examples, predictions)};
@@ -71,7 +71,7 @@ EvaluationPlan::Job TextJob(const std::string& name, const LabelledTexts& texts,
   const Examples examples =
       TextExamples(texts, metrics, *RequireTokenizer(source, config.tokenizer),
                    TextLength(config, source), Relabelled(config, source));
-  return {name, [=, &config](const Context& c) { return Score(examples, config, c, write); }};
+  return {name, [=, &config](const Context& c) { return ScoreSet(examples, config, c, write); }};
 }
 
 LabelledTexts Limited(LabelledTexts texts, int64_t limit) {
@@ -136,8 +136,8 @@ EvaluationPlan PlanImages(const EvaluationConfig& config, const ModelSource& sou
   const ModelConfig model = Relabelled(config, source);
   const Examples examples =
       ImageExamples(Limited(config.data[0], config), PlainImageOptions(model.image), model);
-  return {.jobs = {
-              {"imagenet", [=, &config](const Context& c) { return Score(examples, config, c); }}}};
+  return {.jobs = {{"imagenet",
+                    [=, &config](const Context& c) { return ScoreSet(examples, config, c); }}}};
 }
 
 // The full set has millions of files, so each part is listed when its turn comes.
@@ -147,7 +147,7 @@ EvaluationPlan PlanCorruptions(const EvaluationConfig& config, const ModelSource
   for (const CorruptedSet& set : plan.corrupted) {
     plan.jobs.push_back(
         {fmt::format("{}/{}", set.corruption, set.severity), [=, &config](const Context& c) {
-           return Score(CorruptedExamples(Limited(set.folder, config), model), config, c);
+           return ScoreSet(CorruptedExamples(Limited(set.folder, config), model), config, c);
          }});
   }
   plan.summarize = [sets = plan.corrupted](const std::vector<TaskScores>& tasks) {

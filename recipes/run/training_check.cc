@@ -7,6 +7,7 @@
 #include "engine/reference/reference_backend.h"
 #include "engine/train/trainer.h"
 #include "recipes/run/recipe.h"
+#include "recipes/tasks/pretrain.h"
 
 namespace starmoe {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "engine/train/trainer.h"
 #include "recipes/run/recipe.h"
+#include "recipes/tasks/pretrain.h"
 
 namespace starmoe {
 
