@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "tests/support/program.h"
+#include "tests/support/classifiers.h"
 #include "tests/support/routers.h"
 
 namespace starmoe {
@@ -19,12 +19,13 @@ class CudaOnHost : public testing::Test {
   }
 
   // Trains into cpu/ and cuda/.
-  void TrainOnBoth(Arguments overrides) const {
+  void TrainOnBoth(Arguments overrides, const char* recipe = "tiny.yaml") const {
+    overrides.insert(overrides.begin(), {"train", recipe});
     overrides.insert(overrides.end(),
                      {"train={steps: 4, micro_batch_size: 2}", "data.valid_samples=3", "out=cpu"});
-    ASSERT_THAT(work.Train(overrides), Exits(0));
+    ASSERT_THAT(work.Run(overrides), Exits(0));
     overrides.insert(overrides.end(), {"device=cuda", "out=cuda"});
-    const Outcome outcome = work.Train(overrides, on_host);
+    const Outcome outcome = work.Run(overrides, on_host);
     ASSERT_THAT(outcome, Exits(0));
     ASSERT_THAT(outcome.err, testing::Not(testing::HasSubstr("device: CPU")));
   }
@@ -69,6 +70,18 @@ TEST_F(CudaOnHost, TrainsAndScoresTheOtherFamiliesLayersAsTheCpuDoes) {
                            on_host)["perplexity"];
   };
   EXPECT_NEAR(std::log(perplexity("cuda")), std::log(perplexity("cpu")), 1e-4);
+}
+
+TEST_F(CudaOnHost, TrainsBertAsTheCpuDoes) {
+  AddClassifiers(work);
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"train.batch_size=4"}, "bert.yaml"));
+  ExpectClose({"loss", "grad_norm", "valid_loss"}, 1e-5);
+}
+
+TEST_F(CudaOnHost, TrainsVitAsTheCpuDoes) {
+  AddClassifiers(work);
+  ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"train.batch_size=4"}, "vit.yaml"));
+  ExpectClose({"loss", "grad_norm", "valid_loss"}, 1e-5);
 }
 
 class EveryRouterOnCuda : public CudaOnHost, public testing::WithParamInterface<RouterCase> {};

@@ -157,7 +157,8 @@ TEST_F(Studies, MistakesInAnyArmAreFoundFirst) {
 TEST_F(Studies, TheBundledOnesAreValid) {
   ASSERT_FALSE(BundledNames(kStudies).empty());
   for (const std::string& name : BundledNames(kStudies)) {
-    EXPECT_THAT(work.Run({"study", name, "--list"}).out, testing::StartsWith("0 runs/" + name));
+    const Outcome listed = work.Run({"study", name, "--list", "model.init_from="});
+    EXPECT_THAT(listed.out, testing::StartsWith("0 runs/" + name)) << listed.err;
   }
 }
 

@@ -6,6 +6,7 @@
 #include "engine/ops/attention.h"
 #include "engine/ops/cross_entropy.h"
 #include "engine/ops/dispatch.h"
+#include "engine/ops/dropout.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
@@ -28,6 +29,12 @@ Plan UnevenPlan() {
 }
 
 constexpr HeadLayout kHeads{.heads = 4, .kv_heads = 2, .head_dim = 4};
+
+Sequences Ragged() {
+  return Sequences::Packed(CpuDevice(), std::vector<int32_t>(6), std::vector<int64_t>{2, 1, 3});
+}
+
+Dropout HalfOfRagged() { return Dropouts(1, 0).OfElements("half", 0.5, Ragged()); }
 
 struct GradientCase {
   const char* name;
@@ -85,6 +92,22 @@ const GradientCase kCases[] = {
        return RmsNormColumns(RmsNormColumns(x[0], 0, 4, x[1], 1e-5F), 4, 3, x[2], 1e-5F) * x[0];
      }},
     {"AddBias", {{3, 4}, {4}}, [](In x) { return AddBias(AddBias(x[0], x[1]), x[1]) * x[0]; }},
+    {"LayerNormBesideResidual",
+     {{3, 7}, {7}, {7}},
+     [](In x) { return x[0] + LayerNorm(x[0], x[1], x[2], 1e-5F); }},
+    {"Gelu", {{3, 10}}, [](In x) { return Gelu(x[0]) + Gelu(x[0] * 2); }},
+    {"Dropout", {{6, 5}}, [](In x) { return Drop(x[0], HalfOfRagged()) * x[0]; }},
+    {"TakeRows", {{4, 3}}, [](In x) { return TakeRows(x[0], std::array{2, -1, 0}); }},
+    {"PackedAttentionWithDropout",
+     {{6, 24}},
+     [](In x) { return PackedAttention(x[0], Ragged(), {2, 2, 4}, HalfOfRagged()); }},
+    {"ExpertsWithBiases",
+     {{4, 3}, {4, 3}, {4, 4}},
+     [](In x) {
+       const Plan plan = UnevenPlan();
+       const Tensor inner = AddBias(Dispatch(x[0], plan), x[1], plan.offsets);
+       return Combine(Gelu(inner, plan.used_rows()), x[2], plan);
+     }},
     {"SwiGlu", {{3, 10}}, [](In x) { return SwiGlu(x[0]); }},
     {"SwiGluInPlace", {{3, 10}}, [](In x) { return SwiGlu(x[0] * 2); }},
     {"RopeAndAttention",
@@ -179,6 +202,26 @@ TEST(CausalAttention, StaysFiniteWithEnormousScores) {
   tape.Backward();
   EXPECT_TRUE(std::isfinite(Sum(out).Item()));
   EXPECT_TRUE(std::isfinite(Sum(qkv.gradient()->Take()).Item()));
+}
+
+// Of n independent draws, the share kept is within four standard errors of 1 - rate.
+TEST(Dropout, KeepsItsShareIndependentlyAndPreservesTheMean) {
+  constexpr int64_t kRows = 512;
+  const Sequences sequences =
+      Sequences::Packed(CpuDevice(), std::vector<int32_t>(kRows), std::vector<int64_t>(256, 2));
+  const Tensor ones = Tensor::Full(CpuDevice(), {kRows, 64}, 1);
+  const Dropouts dropouts(7, 0);
+  const Tensor a = Drop(ones, dropouts.OfElements("a", 0.2, sequences));
+  const Tensor b = Drop(ones, dropouts.OfElements("b", 0.2, sequences));
+  EXPECT_THAT(a.ToFloats(), testing::Each(testing::AnyOf(0, testing::FloatEq(1.25F))));
+  EXPECT_NEAR(Mean(a).Item(), 1, 4 * 0.5 / std::sqrt(ones.size()));
+  EXPECT_NEAR(Mean(a * b).Item(), 1, 4 * 0.75 / std::sqrt(ones.size()));
+
+  const Tensor paths = Drop(ones, dropouts.OfSequences("a", 0.2, sequences));
+  const Tensor of_each = Mean(Reshape(paths, {256, 128}), 1);
+  EXPECT_THAT(of_each.ToFloats(), testing::Each(testing::AnyOf(0, testing::FloatEq(1.25F))));
+  EXPECT_NEAR(Mean(of_each).Item(), 1, 4 * 0.5 / 16);
+  EXPECT_EQ(Drop(ones, Dropouts().OfElements("a", 0.2, sequences)).ToFloats(), ones.ToFloats());
 }
 
 TEST(Tape, StopGradientAndNoTapeCutTheGradient) {

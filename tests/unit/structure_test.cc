@@ -88,7 +88,9 @@ TEST(Structure, EveryRecipeKeyIsInTheManual) {
     ExpectDocumented(
         Fields::Write(LoadRecipe("quickstart", {"model.moe.router.type=" + router.name})), page);
   }
-  ExpectDocumented(Fields::Write(LoadRecipe("ginc", {})), page);
+  for (const char* name : {"ginc", "glue_star", "vit_star"}) {
+    ExpectDocumented(Fields::Write(LoadRecipe(name, {})), page);
+  }
 }
 
 TEST(Structure, TheGuideShowsTheHashRouterAsItIs) {
@@ -99,7 +101,10 @@ TEST(Structure, TheGuideShowsTheHashRouterAsItIs) {
 
 TEST(Structure, EveryBundledRecipeAndStudyLoads) {
   for (const std::string& name : BundledNames(kRecipes)) EXPECT_NO_THROW(LoadRecipe(name, {}));
-  for (const std::string& name : BundledNames(kStudies)) EXPECT_NO_THROW(LoadStudy(name, {}));
+  for (const std::string& name : BundledNames(kStudies)) {
+    EXPECT_NO_THROW(LoadStudy(name, {"model.init_from="})) << name;  // Some name a hub model.
+  }
+  EXPECT_EQ(LoadStudy("glue", {"model.init_from="}).cells(), 5 * 5 * 3 * 3);
   EXPECT_EQ(LoadStudy("ginc", {}).arms.size(), 3 * 4 * 3);
   EXPECT_EQ(LoadStudy("ginc_small", {}).arms.back().recipe.model.width, 64);
 }
