@@ -43,6 +43,11 @@ std::vector<int64_t> LayoutOf(const AttentionCall& call) {
   return layout;
 }
 
+// As if every sequence were as long as the longest.
+AttentionShape Enclosing(const PackedShape& s) {
+  return {s.batch(), s.longest, s.longest, s.heads, s.heads, s.head_dim};
+}
+
 class CudaAttention final : public AttentionKernels {
  public:
   CudaAttention(Device& device, AttentionCompiler compiler)
@@ -55,6 +60,17 @@ class CudaAttention final : public AttentionKernels {
   void AttentionBackward(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp,
                          View d_out, const Qkv& d_in) override {
     Run({shape, in, out, log_sum_exp, d_out, d_in});
+  }
+
+  void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                       View out, View log_sum_exp) override {
+    cuda::PackedAttention(device_, shape.starts, dropout, {Enclosing(shape), in, out, log_sum_exp});
+  }
+
+  void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
+                               View out, View log_sum_exp, View d_out, const Qkv& d_in) override {
+    cuda::PackedAttention(device_, shape.starts, dropout,
+                          {Enclosing(shape), in, out, log_sum_exp, d_out, d_in});
   }
 
   void Rope(View x, View table, Transposed form) override { cuda::Rope(device_, x, table, form); }

@@ -22,6 +22,10 @@ struct AttentionCall {
 // Tiled kernels without tensor cores, for any shape, type and alignment. The call is not empty.
 void PlainAttention(Device& device, const AttentionCall& call);
 
+// The same kernels for PackedAttention and its backward. The lengths in call.shape are the longest.
+void PackedAttention(Device& device, View starts, const DropoutMask& dropout,
+                     const AttentionCall& call);
+
 // A library's kernel for all bf16 calls of one direction, shape and set of strides. They have as
 // many queries as keys, and rows aligned to 16 bytes.
 using FusedAttention = std::function<void(const AttentionCall&)>;

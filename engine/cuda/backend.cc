@@ -64,6 +64,7 @@ class CudaBackend final : public Backend {
   AttentionKernels& attention() override { return *attention_; }
   NormKernels& norm() override { return *norm_; }
   ElementwiseKernels& elementwise() override { return *elementwise_; }
+  EncoderKernels& encoder() override { return *encoder_; }
   RoutingKernels& routing() override { return *routing_; }
   LossKernels& loss() override { return *loss_; }
   OptimizerKernels& optimizer() override { return *optimizer_; }
@@ -75,6 +76,7 @@ class CudaBackend final : public Backend {
       NewAttentionKernels(device_, NewAttentionCompiler(device_));
   std::unique_ptr<NormKernels> norm_ = NewNormKernels(device_);
   std::unique_ptr<ElementwiseKernels> elementwise_ = NewElementwiseKernels(device_);
+  std::unique_ptr<EncoderKernels> encoder_ = NewEncoderKernels(device_);
   std::unique_ptr<RoutingKernels> routing_ = NewRoutingKernels(device_);
   std::unique_ptr<LossKernels> loss_ = NewLossKernels(device_);
   std::unique_ptr<OptimizerKernels> optimizer_ = NewOptimizerKernels(device_);

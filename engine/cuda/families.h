@@ -11,6 +11,7 @@ namespace starmoe::cuda {
 std::unique_ptr<GemmKernels> NewGemmKernels(Device& device);
 std::unique_ptr<NormKernels> NewNormKernels(Device& device);
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels(Device& device);
+std::unique_ptr<EncoderKernels> NewEncoderKernels(Device& device);
 std::unique_ptr<RoutingKernels> NewRoutingKernels(Device& device);
 std::unique_ptr<LossKernels> NewLossKernels(Device& device);
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels(Device& device);

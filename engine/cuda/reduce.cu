@@ -75,8 +75,8 @@ void Reduce(Device& device, ReduceOp op, View x, View y) {
   op == ReduceOp::kSum ? ReduceWith<Sum>(device, x, y) : ReduceWith<Max>(device, x, y);
 }
 
-void AddPartialSums(Device& device, View partials, View y) {
-  ReduceColumns<Sum>(device, partials, y, Write::kAdd);
+void AddPartialSums(Device& device, View partials, View y, Write write) {
+  ReduceColumns<Sum>(device, partials, y, write);
 }
 
 }  // namespace starmoe::cuda

@@ -46,7 +46,8 @@ __device__ T BlockReduce(T value) {
 // As ElementwiseKernels::Reduce.
 void Reduce(Device& device, ReduceOp op, View x, View y);
 
-// y[1,C] += the sum of the rows of partials[R,C], which are few. All fp32. Uses no scratch.
-void AddPartialSums(Device& device, View partials, View y);
+// y[1,C] gets the sum of the rows of the strided partials[R,C], which are few. All fp32. Uses no
+// scratch.
+void AddPartialSums(Device& device, View partials, View y, Write write = Write::kAdd);
 
 }  // namespace starmoe::cuda

@@ -43,8 +43,8 @@ TEST_P(CudaKernel, MatchesTheReference) {
   const auto& [kernel, order] = GetParam();
   TheMachine().order = order;
   // The large cases send the grid-stride loops round. Those of products would take minutes.
-  const bool is_product =
-      kernel.starts_with("Attention") || kernel.starts_with("Grouped") || kernel == "Gemm";
+  const bool is_product = kernel.find("Attention") != std::string::npos ||
+                          kernel.starts_with("Grouped") || kernel == "Gemm";
   ExpectCasesPass(kernel, !is_product && order == ThreadOrder::kForward);
 }
 

@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+
+#include "engine/cuda/dropout.cuh"
+#include "engine/cuda/families.h"
+#include "engine/cuda/grid.cuh"
+#include "engine/cuda/pack.cuh"
+#include "engine/cuda/reduce.cuh"
+
+namespace starmoe::cuda {
+namespace {
+
+// A block of SumRowsKernel takes a strip of columns, 128 bytes wide if they are aligned.
+constexpr int kStripPacks = 8;
+constexpr int kStripRows = kBlockThreads / kStripPacks;
+
+// Fewer rows for each thread would not repay the block's reduction.
+constexpr int kLeastRowsToSum = 8;
+
+constexpr int kChannels = 3;
+
+// Offsets as in Groups, or null for one group of all the rows.
+struct RowGroups {
+  const int32_t* offsets;
+  int count;
+  int64_t rows;
+
+  // For a group up to and including `count`.
+  __device__ int64_t Start(int group) const {
+    return offsets != nullptr ? offsets[group] : group * rows;
+  }
+
+  // The last group to start at or before the row, which is thus not an empty one.
+  __device__ int Of(int64_t row) const {
+    int low = 0;
+    for (int high = count; high - low > 1;) {
+      const int middle = (low + high) / 2;
+      if (offsets[middle] <= row) {
+        low = middle;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+};
+
+RowGroups GroupsOf(View x, View offsets) {
+  return {offsets.Row<int32_t>(), offsets ? static_cast<int>(offsets.cols - 1) : 1, x.rows};
+}
+
+// Threads look up their row's group, so that uneven groups cost no more than even ones.
+template <typename T, int N>
+__global__ void AddBiasKernel(Matrix<T> x, Matrix<float> bias, RowGroups groups) {
+  ForEachCell<N>(groups.Start(groups.count), x.cols, [&](int64_t row, int64_t col) {
+    Floats<N> values = Load<N>(x.At(row, col));
+    const Floats<N> biases = Load<N>(bias.At(groups.Of(row), col));
+    for (int i = 0; i < N; ++i) values[i] += biases[i];
+    Store(values, x.At(row, col));
+  });
+}
+
+// A block for each strip of each group. Each slice of the grid sums its share of the group's rows
+// into its own row of partials[slices, groups * C].
+template <typename T, int N>
+__global__ void SumRowsKernel(Matrix<T> x, RowGroups groups, Matrix<float> partials) {
+  constexpr int kStripCols = kStripPacks * N;
+  __shared__ float strip[kStripRows][kStripCols + 1];  // The extra column spreads the banks.
+  const int strip_row = threadIdx.x / kStripPacks;
+  const int strip_col = threadIdx.x % kStripPacks * N;
+  const unsigned strips = gridDim.x / groups.count;
+  const int group = blockIdx.x / strips;
+  const int64_t first_col = int64_t{blockIdx.x % strips} * kStripCols;
+
+  const int64_t col = first_col + strip_col;
+  const Steps rows = {groups.Start(group) + blockIdx.y * kStripRows + strip_row,
+                      col < x.cols ? groups.Start(group + 1) : 0, gridDim.y * kStripRows};
+  Floats<N> sums = {};
+  for (const int64_t row : rows) {
+    const Floats<N> values = Load<N>(x.At(row, col));
+    for (int i = 0; i < N; ++i) sums[i] += values[i];
+  }
+  for (int i = 0; i < N; ++i) strip[strip_row][strip_col + i] = sums[i];
+  __syncthreads();
+
+  for (const int64_t j : AcrossBlock(Min(kStripCols, x.cols - first_col))) {
+    float sum = 0;
+    for (int row = 0; row < kStripRows; ++row) sum += strip[row][j];
+    *partials.At(blockIdx.y, group * x.cols + first_col + j) = sum;
+  }
+}
+
+// Unlike 1 + erf, erfc keeps its precision in the lower tail.
+__device__ float NormalCdf(float x) { return 0.5F * erfcf(-0.70710678F * x); }
+__device__ float NormalDensity(float x) { return 0.39894228F * expf(-0.5F * x * x); }
+
+template <typename T, int N>
+__global__ void GeluKernel(Matrix<T> x, Matrix<T> y, const int32_t* used_rows) {
+  ForEachCell<N>(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t row, int64_t col) {
+    Floats<N> values = Load<N>(x.At(row, col));
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] *= NormalCdf(values[i]);
+    Store(values, y.At(row, col));
+  });
+}
+
+template <typename T, int N>
+__global__ void GeluBackwardKernel(Matrix<T> x, Matrix<T> d_y, Matrix<T> d_x,
+                                   const int32_t* used_rows) {
+  ForEachCell<N>(RowsInUse(x.rows, used_rows), x.cols, [&](int64_t row, int64_t col) {
+    const Floats<N> values = Load<N>(x.At(row, col));
+    Floats<N> gradient = Load<N>(d_y.At(row, col));
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      gradient[i] *= NormalCdf(values[i]) + values[i] * NormalDensity(values[i]);
+    }
+    Store(gradient, d_x.At(row, col));
+  });
+}
+
+template <typename T, int N>
+__global__ void DropoutKernel(Matrix<T> x, Dropper dropper, DropUnit unit, Matrix<T> y,
+                              const int32_t* used_rows) {
+  ForEachCell<N>(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t row, int64_t col) {
+    const RowKey key = dropper.KeyOf(row);
+    Floats<N> values = Load<N>(x.At(row, col));
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const bool kept = key.Keeps(unit == DropUnit::kRow ? 0 : col + i, dropper.rate);
+      values[i] = kept ? values[i] * dropper.kept_factor : 0;
+    }
+    Store(values, y.At(row, col));
+  });
+}
+
+// A thread reads N pixels of one line of a patch, and writes them to each channel.
+template <typename T, int N>
+__global__ void ExtractPatchesKernel(Matrix<uint32_t> pixels, int patch, PixelScale scale,
+                                     Matrix<T> y) {
+  const int area = patch * patch;
+  const int64_t across = pixels.cols / patch;
+  ForEachCell<N>(y.rows, area, [&](int64_t row, int within) {
+    const uint32_t* from =
+        pixels.At(row / across * patch + within / patch, row % across * patch + within % patch);
+    const auto words = *reinterpret_cast<const Words<uint32_t, N>*>(from);
+    uint32_t colours[N];
+    memcpy(colours, &words, sizeof(words));
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      Floats<N> values;
+      for (int i = 0; i < N; ++i) {
+        const float byte = colours[i] >> 8 * channel & 0xffU;
+        values[i] = byte * scale.scale[channel] + scale.shift[channel];
+      }
+      Store(values, y.At(row, channel * area + within));
+    }
+  });
+}
+
+class CudaEncoder final : public EncoderKernels {
+ public:
+  explicit CudaEncoder(Device& device) : device_(device) {}
+
+  void AddBias(View x, View bias, View offsets) override {
+    WithPacks({x, bias}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, AddBiasKernel<T, N>, Cells(x, N), x, bias, GroupsOf(x, offsets));
+    });
+  }
+
+  void SumRows(View x, View offsets, View sums, Write write) override {
+    if (sums.size() == 0) return;
+    const RowGroups groups = GroupsOf(x, offsets);
+    WithPacks({x}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      // The host does not know the groups' sizes, so it slices them as if they were even.
+      const int64_t blocks = groups.count * CeilDiv(x.cols, kStripPacks * N);
+      const int64_t worthwhile = CeilDiv(x.rows, groups.count * kStripRows * kLeastRowsToSum);
+      const int64_t most = CeilDiv(16 * device_.multiprocessors(), blocks);
+      const Grid grid = {blocks, kBlockThreads, std::clamp<int64_t>(worthwhile, 1, most)};
+      const View partials = device_.ScratchMatrix(DType::kF32, grid.slices, sums.size());
+      Launch(device_, SumRowsKernel<T, N>, grid, x, groups, partials);
+      AddPartialSums(device_, partials, Flat(sums), write);
+    });
+  }
+
+  void Gelu(View x, View y, View used_rows) override {
+    WithPacks({x, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, GeluKernel<T, N>, Cells(y, N), x, y, used_rows.Row<int32_t>());
+    });
+  }
+
+  void GeluBackward(View x, View d_y, View d_x, View used_rows) override {
+    WithPacks({x, d_y, d_x}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, GeluBackwardKernel<T, N>, Cells(x, N), x, d_y, d_x, used_rows.Row<int32_t>());
+    });
+  }
+
+  void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) override {
+    WithPacks({x, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, DropoutKernel<T, N>, Cells(y, N), x, mask, unit, y, used_rows.Row<int32_t>());
+    });
+  }
+
+  void ExtractPatches(View pixels, int64_t patch, const PixelScale& scale, View y) override {
+    // A pack must lie within one line of a patch.
+    WithPacks({y.Columns(0, patch), pixels}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, ExtractPatchesKernel<T, N>, Cells(pixels, N), pixels, static_cast<int>(patch),
+             scale, y);
+    });
+  }
+
+ private:
+  Grid Cells(View view, int width) const { return ThreadForEach(device_, view.size() / width); }
+
+  Device& device_;
+};
+
+}  // namespace
+
+std::unique_ptr<EncoderKernels> NewEncoderKernels(Device& device) {
+  return std::make_unique<CudaEncoder>(device);
+}
+
+}  // namespace starmoe::cuda
