@@ -45,6 +45,8 @@ endif()
 # No command prints logits, which the comparisons with transformers need.
 add_executable(starmoe_logits parity/logits.cc)
 target_link_libraries(starmoe_logits PRIVATE starmoe_recipes)
+add_executable(starmoe_classifier_logits parity/classifier_logits.cc)
+target_link_libraries(starmoe_classifier_logits PRIVATE starmoe_recipes)
 
 # Nor pixels, for those with Pillow.
 add_executable(starmoe_pixels parity/pixels.cc)

@@ -22,7 +22,7 @@ class Pair:
             router = {n.removeprefix(prefix): t for n, t in self.weights.items() if prefix in n}
             if router and case.prepare:
                 case.prepare(router)
-        self.start = write_checkpoint(folder / "start", self.model, self.weights)
+        self.start = write_checkpoint(folder / "start", self.model.recipe(), self.weights)
         self.theirs = cache(self._theirs)
 
     def ours(self, folder, training, *overrides):

@@ -39,11 +39,11 @@ def draw_weights(model, seed):
     return weights
 
 
-def write_checkpoint(folder, model, weights):
-    """In the format of docs/runs.md, with only what `init_from` needs."""
+def write_checkpoint(folder, section, weights):
+    """In the format of docs/runs.md, with only what `init_from` needs: the model section too."""
     folder.mkdir()
     save_file(weights, folder / _WEIGHTS)
-    described = model.recipe() | {"family": "llama"}
+    described = {"family": "llama"} | section
     (folder / "recipe.yaml").write_text(json.dumps({"model": described, "data": {"seq_len": 1024}}))
     manifest = {
         "format": "starmoe-checkpoint",

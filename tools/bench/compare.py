@@ -18,15 +18,12 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from contest import Contender, Task, contenders
+from contest import PEER_ENVIRONMENT, Contender, Task, contenders
 from program import DEFAULT_PROGRAM, Program, Run, write_recipe
 from recipe import Model, Moe, Optimizer, Router, Training
 from tokens import make_corpus
 
 _BATCH_SIZE, _SEQ_LEN = 8, 256
-
-# Without these, glibc returns large tensors to the system, and PyTorch faults them in every step.
-_PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ def measure(starmoe: Path, contender: Contender, task: Task, out: Path, warmup: 
         job = out.with_suffix(".job")
         job.write_bytes(pickle.dumps((contender, task)))
         peer = Path(__file__).with_name("peer.py")
-        peak = _peak_mib([sys.executable, peer, job, out], _PEER_ENVIRONMENT)
+        peak = _peak_mib([sys.executable, peer, job, out], PEER_ENVIRONMENT)
         curves = pickle.loads(out.read_bytes())
     rates = [rate for step, rate in curves["tokens_per_second"].items() if step > warmup]
     quartiles = statistics.quantiles(rates, n=4, method="inclusive")

@@ -6,6 +6,9 @@ from pathlib import Path
 from recipe import Model, Training
 from tokens import Corpus
 
+# Without these, glibc returns large tensors to the system, and PyTorch faults them in every step.
+PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
 
 @dataclass(frozen=True)
 class Contender:

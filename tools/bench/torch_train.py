@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from program import Curves
-from recipe import Training
+from recipe import Optimizer, Training
 from tokens import Corpus, read_samples
 
 
@@ -29,8 +29,7 @@ def evaluate(model: nn.Module, training: Training, corpus: Corpus) -> float:
     return total / len(samples)
 
 
-def _adamw(model: nn.Module, training: Training) -> torch.optim.AdamW:
-    options = training.optimizer
+def adamw(model: nn.Module, options: Optimizer) -> torch.optim.AdamW:
     groups: list[dict[str, Any]] = [
         {"params": [p for p in model.parameters() if p.ndim > 1]},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
@@ -52,7 +51,7 @@ def train(
     `end_step` is called after each update, before validation, and returns more metrics.
     """
     model.to(training.device).train()
-    optimizer = _adamw(model, training)
+    optimizer = adamw(model, training.optimizer)
     batches = torch.from_numpy(read_samples(corpus.train, training.seq_len))
     curves: Curves = defaultdict(dict)
     for step in range(1, training.steps + 1):

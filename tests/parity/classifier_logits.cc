@@ -1,0 +1,57 @@
+// classifier_logits MODEL DEVICE DATA [COLUMN...]: writes the fp32 logits of a table's texts, or of
+// the images in class folders, to standard output. They pass through the model as one batch.
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "data/glue/table.h"
+#include "engine/base/message.h"
+#include "engine/config/scalars.h"
+#include "recipes/run/loaded_model.h"
+#include "recipes/tasks/examples.h"
+
+namespace starmoe {
+
+Examples ReadExamples(const ModelSource& source, const Path& data,
+                      const std::vector<std::string>& columns) {
+  ModelConfig model = source.config();
+  if (model.family == Family::kBert) {
+    return TextExamples(ReadTable({data}, {.texts = columns}, Targets::kOptional, model.labels),
+                        MetricSet::kAccuracy, *RequireTokenizer(source, ""), model.context, model);
+  }
+  const ImageSet images = ListImages(data);
+  model.labels = images.classes;  // No target is used, so any folders will do.
+  return ImageExamples(images, PlainImageOptions(model.image), model);
+}
+
+void WriteLogits(const std::vector<std::string>& arguments) {
+  ConfigNode settings = Nest("precision", Encode(std::string("fp32")));
+  Merge(settings, Nest("device", Encode(arguments.at(1))));
+  DeviceConfig config;
+  Fields::Read(settings, config);
+  const ModelSource source(arguments.at(0));
+  const Path data = arguments.at(2);
+  const Examples examples = ReadExamples(source, data, {arguments.begin() + 3, arguments.end()});
+  std::vector<Examples::Draw> all;
+  for (int64_t example = 0; example < examples.size; ++example) all.push_back({example});
+
+  Device device(config.NewBackend());
+  const LoadedModel model(source, device, config);
+  RouteDriver driver = RouteDriver::ForEvaluation();
+  const std::vector<float> logits =
+      model.classifier().Forward(examples.load(all), {driver}).ToFloats();
+  std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
+}
+
+}  // namespace starmoe
+
+int main(int argc, char** argv) {
+  try {
+    starmoe::WriteLogits({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    starmoe::WriteError(error.what());
+    return 1;
+  }
+}
