@@ -158,8 +158,7 @@ EvaluationPlan PlanCorruptions(const EvaluationConfig& config, const ModelSource
     if (figures.size() > 1 && tasks[0].count != kImagesInImagenet) {
       Warn(
           "mce divides by AlexNet's errors on ImageNet's {} images, and here are {}, so it cannot "
-          "be "
-          "set beside published figures",
+          "be set beside published figures",
           kImagesInImagenet, tasks[0].count);
     }
     return figures;
