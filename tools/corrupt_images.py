@@ -21,7 +21,7 @@ from imagecorruptions import corrupt, get_corruption_names  # type: ignore[impor
 from PIL import Image
 
 RESIZE, SIZE, QUALITY = 256, 224, 85
-PHOTO_SUFFIXES = {".jpeg", ".jpg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+NOT_PHOTOS = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml"}  # Any other file must be one.
 OWN_GENERATOR = {"glass_blur", "impulse_noise"}  # The rest draw from NumPy's global one.
 
 
@@ -31,7 +31,7 @@ def find_photos(folder: Path) -> dict[Path, Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for photo in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
-            if photo.parent == folder or photo.suffix.lower() not in PHOTO_SUFFIXES:
+            if photo.parent == folder or photo.suffix.lower() in NOT_PHOTOS:
                 continue
             name = photo.relative_to(folder).with_suffix(".JPEG")
             if photos.setdefault(name, photo) != photo:

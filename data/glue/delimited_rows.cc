@@ -119,9 +119,11 @@ Reading ReadOn(Cursor cursor, size_t width) {
   Reading reading;
   while (!cursor.rest.empty()) {
     const int64_t line = cursor.line;
+    // pandas quotes an empty text that is alone in its row, to tell it from a blank line.
+    const bool is_lone_text = width == 1 && cursor.rest.starts_with('"');
     Cells cells = cursor.TakeRow();
     if (!cursor.fault.empty()) return {.fault = cursor.fault, .fault_line = cursor.line};
-    if (IsBlank(cells)) continue;
+    if (IsBlank(cells) && !is_lone_text) continue;
     if (cells.size() != width) {
       const std::string advice =
           fmt::format("; a text that holds {} must be in double quotes",

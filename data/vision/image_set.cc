@@ -38,8 +38,9 @@ void AddImages(ImageSet& set, const std::string& within, int32_t label) {
 }
 
 bool IsSplit(const std::string& name) {
-  return name == "train" || name == "val" || name == "valid" || name == "validation" ||
-         name == "test";
+  static const std::set<std::string> kSplits = {"dev",      "eval", "test",  "testing",   "train",
+                                                "training", "val",  "valid", "validation"};
+  return kSplits.contains(absl::AsciiStrToLower(name));
 }
 
 // "n01440764 tench, Tinca tinca" names the folder n01440764. Other lines are names as they stand.

@@ -12,9 +12,10 @@ struct MicroBatch {
   int64_t step;          // From 1.
   int64_t first_sample;  // Counted from the start of the run, across epochs.
   int64_t samples;
-  double share;    // Of the step's samples on all ranks.
-  bool recompute;  // Save memory by running each block again in backward.
-  bool diagnose;   // The step will be logged, so Diagnose will be called.
+  double share;             // Of the step's samples on all ranks.
+  bool recompute;           // Save memory by running each block again in backward.
+  bool diagnose;            // The step will be logged, so Diagnose will be called.
+  int64_t epoch_steps = 0;  // Of a run by epochs.
 };
 
 // What is being learned: a model, its data and its loss. A task keeps no position of its own, which

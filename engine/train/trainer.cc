@@ -61,7 +61,8 @@ Trainer::StepReport Trainer::Step(bool diagnose) {
     device.communicator().NoteProgress();
     if (first + round == config_.batch_size) parameters_.ExpectLastPass();
     Tape tape;
-    task_.Forward({step, samples_ + first + own, size, share, config_.recompute, diagnose});
+    task_.Forward({step, samples_ + first + own, size, share, config_.recompute, diagnose,
+                   config_.epoch_steps});
     tape.Backward();
   }
   parameters_.FinishGradients();

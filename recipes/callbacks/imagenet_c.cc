@@ -12,6 +12,7 @@ struct ImagenetCConfig final : CallbackConfig {
   int64_t limit = 0;
   int64_t batch_size = PredictOptions().batch_size;
   double adapt_rate = kDefaultAdaptationRate;
+  bool skip_broken = false;
 
   void Describe(Fields& f) override {
     f.Add("data", data, "A folder of CORRUPTION/SEVERITY/CLASS.").IsPath();
@@ -20,6 +21,7 @@ struct ImagenetCConfig final : CallbackConfig {
     f.Add("limit", limit, "So many images of each set, evenly spaced; 0 for all.").AtLeast(0);
     f.Add("batch_size", batch_size, "Images at a time, over all ranks.").Between(1, 1 << 16);
     f.Add("adapt_rate", adapt_rate, "For a router that can adapt; 0 to leave that out.").AtLeast(0);
+    f.Add("skip_broken", skip_broken, "Leave out broken images, and name and count them.");
   }
 
   std::optional<Family> OnlyFor() const override { return Family::kVit; }
@@ -32,7 +34,8 @@ class ImagenetC final : public Callback {
       : config_(std::move(config)),
         model_(model),
         sets_(ChooseCorruptedSets(config_.data, config_.severities)) {
-    Open(sets_.front());  // Labels that do not fit should not wait for the end of training.
+    // An empty set, or labels that do not fit, should not wait for the end of training.
+    for (const CorruptedSet& set : sets_) CorruptedExamples(ListImages(set.folder), model.config());
   }
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
@@ -45,7 +48,7 @@ class ImagenetC final : public Callback {
 
  private:
   Examples Open(const CorruptedSet& set) const {
-    ImageSet images = ListImages(set.folder);
+    ImageSet images = OpenImages(set.folder, config_.skip_broken);
     ThinOut(images, config_.limit);
     return CorruptedExamples(std::move(images), model_.config());
   }
@@ -53,14 +56,16 @@ class ImagenetC final : public Callback {
   void Log(const char* name, const Adaptation& adaptation, const RouterSnapshot& trained,
            Metrics& metrics) const {
     std::vector<double> accuracies;
+    int64_t images_each = 0;
     for (const CorruptedSet& set : sets_) {
       const Examples examples = Open(set);
+      images_each = examples.size;
       accuracies.push_back(
           examples.Score(Predict(model_, examples, {config_.batch_size, adaptation}).values).score);
       trained.Restore();
       metrics.Set(fmt::format("{}/{}/{}", name, set.corruption, set.severity), accuracies.back());
     }
-    for (const Figure& figure : SummarizeCorruptions(sets_, accuracies)) {
+    for (const Figure& figure : SummarizeCorruptions(sets_, accuracies, images_each)) {
       metrics.Set(fmt::format("{}/{}", name, figure.name), figure.value);
     }
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 
 namespace starmoe {
 
@@ -27,7 +28,8 @@ Examples CorruptedExamples(ImageSet images, const ModelConfig& model) {
 }
 
 std::vector<Figure> SummarizeCorruptions(std::span<const CorruptedSet> sets,
-                                         std::span<const double> accuracies) {
+                                         std::span<const double> accuracies, int64_t images_each) {
+  constexpr int64_t kImagesInImagenet = 50'000;
   std::vector<double> of_benchmark, errors;
   for (size_t i = 0; i < sets.size(); ++i) {
     if (IsBenchmarkCorruption(sets[i].corruption)) of_benchmark.push_back(accuracies[i]);
@@ -36,8 +38,15 @@ std::vector<Figure> SummarizeCorruptions(std::span<const CorruptedSet> sets,
   // The sets share their photos, so their errors are not independent.
   const double mean = MeanOf("", of_benchmark.empty() ? accuracies : of_benchmark).value;
   std::vector<Figure> figures = {{"acc", mean, NAN}};
-  if (const std::optional<double> mce = MeanCorruptionError(sets, errors))
-    figures.push_back({"mce", *mce, NAN});
+  const std::optional<double> mce = MeanCorruptionError(sets, errors);
+  if (!mce) return figures;
+  figures.push_back({"mce", *mce, NAN});
+  if (images_each != kImagesInImagenet) {
+    Warn(
+        "mce divides by AlexNet's errors on ImageNet's {} images, and here are {}, so it cannot "
+        "be set beside published figures",
+        kImagesInImagenet, images_each);
+  }
   return figures;
 }
 

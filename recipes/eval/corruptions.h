@@ -20,6 +20,6 @@ Examples CorruptedExamples(ImageSet images, const ModelConfig& model);
 // From each set's accuracy: "acc", the mean over the benchmark's corruptions, or over the others if
 // there are only those; and "mce" if all 15 have all five severities.
 std::vector<Figure> SummarizeCorruptions(std::span<const CorruptedSet> sets,
-                                         std::span<const double> accuracies);
+                                         std::span<const double> accuracies, int64_t images_each);
 
 }  // namespace starmoe

@@ -2,7 +2,6 @@
 
 #include "data/glue/table.h"
 #include "engine/base/error.h"
-#include "engine/base/message.h"
 #include "engine/config/scalars.h"
 #include "recipes/eval/corruptions.h"
 #include "recipes/run/evaluation_plan.h"
@@ -14,8 +13,6 @@ using Context = EvaluationPlan::Context;
 
 // From predictions to the content of a file.
 using Writer = std::function<std::string(const Examples&, std::span<const double>)>;
-
-constexpr int64_t kImagesInImagenet = 50'000;
 
 std::vector<Figure> FiguresOf(const Examples& examples, const Predictions& predictions) {
   if (examples.targets.empty()) return {};
@@ -121,9 +118,9 @@ EvaluationPlan PlanTable(const EvaluationConfig& config, const ModelSource& sour
   const TableColumns columns = ColumnsOf(config, source);
   const std::vector<std::string> labels =
       columns.regression ? std::vector<std::string>() : Relabelled(config, source).labels;
+  const Targets targets = config.label_column.empty() ? Targets::kOptional : Targets::kRequired;
   const LabelledTexts texts = Limited(
-      ReadTable({config.data.begin(), config.data.end()}, columns, Targets::kOptional, labels),
-      config.limit);
+      ReadTable({config.data.begin(), config.data.end()}, columns, targets, labels), config.limit);
   const Writer write = [=](const Examples&, std::span<const double> predictions) {
     return TablePredictions(texts, predictions);
   };
@@ -154,14 +151,7 @@ EvaluationPlan PlanCorruptions(const EvaluationConfig& config, const ModelSource
     std::vector<double> accuracies(tasks.size());
     std::ranges::transform(tasks, accuracies.begin(),
                            [](const TaskScores& task) { return task.figures[0].value; });
-    std::vector<Figure> figures = SummarizeCorruptions(sets, accuracies);
-    if (figures.size() > 1 && tasks[0].count != kImagesInImagenet) {
-      Warn(
-          "mce divides by AlexNet's errors on ImageNet's {} images, and here are {}, so it cannot "
-          "be set beside published figures",
-          kImagesInImagenet, tasks[0].count);
-    }
-    return figures;
+    return SummarizeCorruptions(sets, accuracies, tasks[0].count);
   };
   return plan;
 }

@@ -1,5 +1,6 @@
 #include <absl/strings/match.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "data/glue/glue.h"
@@ -105,6 +106,10 @@ RunData OpenLabelledTexts(const Recipe& recipe, std::unique_ptr<Tokenizer> token
 
   ModelConfig model = recipe.model;
   if (model.vocab_size == 0) model.vocab_size = tokenizer->vocab_size();
+  // A submission has no name for an output beyond the task's own.
+  if (task != nullptr && model.labels.size() > std::max<size_t>(train.labels.size(), 1)) {
+    model.labels.clear();
+  }
   model.labels = SettleLabels(model.labels, train.labels, train.name);
   ClassifyData data{TextExamples(train, metrics, *tokenizer, config.seq_len, model)};
   if (!valid.examples.empty())

@@ -98,9 +98,18 @@ void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
     Fields::Read(*section, model, "model");
     Merge(saved, Nest("model", Fields::Write(model)));
   }
+  const auto has = [&](const char* key, const char* value) {
+    return saved.Find(key) != nullptr && saved.Find(key)->text == value;
+  };
+  const bool by_epochs = saved.Find("train.epochs") != nullptr && !has("train.epochs", "0");
   std::string refused, allowed;
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
-    (DefinesRun(key) ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
+    // The steps already taken would count for another number of epochs.
+    const bool defines_run = DefinesRun(key) || (by_epochs && key == "train.batch_size");
+    (defines_run ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
+    if (key.starts_with("data.valid") && has("checkpoint.select", "best")) {
+      Warn("{} has changed, but the best score so far is still the one to beat", key);
+    }
   }
   if (!refused.empty()) {
     Reject("{} belongs to another run; set out=FOLDER to start a new one. What differs:{}",

@@ -9,7 +9,7 @@ namespace starmoe {
 
 void ModelTask::Forward(const MicroBatch& batch) {
   if (tokens_ == 0) {
-    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose);
+    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose, batch.epoch_steps);
     loss_ = aux_loss_ = Tensor::Full(model().device(), {}, 0);
   }
   RouteDriver& driver = driver_.emplace(*routes_, batch.first_sample, batch.share);

@@ -4,7 +4,8 @@
 
 namespace starmoe {
 
-RouteStep::RouteStep(uint64_t seed, int64_t step, bool reported) : seed_(seed), step_(step) {
+RouteStep::RouteStep(uint64_t seed, int64_t step, bool reported, int64_t epoch_steps)
+    : seed_(seed), step_(step), epoch_steps_(epoch_steps) {
   if (reported) log_.emplace(step);
 }
 
@@ -18,7 +19,8 @@ void RouteStep::BeforeRouting(Router& router, const Tokens& tokens, int64_t all_
 
 Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t all_tokens) {
   const NoTape no_tape;
-  Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
+  const Layer fresh{&router, {.step = step_, .epoch_steps = epoch_steps_}};
+  Layer& layer = layers_.try_emplace(routing.tokens.layer, fresh).first->second;
   Totals observed = Totals{step_, all_tokens, router.Observe(routing)}.OverAllRanks();
   layer.totals.Add(observed.sums, all_tokens);
   if (log_) log_->Add(router, routing, all_tokens);
@@ -27,7 +29,7 @@ Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t a
 
 void RouteStep::UpdateRouters() const {
   const NoTape no_tape;
-  Totals model{step_};
+  Totals model{.step = step_, .epoch_steps = epoch_steps_};
   for (const auto& [index, layer] : layers_) model.Add(layer.totals.sums, layer.totals.tokens);
   for (const auto& [index, layer] : layers_) layer.router->UpdateAfterStep(layer.totals, model);
 }

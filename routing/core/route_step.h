@@ -14,7 +14,7 @@ namespace starmoe {
 class RouteStep {
  public:
   // `step` counts from 1. Only a step that is to be reported pays for measuring.
-  RouteStep(uint64_t seed, int64_t step, bool reported);
+  RouteStep(uint64_t seed, int64_t step, bool reported, int64_t epoch_steps = 0);
 
   uint64_t seed() const { return seed_; }
 
@@ -35,7 +35,7 @@ class RouteStep {
   };
 
   uint64_t seed_;
-  int64_t step_;
+  int64_t step_, epoch_steps_;
   std::map<int64_t, Layer> layers_;
   std::optional<RouteLog> log_;
 };

@@ -16,6 +16,7 @@ struct Totals {
   int64_t step = 0;  // From 1.
   int64_t tokens = 0;
   Sums sums;
+  int64_t epoch_steps = 0;  // For UpdateAfterStep, in a run by epochs: how many steps one has.
 
   void Add(const Sums& more, int64_t more_tokens);
 

@@ -12,6 +12,7 @@ namespace {
 struct DynMoeConfig final : RouterConfig {
   int64_t initial_experts = 0;
   int64_t adapt_every = 100;
+  bool adapt_by_epoch = false;
   double diversity_weight = 0.01;
 
   void Describe(Fields& f) override {
@@ -20,6 +21,7 @@ struct DynMoeConfig final : RouterConfig {
         .AtLeast(0);
     f.Add("adapt_every", adapt_every, "Steps between changes to who is alive; 0 for never.");
     f.Require(adapt_every == 0 || adapt_every >= 4, "adapt_every", "must be 0, or at least 4");
+    f.Add("adapt_by_epoch", adapt_by_epoch, "In a run by epochs, take one for that period.");
     f.Add("diversity_weight", diversity_weight, "Of the loss that keeps gates apart and short.")
         .AtLeast(0);
   }
@@ -89,13 +91,14 @@ class DynMoeRouter final : public Router {
 
   // The third quarter of each period is watched, and acted on at its end.
   void UpdateAfterStep(const Totals& layer, const Totals& /*model*/) override {
-    const int64_t period = config_.adapt_every;
+    const bool by_epoch = config_.adapt_by_epoch && layer.epoch_steps > 0;
+    const int64_t period = by_epoch ? layer.epoch_steps : config_.adapt_every;
     if (period == 0) return;
     const int64_t phase = (layer.step - 1) % period + 1, last = period - CeilDiv(period, 4);
     if (phase <= period / 2 || phase > last) return;
     counts_.Assign(counts_ + Reshape(layer["counts"], counts_.shape()));
     unrouted_.Assign(unrouted_ + Reshape(layer["unrouted"], unrouted_.shape()));
-    if (phase == last) Adapt();
+    if (phase == last) KillAndRevive();
   }
 
   void Report(const Totals&, Metrics& metrics) const override {
@@ -108,7 +111,7 @@ class DynMoeRouter final : public Router {
   static Tensor Root(const Tensor& x) { return Sqrt(Maximum(x, 1e-24)); }  // Has a gradient at 0.
 
   // A revived expert points at the tokens that nobody took, and keeps the weights it had.
-  void Adapt() {
+  void KillAndRevive() {
     const Tensor used = Greater(counts_, 0), free = 1 - used;
     const Tensor length = Sqrt(Sum(unrouted_ * unrouted_));
     const Tensor revived = TopKMask(free, 1) * free * Greater(length, 0);

@@ -55,7 +55,6 @@ class Classifiers : public testing::Test {
                "index\tsentence1\tsentence2\n0\tthe film\tdull\n1\tthe film\tso fine\n");
   }
 
-  const Arguments on_rte = {"data={task: RTE, train: [glue], valid: []}", "train.epochs=10"};
   Workspace work;
 };
 
@@ -122,6 +121,21 @@ TEST_F(Classifiers, TheBestEpochIsKeptAndIsTheRunsModel) {
   EXPECT_EQ(evaluations.back()["best_step"], best["step"]);
   EXPECT_EQ(work.Checkpoints().size(), 2);
   EXPECT_NEAR(work.RunForJson(Eval("table", "swapped.csv"))["loss"], best["valid_loss"], 1e-6);
+  EXPECT_THAT(Train("bert.yaml", {"train.epochs=9", "checkpoint.select=best"}),
+              Exits(0, "data.valid has changed"));
+  EXPECT_THAT(Train("bert.yaml", {"train.batch_size=2"}), Exits(2, "train.batch_size"));
+}
+
+TEST_F(Classifiers, DynMoeCanTakeAnEpochForItsPeriod) {
+  const auto gradients = [&](const std::string& period) {
+    fs::remove_all(work / "run");
+    const std::string router = fmt::format("{{type: dynmoe, initial_experts: 1, {}}}", period);
+    EXPECT_THAT(Train("bert.yaml", {"train.epochs=2", "model.moe.router=" + router}), Exits(0));
+    return work.Metrics().back().at("grad_norm");
+  };
+  const json by_epoch = gradients("adapt_by_epoch: true");
+  EXPECT_EQ(gradients("adapt_every: " + Evaluations().at(0).at("step").dump()), by_epoch);
+  EXPECT_NE(gradients("adapt_every: 0"), by_epoch);
 }
 
 TEST_F(Classifiers, ATableWithoutLabelsGetsPredictionsAndNoFileIsOverwritten) {
@@ -133,11 +147,18 @@ TEST_F(Classifiers, ATableWithoutLabelsGetsPredictionsAndNoFileIsOverwritten) {
   EXPECT_EQ(ReadFile(work / "out.tsv"), "id\tprediction\n'=a\tpoor\nb\tgood\n");
   EXPECT_THAT(work.Run(predict), Exits(2, "out.tsv exists"));
   EXPECT_THAT(work.Run(Eval("table", "new.tsv")), Exits(2, "new.tsv", "review"));
+  EXPECT_THAT(work.Run(Eval("table", "held_out.csv", {"--label-column", "verdikt"})),
+              Exits(2, "verdikt"));
+
+  work.Write("gap.csv", "review\ndull\n\"\"\n\nfine\n");
+  EXPECT_EQ(work.RunForJson(Eval("table", "gap.csv"))["examples"], 3);
 }
 
 TEST_F(Classifiers, AGlueTaskFindsItsFilesAndWritesASubmission) {
   WriteRte();
-  ASSERT_THAT(Train("bert.yaml", on_rte), Exits(0));
+  ASSERT_THAT(Train("bert.yaml", {"data={task: RTE, train: [glue], valid: []}", "train.epochs=10",
+                                  "model.labels=[entailment, not_entailment, spare]"}),
+              Exits(0));
   EXPECT_EQ(work.RunForJson(Eval("rte", "glue"))["acc"], 1);
   ASSERT_THAT(work.Run(Eval("rte", "glue", {"--split", "test", "--predictions", "RTE.tsv"})),
               Exits(0));
@@ -175,6 +196,16 @@ TEST_F(Classifiers, ABrokenImageIsNamedAndSkippedOnlyIfAllowed) {
               Exits(0, "torn.png", "skipping 1 broken"));
   EXPECT_THAT(work.Run(Eval("imagenet", "photos/train")), Exits(2, "torn.png"));
   EXPECT_EQ(work.RunForJson(Eval("imagenet", "photos/train", {"--skip-broken"}))["examples"], 36);
+
+  WriteCorrupted();
+  work.Write("c/snow/3/red/split.png", "\x89PNG\r\n");
+  const auto with = [&](const char* callbacks) {
+    return Train("vit.yaml",
+                 {"out=corrupted", "train.steps=1", "data.skip_broken=true", callbacks});
+  };
+  EXPECT_THAT(with("callbacks=[{type: imagenet_c, data: c}]"), Exits(2, "split.png"));
+  EXPECT_THAT(with("callbacks=[{type: imagenet_c, data: c, skip_broken: true}]"),
+              Exits(0, "split.png"));
 }
 
 TEST_F(Classifiers, ASubsetOfClassesMapsToItsOutputs) {

@@ -100,8 +100,7 @@ TEST_F(Commands, PreparedShardsTrainAsTheirTextDoes) {
 TEST_F(Commands, CheckNeedsNoDataAndItsOutputIsARecipe) {
   for (const std::string& name : BundledNames(kRecipes)) {
     const json report = work.RunForJson({"check", name, "device=cuda"});
-    const bool is_dense = name == "glue";
-    EXPECT_EQ(report["total_parameters"] > report["active_parameters"], !is_dense) << name;
+    EXPECT_GT(report["total_parameters"], report["active_parameters"]) << name;
     work.Write("again.yaml", work.Run({"check", name, "--device=cuda", "--explain"}).out);
     EXPECT_EQ(work.RunForJson({"check", "again.yaml"}), report) << name;
   }

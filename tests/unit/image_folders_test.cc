@@ -68,7 +68,7 @@ TEST(ListImages, WarnsOfEmptyClassesAndLooseFiles) {
 
 TEST(ListImages, ExplainsOtherLayouts) {
   const ScratchFolder folder;
-  Touch(folder, {"flat/1.jpg", "empty/a/.keep", "whole/train/a/1.jpg", "whole/val/a/1.jpg"});
+  Touch(folder, {"flat/1.jpg", "empty/a/.keep", "whole/Training/a/1.jpg", "whole/val/a/1.jpg"});
   EXPECT_THAT([&] { ListImages(folder / "flat"); }, IsRejected("1.jpg", "no class folders"));
   EXPECT_THAT([&] { ListImages(folder / "empty"); }, IsRejected("empty has no images"));
   EXPECT_THAT([&] { ListImages(folder / "whole"); }, IsRejected("splits", "whole/val"));

@@ -1,4 +1,4 @@
-# BERT on a GLUE task, as in the STAR paper. Set model.init_from, data.task and data.train.
+# BERT on a GLUE task, by EMoE's protocol. Set model.init_from, data.task and data.train.
 task: text_classification
 data:
   seq_len: 128

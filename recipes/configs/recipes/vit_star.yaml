@@ -1,4 +1,4 @@
-# A ViT with STAR in blocks 8 and 10, as in its paper. Set model.init_from, data.train and data.valid.
+# A ViT with STAR in blocks 8 and 10, as GMoE has them. Set model.init_from, data.train and data.valid.
 task: image_classification
 model:
   drop_path: 0.1

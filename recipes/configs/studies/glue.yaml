@@ -10,7 +10,9 @@ arms:
     model.moe.balance_loss: {type: load_importance, weight: 0.01}
     model.moe.router: {type: cosine, noise: 1}
   cosine_16: {<<: *cosine, model.moe.experts: 16}
-  dynmoe: {model.moe.experts: 16, model.moe.router: {type: dynmoe, initial_experts: 8}}
+  dynmoe:
+    model.moe.experts: 16
+    model.moe.router: {type: dynmoe, initial_experts: 8, adapt_by_epoch: true}
   star_8: {}
   star_16: {model.moe.experts: 16}
 grid:
