@@ -19,6 +19,7 @@ endfunction()
 
 starmoe_test(starmoe_unit_tests unit)
 starmoe_test(starmoe_conformance_tests conformance)
+target_link_libraries(starmoe_conformance_tests PRIVATE hwy::hwy)
 starmoe_test(starmoe_e2e_tests e2e)
 add_dependencies(starmoe_e2e_tests starmoe)
 target_compile_definitions(starmoe_test_support PRIVATE

@@ -3,9 +3,11 @@
 #include <absl/container/flat_hash_map.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
+#include "engine/cpu/packed_product.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
 
@@ -75,7 +77,15 @@ class Product {
   int64_t working_bytes_;
 };
 
+// Once B outgrows L2, oneDNN 2.6 can fall to half its rate, which packing avoids.
+bool RepaysPacking(View b, View c) {
+  constexpr int64_t kLeastElements = 1 << 19, kLeastSide = 64;
+  return b.dtype == DType::kF32 && b.size() >= kLeastElements &&
+         std::min(c.rows, c.cols) >= kLeastSide;
+}
+
 void RunProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  if (RepaysPacking(b, c)) return PackedProduct(a, a_form, b, b_form, c, write);
   constexpr size_t kMostProducts = 2048;  // Several times what a model needs.
   using Key = std::array<int64_t, 11>;
   thread_local absl::flat_hash_map<Key, Product> products;

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "engine/ops/linear.h"
 #include "recipes/eval/generate.h"
 #include "recipes/run/footprint.h"
 #include "tests/support/tensors.h"

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "engine/ops/cross_entropy.h"
+#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
 #include "recipes/eval/generate.h"

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "routing/geometry/spectrum.h"
 #include "tests/support/routers.h"
