@@ -238,7 +238,7 @@ TEST_F(Classifiers, AdaptationStartsAfreshForEachSetUnlessCarriedAndLeavesTheRun
   const json& sets = all["adapted"]["tasks"];
   EXPECT_NE(sets["snow/3"]["loss"], all["tasks"]["snow/3"]["loss"]);
   EXPECT_EQ(sets["snow/3"], severe["adapted"]["tasks"]["snow/3"]);
-  EXPECT_EQ(sets["fog/1"], carried["adapted"]["tasks"]["fog/1"]);
+  EXPECT_EQ(sets["snow/1"], carried["adapted"]["tasks"]["snow/1"]);  // The first.
   EXPECT_NE(sets["snow/3"], carried["adapted"]["tasks"]["snow/3"]);
 
   const json logged = work.Metrics().back();

@@ -1,9 +1,11 @@
 """What the parity tests share: their data, and what they mean by agreement."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from recipe import Optimizer
@@ -29,8 +31,15 @@ def one_gradient(training):
 
 
 def read_gradients(checkpoint):
-    moments = load_file(checkpoint / "optimizer-00000.safetensors")
-    return {n.removesuffix(".mean"): t for n, t in moments.items() if n.endswith(".mean")}
+    """Joins the slices that the ranks saved."""
+    files = {file.name: load_file(file) for file in checkpoint.glob("optimizer-*.safetensors")}
+    gradients = {}
+    for name, tensor in json.loads((checkpoint / "manifest.json").read_text())["tensors"].items():
+        if name.endswith(".mean"):
+            slices = sorted(tensor["slices"], key=lambda part: part["first"])
+            flat = torch.cat([files[part["file"]][name].flatten() for part in slices])
+            gradients[name.removesuffix(".mean")] = flat.reshape(tensor["shape"])
+    return gradients
 
 
 def assert_same_curves(ours, theirs, names=("loss", "aux_loss", "grad_norm", "lr", "valid_loss")):

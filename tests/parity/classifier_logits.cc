@@ -15,13 +15,15 @@ namespace starmoe {
 
 Examples ReadExamples(const ModelSource& source, const Path& data,
                       const std::vector<std::string>& columns) {
-  ModelConfig model = source.config();
+  ModelConfig model = source.config();  // No target is used, so any labels will do.
   if (model.family == Family::kBert) {
-    return TextExamples(ReadTable({data}, {.texts = columns}, Targets::kOptional, model.labels),
-                        MetricSet::kAccuracy, *RequireTokenizer(source, ""), model.context, model);
+    const LabelledTexts texts = ReadTable({data}, {.texts = columns}, Targets::kRequired);
+    model.labels = texts.labels;
+    return TextExamples(texts, MetricSet::kAccuracy, *RequireTokenizer(source, ""), model.context,
+                        model);
   }
   const ImageSet images = ListImages(data);
-  model.labels = images.classes;  // No target is used, so any folders will do.
+  model.labels = images.classes;
   return ImageExamples(images, PlainImageOptions(model.image), model);
 }
 

@@ -144,6 +144,7 @@ def test_every_gradient(starmoe, case, smoothing, overrides):
 
 def _save_with_experts(case, layers, top_k, normalizes):
     """Gives the model four experts in those layers. transformers has no format for that."""
+    torch.manual_seed(1)
     for layer in layers:
         put_experts(case.model, layer, Experts(4, top_k, normalizes))
     config = case.model.config
