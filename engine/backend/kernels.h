@@ -152,7 +152,7 @@ class EncoderKernels {
   virtual void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) = 0;
 
   // Cuts square images, stacked as the int32 pixels[B * S, S], into squares of `patch`, which
-  // divides S. y has a row for each, by image and then in reading order, laid out [3, patch, patch].
+  // divides S. y has a row for each, by image and then in reading order, as [3, patch, patch].
   virtual void ExtractPatches(View pixels, int64_t patch, const PixelScale& scale, View y) = 0;
 };
 

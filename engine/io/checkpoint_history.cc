@@ -53,7 +53,8 @@ std::optional<Checkpoint> CheckpointHistory::Newest() const {
 
 std::optional<Checkpoint> CheckpointHistory::Selected() const {
   std::optional<Checkpoint> newest = Newest();
-  const int64_t best = newest ? newest->CounterOr(kBestStepCounter, 0) : 0;
+  if (!newest) return newest;
+  const int64_t best = newest->CounterOr(kBestStepCounter, 0);
   if (best == 0 || best == newest->Counter("step")) return newest;
   const auto checkpoints = NewestFirst(folder_);
   if (checkpoints.contains(best)) return Checkpoint(checkpoints.at(best));

@@ -176,6 +176,7 @@ class Translation {
     const json named = config_["id2label"];
     const int64_t count = named.empty() ? Number("num_labels", 2, /*least=*/0) : std::ssize(named);
     std::vector<std::string> labels;
+    labels.reserve(std::clamp<int64_t>(count, 0, kMostWidth));
     for (int64_t i = 0; i < std::min(count, kMostWidth); ++i) {
       labels.push_back(named.empty() ? fmt::format("LABEL_{}", i)
                                      : named.at(std::to_string(i)).get<std::string>());

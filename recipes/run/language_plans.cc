@@ -35,6 +35,7 @@ TaskScores ScoresOf(const ZeroShotResult& result) {
 
 std::vector<Figure> MeanOfTasks(const std::vector<TaskScores>& tasks) {
   std::vector<ZeroShotResult> results;
+  results.reserve(tasks.size());
   for (const TaskScores& task : tasks) results.push_back({task.name, {}, task.figures});
   return {MeanOverTasks(results)};
 }

@@ -35,8 +35,8 @@ void WriteLogits(const std::vector<std::string>& arguments) {
   const ModelSource source(arguments.at(0));
   const Path data = arguments.at(2);
   const Examples examples = ReadExamples(source, data, {arguments.begin() + 3, arguments.end()});
-  std::vector<Examples::Draw> all;
-  for (int64_t example = 0; example < examples.size; ++example) all.push_back({example});
+  std::vector<Examples::Draw> all(examples.size);
+  for (int64_t example = 0; example < examples.size; ++example) all[example] = {example};
 
   Device device(config.NewBackend());
   const LoadedModel model(source, device, config);
