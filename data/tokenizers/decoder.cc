@@ -15,7 +15,7 @@
 namespace starmoe {
 namespace {
 
-using Pieces = Decoder::Pieces;
+using Pieces = PieceDecoder::Pieces;
 
 void Fuse(Pieces& pieces) { pieces = {absl::StrJoin(pieces, "")}; }
 
@@ -64,7 +64,7 @@ void TidyEnglish(std::string& piece) {
   for (const auto& [from, to] : kRules) absl::StrReplaceAll({{from, to}}, &piece);
 }
 
-Decoder::Stage WordPieceStage(const Section& section) {
+PieceDecoder::Stage WordPieceStage(const Section& section) {
   section.Allow({"prefix", "cleanup"});
   return [prefix = section["prefix"].Text("##"),
           cleanup = section["cleanup"].Flag(true)](Pieces& pieces) {
@@ -76,7 +76,7 @@ Decoder::Stage WordPieceStage(const Section& section) {
   };
 }
 
-Decoder::Stage MetaspaceStage(const Metaspace& options) {
+PieceDecoder::Stage MetaspaceStage(const Metaspace& options) {
   return [space = Pattern::Literal(options.replacement),
           prepended = options.prepend != Metaspace::Prepend::kNever](Pieces& pieces) {
     for (size_t i = 0; i < pieces.size(); ++i) {
@@ -85,7 +85,7 @@ Decoder::Stage MetaspaceStage(const Metaspace& options) {
   };
 }
 
-Decoder::Stage ReplaceStage(const Section& section) {
+PieceDecoder::Stage ReplaceStage(const Section& section) {
   section.Allow({"pattern", "content"});
   return
       [pattern = Pattern(section["pattern"]), content = section["content"].Text()](Pieces& pieces) {
@@ -93,7 +93,7 @@ Decoder::Stage ReplaceStage(const Section& section) {
       };
 }
 
-Decoder::Stage StripStage(const Section& section) {
+PieceDecoder::Stage StripStage(const Section& section) {
   section.Allow({"content", "start", "stop"});
   return [content = section["content"].Text(), start = section["start"].Index(),
           stop = section["stop"].Index()](Pieces& pieces) {
@@ -108,7 +108,7 @@ Decoder::Stage StripStage(const Section& section) {
 
 }  // namespace
 
-Decoder::Decoder(const Section& section) {
+PieceDecoder::PieceDecoder(const Section& section) {
   if (section.is_null()) {
     separator_ = " ";
   } else {
@@ -116,7 +116,7 @@ Decoder::Decoder(const Section& section) {
   }
 }
 
-void Decoder::Add(const Section& section) {
+void PieceDecoder::Add(const Section& section) {
   const std::string type = section["type"].Text();
   if (type == "Sequence") {
     section["decoders"].ForEachItem([&](const Section& item) { Add(item); });
@@ -139,7 +139,7 @@ void Decoder::Add(const Section& section) {
   }
 }
 
-std::string Decoder::Decode(Pieces pieces) const {
+std::string PieceDecoder::Decode(Pieces pieces) const {
   for (const Stage& stage : stages_) stage(pieces);
   return absl::StrJoin(pieces, separator_);
 }

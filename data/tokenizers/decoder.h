@@ -9,12 +9,12 @@
 namespace starmoe {
 
 // The "decoder" of a tokenizer.json: turns the spellings of tokens back into text.
-class Decoder {
+class PieceDecoder {
  public:
   using Pieces = std::vector<std::string>;
   using Stage = std::function<void(Pieces&)>;
 
-  explicit Decoder(const Section& section);
+  explicit PieceDecoder(const Section& section);
 
   std::string Decode(Pieces pieces) const;
 

@@ -102,7 +102,7 @@ class Pipeline final : public Tokenizer {
   }
 
   std::string Decode(std::span<const int32_t> tokens) const override {
-    Decoder::Pieces pieces;
+    PieceDecoder::Pieces pieces;
     for (const int32_t id : tokens) {
       if (id >= 0 && id < vocab_size() && !spellings_[id].empty()) pieces.push_back(spellings_[id]);
     }
@@ -125,7 +125,7 @@ class Pipeline final : public Tokenizer {
   PreTokenizer pre_tokenizer_;
   std::vector<std::string> spellings_;
   TextTemplate template_;
-  Decoder decoder_;
+  PieceDecoder decoder_;
   TokenFinder raw_tokens_;
   TokenFinder normalized_tokens_;
   int32_t start_of_text_;
