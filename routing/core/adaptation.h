@@ -15,7 +15,7 @@ struct Adaptation {
 };
 
 // docs/results.md says how this was chosen.
-inline constexpr double kDefaultAdaptationRate = 0.02;
+inline constexpr double kDefaultAdaptationRate = 0.002;
 
 // Keeps what routers may adapt, to put it back.
 class RouterSnapshot {

@@ -206,7 +206,7 @@ class CommandLine {
         ->allow_extra_args(false);
     AddSwitch(command, settings, "skip_broken", "Leave out broken images, and count them.");
     AddSwitch(command, settings, "adapt", "Score again while STAR's basis follows the test data.");
-    AddSetting(command, settings, "adapt_rate", "Its step size (0.02).");
+    AddSetting(command, settings, "adapt_rate", "Its step size (0.002).");
     AddSetting(command, settings, "adapt_seed", "Of the order of the test data (0).");
     AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
     AddSetting(command, settings, "device", "auto, cpu or cuda.");
