@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/random.h"
 #include "engine/cpu/tile_product.h"
 
 namespace starmoe::cpu {
@@ -19,9 +20,9 @@ struct Whole {
   Whole(int64_t rows, int64_t cols, Transposed form, uint32_t seed) : form(form) {
     if (form == Transposed::kYes) std::swap(rows, cols);
     values.resize(rows * (cols + kGap) - kGap);
-    for (float& value : values) {
-      seed = seed * 1664525 + 1013904223;
-      value = static_cast<float>(seed >> 28) - 8;
+    const Random random(seed, "whole");
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = static_cast<float>(random.Bits(i) % 16) - 8;
     }
     view = {values.data(), DType::kF32, rows, cols, cols + kGap};
   }
