@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/cpu/families.h"
+#include "engine/cpu/operand.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_product.h"
 
@@ -35,15 +36,6 @@ TileSize ChooseTile(int64_t m, int64_t n, int64_t k, int64_t wanted) {
   const int64_t row_parts = std::clamp<int64_t>(m / kLeastRows, 1, even_parts);
   return {RoundUp(CeilDiv(m, row_parts), kGranule),
           RoundUp(CeilDiv(n, CeilDiv(wanted, row_parts)), 2 * kGranule)};
-}
-
-// Rows [first, first + count) of a matrix as it is after transposing.
-View RowsOf(View view, Transposed form, int64_t first, int64_t count) {
-  return form == Transposed::kYes ? view.Columns(first, count) : view.Rows(first, count);
-}
-
-View ColumnsOf(View view, Transposed form, int64_t first, int64_t count) {
-  return form == Transposed::kYes ? view.Rows(first, count) : view.Columns(first, count);
 }
 
 class CpuGemm final : public GemmKernels {

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "engine/base/portable.h"
+#include "engine/cpu/operand.h"
 #include "engine/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -185,7 +186,7 @@ void MultiplyBlock(View a, float* panels, View c, Write write) {
   const int64_t depth = a.size() / c.rows;
   const auto strip_at = [&](int64_t row) {
     const int64_t first = std::min(row, c.rows), rows = std::min(kRows, c.rows - first);
-    return kForm == Transposed::kYes ? a.Columns(first, rows) : a.Rows(first, rows);
+    return RowsOf(a, kForm, first, rows);
   };
   Strip<kForm> strip;
   for (int64_t row = 0; row < c.rows; row += kRows) {
@@ -215,10 +216,11 @@ void Multiply(View a, Transposed a_form, View b, Transposed b_form, View c, Writ
     const View part = c.Columns(j, std::min(width, c.cols - j));
     for (int64_t k = 0; k < inner; k += height) {
       const int64_t depth = std::min(height, inner - k);
+      const View block = ColumnsOf(RowsOf(b, b_form, k, depth), b_form, j, part.cols);
       if (b_form == Transposed::kYes) {
-        CopyTransposedBlock(b.Rows(j, part.cols).Columns(k, depth), panels);
+        CopyTransposedBlock(block, panels);
       } else {
-        CopyBlock(b.Rows(k, depth).Columns(j, part.cols), panels);
+        CopyBlock(block, panels);
       }
       const Write how = k == 0 ? write : Write::kAdd;
       if (a_form == Transposed::kYes) {
