@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 
@@ -28,28 +29,32 @@ Path ReplaceEventFile(const Path& folder) {
   return folder / fmt::format("events.out.tfevents.{:.0f}.starmoe", WallTime());
 }
 
-// Calls visit(line, step, scalars) for each whole line; a kill can tear the last.
+// Calls visit(line, step, metrics) for each whole line; a kill can tear the last.
 template <typename Visit>
 void ForEachRecord(const Path& path, const Visit& visit) {
   const std::string logged = std::filesystem::exists(path) ? ReadFile(path) : "";
   for (const auto line : absl::StrSplit(logged, '\n')) {
     const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!record.contains("step")) continue;
-    Metrics scalars;
+    if (!record.contains("step") || !record["step"].is_number()) continue;
+    Metrics metrics;
     for (const auto& [name, value] : record.items()) {
-      if (name != "step" && value.is_number()) scalars.Set(name, value.template get<double>());
+      if (name != "step" && value.is_number()) metrics.Set(name, value.template get<double>());
+      if (value.is_array() &&
+          std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_number))) {
+        metrics.Set(name, value.template get<std::vector<double>>());
+      }
     }
-    visit(std::string(line), record["step"].template get<int64_t>(), scalars);
+    visit(std::string(line), record["step"].template get<int64_t>(), metrics);
   }
 }
 
 // Cuts the file after `last_step`, replays what is left into `events`, and returns the path.
 Path KeepUpTo(int64_t last_step, Path path, EventFile& events) {
   std::string kept;
-  ForEachRecord(path, [&](const std::string& line, int64_t step, const Metrics& scalars) {
+  ForEachRecord(path, [&](const std::string& line, int64_t step, const Metrics& metrics) {
     if (step > last_step) return;
     kept += line + "\n";
-    events.Write(step, scalars, WallTime());
+    events.Write(step, metrics, WallTime());
   });
   WriteFileAtomically(path, kept);
   return path;
@@ -57,10 +62,18 @@ Path KeepUpTo(int64_t last_step, Path path, EventFile& events) {
 
 }  // namespace
 
+void VisitLoggedSteps(const Path& folder,
+                      const std::function<void(int64_t, const Metrics&)>& visit) {
+  ForEachRecord(folder / kMetricsFile, [&](const std::string&, int64_t step,
+                                           const Metrics& metrics) { visit(step, metrics); });
+}
+
 Metrics ReadScalars(const Path& folder, int64_t step) {
   Metrics found;
-  ForEachRecord(folder / kMetricsFile, [&](const std::string&, int64_t at, const Metrics& scalars) {
-    if (at == step) found = scalars;
+  VisitLoggedSteps(folder, [&](int64_t at, const Metrics& metrics) {
+    for (const auto& [name, value] : metrics.entries()) {
+      if (at == step && std::holds_alternative<double>(value)) found.Set(name, value);
+    }
   });
   return found;
 }

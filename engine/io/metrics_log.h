@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "engine/base/file.h"
 #include "engine/io/metrics.h"
@@ -9,6 +10,10 @@
 namespace starmoe {
 
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
+
+// Each step that a run has logged, in order.
+void VisitLoggedSteps(const Path& folder,
+                      const std::function<void(int64_t, const Metrics&)>& visit);
 
 // What a run logged at one step; empty if nothing.
 Metrics ReadScalars(const Path& folder, int64_t step);

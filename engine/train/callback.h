@@ -9,6 +9,9 @@ namespace starmoe {
 struct Progress {
   int64_t step;   // The last one finished.
   int64_t steps;  // Of the whole run.
+
+  // After the last step, and after each multiple of `every` unless that is 0.
+  bool IsDue(int64_t every) const { return step >= steps || (every > 0 && step % every == 0); }
 };
 
 // Watches a run. The trainer calls each hook for every callback in turn.

@@ -127,7 +127,7 @@ int Trainer::Run(const Hooks& hooks) {
 }
 
 bool Trainer::IsDue(int64_t step, int64_t every) const {
-  return step == config_.steps || (every > 0 && step % every == 0);
+  return Progress{step, config_.steps}.IsDue(every);
 }
 
 bool Trainer::EndsEpoch(int64_t step) const {

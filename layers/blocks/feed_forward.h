@@ -31,6 +31,8 @@ class FeedForward {
   // Experts need the `groups` of x's rows.
   Tensor Forward(const Tensor& x, const Plan* groups = nullptr, const Dropout& dropout = {}) const;
 
+  DType dtype() const { return up_.dtype(); }
+
  private:
   Tensor Activate(Tensor up, const Tensor& used_rows, const Dropout& dropout) const;
 

@@ -50,6 +50,7 @@ class MoeLayer {
                  Dropout dropout = {}) const;
 
   Router& router() const { return *router_; }
+  const FeedForward& experts() const { return experts_; }
 
  private:
   Tensor Shared(const FeedForward& experts, const Tensor& x) const;

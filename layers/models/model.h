@@ -30,6 +30,10 @@ class Model {
   const std::map<int64_t, Router*>& routers() const { return routers_; }
   Router& router(int64_t layer) const { return *routers_.at(layer); }
 
+  // fp32 [T,D]: what one expert makes of the fp32 x[T,D], unweighted. Every rank must call it for
+  // the same layer, but each with rows and an expert of its own.
+  Tensor RunExpert(int64_t layer, int64_t expert, const Tensor& x) const;
+
  protected:
   using Ffn = std::variant<FeedForward, MoeLayer>;
 
@@ -45,6 +49,7 @@ class Model {
   ModelConfig config_;
   Device& device_;
   std::map<int64_t, Router*> routers_;
+  std::map<int64_t, FeedForward> experts_;  // They share the layers' tensors.
 };
 
 // A Llama or a Classifier, as the family says.

@@ -7,6 +7,8 @@ std::unique_ptr<CallbackConfig> NewExpertUsageConfig();
 std::unique_ptr<CallbackConfig> NewSpecializationConfig();
 std::unique_ptr<CallbackConfig> NewZeroShotConfig();
 std::unique_ptr<CallbackConfig> NewImagenetCConfig();
+std::unique_ptr<CallbackConfig> NewProbesConfig();
+std::unique_ptr<CallbackConfig> NewBusiestExpertConfig();
 
 const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
   static const std::vector<PluginType<CallbackConfig>> types = {
@@ -15,6 +17,8 @@ const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
       {"specialization", NewSpecializationConfig},
       {"zero_shot", NewZeroShotConfig},
       {"imagenet_c", NewImagenetCConfig},
+      {"probes", NewProbesConfig},
+      {"busiest_expert", NewBusiestExpertConfig},
   };
   return types;
 }

@@ -14,6 +14,8 @@ namespace starmoe {
 struct CallbackContext {
   const ModelTask& task;
   std::FILE* results;  // Where to print them. Only rank 0's are kept.
+  Path folder;         // The run's. Only rank 0 may write to it.
+  int64_t seq_len;     // The most tokens in a sample.
 };
 
 // One entry of a recipe's `callbacks`.

@@ -16,7 +16,7 @@ class Specialization final : public Callback {
       : every_(every), tokens_(tokens), task_(task) {}
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
-    if (progress.step < progress.steps && (every_ == 0 || progress.step % every_ != 0)) return;
+    if (!progress.IsDue(every_)) return;
     std::map<int64_t, std::map<std::string, ExpertsByLabel>> layers;
     VisitHeldOutRoutes(task_, tokens_, [&](int64_t layer, const TokenBatch& sequence, auto mask) {
       layers[layer]["token"].Add(mask, sequence.inputs);

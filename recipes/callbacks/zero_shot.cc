@@ -44,7 +44,7 @@ class ZeroShot final : public Callback {
   }
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
-    if (progress.step < progress.steps && (every_ == 0 || progress.step % every_ != 0)) return;
+    if (!progress.IsDue(every_)) return;
     std::vector<ZeroShotResult> results;
     for (const ZeroShotSet& set : sets_) {
       const ZeroShotResult& result = results.emplace_back(set.Evaluate(model_, {batch_tokens_}));

@@ -68,7 +68,8 @@ EvaluationPlan::Job TextJob(const std::string& name, const LabelledTexts& texts,
   const Examples examples =
       TextExamples(texts, metrics, *RequireTokenizer(source, config.tokenizer),
                    TextLength(config, source), Relabelled(config, source));
-  return {name, [=, &config](const Context& c) { return ScoreSet(examples, config, c, write); }};
+  return {name, [=, &config](const Context& c) { return ScoreSet(examples, config, c, write); },
+          examples};
 }
 
 LabelledTexts Limited(LabelledTexts texts, int64_t limit) {
@@ -134,7 +135,8 @@ EvaluationPlan PlanImages(const EvaluationConfig& config, const ModelSource& sou
   const Examples examples =
       ImageExamples(Limited(config.data[0], config), PlainImageOptions(model.image), model);
   return {.jobs = {{"imagenet",
-                    [=, &config](const Context& c) { return ScoreSet(examples, config, c); }}}};
+                    [=, &config](const Context& c) { return ScoreSet(examples, config, c); },
+                    examples}}};
 }
 
 // The full set has millions of files, so each part is listed when its turn comes.

@@ -15,6 +15,7 @@ struct ConfigKind {
 
 inline constexpr ConfigKind kRecipes{"recipe", "recipes"};
 inline constexpr ConfigKind kStudies{"study", "studies"};
+inline constexpr ConfigKind kProbeSettings{"set of probe settings", "probes"};
 
 std::vector<std::string> BundledNames(const ConfigKind& kind);
 

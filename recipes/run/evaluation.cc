@@ -53,7 +53,7 @@ std::function<void(double)> ReportingAs(const std::string& task) {
 Scores Run(const EvaluationPlan& plan, const LoadedModel& model, const Adaptation& adaptation,
            const std::function<void()>& after_each) {
   Scores scores;
-  for (const auto& [name, run] : plan.jobs) {
+  for (const auto& [name, run, examples] : plan.jobs) {
     scores.tasks.push_back(
         run({model, adaptation, ReportingAs(name + (adaptation.rate > 0 ? ", adapted" : ""))}));
     scores.tasks.back().name = name;
@@ -118,11 +118,15 @@ void CheckEvaluation(const EvaluationConfig& config, const ModelSource& source, 
          mesh.expert_ranks, mesh.ranks, experts);
 }
 
+EvaluationPlan PlanTasks(const EvaluationConfig& config, const ModelSource& source) {
+  return KindOf(config.tasks.at(0)).plan(config, source);
+}
+
 Evaluation Evaluate(const EvaluationConfig& config, const ModelSource& source, Device& device) {
   const MoeConfig& moe = source.config().moe;
   if (!moe.IsCausal()) Warn("this router evaluates non-causally, which flatters every score");
   device.communicator().SetPatient(true);  // Downloading and tokenizing may take hours.
-  const EvaluationPlan plan = KindOf(config.tasks.at(0)).plan(config, source);
+  const EvaluationPlan plan = PlanTasks(config, source);
   const LoadedModel model(source, device, config.device);
   Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
   WaitForRanks(device);

@@ -21,6 +21,7 @@ struct EvaluationPlan {
   struct Job {
     std::string name;
     std::function<TaskScores(const Context&)> run;  // The name is filled in afterwards.
+    Examples examples = {};                         // Of a classifier, if they are open already.
   };
 
   std::vector<Job> jobs;
@@ -30,6 +31,8 @@ struct EvaluationPlan {
 };
 
 // The arguments must outlive the plan.
+EvaluationPlan PlanTasks(const EvaluationConfig& config,
+                         const ModelSource& source);  // By the task.
 EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const ModelSource& source);
 EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const ModelSource& source);
 EvaluationPlan PlanGlue(const EvaluationConfig& config, const ModelSource& source);

@@ -1,5 +1,7 @@
 #include "recipes/run/run_data.h"
 
+#include "engine/base/message.h"
+
 namespace starmoe {
 
 std::unique_ptr<ModelTask> RunData::NewTask(const Model& model, uint64_t seed) const {
@@ -12,6 +14,17 @@ std::unique_ptr<ModelTask> RunData::NewTask(const Model& model, uint64_t seed) c
 std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe) {
   if (!recipe.data.files.tokenizer.empty()) return OpenTokenizer(recipe.data.files.tokenizer);
   return recipe.source ? recipe.source->OwnTokenizer() : nullptr;
+}
+
+int64_t KnownVocabSize(const Recipe& recipe) {
+  if (recipe.model.vocab_size > 0) return recipe.model.vocab_size;
+  const std::string& named = recipe.data.files.tokenizer;
+  if (!named.empty() && !std::filesystem::exists(named)) {
+    Warn("data.tokenizer ({}) is not here", named);
+    return 0;
+  }
+  const auto tokenizer = GivenTokenizer(recipe);
+  return tokenizer ? tokenizer->vocab_size() : 0;
 }
 
 RunData OpenRunData(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks) {

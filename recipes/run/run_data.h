@@ -40,6 +40,9 @@ struct RunData {
 // The tokenizer that the recipe names or that its init_from has; else null.
 std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe);
 
+// Without reading data: the model's, or that tokenizer's. 0 if only the data can tell.
+int64_t KnownVocabSize(const Recipe& recipe);
+
 // Without a tokenizer, one is trained if the files have text.
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);
 

@@ -9,13 +9,13 @@
 #include "engine/io/metrics_log.h"
 #include "layers/hf/hf_folder.h"
 #include "layers/models/model_config.h"
+#include "recipes/probe/probe_files.h"
 
 namespace starmoe {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kRecipeFile = "recipe.yaml";
 constexpr const char* kCheckpoints = "checkpoints";
 constexpr const char* kLockFile = ".lock";
 
@@ -59,7 +59,8 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
     Lock();
     return;
   }
-  for (const std::string& name : WithTokenizerFiles({kRecipeFile, kCheckpoints, kMetricsFile})) {
+  for (const std::string& name :
+       WithTokenizerFiles({kRecipeFile, kCheckpoints, kMetricsFile, kProbesFolder, kReportFile})) {
     if (!fs::exists(path_ / name)) continue;
     Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
            path_.string(), name);
@@ -78,7 +79,8 @@ void RunFolder::SetAsideOtherRun(const ConfigNode& recipe) const {
   for (int i = 1; aside.empty() || fs::exists(aside); ++i)
     aside = path_ / fmt::format("earlier-{}", i);
   CreateFolder(aside);
-  for (const std::string& name : WithTokenizerFiles({kMetricsFile, kRecipeFile})) {
+  for (const std::string& name :
+       WithTokenizerFiles({kMetricsFile, kProbesFolder, kReportFile, kRecipeFile})) {
     if (fs::exists(path_ / name)) Publish(path_ / name, aside / name);
   }
   Inform("{} had another recipe but no checkpoint; its files are now in {}", path_.string(),

@@ -8,6 +8,9 @@
 
 namespace starmoe {
 
+inline constexpr const char* kRecipeFile = "recipe.yaml";
+inline constexpr const char* kReportFile = "report.html";
+
 CheckpointHistory CheckpointsOf(const Path& run);
 
 // A run folder and each of its checkpoints hold the resolved recipe and the tokenizer, so that

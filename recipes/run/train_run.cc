@@ -127,7 +127,8 @@ class Run {
                            return stop.received() == 0 && IsLate() ? SIGALRM : stop.received();
                          }};
     for (const CallbackChoice& callback : recipe_.callbacks) {
-      hooks.callbacks.push_back(callback->NewCallback({*task, results}));
+      hooks.callbacks.push_back(
+          callback->NewCallback({*task, results, recipe_.out, recipe_.data.seq_len}));
     }
     if (leads()) Begin(trainer.progress(), hooks);
     WaitForRanks(device_);

@@ -12,6 +12,8 @@
 #include "engine/base/message.h"
 #include "engine/io/metrics_log.h"
 #include "recipes/run/run_folder.h"
+#include "recipes/study/matching.h"
+#include "recipes/study/text_table.h"
 
 namespace starmoe {
 namespace {
@@ -23,35 +25,6 @@ double MeanOfMatches(const Metrics& metrics, const std::string& pattern) {
     if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0) matches.push_back(std::get<double>(value));
   }
   return Summarize(matches).mean;
-}
-
-std::string MeanAndSpread(const std::vector<double>& values) {
-  const Summary summary = Summarize(values);
-  if (summary.count == 0) return "";
-  const auto show = [tiny = summary.mean != 0 && std::abs(summary.mean) < 1e-3](double value) {
-    return tiny ? fmt::format("{:.1e}", value) : fmt::format("{:.4f}", value);
-  };
-  return show(summary.mean) + (summary.count > 1 ? " ± " + show(summary.deviation) : "") +
-         (summary.count < std::ssize(values)
-              ? fmt::format(" ({} of {})", summary.count, values.size())
-              : "");
-}
-
-std::string Markdown(std::vector<std::vector<std::string>> rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const auto& row : rows) {
-    for (size_t c = 0; c < row.size(); ++c) widths[c] = std::max(widths[c], row[c].size());
-  }
-  std::vector<std::string> rule(widths.size());
-  std::ranges::transform(widths, rule.begin(),
-                         [](size_t width) { return std::string(width, '-'); });
-  rows.insert(rows.begin() + 1, rule);
-  std::string table;
-  for (const auto& row : rows) {
-    for (size_t c = 0; c < row.size(); ++c) table += fmt::format("| {:{}} ", row[c], widths[c]);
-    table += "|\n";
-  }
-  return table;
 }
 
 // Those of the run's model; and from the last step, what was logged only there.
@@ -113,35 +86,51 @@ Comparison::Comparison(const Study& study)
   }
 }
 
-Summary Comparison::Difference(size_t arm) const {
-  std::vector<double> differences(study_.seeds.size());
-  std::ranges::transform(Compared(arm), Compared(study_.arms[arm].baseline), differences.begin(),
-                         std::minus());
-  return Summarize(differences);
+std::vector<double> Comparison::MeanOver(const std::vector<size_t>& arms) const {
+  std::vector<double> means(study_.seeds.size());
+  for (const size_t arm : arms) {
+    for (size_t seed = 0; seed < means.size(); ++seed) {
+      means[seed] += Compared(arm)[seed] / static_cast<double>(arms.size());
+    }
+  }
+  return means;
+}
+
+std::vector<double> Comparison::Changes(const Effect& effect) const {
+  std::vector<double> changes = MeanOver(effect.to);
+  std::ranges::transform(changes, MeanOver(effect.from), changes.begin(), std::minus());
+  return changes;
+}
+
+std::string Comparison::EffectsTable() const {
+  TextTable rows = {{"effect", fmt::format("on {} [95%]", study_.compare)}};
+  for (const Effect& effect : study_.effects) {
+    const Summary change = Summarize(Changes(effect));
+    rows.push_back({effect.name, WithInterval(change.mean, change.low, change.high)});
+  }
+  return Markdown(rows);
 }
 
 std::string Comparison::Table() const {
-  std::vector<std::vector<std::string>> rows = {
-      {"arm", "active", study_.compare, "difference [95%]"}};
+  TextTable rows = {{"arm", "active", study_.compare, "difference [95%]"}};
   std::ranges::remove_copy(columns_, std::back_inserter(rows[0]), study_.compare);
   for (size_t arm = 0; arm < results_.size(); ++arm) {
     const Result& result = results_[arm];
-    const Summary d = Difference(arm);
-    const std::string interval =
-        d.count > 1 ? fmt::format(" [{:+.4f}, {:+.4f}]", d.low, d.high) : "";
-    const std::string difference = d.count > 0 ? fmt::format("{:+.4f}{}", d.mean, interval) : "";
+    const Summary d = Summarize(Differences(arm));
     const bool diverged = Summarize(result.values[0]).count == 0;
     const bool causal = study_.arms[arm].recipe.model.moe.IsCausal();
-    rows.push_back({study_.arms[arm].name + (causal ? "" : " (non-causal)"),
-                    HumanCount(result.footprint.active_parameters),
-                    diverged ? "diverged" : MeanAndSpread(Compared(arm)),
-                    study_.arms[arm].baseline == arm ? "baseline" : difference});
+    rows.push_back(
+        {study_.arms[arm].name + (causal ? "" : " (non-causal)"),
+         HumanCount(result.footprint.active_parameters),
+         diverged ? "diverged" : MeanAndSpread(Compared(arm)),
+         study_.arms[arm].baseline == arm ? "baseline" : WithInterval(d.mean, d.low, d.high)});
     for (size_t c = 0; c < columns_.size(); ++c) {
       if (c != compared_) rows.back().push_back(MeanAndSpread(result.values[c]));
     }
   }
 
-  return Markdown(rows) + (study_.has_summary ? "\n" + SummaryTable() : "");
+  return Markdown(rows) + (study_.effects.empty() ? "" : "\n" + EffectsTable()) +
+         (study_.has_summary ? "\n" + SummaryTable() : "");
 }
 
 std::vector<Comparison::Row> Comparison::SummaryRows() const {
@@ -167,26 +156,16 @@ std::vector<Comparison::Row> Comparison::SummaryRows() const {
   return rows;
 }
 
-std::vector<double> Comparison::MeanOverColumns(const Row& row) const {
-  std::vector<double> means(study_.seeds.size());
-  for (const size_t arm : row.arms) {
-    for (size_t seed = 0; seed < means.size(); ++seed) {
-      means[seed] += Compared(arm)[seed] / static_cast<double>(row.arms.size());
-    }
-  }
-  return means;
-}
-
 std::string Comparison::SummaryTable() const {
   const std::vector<Row> summary = SummaryRows();
   const bool has_mean = summary[0].arms.size() > 1;
-  std::vector<std::vector<std::string>> rows = {{"arm"}};
+  TextTable rows = {{"arm"}};
   for (const size_t arm : summary[0].arms) rows[0].push_back(study_.arms[arm].column);
   if (has_mean) rows[0].emplace_back("mean");
   for (const Row& row : summary) {
     rows.push_back({row.name});
     for (const size_t arm : row.arms) rows.back().push_back(MeanAndSpread(Compared(arm)));
-    if (has_mean) rows.back().push_back(MeanAndSpread(MeanOverColumns(row)));
+    if (has_mean) rows.back().push_back(MeanAndSpread(MeanOver(row.arms)));
   }
   return Markdown(rows);
 }
@@ -198,7 +177,7 @@ std::string Comparison::Json() const {
     const Arm& described = study_.arms[arm];
     const MoeConfig& moe = described.recipe.model.moe;
     const Result& result = results_[arm];
-    const Summary loss = Summarize(result.values[0]), difference = Difference(arm);
+    const Summary loss = Summarize(result.values[0]), difference = Summarize(Differences(arm));
     ordered_json entry = {{"name", described.name},
                           {"router", moe.router.type()},
                           {"causal", moe.IsCausal()},
@@ -214,12 +193,28 @@ std::string Comparison::Json() const {
                           {"baseline", study_.arms[described.baseline].name},
                           {"difference", difference.mean},
                           {"difference_interval", {difference.low, difference.high}},
+                          {"differences", Differences(arm)},
                           {"metrics", ordered_json::object()}};
     for (size_t c = 1; c < columns_.size(); ++c) entry["metrics"][columns_[c]] = result.values[c];
     study["arms"].push_back(entry);
   }
+  for (const Effect& effect : study_.effects) {
+    const Summary change = Summarize(Changes(effect));
+    study["effects"].push_back({{"name", effect.name},
+                                {"difference", change.mean},
+                                {"difference_interval", {change.low, change.high}},
+                                {"differences", Changes(effect)}});
+  }
+  for (const Match& match : study_.matches) {
+    const auto [parameters, flops] =
+        Mismatch(results_[match.first].footprint, results_[match.other].footprint);
+    study["matched"].push_back({{"arms", ordered_json::array({study_.arms[match.first].name,
+                                                              study_.arms[match.other].name})},
+                                {"parameters_mismatch", parameters},
+                                {"flops_mismatch", flops}});
+  }
   for (const Row& row : study_.has_summary ? SummaryRows() : std::vector<Row>()) {
-    ordered_json entry = {{"name", row.name}, {"mean", MeanOverColumns(row)}};
+    ordered_json entry = {{"name", row.name}, {"mean", MeanOver(row.arms)}};
     for (const size_t arm : row.arms) {
       entry["columns"][study_.arms[arm].column] = {{"arm", study_.arms[arm].name},
                                                    {"values", Compared(arm)}};

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "recipes/run/footprint.h"
-#include "recipes/study/statistics.h"
 #include "recipes/study/study.h"
+#include "routing/geometry/statistics.h"
 
 namespace starmoe {
 
@@ -30,11 +30,16 @@ class Comparison {
     std::vector<size_t> arms;
   };
 
-  // In the compared metric, from the arm's baseline, seed by seed.
-  Summary Difference(size_t arm) const;
+  // These are of the compared metric, for each seed.
   const std::vector<double>& Compared(size_t arm) const { return results_[arm].values[compared_]; }
+  std::vector<double> MeanOver(const std::vector<size_t>& arms) const;
+  std::vector<double> Changes(const Effect& effect) const;
+  std::vector<double> Differences(size_t arm) const {
+    return Changes({.from = {study_.arms[arm].baseline}, .to = {arm}});
+  }
+
+  std::string EffectsTable() const;
   std::vector<Row> SummaryRows() const;
-  std::vector<double> MeanOverColumns(const Row& row) const;  // For each seed.
   std::string SummaryTable() const;
 
   const Study& study_;

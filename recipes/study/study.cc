@@ -10,11 +10,26 @@
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/config_file.h"
+#include "recipes/study/matching.h"
 
 namespace starmoe {
 namespace {
 
 using Kind = ConfigNode::Kind;
+
+struct EffectSettings {
+  std::string name;
+  std::vector<std::string> from, to;
+
+  void Describe(Fields& f) {
+    f.Add("name", name, "For the table.");
+    f.Require(!name.empty(), "name", "must name the effect");
+    f.Add("from", from, "Arms, whose mean is taken from that of the others.");
+    f.Add("to", to, "Those others.");
+    f.Require(!from.empty(), "from", "must list an arm");
+    f.Require(!to.empty(), "to", "must list an arm");
+  }
+};
 
 struct Settings {
   std::string out;
@@ -22,6 +37,8 @@ struct Settings {
   std::vector<std::string> metrics;
   std::string compare = "valid_loss";
   std::string across, best_over;
+  std::vector<std::string> matched;
+  std::vector<EffectSettings> effects;
   ConfigNode base, arms, grid;
 
   void Describe(Fields& f) {
@@ -35,6 +52,9 @@ struct Settings {
     f.Add("across", across, "A key of the grid, whose values are the columns of a summary.");
     f.Add("best_over", best_over,
           "A key of the grid, of whose values that summary takes the best.");
+    f.Add("matched", matched, "Arms that must have the first one's parameters and FLOPs.");
+    f.Require(matched.size() != 1, "matched", "must list two arms or more");
+    f.Sections("effects", effects, "Differences between sets of arms.");
     f.Tree("base", base);
     f.Tree("arms", arms);
     f.Tree("grid", grid);
@@ -133,6 +153,30 @@ void CheckAgrees(const Variant& point, const Variant& other) {
   }
 }
 
+// For the grid point whose arms have just been added.
+void AddContrasts(const Settings& settings, const std::vector<Variant>& arms, const Variant& point,
+                  const Path& path, Study& study) {
+  std::vector<std::string> names(arms.size());
+  std::ranges::transform(arms, names.begin(), &Variant::name);
+  const auto indices = [&](const std::vector<std::string>& listed, const char* key) {
+    std::vector<size_t> found;
+    for (const std::string& name : listed) {
+      const auto arm = std::ranges::find(names, name);
+      if (arm == names.end())
+        Reject("{}: {} has '{}', which is no arm; {}", path.string(), key, name,
+               Suggest(name, names));
+      found.push_back(study.arms.size() - (names.end() - arm));
+    }
+    return found;
+  };
+  const std::vector<size_t> matched = indices(settings.matched, "matched");
+  for (size_t i = 1; i < matched.size(); ++i) study.matches.push_back({matched[0], matched[i]});
+  for (const auto& [name, from, to] : settings.effects) {
+    study.effects.push_back(
+        {Join(name, point.name), indices(from, "effects"), indices(to, "effects")});
+  }
+}
+
 }  // namespace
 
 Recipe Study::RecipeOf(size_t cell) const {
@@ -190,7 +234,10 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
       study.arms.push_back({arm_name, baseline, std::move(recipe), arm.name, settings.compare});
       PlaceInSummary(point, settings, study.arms.back());
     }
+    AddContrasts(settings, arms, point, path, study);
   }
+  for (const auto& [first, other] : study.matches)
+    CheckMatched(study.arms[first], study.arms[other]);
   return study;
 }
 

@@ -7,11 +7,24 @@
 
 namespace starmoe {
 
+inline constexpr const char* kStudyFile = "study.json";
+
 struct Arm {
   std::string name;
   size_t baseline;          // The arm that it is compared with; a baseline has its own index.
   Recipe recipe;            // But for the seed and the folder.
   std::string row, column;  // Its place in the study's summary.
+};
+
+// What going from the mean of some arms to that of others does.
+struct Effect {
+  std::string name;
+  std::vector<size_t> from, to;
+};
+
+// Two arms that are declared to have the same size and cost.
+struct Match {
+  size_t first, other;
 };
 
 // Arms, each trained with every seed. A seed gives all arms the same order of samples, and the same
@@ -23,6 +36,8 @@ struct Study {
   std::string compare;               // The metric that differences are taken in.
   bool has_summary;
   std::vector<Arm> arms;
+  std::vector<Effect> effects;
+  std::vector<Match> matches;
 
   // A cell is one arm with one seed. All arms of a seed come first, so that pairs finish early.
   size_t cells() const { return arms.size() * seeds.size(); }

@@ -63,4 +63,8 @@ std::optional<TokenBatch> ClassifyTask::RunSample(int64_t index, RouteDriver& dr
   return tokens;
 }
 
+Sources ClassifyTask::HeldOutSources(SourceBudget budget) const {
+  return ExampleSources(model_, HasValid() ? data_.valid : data_.train, budget);
+}
+
 }  // namespace starmoe

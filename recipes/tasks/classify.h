@@ -26,6 +26,7 @@ class ClassifyTask final : public ModelTask {
   const Tokenizer* tokenizer() const override { return data_.tokenizer.get(); }
   bool HasValid() const override { return data_.valid.size > 0; }
   std::optional<TokenBatch> RunSample(int64_t index, RouteDriver& driver) const override;
+  Sources HeldOutSources(SourceBudget budget) const override;
 
  private:
   using Draws = std::vector<Examples::Draw>;

@@ -7,6 +7,7 @@
 #include "data/text/tokenizer.h"
 #include "engine/train/task.h"
 #include "layers/models/model.h"
+#include "recipes/tasks/sources.h"
 
 namespace starmoe {
 
@@ -25,6 +26,9 @@ class ModelTask : public Task {
   // Passes one sample through the model and returns its tokens: a held-out sample if there are any,
   // and otherwise one for training. Nothing past the last.
   virtual std::optional<TokenBatch> RunSample(int64_t index, RouteDriver& driver) const = 0;
+
+  // From the same set, to be run in batches and scored.
+  virtual Sources HeldOutSources(SourceBudget budget) const = 0;
 
  protected:
   struct BatchLoss {

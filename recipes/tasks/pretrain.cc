@@ -30,6 +30,12 @@ std::optional<TokenBatch> PretrainTask::RunSample(int64_t index, RouteDriver& dr
   return sequence;
 }
 
+Sources PretrainTask::HeldOutSources(SourceBudget budget) const {
+  const TokenSource& source = HasValid() ? data_.valid : data_.train;
+  return SampleSources(
+      model_, source.samples, [&](int64_t index) { return source.get(index, 1); }, budget);
+}
+
 void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   const int64_t samples = data_.valid.samples;
   if (samples == 0) return;

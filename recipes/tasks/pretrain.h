@@ -33,6 +33,7 @@ class PretrainTask final : public ModelTask {
   const Tokenizer* tokenizer() const override { return data_.tokenizer.get(); }
   bool HasValid() const override { return data_.valid.samples > 0; }
   std::optional<TokenBatch> RunSample(int64_t index, RouteDriver& driver) const override;
+  Sources HeldOutSources(SourceBudget budget) const override;
   const PretrainData& data() const { return data_; }
 
  private:

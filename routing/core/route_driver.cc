@@ -1,6 +1,7 @@
 #include "routing/core/route_driver.h"
 
 #include <cmath>
+#include <utility>
 
 #include "engine/ops/collectives.h"
 #include "engine/ops/math.h"
@@ -39,6 +40,18 @@ RouteDriver RouteDriver::ForAdaptation(double rate, bool counts) {
   return driver;
 }
 
+RouteDriver RouteDriver::ForWatching(Watcher watcher) {
+  RouteDriver driver(Purpose::kEvaluation);
+  driver.watcher_ = std::move(watcher);
+  return driver;
+}
+
+RouteDriver RouteDriver::ForReplay(std::map<int64_t, Frozen> routes) {
+  RouteDriver driver(Purpose::kEvaluation);
+  driver.frozen_ = std::move(routes);
+  return driver;
+}
+
 double RouteDriver::SelectedPairs() const {
   double pairs = 0;
   for (const auto& [layer, choice] : choices_) pairs += Sum(choice.selection.mask).Item();
@@ -67,6 +80,11 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
   const bool first_pass = !choices_.contains(layer), training = step_ != nullptr;
   Tokens tokens{Cast(x, DType::kF32),         sequences, purpose_,
                 training ? step_->seed() : 0, layer,     first_sample_};
+  if (const auto found = frozen_.find(layer); found != frozen_.end()) {
+    const auto& [selection, weights] = found->second;
+    const Plan plan = BuildPlan(selection.mask, selection.most_pairs);
+    return {tokens, /*scores=*/{}, selection, plan, weights, Exchange(plan)};
+  }
   tokens.x = router.Input(tokens);
   if (training && choices_.empty()) {
     all_tokens_ = std::llround(SumOverRanks(x.device(), {static_cast<double>(x.rows())})[0]);
@@ -79,6 +97,7 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
   Choice& choice = choices_[layer];
   const Tensor weights = router.Weigh(scores, choice.selection);
   Routing routing{tokens, scores, choice.selection, choice.plan, weights, choice.exchange};
+  if (watcher_) watcher_(Cast(x, DType::kF32), routing);
   if (!training) return routing;
 
   if (first_pass) choice.observed = step_->AfterRouting(router, routing, all_tokens_);

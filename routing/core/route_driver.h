@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "routing/core/route_step.h"
@@ -18,6 +19,17 @@ class RouteDriver {
   // As in evaluation, but routers first adapt to the batch on all ranks, unless `rate` is 0. A rank
   // that runs a stand-in, only because others need its experts, does not count it.
   static RouteDriver ForAdaptation(double rate, bool counts);
+
+  // An evaluation that shows each layer's x[T,D], in fp32, and its routing.
+  using Watcher = std::function<void(const Tensor& x, const Routing& routing)>;
+  static RouteDriver ForWatching(Watcher watcher);
+
+  // An evaluation in which these layers get the given routes and weights, not their routers'.
+  struct Frozen {
+    Selection selection;
+    Tensor weights;
+  };
+  static RouteDriver ForReplay(std::map<int64_t, Frozen> routes);
 
   // For the micro-batch that starts at `first_sample` of the run, and is `share` of the step.
   RouteDriver(RouteStep& step, int64_t first_sample, double share)
@@ -50,6 +62,8 @@ class RouteDriver {
   Purpose purpose_;
   double adaptation_rate_ = 0;
   bool counts_ = true;
+  Watcher watcher_;
+  std::map<int64_t, Frozen> frozen_;
   RouteStep* step_ = nullptr;
   int64_t first_sample_ = 0;
   double share_ = 0;

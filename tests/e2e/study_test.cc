@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "recipes/run/config_file.h"
-#include "recipes/study/statistics.h"
+#include "routing/geometry/statistics.h"
 #include "tests/support/program.h"
 
 namespace starmoe {

@@ -31,7 +31,8 @@ const std::map<std::string, Library> kLibraries = {
      {{"core", "parquet", "tokenizers", "text", "zero_shot", "glue", "synthetic", "vision"},
       {"engine"}}},
     {"recipes",
-     {{"tasks", "eval", "callbacks", "run", "study"}, {"engine", "routing", "layers", "data"}}},
+     {{"tasks", "eval", "probe", "callbacks", "run", "study", "report"},
+      {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };
 

@@ -20,18 +20,6 @@ Json ToJson(const ConfigNode& node) {
   return json;
 }
 
-// 0 if only the data can tell.
-int64_t KnownVocabSize(const Recipe& recipe) {
-  if (recipe.model.vocab_size > 0) return recipe.model.vocab_size;
-  const std::string& named = recipe.data.files.tokenizer;
-  if (!named.empty() && !std::filesystem::exists(named)) {
-    Warn("data.tokenizer ({}) is not here", named);
-    return 0;
-  }
-  const auto tokenizer = GivenTokenizer(recipe);
-  return tokenizer ? tokenizer->vocab_size() : 0;
-}
-
 }  // namespace
 
 int RunCheck(const CheckArguments& arguments) {

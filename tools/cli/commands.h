@@ -79,6 +79,32 @@ struct EvalArguments {
 
 int RunEval(const EvalArguments& arguments);
 
+struct ProbeArguments {
+  std::string model;
+  std::vector<std::string> data;
+  std::string out;
+  std::string task;
+  std::string tokenizer;
+  std::vector<std::string> text_columns;
+  Settings reading;  // As for eval.
+  std::string settings_file;
+  Settings settings;
+  int64_t top_k = 0;
+  std::optional<int64_t> ranks;
+  bool overwrite = false;
+  bool json = false;
+};
+
+int RunProbe(const ProbeArguments& arguments);
+
+struct ReportArguments {
+  std::vector<std::string> folders;
+  std::string out;
+  bool overwrite = false;
+};
+
+int RunReport(const ReportArguments& arguments);
+
 struct ExportArguments {
   std::string model;
   std::string out;

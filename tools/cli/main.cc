@@ -29,6 +29,8 @@ class CommandLine {
     AddPrepare();
     AddGenerate();
     AddEval();
+    AddProbe();
+    AddReport();
     AddExport();
     AddSelftest();
   }
@@ -84,6 +86,26 @@ class CommandLine {
     command->add_option_function<std::string>(
         FlagOf(key), [=](const std::string& value) { settings->push_back(key + "=" + value); },
         help);
+  }
+
+  static void AddList(CLI::App* command, Settings* settings, const std::string& key,
+                      const char* help) {
+    command
+        ->add_option_function<std::string>(
+            FlagOf(key),
+            [=](const std::string& values) {
+              settings->push_back(fmt::format("{}=[{}]", key, values));
+            },
+            help)
+        ->type_name("A,B,...");
+  }
+
+  static void AddTableColumns(CLI::App* command, std::vector<std::string>* texts,
+                              Settings* settings) {
+    command->add_option("--text-columns", *texts, "Of a table. Default: as in training.")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    AddSetting(command, settings, "label_column", "Of a table. Default: as in training.");
   }
 
   static void AddSwitch(CLI::App* command, Settings* settings, const std::string& key,
@@ -190,12 +212,7 @@ class CommandLine {
     AddSetting(command, settings, "batch_tokens", "In one pass of a language model (2048).");
     AddSetting(command, settings, "batch_size", "In one pass of a classifier (32).");
     AddSetting(command, settings, "split", "Of a GLUE task: train, dev (the default) or test.");
-    command
-        ->add_option("--text-columns", arguments->text_columns,
-                     "Of a table. Default: as in training.")
-        ->delimiter(',')
-        ->allow_extra_args(false);
-    AddSetting(command, settings, "label_column", "Of a table. Default: as in training.");
+    AddTableColumns(command, &arguments->text_columns, settings);
     command->add_option("--predictions", arguments->predictions,
                         "Write them to this file, for GLUE as it is submitted.");
     AddSetting(command, settings, "classes", "A file with a class for each output of the head.");
@@ -216,6 +233,66 @@ class CommandLine {
     command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
     command->add_option("--examples", arguments->examples, "Write each one's scores to this file.");
     AddJson(command, &arguments->json);
+  }
+
+  void AddProbe() {
+    const auto [command, arguments] =
+        Add("probe", RunProbe, "Measure the geometry of a model's routing.",
+            "runs/quickstart --data heldout.jsonl --out probes/quickstart");
+    command
+        ->add_option("model", arguments->model,
+                     "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
+                     "file of captured router inputs.")
+        ->required();
+    command->add_option("--data", arguments->data,
+                        "Documents or shards; a GLUE task's folder or a table; or class folders.");
+    command->add_option("--out", arguments->out, "The folder for probes.json and report.html.")
+        ->required();
+    command->add_flag("--overwrite", arguments->overwrite, "Replace those files if they exist.");
+    command->add_option("--settings", arguments->settings_file,
+                        "A YAML file of the settings below, or `census` for the paper's.");
+    Settings* settings = &arguments->settings;
+    AddList(command, settings, "measures",
+            "Any of essi, output_essi, coherence, factorial and frozen_route (all).");
+    AddList(command, settings, "layers",
+            "From 0. Default: all of up to four, and otherwise three.");
+    AddSetting(command, settings, "tokens", "The router inputs to keep for each layer.");
+    AddSetting(command, settings, "sources", "To draw those from. Default: as many as it takes.");
+    AddSetting(command, settings, "measured_tokens", "For coherence and the factorial.");
+    AddSetting(command, settings, "basis_rank", "Of each expert's subspace (a 16th of the width).");
+    AddSetting(command, settings, "support", "The fewest tokens to fit an expert on (16 ranks).");
+    AddSetting(command, settings, "neighbours", "In a local subspace (2 ranks).");
+    AddSetting(command, settings, "anchors", "Local subspaces for each expert (32).");
+    AddSetting(command, settings, "controls", "Load-matched alternatives for each token (5).");
+    AddSetting(command, settings, "draws", "Of the bootstrap (1000).");
+    AddSetting(command, settings, "seed", "Of all that is drawn (0).");
+    command->add_option("--top-k", arguments->top_k, "For a capture that has scores but no routes.")
+        ->check(CLI::PositiveNumber);
+    Settings* reading = &arguments->reading;
+    AddSetting(command, reading, "seq_len",
+               "Cut documents to this. Default: the model's context, up to 1024.");
+    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    AddSetting(command, reading, "text_field", "Of JSON lines and Parquet (text).");
+    command->add_option("--task", arguments->task,
+                        "For BERT: a GLUE task, or table. Default: as in training.");
+    AddTableColumns(command, &arguments->text_columns, reading);
+    AddSetting(command, reading, "classes", "A file with a class for each output of the head.");
+    AddSetting(command, reading, "device", "auto, cpu or cuda.");
+    AddSetting(command, reading, "precision", "auto, fp32 or bf16.");
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: --expert-ranks.");
+    AddSetting(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddReport() {
+    const auto [command, arguments] =
+        Add("report", RunReport, "Write one HTML page of runs, studies and probes.",
+            "runs/quickstart runs/linear --out report.html");
+    command->add_option("folders", arguments->folders, "Of runs, of studies, or from probe --out.")
+        ->required();
+    command->add_option("--out", arguments->out, "The file to write.")->required();
+    command->add_flag("--overwrite", arguments->overwrite,
+                      "Replace it even if it is not a report.");
   }
 
   void AddExport() {

@@ -6,9 +6,9 @@
 
 namespace starmoe::cli {
 
+// They override `node`.
 template <typename Config>
-Config ReadSettings(const Settings& settings) {
-  ConfigNode node{.kind = ConfigNode::Kind::kMap};
+Config ReadSettings(const Settings& settings, ConfigNode node = {.kind = ConfigNode::Kind::kMap}) {
   for (const std::string& setting : settings) Merge(node, ParseOverride(setting));
   Config config;
   Fields::Read(node, config);

@@ -1,6 +1,7 @@
 #include "recipes/study/study.h"
 
 #include "engine/base/error.h"
+#include "recipes/report/report.h"
 #include "recipes/study/cell.h"
 #include "recipes/study/comparison.h"
 #include "tools/cli/commands.h"
@@ -18,9 +19,10 @@ void List(const Study& study, bool json) {
 
 void Report(const Study& study, bool json) {
   const Comparison comparison(study);
-  WriteFileAtomically(study.out / "study.json", comparison.Json());
+  WriteFileAtomically(study.out / kStudyFile, comparison.Json());
   WriteFileAtomically(study.out / "study.csv", comparison.Csv());
   fmt::print("{}", json ? comparison.Json() : comparison.Table());
+  WriteOwnReport(study.out);
 }
 
 }  // namespace
@@ -46,6 +48,7 @@ int RunStudy(const StudyArguments& arguments) {
     const CellOutcome outcome = RunCell(study, cell);
     if (outcome.signal != 0) return 128 + outcome.signal;
     diverged |= outcome.diverged;
+    WriteOwnReport(study.RecipeOf(cell).out);
   }
   if (!arguments.cell) Report(study, arguments.json);
   return diverged ? 1 : 0;

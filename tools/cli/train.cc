@@ -1,3 +1,4 @@
+#include "recipes/report/report.h"
 #include "recipes/run/train_run.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/ranks.h"
@@ -12,7 +13,9 @@ int RunTrain(const TrainArguments& arguments) {
     return RunLocalRanks(ranks, OwnArguments());
   }
   const int signal = Train(recipe, launch, stdout);
-  return signal == 0 ? 0 : 128 + signal;
+  if (signal != 0) return 128 + signal;
+  if (launch.rank == 0) WriteOwnReport(recipe.out);
+  return 0;
 }
 
 }  // namespace starmoe::cli

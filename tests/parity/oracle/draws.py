@@ -19,6 +19,13 @@ def _philox(key, index):
     return c0, c1
 
 
+def bits(name, seed, index):
+    """A stream's 64-bit draws at these places."""
+    key = xxhash.xxh3_64_intdigest(name.encode(), seed)
+    low, high = _philox(key, np.atleast_1d(index).astype(np.uint64))
+    return low | high << 32
+
+
 def _units(name, tokens, cols):
     """Two independent U(0, 1), each [T, cols]."""
     sequences, length = tokens.ids.shape

@@ -1,5 +1,6 @@
-#include "recipes/study/statistics.h"
+#include "routing/geometry/statistics.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -20,6 +21,12 @@ double CentralProbability(double angle, int64_t degrees) {
 }
 
 }  // namespace
+
+double StudentTail(double t, int64_t degrees_of_freedom) {
+  constexpr double kResolution = 1e-12;  // Of one less the series.
+  const double angle = std::atan(std::abs(t) / std::sqrt(static_cast<double>(degrees_of_freedom)));
+  return std::max(kResolution, 1 - CentralProbability(angle, degrees_of_freedom));
+}
 
 double StudentCritical(int64_t degrees_of_freedom) {
   double low = 0, high = std::numbers::pi / 2;

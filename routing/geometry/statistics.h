@@ -15,6 +15,9 @@ struct Summary {
 
 Summary Summarize(const std::vector<double>& values);
 
+// The probability that Student's distribution exceeds t, either way; at least 1e-12.
+double StudentTail(double t, int64_t degrees_of_freedom);
+
 // The t that Student's distribution exceeds, either way, with a probability of 5%.
 double StudentCritical(int64_t degrees_of_freedom);
 

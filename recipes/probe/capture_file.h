@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/io/safetensors.h"
+#include "routing/geometry/probe_config.h"
+#include "routing/geometry/routed_tokens.h"
+
+namespace starmoe {
+
+// Router inputs, scores and sources that another program has saved. docs/probes.md has the format.
+class CaptureFile {
+ public:
+  static bool IsOne(const Path& path);
+
+  // `top_k` is for a file without routes, and otherwise 0.
+  CaptureFile(const Path& path, int64_t top_k);
+
+  // Its seq_len is the sources' mean length.
+  const geometry::ProbedShape& shape() const { return shape_; }
+  int64_t sources() const { return source_count_; }
+  int64_t tokens() const { return std::ssize(sources_); }
+
+  // About `budget` of the tokens.
+  geometry::RoutedTokens Read(int64_t layer, int64_t budget, uint64_t seed) const;
+
+ private:
+  const StoredTensor& Get(int64_t layer, const std::string& name, int64_t cols,
+                          bool integers) const;
+  void ReadSources();
+  bool HasRoutes(int64_t layer) const;
+  geometry::Route StoredRoute(int64_t layer, int64_t token, std::span<const float> scores) const;
+
+  SafetensorsFile file_;
+  geometry::ProbedShape shape_{};
+  std::vector<int32_t> sources_;  // Renumbered from 0, in ascending order.
+  int64_t source_count_ = 0;
+};
+
+}  // namespace starmoe

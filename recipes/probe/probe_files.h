@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// What `starmoe probe` writes, and the folder in which a run has such a file for each probed step.
+inline constexpr const char* kProbesFile = "probes.json";
+inline constexpr const char* kProbesFolder = "probes";
+
+inline Path ProbesOfStep(const Path& run, int64_t step) {
+  return run / kProbesFolder / fmt::format("step-{:08}.json", step);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,89 @@
+#include "recipes/probe/subject.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engine/ops/collectives.h"
+
+namespace starmoe {
+namespace {
+
+constexpr int64_t kTokensInPass = 2048;
+
+// Any other order is the layer whose experts are to run.
+constexpr int64_t kPass = -1, kStop = -2;
+
+}  // namespace
+
+std::string Subject::Lead(const std::function<std::string()>& work) const {
+  Device& device = model_.device();
+  device.communicator().SetPatient(true);  // The analysis may take minutes.
+  // These passes are shaped unlike training's, so neither could use the other's cached blocks.
+  device.allocator().ReleaseCache();
+  std::string result;
+  if (device.mesh().leads()) {
+    result = work();
+    Share(kStop);
+  } else {
+    Follow();
+  }
+  result = GatherFromRanks(device, result)[0];
+  device.allocator().ReleaseCache();
+  device.communicator().SetPatient(false);
+  return result;
+}
+
+int64_t Subject::Share(int64_t order) const {
+  model_.device().communicator().NoteProgress();
+  return std::llround(GatherFromRanks(model_.device(), static_cast<double>(order))[0]);
+}
+
+void Subject::Follow() const {
+  for (int64_t order = Share(0); order != kStop; order = Share(0)) {
+    if (order == kPass) {
+      RouteDriver driver = RouteDriver::ForEvaluation();
+      sources_.run(std::array<int64_t, 1>{}, driver, Sources::Scored::kNo);
+    } else {
+      model_.RunExpert(order, 0, Tensor::Full(model_.device(), {1, model_.config().width}, 0));
+    }
+  }
+}
+
+std::vector<std::span<const int64_t>> Subject::Batches(std::span<const int64_t> chosen) const {
+  std::vector<std::span<const int64_t>> batches;
+  while (!chosen.empty()) {
+    int64_t count = 0;
+    for (int64_t longest = 0; count < std::ssize(chosen); ++count) {
+      longest = std::max(longest, sources_.lengths[chosen[count]]);
+      if (count > 0 && (count + 1) * longest > kTokensInPass) break;
+    }
+    batches.push_back(chosen.first(count));
+    chosen = chosen.subspan(count);
+  }
+  return batches;
+}
+
+std::vector<Sources::Loss> Subject::Run(std::span<const int64_t> batch, RouteDriver driver,
+                                        Sources::Scored scored) const {
+  Share(kPass);
+  return sources_.run(batch, driver, scored);
+}
+
+std::vector<float> Subject::RunExpert(int64_t layer, int32_t expert,
+                                      std::span<const float> inputs) const {
+  const int64_t width = model_.config().width, count = std::ssize(inputs) / width;
+  std::vector<float> outputs;
+  outputs.reserve(inputs.size());
+  for (int64_t first = 0; first < count; first += kTokensInPass) {
+    const int64_t rows = std::min(kTokensInPass, count - first);
+    Share(layer);
+    const Tensor x = Tensor::FromFloats(model_.device(), {rows, width},
+                                        inputs.subspan(first * width, rows * width));
+    const std::vector<float> y = model_.RunExpert(layer, expert, x).ToFloats();
+    outputs.insert(outputs.end(), y.begin(), y.end());
+  }
+  return outputs;
+}
+
+}  // namespace starmoe

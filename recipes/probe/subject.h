@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "recipes/tasks/sources.h"
+
+namespace starmoe {
+
+// A model under study, and its data. Rank 0 alone decides what to run, and the others follow with
+// stand-ins, because they may hold experts. So a result does not depend on how many ranks there
+// are.
+class Subject {
+ public:
+  Subject(const Model& model, const Sources& sources) : model_(model), sources_(sources) {}
+
+  // Every rank calls this and gets what `work` returns, but only rank 0 runs it. The methods that
+  // use the model are for `work` alone.
+  std::string Lead(const std::function<std::string()>& work) const;
+
+  const Model& model() const { return model_; }
+  const Sources& sources() const { return sources_; }
+
+  // Runs of the `chosen` that each make one pass.
+  std::vector<std::span<const int64_t>> Batches(std::span<const int64_t> chosen) const;
+
+  std::vector<Sources::Loss> Run(std::span<const int64_t> batch, RouteDriver driver,
+                                 Sources::Scored scored) const;
+
+  // [n,D] -> [n,D]
+  std::vector<float> RunExpert(int64_t layer, int32_t expert, std::span<const float> inputs) const;
+
+ private:
+  // Returns rank 0's.
+  int64_t Share(int64_t order) const;
+  void Follow() const;
+
+  const Model& model_;
+  const Sources& sources_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,25 @@
+#pragma once
+
+// Results files are read leniently: what is missing, null or of another type is simply not shown.
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <vector>
+
+#include "recipes/report/charts.h"
+
+namespace starmoe::report {
+
+using Json = nlohmann::ordered_json;
+
+const Json& Member(const Json& object, const std::string& key);  // Else null.
+const Json& ListAt(const Json& object, const std::string& key);  // Else empty.
+double NumberAt(const Json& object, const std::string& key);     // Else NaN.
+std::vector<double> NumbersAt(const Json& object, const std::string& key);
+std::string TextAt(const Json& object, const std::string& key);  // Also of a number; else empty.
+
+// NAME, with NAME_interval.
+Estimate EstimateAt(const Json& object, const std::string& name);
+
+}  // namespace starmoe::report

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/base/file.h"
+#include "engine/config/node.h"
+#include "recipes/report/json_fields.h"
+
+namespace starmoe::report {
+
+// What is left of one run, or of one `starmoe probe`, which has only `probes`.
+struct RunRecord {
+  ConfigNode recipe;
+  std::string recipe_text;
+  std::map<std::string, std::map<int64_t, double>> curves;  // By metric and step.
+  Loads loads;
+  Json probes;  // The latest; null if there are none.
+
+  std::string Setting(const std::string& key) const;  // Empty if there is none.
+
+  // That of the run's model: at its best step if it selects one, and otherwise the last. Else NaN.
+  double Final(const std::string& metric) const;
+};
+
+// Runs that differ only in their seeds.
+struct RunGroup {
+  std::string name;
+  std::string baseline;  // The group that its study compares it with; empty outside a study.
+  std::vector<RunRecord> runs;
+
+  std::vector<double> Finals(const std::string& metric) const;
+
+  // For each step the mean over the seeds, with their least and greatest. In each run, the metrics
+  // that match the glob are averaged.
+  std::map<double, Estimate> Curve(const std::string& pattern) const;
+};
+
+struct StudyRecord {
+  std::string name;
+  Json results;
+};
+
+struct Records {
+  std::vector<std::string> names;  // Of the folders.
+  std::vector<RunGroup> groups;
+  std::vector<StudyRecord> studies;
+};
+
+// Rejects a folder that is of none of the three kinds.
+Records ReadRecords(const std::vector<Path>& folders);
+
+}  // namespace starmoe::report

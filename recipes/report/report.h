@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// One HTML page that needs nothing else. Each folder is a run's, a study's or that of a probe.
+std::string ReportOf(const std::vector<Path>& folders);
+
+// Writes report.html into such a folder, unless it is up to date.
+void WriteOwnReport(const Path& folder);
+
+// Whether ReportOf made the file, so that nothing is lost by making it again.
+bool IsReport(const Path& file);
+
+}  // namespace starmoe

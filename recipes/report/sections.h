@@ -1,0 +1,36 @@
+#pragma once
+
+// Each gives the HTML of one section, or nothing if the records have nothing for it.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "recipes/report/records.h"
+
+namespace starmoe::report {
+
+std::string Overview(const Records& records);
+std::string Comparisons(const Records& records);
+std::string Scores(const Records& records);
+std::string Training(const Records& records);
+std::string Routers(const Records& records);
+std::string Geometry(const Records& records);
+std::string Recipes(const Records& records);
+
+// Groups that share figures, and whose places in it give them their colours.
+using Overlay = std::vector<const RunGroup*>;
+
+// All groups at once if there are colours enough. Otherwise a few at a time, folded, with each
+// study's arms beside their baseline.
+std::string ForEachOverlay(const Records& records,
+                           const std::function<std::string(const Overlay&)>& draw);
+
+// A series for each group, of the metrics that match.
+std::vector<Series> CurvesOf(const Overlay& overlay, const std::string& pattern);
+
+// Of each group's first run: as it is for a lone group, and otherwise folded.
+std::string ForEachGroup(const Records& records,
+                         const std::function<std::string(const RunRecord&)>& draw);
+
+}  // namespace starmoe::report

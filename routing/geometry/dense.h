@@ -1,0 +1,40 @@
+#pragma once
+
+// The probes' linear algebra: fp64 on the host, through BLAS and LAPACK.
+
+#include <Eigen/Core>
+
+#include <cstdint>
+#include <functional>
+
+namespace starmoe::geometry {
+
+using Matrix = Eigen::MatrixXd;
+using Vector = Eigen::VectorXd;
+
+// A squared length below this, on a scale of 1, is rounding error and not a direction.
+inline constexpr double kNegligible = 1e-10;
+
+struct Eigenpairs {
+  Vector values;   // Descending.
+  Matrix vectors;  // A column for each.
+};
+
+// These read the lower triangle of a symmetric matrix.
+Eigenpairs TopEigenpairs(Matrix symmetric, int64_t count);
+Vector Eigenvalues(Matrix symmetric);  // Descending.
+
+// A W with W W^T = gram^+, where the pseudo-inverse drops negligible eigenvalues. If gram is
+// A^T A, the columns of A W are an orthonormal basis of the span of A.
+Matrix Whitener(const Matrix& gram);
+
+// The same span by the SVD of A itself: slower, but it does not square the condition number.
+Matrix SpanBySvd(Matrix columns);
+
+int64_t Workers();
+
+// Runs task(0) to task(count - 1) on all threads. BLAS stays on a task's own thread, so that no
+// result depends on how many there are.
+void ForEach(int64_t count, const std::function<void(int64_t)>& task);
+
+}  // namespace starmoe::geometry

@@ -1,0 +1,84 @@
+#include "routing/geometry/findings.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace starmoe::geometry {
+namespace {
+
+Json& FindOrAdd(Json& list, const char* key, int64_t value) {
+  for (Json& entry : list) {
+    if (entry[key] == value) return entry;
+  }
+  return list.emplace_back(Json{{key, value}});
+}
+
+void SetEstimate(Json& object, const std::string& name, double value,
+                 const std::vector<double>& draws) {
+  object[name] = value;
+  if (draws.empty()) {
+    object["unmeasured"][name + "_interval"] = "its tokens are all from one source";
+    return;
+  }
+  const auto [low, high] = PercentileInterval(draws);
+  object[name + "_interval"] = {low, high};
+}
+
+}  // namespace
+
+Json& Findings::At(const Cell& cell) {
+  Json& layer = FindOrAdd(layers_, "layer", cell.layer);
+  return cell.list.empty() ? layer : FindOrAdd(layer[cell.list], "position", cell.position);
+}
+
+void Findings::Estimate(const Cell& cell, const std::string& name, const Tally& tally,
+                        std::optional<double> no_effect) {
+  Member member{cell, tally.Ratio()};
+  if (tally.Sources() > 1) member.draws = bootstrap_.Draws(tally);
+  Json& object = At(cell);
+  SetEstimate(object, name, member.value, member.draws);
+  if (no_effect && !member.draws.empty()) {
+    member.p = PValue(member.value - *no_effect, member.draws, tally.Sources());
+    object[name + "_p"] = *member.p;
+    object[name + "_p_holm"] = nullptr;  // Keeps its place.
+  }
+  families_[{cell.list, name}].push_back(std::move(member));
+}
+
+void Findings::Unmeasured(const Cell& cell, const std::string& name, const std::string& why) {
+  Json& object = At(cell);
+  object.emplace(name, nullptr);
+  object["unmeasured"][name] = why;
+}
+
+void Findings::Correct(const std::string& name, const Family& family) {
+  std::vector<double> p_values;
+  std::vector<Cell> cells;
+  for (const Member& member : family) {
+    if (!member.p) continue;
+    p_values.push_back(*member.p);
+    cells.push_back(member.cell);
+  }
+  const std::vector<double> adjusted = HolmAdjusted(p_values);
+  for (size_t i = 0; i < cells.size(); ++i) At(cells[i])[name + "_p_holm"] = adjusted[i];
+}
+
+Json Findings::Finish() && {
+  Json macro = Json::object();
+  for (const auto& [key, family] : families_) {
+    const auto& [list, name] = key;
+    Correct(name, family);
+    const auto cells = static_cast<double>(family.size());
+    double mean = 0;
+    std::vector<double> draws(family[0].draws.size());
+    for (const Member& member : family) {
+      mean += member.value / cells;
+      draws.resize(std::min(draws.size(), member.draws.size()));
+      for (size_t i = 0; i < draws.size(); ++i) draws[i] += member.draws[i] / cells;
+    }
+    SetEstimate(list.empty() ? macro : macro[list], name, mean, draws);
+  }
+  return {{"layers", std::move(layers_)}, {"macro", std::move(macro)}};
+}
+
+}  // namespace starmoe::geometry

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "routing/geometry/bootstrap.h"
+
+namespace starmoe::geometry {
+
+using Json = nlohmann::ordered_json;
+
+// A layer itself, or one position in one of its lists, such as `factorial`.
+struct Cell {
+  int64_t layer;
+  std::string list = {};
+  int64_t position = 0;
+
+  auto operator<=>(const Cell&) const = default;
+};
+
+// Collects what the probes find, in the layout of probes.json.
+class Findings {
+ public:
+  Findings(int64_t measured_sources, int64_t draws, uint64_t seed)
+      : bootstrap_(measured_sources, draws, seed) {}
+
+  // Made if it is new. Cells keep the order in which they were made.
+  Json& At(const Cell& cell);
+
+  // Sets NAME and NAME_interval. With a value that would mean no effect, also NAME_p and
+  // NAME_p_holm, whose family is that name in every cell of such lists.
+  void Estimate(const Cell& cell, const std::string& name, const Tally& tally,
+                std::optional<double> no_effect);
+
+  // Makes the name null, unless it is there already, and gives the reason under `unmeasured`.
+  void Unmeasured(const Cell& cell, const std::string& name, const std::string& why);
+
+  // `layers`, and `macro`, which has each estimate's plain mean over its cells.
+  Json Finish() &&;
+
+ private:
+  struct Member {
+    Cell cell;
+    double value;
+    std::vector<double> draws;  // Empty if they would all be of one source.
+    std::optional<double> p;
+  };
+
+  using Family = std::vector<Member>;
+
+  void Correct(const std::string& name, const Family& family);
+
+  Bootstrap bootstrap_;
+  Json layers_ = Json::array();
+  std::map<std::pair<std::string, std::string>, Family> families_;  // By list and name.
+};
+
+}  // namespace starmoe::geometry

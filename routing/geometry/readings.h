@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "routing/geometry/findings.h"
+
+namespace starmoe::geometry {
+
+// One of the numbers that a probe estimates.
+struct Statistic {
+  const char* name;
+  std::optional<double> no_effect = 0;
+};
+
+// Why a token says nothing about a cell.
+enum class Skip { kUnrouted, kIneligible, kNoRival, kNoControl, kSaturated, kOutsideCaliper };
+
+// What tokens add to the statistics of one cell, and what became of those that add nothing.
+class Readings {
+ public:
+  explicit Readings(std::vector<Statistic> statistics)
+      : statistics_(std::move(statistics)), tallies_(statistics_.size()) {}
+
+  // A value for each statistic. `source` is a place among the measured ones.
+  void Add(int64_t source, const std::vector<double>& values, double weight = 1);
+  void Add(Skip reason) { ++skipped_[reason]; }
+
+  // The estimates, or why there are none; and PREFIXtokens, PREFIXcoverage and PREFIXskipped.
+  void Report(const Cell& cell, Findings& findings, const std::string& prefix = "") const;
+
+ private:
+  std::string WhyUnmeasured() const;  // Empty if it can be measured.
+
+  std::vector<Statistic> statistics_;
+  std::vector<Tally> tallies_;
+  int64_t tokens_ = 0;
+  std::map<Skip, int64_t> skipped_;
+};
+
+// For a message, as in "most tokens were skipped, as ...".
+const char* Explain(Skip reason);
+
+}  // namespace starmoe::geometry

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "routing/geometry/clouds.h"
+
+namespace starmoe::geometry {
+
+// Between two orthonormal bases [D,p]: the root mean square of the sines of their principal angles.
+double SubspaceDistance(const Matrix& u, const Matrix& v);
+
+// The eigenvalues of the sum of shares[e] U_e U_e^T, descending and divided by p. The sum of the
+// first m is the overlap: how much of an average expert's subspace lies in m common directions.
+Vector SharedCore(const std::vector<Matrix>& bases, const std::vector<double>& shares);
+
+struct SeparationOptions {
+  int64_t rank, anchors, neighbours;
+  uint64_t seed;
+  int64_t layer;
+};
+
+// How far apart experts' subspaces are, beside how far one expert's own neighbourhoods stray.
+struct Separation {
+  struct Ratio {
+    double between, within;
+
+    double index() const { return between / (within + 1e-12); }
+  };
+
+  Ratio linear;  // ESSI
+  Ratio affine;  // Of flats: subspaces through the means.
+  Vector shared_core;
+  int64_t experts;          // That had the rank.
+  int64_t skipped_anchors;  // Of theirs, whose neighbourhoods had not.
+};
+
+// Nothing if fewer than two experts' clouds and neighbourhoods have the rank.
+std::optional<Separation> MeasureSeparation(const Clouds& clouds, const SeparationOptions& options);
+
+}  // namespace starmoe::geometry

@@ -1,0 +1,127 @@
+#include "recipes/probe/probe.h"
+
+#include <algorithm>
+
+#include "data/core/file_system.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/comm/team.h"
+#include "recipes/probe/probe_files.h"
+#include "recipes/report/probe_summary.h"
+#include "recipes/report/report.h"
+#include "recipes/run/config_file.h"
+#include "recipes/run/layout.h"
+#include "recipes/run/probe_data.h"
+#include "recipes/run/run_folder.h"
+#include "tools/cli/json_output.h"
+#include "tools/cli/ranks.h"
+#include "tools/cli/settings.h"
+
+namespace starmoe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using geometry::ProbeConfig;
+
+ProbeConfig ConfigOf(const ProbeArguments& arguments) {
+  if (arguments.settings_file.empty()) return ReadSettings<ProbeConfig>(arguments.settings);
+  const Path file = FindConfigFile(kProbeSettings, arguments.settings_file);
+  return ReadSettings<ProbeConfig>(arguments.settings, ReadConfigFile(kProbeSettings, file));
+}
+
+// Before the work, which may take long. Earlier results of ours are replaced only when asked.
+void CheckOut(const ProbeArguments& arguments) {
+  const Path out = arguments.out;
+  if (fs::exists(out) && !fs::is_directory(out)) Reject("--out: {} is not a folder", out.string());
+  if (arguments.overwrite) return;
+  for (const Path& file : {out / kProbesFile, out / kReportFile}) {
+    if (!fs::exists(file) || (file.filename() == kReportFile && IsReport(file))) continue;
+    Reject("{} exists; choose another --out, or add --overwrite", file.string());
+  }
+}
+
+ProbeProgress Announce(const ProbeConfig& config, int64_t sources) {
+  Inform("probing {} sources: up to {} tokens for each layer, and subspaces of rank {}", sources,
+         config.tokens, config.basis_rank);
+  return [](int64_t layer) { WriteStatus(fmt::format("layer {}", layer)); };
+}
+
+void Deliver(const ProbeArguments& arguments, const ProbeResult& found) {
+  ProbeResult result = {{"model", arguments.model}};
+  result.update(found);
+  const Path out = arguments.out;
+  WriteFileAtomically(out / kProbesFile,
+                      result.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+  arguments.json ? PrintJson(result) : fmt::print("{}", report::ProbeSummary(result));
+  WriteOwnReport(out);
+}
+
+int ProbeCaptured(const ProbeArguments& arguments, ProbeConfig config) {
+  if (!arguments.data.empty() || (config.sources != 0 && arguments.settings_file.empty())) {
+    Reject("a capture has its own sources, so it takes neither --data nor --sources");
+  }
+  const CaptureFile capture(arguments.model, arguments.top_k);
+  config = config.Settled(capture.shape());
+  CheckOut(arguments);
+  CreateFolder(arguments.out);
+  Deliver(arguments, ProbeCapture(capture, config, Announce(config, capture.sources())));
+  return 0;
+}
+
+EvaluationConfig ReadingOf(const ProbeArguments& arguments, const ModelSource& source) {
+  if (source.config().moe.layers.empty())
+    Reject("{} is dense, so it has no routes to probe", source.name());
+  if (arguments.data.empty()) Reject("--data must name what to run {} on", source.name());
+  if (arguments.top_k != 0) Reject("--top-k is for a capture; a model routes as it was made to");
+  if (!arguments.task.empty() && source.config().family != Family::kBert)
+    Reject("--task is for a BERT");
+  auto reading = ReadSettings<EvaluationConfig>(arguments.reading);
+  reading.tasks = {arguments.task.empty() ? UsualTask(source) : arguments.task};
+  reading.data = arguments.data;
+  reading.tokenizer = arguments.tokenizer;
+  reading.text_columns = arguments.text_columns;
+  reading.seq_len = ProbedLength(reading, source);
+  return reading;
+}
+
+}  // namespace
+
+int RunProbe(const ProbeArguments& arguments) {
+  ProbeConfig config = ConfigOf(arguments);
+  const Launch launch = TakeRank(arguments.ranks);
+  if (CaptureFile::IsOne(arguments.model))
+    return launch.rank == 0 ? ProbeCaptured(arguments, config) : 0;
+
+  const ModelSource source(arguments.model);
+  const EvaluationConfig reading = ReadingOf(arguments, source);
+  config = config.Settled(ProbedShapeOf(source.config(), reading.seq_len));
+  // Further ranks would only wait.
+  const auto asked =
+      launch.ranks > 1 ? arguments.ranks : arguments.ranks.value_or(reading.expert_ranks);
+  const int64_t to_start = RanksToStart(launch, asked, reading.device);
+  const Mesh mesh{launch.rank, std::max(launch.ranks, to_start), reading.expert_ranks};
+  CheckEvaluation(reading, source, mesh);
+  if (mesh.leads()) CheckOut(arguments);
+  if (to_start > 1) return RunLocalRanks(to_start, OwnArguments());
+
+  const auto sources_for = OpenSources(reading, source, {config.sources, config.tokens});
+  if (mesh.leads()) CreateFolder(arguments.out);
+  Device device(reading.device.NewBackend(launch.local_rank));
+  device.allocator().ExpectVaryingSizes();
+  ConfigNode settings = Fields::Write(config);
+  Merge(settings, Nest("model", Fields::Write(source.config())));
+  const Team team{mesh, Path(arguments.out) / ".ranks", settings,
+                  Seconds(ParallelConfig().timeout_seconds)};
+  return team.Run(device, [&](const Path&) {
+    device.communicator().SetPatient(true);  // Downloading may take hours.
+    const LoadedModel model(source, device, reading.device);
+    Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
+    const Sources sources = sources_for(model);
+    const ProbeResult result =
+        ProbeModel(*model, sources, config, Announce(config, sources.count()));
+    if (mesh.leads()) Deliver(arguments, result);
+    return 0;
+  });
+}
+
+}  // namespace starmoe::cli
