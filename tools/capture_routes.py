@@ -16,7 +16,9 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch import nn
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+Tensors = tuple[torch.Tensor, ...]
 
 
 def documents(path: Path, field: str) -> Iterator[str]:
@@ -47,7 +49,7 @@ def watch(layer: int, router: nn.Module, experts: nn.Module, seen: dict[str, tor
     def keep(**tensors: torch.Tensor) -> None:
         seen.update({f"layers.{layer}.{name}": x.flatten(0, -2) for name, x in tensors.items()})
 
-    def after_router(_: nn.Module, arguments: tuple[torch.Tensor, ...], result: Any) -> None:
+    def after_router(_: nn.Module, arguments: Tensors, result: torch.Tensor | Tensors) -> None:
         scores = result if isinstance(result, torch.Tensor) else result[0]
         keep(inputs=arguments[0], scores=scores.float())
 
@@ -62,7 +64,7 @@ def watch(layer: int, router: nn.Module, experts: nn.Module, seen: dict[str, tor
 
 @torch.inference_mode()
 def capture(
-    model: Any, sources: list[list[int]], layers: list[int] | None, tokens: int
+    model: PreTrainedModel, sources: list[list[int]], layers: list[int] | None, tokens: int
 ) -> dict[str, torch.Tensor]:
     blocks = moe_blocks(model)
     found = sorted(blocks)

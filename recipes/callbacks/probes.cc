@@ -75,6 +75,10 @@ struct ProbesConfig final : CallbackConfig {
     probes.Describe(f);
   }
 
+  void Check(const ModelConfig& model, int64_t seq_len) const override {
+    if (!model.moe.layers.empty()) probes.Settled(ProbedShapeOf(model, seq_len));
+  }
+
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {
     // A study's dense arm shares its callbacks with the others.
     if (context.task.model().routers().empty()) {

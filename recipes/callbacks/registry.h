@@ -25,6 +25,8 @@ class CallbackConfig {
   virtual void Describe(Fields& f) = 0;
   // If it suits only one family, that. It may then cast the task, or its model.
   virtual std::optional<Family> OnlyFor() const { return std::nullopt; }
+  // Rejects, as the recipe is read, what does not fit the model.
+  virtual void Check(const ModelConfig&, int64_t /*seq_len*/) const {}
   virtual std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const = 0;
 };
 

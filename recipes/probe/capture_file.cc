@@ -159,7 +159,9 @@ geometry::RoutedTokens CaptureFile::Read(int64_t layer, int64_t budget, uint64_t
     routed.Add(sources_[t], input, scores,
                HasRoutes(layer) ? StoredRoute(layer, t, scores) : PlainRoute(scores, shape_.top_k));
   }
-  return routed;
+  if (routed.IsFinite()) return routed;
+  Reject("{}: layer {} has inputs, scores or weights that are not finite", file_.path().string(),
+         layer);
 }
 
 }  // namespace starmoe

@@ -1,7 +1,8 @@
 #include "recipes/probe/frozen_route.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <optional>
 #include <utility>
@@ -32,23 +33,22 @@ class Recording {
 
   const Losses& clean() const { return clean_; }
 
-  // `alter` gets each token's route, and may not lengthen it.
-  Losses Replay(const std::function<void(Route&)>& alter) const {
+  const std::vector<Route>& routes() const { return routes_; }
+
+  // No route may be longer than it was.
+  Losses Replay(const std::vector<Route>& altered) const {
+    if (std::ranges::equal(altered, routes_, {}, &Route::experts, &Route::experts)) return clean_;
     auto frozen = frozen_;
     auto& [selection, weights] = frozen.at(layer_);
     const Shape shape = selection.mask.shape();
     std::vector<float> mask(selection.mask.size()), gates(mask.size());
-    bool is_altered = false;
     for (size_t t = 0; t < routes_.size(); ++t) {
-      Route route = routes_[t];
-      alter(route);
-      is_altered |= route.experts != routes_[t].experts;
+      const Route& route = altered[t];
       for (size_t j = 0; j < route.experts.size(); ++j) {
         mask[t * shape[1] + route.experts[j]] = 1;
         gates[t * shape[1] + route.experts[j]] = static_cast<float>(route.gates[j]);
       }
     }
-    if (!is_altered) return clean_;
     selection.mask = Tensor::FromFloats(weights.device(), shape, mask);
     weights = Tensor::FromFloats(weights.device(), shape, gates);
     return subject_.Run(batch_, RouteDriver::ForReplay(std::move(frozen)), Sources::Scored::kYes);
@@ -63,71 +63,106 @@ class Recording {
   Losses clean_;
 };
 
-// Swaps the leader, or all the experts after it, for controls that keep the gates.
-class Replacement {
+// A batch's routes with controls for the leader, and with controls for all the others. A token is
+// altered in both or in neither, so that the two damages are of the same tokens.
+struct Replacements {
+  std::vector<Route> leader, followers;
+};
+
+class Replacer {
  public:
-  enum class Of { kLeader, kFollowers };
+  explicit Replacer(const geometry::ProbedLayer& layer)
+      : for_leader_(layer.supported, layer.fitted.load, layer.RandomFor("leader")),
+        for_followers_(layer.supported, layer.fitted.load, layer.RandomFor("followers")),
+        is_top_one_(layer.Positions() == 1) {}
 
-  Replacement(const geometry::ProbedLayer& layer, Of which)
-      : controls_(layer.supported, layer.fitted.load,
-                  layer.RandomFor(which == Of::kLeader ? "leader" : "followers")),
-        which_(which) {}
-
-  void operator()(Route& route) {
-    const uint64_t draw = tokens_++;
-    if (route.experts.empty()) return;
-    const std::span<int32_t> all = route.experts;
-    auto replaced = all.first(1), kept = all.subspan(1);
-    if (which_ == Of::kFollowers) std::swap(replaced, kept);
-    if (replaced.empty() || !controls_.AreEligible(all)) return;
-    const std::optional<geometry::Experts> control = controls_.Draw(replaced, all, kept, draw);
-    if (!control) return;
-    std::ranges::copy(*control, replaced.begin());
-    ++replaced_;
+  Replacements Replace(const std::vector<Route>& routes) {
+    Replacements all{routes, routes};
+    for (size_t t = 0; t < routes.size(); ++t, ++tokens_) {
+      const std::span<const int32_t> route = routes[t].experts;
+      if (route.size() < (is_top_one_ ? 1 : 2) || !for_leader_.AreEligible(route)) continue;
+      const auto leader = route.first(1), followers = route.subspan(1);
+      const auto first = for_leader_.Draw(leader, route, followers, tokens_);
+      const auto rest = is_top_one_ ? geometry::Experts()
+                                    : for_followers_.Draw(followers, route, leader, tokens_);
+      if (!first || !rest) continue;
+      all.leader[t].experts[0] = first->front();
+      std::ranges::copy(*rest, all.followers[t].experts.begin() + 1);
+      ++replaced_;
+    }
+    return all;
   }
 
-  double coverage() const { return static_cast<double>(replaced_) / static_cast<double>(tokens_); }
+  int64_t tokens() const { return tokens_; }
+  int64_t replaced() const { return replaced_; }
 
  private:
-  geometry::Controls controls_;
-  Of which_;
+  geometry::Controls for_leader_, for_followers_;
+  bool is_top_one_;
   int64_t tokens_ = 0, replaced_ = 0;
 };
 
+std::vector<Route> Shortened(std::vector<Route> routes, size_t count) {
+  for (Route& route : routes) route.experts.resize(std::min(count, route.experts.size()));
+  return routes;
+}
+
 struct Effects {
-  std::vector<Tally> gains;  // By position, from 2.
+  struct Gain {
+    Tally tally;
+    int64_t tokens = 0;  // That have an expert at this position.
+  };
+
+  std::vector<Gain> gains;  // By position, from 2.
   Tally leader, followers, leader_excess;
-  double terms = 0;
 };
 
-Effects Measure(const Subject& subject, const geometry::ProbedLayer& layer, Replacement& leader,
-                Replacement& followers) {
-  Effects effects{std::vector<Tally>(layer.Positions() - 1)};
+Effects Measure(const Subject& subject, const geometry::ProbedLayer& layer, Replacer& replacer) {
+  Effects effects{std::vector<Effects::Gain>(layer.Positions() - 1)};
   for (const auto batch : subject.Batches(layer.split.measured())) {
     const Recording recording(subject, batch, layer.layer);
+    const std::vector<Route>& routes = recording.routes();
     const auto add = [&](Tally& tally, const Losses& worse, const Losses& better) {
       for (size_t i = 0; i < batch.size(); ++i) {
         tally.Add(layer.split.PlaceOf(batch[i]), worse[i].sum - better[i].sum, worse[i].terms);
       }
     };
-    const auto keeping = [&](size_t count) {
-      return recording.Replay(
-          [=](Route& route) { route.experts.resize(std::min(count, route.experts.size())); });
-    };
-    Losses fewer = keeping(1);
-    for (size_t j = 2; Tally& gain : effects.gains) {
-      Losses more = keeping(j++);
-      add(gain, fewer, more);
+    Losses fewer = recording.Replay(Shortened(routes, 1));
+    for (size_t j = 2; Effects::Gain& gain : effects.gains) {
+      gain.tokens +=
+          std::ranges::count_if(routes, [&](const Route& r) { return r.experts.size() >= j; });
+      Losses more = recording.Replay(Shortened(routes, j++));
+      add(gain.tally, fewer, more);
       fewer = std::move(more);
     }
-    const Losses without_leader = recording.Replay(std::ref(leader));
-    const Losses without_followers = recording.Replay(std::ref(followers));
+    const Replacements replaced = replacer.Replace(routes);
+    const Losses without_leader = recording.Replay(replaced.leader);
+    const Losses without_followers = recording.Replay(replaced.followers);
     add(effects.leader, without_leader, recording.clean());
     add(effects.followers, without_followers, recording.clean());
     add(effects.leader_excess, without_leader, without_followers);
-    for (const Sources::Loss& loss : recording.clean()) effects.terms += loss.terms;
   }
   return effects;
+}
+
+void ReportDamage(int64_t layer, const Effects& effects, const Replacer& replacer,
+                  geometry::Findings& findings) {
+  const int64_t tokens = replacer.tokens(), replaced = replacer.replaced();
+  const auto report = [&](const char* name, const Tally& tally, bool needs_followers) {
+    if (needs_followers && effects.gains.empty())
+      return findings.Unmeasured({layer}, name, geometry::kTopOne);
+    if (replaced >= geometry::kLeastTokens && 2 * replaced >= tokens)
+      return findings.Estimate({layer}, name, tally, 0);
+    findings.Unmeasured(
+        {layer}, name,
+        fmt::format("too few tokens: only {} of {} have eligible experts, and controls for them",
+                    replaced, tokens));
+  };
+  report("leader_damage", effects.leader, false);
+  report("follower_damage", effects.followers, true);
+  report("leader_excess", effects.leader_excess, true);
+  findings.At({layer})["damage_coverage"] =
+      static_cast<double>(replaced) / static_cast<double>(tokens);
 }
 
 }  // namespace
@@ -144,30 +179,24 @@ void ProbeFrozenRoutes(const Subject& subject, const geometry::ProbedLayer& laye
   if (!subject.sources().have_targets) {
     return ReportNoLosses(layer.layer, "the examples have no labels", findings);
   }
-  Replacement leader(layer, Replacement::Of::kLeader),
-      followers(layer, Replacement::Of::kFollowers);
-  const Effects effects = Measure(subject, layer, leader, followers);
-  if (effects.terms == 0) {
+  Replacer replacer(layer);
+  const Effects effects = Measure(subject, layer, replacer);
+  if (effects.leader.Sources() == 0) {
     return ReportNoLosses(layer.layer, "too few tokens: no measured source has a loss", findings);
   }
-  for (int64_t j = 2; const Tally& gain : effects.gains) {
-    findings.Estimate({layer.layer, "frozen_route", j++}, "gain", gain, 0);
+  for (int64_t j = 2; const auto& [tally, tokens] : effects.gains) {
+    const geometry::Cell cell{layer.layer, "frozen_route", j++};
+    tokens >= geometry::kLeastTokens
+        ? findings.Estimate(cell, "gain", tally, 0)
+        : findings.Unmeasured(cell, "gain",
+                              fmt::format("too few tokens: {} have a route this long", tokens));
+    findings.At(cell).update(
+        {{"tokens", tokens},
+         {"coverage", static_cast<double>(tokens) / static_cast<double>(replacer.tokens())}});
   }
-  const bool is_top_one = effects.gains.empty();
-  if (is_top_one) geometry::ReportEmpty(layer.layer, "frozen_route", geometry::kTopOne, findings);
-
-  const auto report = [&](const char* name, const Tally& tally, double coverage) {
-    if (coverage > 0) return findings.Estimate({layer.layer}, name, tally, 0);
-    findings.Unmeasured({layer.layer}, name,
-                        is_top_one && leader.coverage() > 0 ? geometry::kTopOne
-                                                            : Explain(geometry::Skip::kNoControl));
-  };
-  report("leader_damage", effects.leader, leader.coverage());
-  report("follower_damage", effects.followers, followers.coverage());
-  report("leader_excess", effects.leader_excess, std::min(leader.coverage(), followers.coverage()));
-  findings.At({layer.layer})
-      .update(
-          {{"leader_coverage", leader.coverage()}, {"follower_coverage", followers.coverage()}});
+  if (effects.gains.empty())
+    geometry::ReportEmpty(layer.layer, "frozen_route", layer.WhyNoPositions(), findings);
+  ReportDamage(layer.layer, effects, replacer, findings);
 }
 
 }  // namespace starmoe

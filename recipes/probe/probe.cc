@@ -1,9 +1,12 @@
 #include "recipes/probe/probe.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <utility>
 
+#include "engine/base/error.h"
 #include "recipes/probe/frozen_route.h"
 #include "recipes/probe/host_routing.h"
 
@@ -90,8 +93,16 @@ ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeCo
                        const ProbeProgress& progress) {
   const Subject subject(model, sources);
   const auto probe = [&](const ProbedLayer& layer, Findings& findings) {
+    const auto require_finite = [&](bool is_finite) {
+      if (is_finite) return;
+      Fail(ErrorCode::kAborted, "the model has diverged: layer {} has values that are not finite",
+           layer.layer);
+    };
+    require_finite(layer.routed.IsFinite());
     const auto run_expert = [&](int32_t expert, std::span<const float> inputs) {
-      return subject.RunExpert(layer.layer, expert, inputs);
+      std::vector<float> outputs = subject.RunExpert(layer.layer, expert, inputs);
+      require_finite(std::ranges::all_of(outputs, [](float y) { return std::isfinite(y); }));
+      return outputs;
     };
     ProbeLayer(layer, run_expert, findings);
     if (config.Measures("frozen_route")) ProbeFrozenRoutes(subject, layer, findings);

@@ -91,6 +91,8 @@ std::string Forests(const View& view) {
     for (const std::string& name : names) kinds.emplace_back(name, Pen{Colour(kinds.size())});
     return kinds;
   };
+  auto factorial = pens({"A actual", "A alt", "T s", "T r", "D"});
+  factorial.back().second = {Canvas::kInk};
   return IndexFigure(
              view, "ESSI against its null", "essi",
              "How far apart the experts' input subspaces are, over how far one expert's own "
@@ -108,8 +110,7 @@ std::string Forests(const View& view) {
                 "equally busy others." +
                     view.bars) +
          Figure("The prefix-controlled factorial",
-                ForestChart({"share of the residual", 0,
-                             pens({"A actual", "A alt", "T s", "T r", "D"}),
+                ForestChart({"share of the residual", 0, factorial,
                              view.rows("factorial", {"a_actual", "a_alt", "t_s", "t_r", "d"})}),
                 "A is the selected expert's lead over its best rival, after the actual earlier "
                 "experts or after others. T is what the actual ones do to each. D = A actual − A "

@@ -14,6 +14,10 @@ std::string Plain(const Json& object, const std::string& name) {
   return std::isnan(value) ? "" : fmt::format("{:.3f}", value);
 }
 
+std::string Percent(double share) {
+  return std::isnan(share) ? "" : fmt::format("{:.0f}%", 100 * share);
+}
+
 std::string BesideNull(const Json& layer, const std::string& name) {
   const std::string value = Plain(layer, name);
   return value.empty() ? "" : fmt::format("{} ({})", value, Plain(layer, name + "_null"));
@@ -38,24 +42,30 @@ const Json& AtPosition(const Json& layer, const char* list, const std::string& p
 }  // namespace
 
 std::string ProbeScale(const Json& probes) {
-  const std::string step = TextAt(probes, "step");
+  std::string subject =
+      probes.contains("step") ? "At step " + TextAt(probes, "step") : TextAt(probes, "model");
+  const Json& data = ListAt(probes, "data");
+  if (!data.empty() && data[0].is_string()) {
+    subject += " on " + data[0].get<std::string>() +
+               (data.size() > 1 ? fmt::format(" and {} more", data.size() - 1) : "");
+  }
   return fmt::format(
-      "{}{} tokens for each layer, from {} sources of which {} are held out of the fit; subspaces "
-      "of rank {} in a width of {}.",
-      step.empty() ? "" : "At step " + step + ": ", TextAt(probes, "tokens"),
-      TextAt(probes, "sources"), TextAt(probes, "measured_sources"), TextAt(probes, "basis_rank"),
-      TextAt(probes, "width"));
+      "{}: {} tokens for each layer, from {} sources of which {} are held out of the fit; "
+      "subspaces of rank {} in a width of {}.",
+      subject, TextAt(probes, "tokens"), TextAt(probes, "sources"),
+      TextAt(probes, "measured_sources"), TextAt(probes, "basis_rank"), TextAt(probes, "width"));
 }
 
 TextTable LayerTable(const Json& probes) {
   TextTable rows = {{"layer", "eligible", "ESSI (null)", "affine (null)", "outputs (null)",
-                     "coherence", "leader damage", "follower damage"}};
+                     "coherence", "leader damage", "follower damage", "altered"}};
   for (const Json& layer : ListAt(probes, "layers")) {
     rows.push_back({TextAt(layer, "layer"),
                     TextAt(layer, "eligible_experts") + " of " + TextAt(probes, "experts"),
                     BesideNull(layer, "essi"), BesideNull(layer, "affine_essi"),
                     BesideNull(layer, "output_essi"), Plain(layer, "coherence"),
-                    Signed(layer, "leader_damage"), Signed(layer, "follower_damage")});
+                    Signed(layer, "leader_damage"), Signed(layer, "follower_damage"),
+                    Percent(NumberAt(layer, "damage_coverage"))});
   }
   return rows;
 }
@@ -82,7 +92,7 @@ TextTable FactorialTable(const Json& probes) {
 }
 
 TextTable SensitivityTable(const Json& probes) {
-  TextTable rows = {{"variant", "A actual [95%]", "D [95%]", "tokens used"}};
+  TextTable rows = {{"variant", "A actual [95%]", "D [95%]", "cells", "tokens used"}};
   for (const auto& [name, list] : {std::pair("as above", "factorial"),
                                    {"raw gain", "factorial_raw_gain"},
                                    {"nearest residual", "factorial_nearest"},
@@ -96,8 +106,8 @@ TextTable SensitivityTable(const Json& probes) {
         ++cells;
       }
     }
-    rows.push_back({name, Ranged(macro, "a_actual"), Ranged(macro, "d"),
-                    fmt::format("{:.0f}%", 100 * coverage / cells)});
+    rows.push_back({name, Ranged(macro, "a_actual"), Ranged(macro, "d"), TextAt(macro, "d_cells"),
+                    Percent(coverage / cells)});
   }
   return rows;
 }

@@ -52,8 +52,7 @@ RunRecord ReadRun(const Path& folder) {
     }
   });
   // By the metrics, since a run that was taken back to a checkpoint may have files of later steps.
-  if (const auto probed = run.curves.find("probes/tokens");
-      probed != run.curves.end() && !fs::exists(probes)) {
+  if (const auto probed = run.curves.find("probes/tokens"); probed != run.curves.end()) {
     probes = ProbesOfStep(folder, probed->second.rbegin()->first);
   }
   if (fs::exists(probes)) run.probes = ReadJson(probes);
@@ -101,13 +100,17 @@ std::vector<std::string> ShortNames(const std::vector<Path>& folders) {
   for (size_t i = 0; i < left.size(); ++i) {
     if (std::ranges::count(left, left[i]) > 1) Reject("{} is named twice", folders[i].string());
   }
-  const auto is_shared = [&](const Path& name) { return std::ranges::count(names, name) > 1; };
-  do {
+  for (bool is_unclear = true; is_unclear;) {
+    const std::vector<Path> before = names;
+    is_unclear = false;
     for (size_t i = 0; i < names.size(); ++i) {
+      if (!before[i].empty() && std::ranges::count(before, before[i]) == 1) continue;
+      if (!left[i].has_relative_path()) continue;
+      is_unclear = true;
       names[i] = names[i].empty() ? left[i].filename() : left[i].filename() / names[i];
       left[i] = left[i].parent_path();
     }
-  } while (std::ranges::any_of(names, is_shared));
+  }
   return {names.begin(), names.end()};
 }
 

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "engine/base/error.h"
+#include "engine/base/message.h"
 #include "recipes/report/html.h"
 #include "recipes/report/sections.h"
 #include "recipes/run/installation.h"
@@ -73,8 +75,14 @@ std::string ReportOf(const std::vector<Path>& folders) {
 
 void WriteOwnReport(const Path& folder) {
   const Path file = folder / kReportFile;
-  const std::string page = ReportOf({folder});
-  if (!std::filesystem::exists(file) || ReadFile(file) != page) WriteFileAtomically(file, page);
+  try {
+    const bool exists = std::filesystem::exists(file);
+    if (exists && !IsReport(file)) Reject("{} is another file, which is kept", file.string());
+    const std::string page = ReportOf({folder});
+    if (!exists || ReadFile(file) != page) WriteFileAtomically(file, page);
+  } catch (const Error& error) {
+    Warn("no report was written: {}", error.what());
+  }
 }
 
 bool IsReport(const Path& file) {

@@ -10,7 +10,8 @@ namespace starmoe {
 // One HTML page that needs nothing else. Each folder is a run's, a study's or that of a probe.
 std::string ReportOf(const std::vector<Path>& folders);
 
-// Writes report.html into such a folder, unless it is up to date.
+// Writes report.html into such a folder, unless it is up to date. A failure is only a warning,
+// since the work that it would report on is done.
 void WriteOwnReport(const Path& folder);
 
 // Whether ReportOf made the file, so that nothing is lost by making it again.

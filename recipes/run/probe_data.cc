@@ -32,14 +32,21 @@ class DocumentCutter {
   std::vector<TokenBatch> Read(SourceBudget left) const {
     std::vector<TokenBatch> texts;
     const bool by_count = left.sources > 0;
+    // Many arguments are rather a document each.
+    const bool is_mixture = config_.data.size() > 1 && config_.data.size() < kLeastDocuments;
     for (auto arguments = std::ssize(config_.data); const std::string& pattern : config_.data) {
       const SourceBudget share{CeilDiv(left.sources, arguments), CeilDiv(left.tokens, arguments)};
       --arguments;
       if ((by_count ? left.sources : left.tokens) <= 0) break;
+      int64_t sources = 0, tokens = 0;
       for (TokenBatch& text : ReadFirst(pattern, share)) {
-        left.sources -= by_count ? 1 : 0;
-        left.tokens -= std::ssize(text.inputs);
-        texts.push_back(std::move(text));
+        ++sources;
+        tokens += std::ssize(texts.emplace_back(std::move(text)).inputs);
+      }
+      left = {by_count ? left.sources - sources : 0, left.tokens - tokens};
+      if (is_mixture && !share.IsMet(sources, tokens)) {
+        Warn("{} falls short of its share, with {} documents and {} tokens", pattern, sources,
+             tokens);
       }
     }
     return texts;

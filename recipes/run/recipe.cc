@@ -115,6 +115,8 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
     CheckCanStartFrom(*recipe.source, recipe.model, *node.Find("model"));
     recipe.source->CheckLength(recipe.data.seq_len);
   }
+  for (const CallbackChoice& callback : recipe.callbacks)
+    callback->Check(recipe.model, recipe.data.seq_len);
   recipe.optimizer.Advise();
   recipe.model.moe.router->Advise(recipe.model.moe);
   if (!recipe.model.moe.IsCausal()) {

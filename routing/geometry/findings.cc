@@ -1,6 +1,7 @@
 #include "routing/geometry/findings.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace starmoe::geometry {
@@ -34,6 +35,7 @@ Json& Findings::At(const Cell& cell) {
 void Findings::Estimate(const Cell& cell, const std::string& name, const Tally& tally,
                         std::optional<double> no_effect) {
   Member member{cell, tally.Ratio()};
+  if (!std::isfinite(member.value)) return Unmeasured(cell, name, "it is not finite");
   if (tally.Sources() > 1) member.draws = bootstrap_.Draws(tally);
   Json& object = At(cell);
   SetEstimate(object, name, member.value, member.draws);
@@ -65,18 +67,22 @@ void Findings::Correct(const std::string& name, const Family& family) {
 
 Json Findings::Finish() && {
   Json macro = Json::object();
-  for (const auto& [key, family] : families_) {
+  for (auto& [key, family] : families_) {
     const auto& [list, name] = key;
     Correct(name, family);
+    // A cell from one source would take the interval from the mean of them all.
+    const auto is_lone = [](const Member& member) { return member.draws.empty(); };
+    if (!std::ranges::all_of(family, is_lone)) std::erase_if(family, is_lone);
     const auto cells = static_cast<double>(family.size());
     double mean = 0;
     std::vector<double> draws(family[0].draws.size());
     for (const Member& member : family) {
       mean += member.value / cells;
-      draws.resize(std::min(draws.size(), member.draws.size()));
       for (size_t i = 0; i < draws.size(); ++i) draws[i] += member.draws[i] / cells;
     }
-    SetEstimate(list.empty() ? macro : macro[list], name, mean, draws);
+    Json& object = list.empty() ? macro : macro[list];
+    SetEstimate(object, name, mean, draws);
+    object[name + "_cells"] = family.size();
   }
   return {{"layers", std::move(layers_)}, {"macro", std::move(macro)}};
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/base/error.h"
 #include "routing/geometry/route_probes.h"
 #include "routing/geometry/separation.h"
 
@@ -114,6 +113,10 @@ int64_t ProbedLayer::Positions() const {
   return std::min(longest, 2 * top_k);
 }
 
+std::string ProbedLayer::WhyNoPositions() const {
+  return top_k == 1 ? kTopOne : "too few tokens: none that was kept has a second expert";
+}
+
 void ReportEmpty(int64_t layer, const std::string& list, const std::string& why,
                  Findings& findings) {
   findings.At({layer})[list] = Json::array();
@@ -121,9 +124,6 @@ void ReportEmpty(int64_t layer, const std::string& list, const std::string& why,
 }
 
 void ProbeLayer(const ProbedLayer& layer, const ExpertFunction& run_expert, Findings& findings) {
-  if (!layer.routed.IsFinite()) {
-    Reject("the router of layer {} has inputs, scores or gates that are not finite", layer.layer);
-  }
   findings.At({layer.layer})
       .update({{"fitted_tokens", layer.fitted.tokens},
                {"eligible_experts", layer.supported.size()},

@@ -9,7 +9,8 @@
 
 namespace starmoe::geometry {
 
-// One layer's tokens and how they are to be probed. The config is settled.
+// One layer's tokens and how they are to be probed. The tokens are finite and the config is
+// settled.
 struct ProbedLayer {
   int64_t layer;
   int64_t top_k;
@@ -23,6 +24,7 @@ struct ProbedLayer {
 
   // The last place in a route that is measured. Routers without a fixed k can make very long ones.
   int64_t Positions() const;
+  std::string WhyNoPositions() const;  // After the first.
 };
 
 // From an expert's inputs[n,D] to its outputs[n,D].

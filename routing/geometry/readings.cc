@@ -8,8 +8,6 @@
 namespace starmoe::geometry {
 namespace {
 
-constexpr int64_t kLeastTokens = 16;
-
 struct Reason {
   const char* key;
   const char* text;
@@ -27,8 +25,6 @@ constexpr std::array<Reason, 6> kReasons = {{
 
 }  // namespace
 
-const char* Explain(Skip reason) { return kReasons[static_cast<size_t>(reason)].text; }
-
 void Readings::Add(int64_t source, const std::vector<double>& values, double weight) {
   for (size_t i = 0; i < tallies_.size(); ++i) tallies_[i].Add(source, values[i], weight);
   ++tokens_;
@@ -42,12 +38,14 @@ std::string Readings::WhyUnmeasured() const {
   const bool mostly_saturated = saturated != skipped_.end() && saturated->second > tokens_;
   if (tokens_ >= kLeastTokens && !mostly_saturated) return "";
   if (commonest == skipped_.end()) {
-    return fmt::format("too few tokens: {}, of the {} it needs; give more data", tokens_,
-                       kLeastTokens);
+    return fmt::format(
+        "too few tokens: {}, of the {} it needs; give more data, or raise tokens or "
+        "measured_tokens",
+        tokens_, kLeastTokens);
   }
   const auto& [reason, count] = *(mostly_saturated ? saturated : commonest);
   return fmt::format("{} tokens are left, and {} were skipped as {}", tokens_, count,
-                     Explain(reason));
+                     kReasons[static_cast<size_t>(reason)].text);
 }
 
 void Readings::Report(const Cell& cell, Findings& findings, const std::string& prefix) const {

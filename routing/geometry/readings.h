@@ -10,6 +10,8 @@
 
 namespace starmoe::geometry {
 
+inline constexpr int64_t kLeastTokens = 16;  // For any cell.
+
 // One of the numbers that a probe estimates.
 struct Statistic {
   const char* name;
@@ -40,8 +42,5 @@ class Readings {
   int64_t tokens_ = 0;
   std::map<Skip, int64_t> skipped_;
 };
-
-// For a message, as in "most tokens were skipped, as ...".
-const char* Explain(Skip reason);
 
 }  // namespace starmoe::geometry

@@ -276,7 +276,7 @@ void ProbeRoutes(const ProbedLayer& layer, const ExpertBases& bases, Findings& f
                 key.first == kCoherence ? "coherence_" : "");
   }
   if (layer.config.Measures("factorial") && layer.Positions() < 2) {
-    ReportEmpty(layer.layer, "factorial", kTopOne, findings);
+    ReportEmpty(layer.layer, "factorial", layer.WhyNoPositions(), findings);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "tests/support/classifiers.h"
+#include "tests/support/probes.h"
 #include "tests/support/routers.h"
 
 namespace starmoe {
@@ -44,6 +45,17 @@ class CudaOnHost : public testing::Test {
   Workspace work;
   std::string on_host;
 };
+
+TEST_F(CudaOnHost, ProbesAsTheCpuDoes) {
+  ASSERT_THAT(work.Train(), Exits(0));
+  Arguments probe = {"probe", "run",         "--data",    "valid.txt", "--out",
+                     "found", "--overwrite", "--sources", "10",        "--layers",
+                     "1",     "--precision", "fp32",      "--device",  "cpu"};
+  const nlohmann::json expected = work.RunForJson(probe);
+  ASSERT_TRUE(expected["layers"][0]["output_essi"].is_number());
+  probe.back() = "cuda";
+  ExpectSameProbes(work.RunForJson(probe, on_host), expected, 1e-4);
+}
 
 TEST_F(CudaOnHost, TrainsAndGeneratesAsTheCpuDoesInFp32) {
   ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"train.recompute=true", "model.moe.shared_width=8"}));

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 
 #include "recipes/run/config_file.h"
@@ -152,6 +153,51 @@ TEST_F(Studies, MistakesInAnyArmAreFoundFirst) {
   EXPECT_THAT(refused("arms: {a: , vast: {model.moe: {experts: 4096, expert_width: 65536}}}").err,
               testing::AllOf(HasSubstr("vast: "), HasSubstr("of memory")));
   EXPECT_FALSE(fs::exists(work / "study"));
+}
+
+TEST_F(Studies, ArmsDeclaredAsMatchedMustBe) {
+  const std::string pair =
+      "matched: [a, b]\narms:\n  a: {model.moe: {experts: 2, expert_width: 256, top_k: 1}}\n";
+  Define(pair + "  b: {model.moe: {experts: 4, expert_width: 128, top_k: 2}}\n");
+  EXPECT_THAT(Run({"--list", "model.moe.router.type=linear"}), Exits(0));
+  Define(pair + "  b: {model.moe: {experts: 4, expert_width: 128, top_k: 1}}\n");
+  EXPECT_THAT(Run({"model.moe.router.type=linear"}),
+              Exits(2, "a and b are declared as matched", "0.3%"));
+  Define(pair + "  b: {model.moe: {experts: 3, expert_width: 256, top_k: 1}}\n");
+  EXPECT_THAT(Run(), Exits(2, "declared as matched"));
+  Define(pair);
+  EXPECT_THAT(Run(), Exits(2, "matched has 'b'"));
+  EXPECT_FALSE(fs::exists(work / "study"));
+}
+
+TEST_F(Studies, TheTopKStudyIsOneCommand) {
+  const Outcome outcome = work.Run(
+      {"study", "top1_vs_top2_small", "out=study", "seeds=[0, 1]",
+       "model={layers: 1, vocab_size: 400}",
+       "data={train: [train.txt], valid: [train.txt], tokenizer: tokenizer.model, seq_len: 32}",
+       "train={steps: 2, batch_size: 2}", "callbacks=[{type: probes, basis_rank: 2, anchors: 2}]"});
+  ASSERT_THAT(outcome, Exits(0));
+  const json study = json::parse(ReadFile(work / "study/study.json")), &arms = study["arms"];
+  ASSERT_EQ(arms.size(), 10);
+  EXPECT_EQ(arms[1]["total_parameters"].get<int>() - arms[0]["total_parameters"].get<int>(),
+            4 * 128);
+  EXPECT_TRUE(arms[1]["metrics"]["probes/macro/factorial/d"][1].is_number());
+  // Each effect is the mean over the arms at its high level, less that at its low one.
+  const std::array<std::pair<const char*, int>, 3> factors = {
+      {{"top_k", 2}, {"experts", 8}, {"expert_width", 256}}};
+  for (size_t f = 0; f < factors.size(); ++f) {
+    double effect = 0;
+    for (int arm = 0; arm < 8; ++arm) {
+      effect += (arms[arm][factors[f].first] == factors[f].second ? 1 : -1) *
+                arms[arm]["valid_loss"][1].get<double>() / 4;
+    }
+    EXPECT_NEAR(study["effects"][f]["differences"][1], effect, 1e-12);
+  }
+  EXPECT_THAT(outcome.out, HasSubstr("| twice the experts "));
+  EXPECT_THAT(ReadFile(work / "study/report.html"),
+              testing::AllOf(HasSubstr("Paired differences"), HasSubstr("Main effects"),
+                             HasSubstr("are matched within")));
+  EXPECT_TRUE(fs::exists(work / "study/dense/seed-1/report.html"));
 }
 
 TEST_F(Studies, TheBundledOnesAreValid) {

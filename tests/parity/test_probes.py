@@ -38,9 +38,9 @@ def folder(starmoe, real_data, tmp_path_factory):
     cut = [json.dumps({"text": text[: 60 + 2 * i]}) for i, text in enumerate(texts[:_SOURCES])]
     (folder / "held_out.jsonl").write_text("\n".join(cut))
     starmoe(
-        "train", "quickstart", f"out={folder}/run", f"data.train={folder}/train.txt", "data.valid=[]",
-        f"data.seq_len={_LENGTH}", "train.steps=150", "callbacks=[]", "precision=fp32",
-        "model={layers: 2, width: 64, vocab_size: 1024}",
+        "train", "quickstart", f"out={folder}/run", f"data.train={folder}/train.txt",
+        "data.valid=[]", f"data.seq_len={_LENGTH}", "train.steps=150", "callbacks=[]",
+        "precision=fp32", "model={layers: 2, width: 64, vocab_size: 1024}",
         f"model.moe={{experts: 10, top_k: {_TOP_K}, expert_width: 32}}",
         "model.moe.router.normalize_weights=true",
     )  # fmt: skip
@@ -60,7 +60,9 @@ def tensors(folder):
 
 def probe(starmoe, model, out, *arguments):
     settings = ("--measured-tokens", str(_MEASURED), "--out", out, "--json")
-    return json.loads(starmoe("probe", model, *settings, *arguments)) | {"measured_tokens": _MEASURED}
+    return json.loads(starmoe("probe", model, *settings, *arguments)) | {
+        "measured_tokens": _MEASURED
+    }
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +181,9 @@ def test_frozen_route_losses_agree_with_transformers(of_model, folder, tensors):
                 route, draw = row.tolist(), next(draws)
                 kept = [e for e in route if e not in route[places]]
                 if set(route) <= set(layer.eligible):
-                    row[places] = torch.tensor(layer.control(purpose, route[places], route, kept, draw))
+                    row[places] = torch.tensor(
+                        layer.control(purpose, route[places], route, kept, draw)
+                    )
             return chosen, weights
 
         return edit
@@ -228,9 +232,20 @@ _SHAPE = {
         ("olmoe", {"num_experts": 6}),
         ("qwen2_moe", {"num_experts": 6, "shared_expert_intermediate_size": 16}),
         ("gpt_oss", {"num_local_experts": 6}),
-        ("deepseek_v3", {"n_routed_experts": 6, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 0}),
+        (
+            "deepseek_v3",
+            {"n_routed_experts": 6, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 0},
+        ),
         ("qwen3_5_moe_text", {"num_experts": 6, "layer_types": ["full_attention"] * 2}),
-        ("gemma4_text", {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "vocab_size_per_layer_input": 131}),
+        (
+            "gemma4_text",
+            {
+                "enable_moe_block": True,
+                "num_experts": 6,
+                "top_k_experts": 2,
+                "vocab_size_per_layer_input": 131,
+            },
+        ),
     ],
 )
 def test_the_script_captures_other_families(starmoe, tmp_path, model_type, keys):

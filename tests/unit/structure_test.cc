@@ -10,6 +10,7 @@
 
 #include "recipes/run/config_file.h"
 #include "recipes/study/study.h"
+#include "routing/geometry/probe_config.h"
 #include "tests/support/files.h"
 
 namespace starmoe {
@@ -89,15 +90,21 @@ TEST(Structure, EveryRecipeKeyIsInTheManual) {
     ExpectDocumented(
         Fields::Write(LoadRecipe("quickstart", {"model.moe.router.type=" + router.name})), page);
   }
+  ExpectDocumented(Fields::Write(geometry::ProbeConfig()),
+                   ReadFile(SourceFolder() / "docs/probes.md"));
   for (const char* name : {"ginc", "glue_star", "vit_star"}) {
     ExpectDocumented(Fields::Write(LoadRecipe(name, {})), page);
   }
 }
 
-TEST(Structure, TheGuideShowsTheHashRouterAsItIs) {
-  const std::string source = ReadFile(SourceFolder() / "routing/routers/hash.cc");
-  EXPECT_THAT(ReadFile(SourceFolder() / "docs/writing-a-router.md"),
-              testing::HasSubstr(source.substr(source.find("#include"))));
+TEST(Structure, TheGuidesShowTheirExamplesAsTheyAre) {
+  for (const auto& [guide, example] :
+       {std::pair("docs/writing-a-router.md", "routing/routers/hash.cc"),
+        {"docs/writing-a-callback.md", "recipes/callbacks/busiest_expert.cc"}}) {
+    const std::string source = ReadFile(SourceFolder() / example);
+    EXPECT_THAT(ReadFile(SourceFolder() / guide),
+                testing::HasSubstr(source.substr(source.find("#include"))));
+  }
 }
 
 TEST(Structure, EveryBundledRecipeAndStudyLoads) {

@@ -48,16 +48,18 @@ ProbeProgress Announce(const ProbeConfig& config, int64_t sources) {
 
 void Deliver(const ProbeArguments& arguments, const ProbeResult& found) {
   ProbeResult result = {{"model", arguments.model}};
+  if (!arguments.data.empty()) result["data"] = arguments.data;
   result.update(found);
   const Path out = arguments.out;
   WriteFileAtomically(out / kProbesFile,
                       result.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
   arguments.json ? PrintJson(result) : fmt::print("{}", report::ProbeSummary(result));
+  if (arguments.overwrite) fs::remove(out / kReportFile);
   WriteOwnReport(out);
 }
 
 int ProbeCaptured(const ProbeArguments& arguments, ProbeConfig config) {
-  if (!arguments.data.empty() || (config.sources != 0 && arguments.settings_file.empty())) {
+  if (!arguments.data.empty() || ReadSettings<ProbeConfig>(arguments.settings).sources != 0) {
     Reject("a capture has its own sources, so it takes neither --data nor --sources");
   }
   const CaptureFile capture(arguments.model, arguments.top_k);
@@ -117,8 +119,8 @@ int RunProbe(const ProbeArguments& arguments) {
     const LoadedModel model(source, device, reading.device);
     Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
     const Sources sources = sources_for(model);
-    const ProbeResult result =
-        ProbeModel(*model, sources, config, Announce(config, sources.count()));
+    ProbeResult result = ProbeModel(*model, sources, config, Announce(config, sources.count()));
+    result["seq_len"] = reading.seq_len;
     if (mesh.leads()) Deliver(arguments, result);
     return 0;
   });

@@ -83,7 +83,9 @@ class Layer:
         total = sum(share[e] * (variances[e] + np.sum((flats[e][0] - centre) ** 2)) for e in share)
 
         def index(gap):
-            between = np.mean([gap(flats[a], flats[b]) for a, b in itertools.combinations(share, 2)])
+            between = np.mean(
+                [gap(flats[a], flats[b]) for a, b in itertools.combinations(share, 2)]
+            )
             within = sum(share[e] * np.mean([gap(flats[e], n) for n in local[e]]) for e in share)
             return between / (within + 1e-12)
 
@@ -124,7 +126,9 @@ class Layer:
 
         @functools.cache
         def span(experts):
-            u, values, _ = np.linalg.svd(np.hstack([bases[e] for e in experts]), full_matrices=False)
+            u, values, _ = np.linalg.svd(
+                np.hstack([bases[e] for e in experts]), full_matrices=False
+            )
             return u[:, values > 1e-5]
 
         rows = defaultdict(list)
