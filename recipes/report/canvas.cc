@@ -87,7 +87,7 @@ std::vector<Scale::Tick> Scale::Ticks(double least_step) const {
 }
 
 double Canvas::WidthOf(const std::string& text) {
-  constexpr double kLetter = 6.6;  // A little above the mean, at 12 pixels.
+  constexpr double kLetter = 7;  // At 12 pixels, with room for a wide substitute font.
   return kLetter * static_cast<double>(CountCharacters(Shortened(text)));
 }
 

@@ -9,7 +9,7 @@ using Align = Canvas::Align;
 using Place = Canvas::Place;
 using Points = std::map<double, Estimate>;
 
-constexpr double kLeft = 60, kRight = Canvas::kWidth - 14, kPlotHeight = 220;
+constexpr double kLeft = 60, kRight = Canvas::kWidth - 20, kPlotHeight = 220;
 
 // Means of runs of points, so that a long run does not make a large page.
 Points Thinned(const Points& points) {

@@ -11,7 +11,7 @@ namespace {
 using Align = Canvas::Align;
 using History = std::map<int64_t, std::vector<double>>;
 
-constexpr double kLeft = 56, kRight = Canvas::kWidth - 14;
+constexpr double kLeft = 56, kRight = Canvas::kWidth - 20;
 
 // From an eighth of the even share or less to eight times it or more, in powers of the root of 2.
 constexpr std::array kShades = {"#1b4f8f", "#2f6db0", "#4f8fc6", "#7cb0d8", "#abcde6",

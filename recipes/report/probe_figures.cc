@@ -16,7 +16,8 @@ struct View {
   std::function<std::vector<Forest::Row>(const std::string& list,
                                          const std::vector<std::string>& names)>
       rows;
-  std::string bars;  // What they are.
+  std::string bars;             // What they are.
+  std::string index_bars = {};  // For ESSI, which has no bootstrap.
 };
 
 std::string LayerName(const Json& layer) { return "layer " + TextAt(layer, "layer"); }
@@ -53,6 +54,7 @@ Estimate MeanOfRun(const Json& probes, const std::string& list, const std::strin
 Estimate MeanOfGroup(const RunGroup& group, const std::string& list, const std::string& name) {
   if (group.runs.size() == 1) return MeanOfRun(group.runs[0].probes, list, name);
   std::vector<double> seeds;
+  seeds.reserve(group.runs.size());
   for (const RunRecord& run : group.runs) seeds.push_back(MeanOfRun(run.probes, list, name).value);
   const Summary summary = Summarize(seeds);
   return {summary.mean, summary.low, summary.high, seeds};
@@ -70,7 +72,8 @@ View ByGroup(const Overlay& overlay) {
   };
   return {
       rows,
-      " Layers are averaged. Bars are 95% intervals over seeds, or for a lone run over sources."};
+      " Layers are averaged. Bars are 95% intervals over seeds, or for a lone run over sources.",
+      " Layers are averaged, and bars are 95% intervals over seeds."};
 }
 
 std::string IndexFigure(const View& view, const char* title, const std::string& name,
@@ -81,7 +84,7 @@ std::string IndexFigure(const View& view, const char* title, const std::string& 
                    1,
                    {{"actual routes", {Colour(0)}}, {"shuffled routes", {Canvas::kMuted, true}}},
                    view.rows("", {name, name + "_null"})}),
-      note);
+      note + view.index_bars);
 }
 
 std::string Forests(const View& view) {

@@ -131,6 +131,8 @@ std::string Overview(const Records& records) {
          rates.empty() ? "" : HumanCount(rates[rates.size() / 2]),
          MeanAndSpread(group.Finals("valid_loss"))});
   }
+  // The result goes second, where a narrow screen still shows it.
+  for (auto& row : rows) std::rotate(row.begin() + 1, row.end() - 1, row.end());
   return Table("Runs", Trimmed(rows),
                "A model is given as layers × width. The loss is the latest, or that of the best "
                "step if the run selects one; ± is the standard deviation over seeds.");

@@ -101,14 +101,15 @@ std::string Training(const Records& records) { return ForEachOverlay(records, Lo
 
 std::string Routers(const Records& records) {
   return ForEachOverlay(records, [](const Overlay& overlay) {
-    std::string loads;
-    for (const RunGroup* group : overlay) {
+    std::string shown = RouterFigures(overlay), folded;
+    for (size_t maps = 0; const RunGroup* group : overlay) {
       const RunRecord& run = group->runs[0];
-      loads += LoadFigure(run, "Expert load" + (overlay.size() > 1 ? ": " + group->name : "") +
-                                   (group->runs.size() > 1 ? ", seed " + run.Setting("seed") : ""));
+      if (run.loads.empty()) continue;
+      (maps++ == 0 || overlay.size() <= 4 ? shown : folded) +=
+          LoadFigure(run, "Expert load" + (overlay.size() > 1 ? ": " + group->name : "") +
+                              (group->runs.size() > 1 ? ", seed " + run.Setting("seed") : ""));
     }
-    if (overlay.size() <= 4) return Grid(RouterFigures(overlay) + loads);
-    return Grid(RouterFigures(overlay)) + Folded("Each one's expert load", Grid(loads));
+    return Grid(shown) + Folded("The others' expert load", Grid(folded));
   });
 }
 

@@ -59,9 +59,9 @@ TEST_F(Reports, CurvesAreDrawnToScale) {
   work.Write("made/metrics.jsonl",
              "{\"step\": 1, \"loss\": 4}\n{\"step\": 2, \"loss\": 3}\n{\"step\": 4, \"loss\": "
              "0}\n{\"step\": 5, \"lo");
-  // The frame spans x from 60 to 446 for steps 0 to 4, and y from 228 to 8 for -0.2 to 4.2.
+  // The frame spans x from 60 to 440 for steps 0 to 4, and y from 228 to 8 for -0.2 to 4.2.
   EXPECT_THAT(FigureOf(Report({"made"}), "Training loss"),
-              HasSubstr("points=\"156.5,18.0 253.0,68.0 446.0,218.0 \""));
+              HasSubstr("points=\"155.0,18.0 250.0,68.0 440.0,218.0 \""));
 }
 
 TEST_F(Reports, RunsOverlayAndSeedsMakeABand) {

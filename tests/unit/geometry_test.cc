@@ -67,8 +67,8 @@ TEST(RandomBases, HaveTheirExpectedDistancesAndGains) {
   constexpr double kWidth = 24, kRank = 3;
   std::vector<double> distances, first_gains, third_gains, interactions;
   for (uint64_t trial = 0; trial < 1500; ++trial) {
-    std::vector<Matrix> all;
-    for (uint64_t e = 0; e < 6; ++e) all.push_back(RandomBasis(kWidth, kRank, 7 * trial + e));
+    std::vector<Matrix> all(6);
+    for (uint64_t e = 0; e < 6; ++e) all[e] = RandomBasis(kWidth, kRank, 7 * trial + e);
     distances.push_back(std::pow(SubspaceDistance(all[0], all[1]), 2));
     const ExpertBases bases(all);
     const Matrix coordinates = bases.Coordinates(Noise(kWidth, 1, 7 * trial + 6))[0];
