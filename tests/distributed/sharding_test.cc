@@ -1,7 +1,9 @@
 // What can only be seen from inside a rank.
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "engine/ops/collectives.h"
 #include "engine/ops/math.h"
@@ -54,13 +56,21 @@ TEST_P(EveryRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences) {
         const Tensor with_task = gradient_at(1);
         const Tensor gradient = with_task - gradient_at(0), start = StopGradient(member.value) * 1;
         const double length = std::sqrt(Sum(gradient * gradient).Item());
-        const double h = 0x1p-7 * std::max(0.05F, std::min(1.0F, Sqrt(Sum(start * start)).Item()));
+        // A weak gradient needs a longer step to rise above fp32's rounding.
+        const double size = std::clamp(Sqrt(Sum(start * start)).Item(), 0.05F, 1.0F);
+        const double h = 0x1p-6 * size * std::clamp(8 / length, 1.0, 8.0);
         const auto objective = [&](double distance) {
           member.value.Assign(start + gradient * (distance / length));
-          return SumOverRanks(device, {Sum(task()).Item()})[0];
+          const std::vector<float> terms = task().ToFloats();
+          return SumOverRanks(device, {std::accumulate(terms.begin(), terms.end(), 0.0)})[0];
         };
-        const double above = objective(h), below = objective(-h);
-        EXPECT_NEAR((above - below) / (2 * h), length, 2e-3 * length) << member.name;
+        const auto slope = [&](double reach) {
+          const double above = objective(reach);
+          return (above - objective(-reach)) / (2 * reach);
+        };
+        // Richardson's extrapolation takes out the curvature of so long a step.
+        const double near = slope(h / 2), derivative = (4 * near - slope(h)) / 3;
+        EXPECT_NEAR(derivative, length, 2e-3 * length) << member.name;
         objective(0);
       }
     }
