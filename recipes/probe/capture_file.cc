@@ -151,13 +151,14 @@ geometry::RoutedTokens CaptureFile::Read(int64_t layer, int64_t budget, uint64_t
   const geometry::Thinning thinning(tokens(), budget, seed);
   geometry::RoutedTokens routed{shape_.width, shape_.experts};
   routed.Reserve(thinning.Kept());
+  const bool has_routes = HasRoutes(layer);
   std::vector<float> input(shape_.width), scores(shape_.experts);
   for (int64_t t = 0; t < tokens(); ++t) {
     if (!thinning.Keeps(t)) continue;
     ReadFloats(all_inputs, t * shape_.width, input);
     ReadFloats(all_scores, t * shape_.experts, scores);
     routed.Add(sources_[t], input, scores,
-               HasRoutes(layer) ? StoredRoute(layer, t, scores) : PlainRoute(scores, shape_.top_k));
+               has_routes ? StoredRoute(layer, t, scores) : PlainRoute(scores, shape_.top_k));
   }
   if (routed.IsFinite()) return routed;
   Reject("{}: layer {} has inputs, scores or weights that are not finite", file_.path().string(),

@@ -25,9 +25,10 @@ std::map<int64_t, RoutedTokens> Capture(const Subject& subject, const ProbeConfi
   const std::vector<int64_t>& lengths = subject.sources().lengths;
   const geometry::Thinning thinning(std::reduce(lengths.begin(), lengths.end()), config.tokens,
                                     config.seed);
+  const int64_t kept = thinning.Kept();
   std::map<int64_t, RoutedTokens> layers;
   for (const int64_t layer : config.layers) {
-    (layers[layer] = {model.width, model.moe.experts}).Reserve(thinning.Kept());
+    (layers[layer] = {model.width, model.moe.experts}).Reserve(kept);
   }
   std::vector<int64_t> all(lengths.size());
   std::iota(all.begin(), all.end(), 0);

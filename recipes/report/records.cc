@@ -5,7 +5,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -13,15 +12,12 @@
 #include "recipes/probe/probe_files.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/study/study.h"
+#include "routing/geometry/statistics.h"
 
 namespace starmoe::report {
 namespace {
 
 namespace fs = std::filesystem;
-
-double Mean(const std::vector<double>& values) {
-  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
-}
 
 Json ReadJson(const Path& file) {
   try {
@@ -169,11 +165,11 @@ std::map<double, Estimate> RunGroup::Curve(const std::string& pattern) const {
       if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
       for (const auto& [step, value] : curve) matches[step].push_back(value);
     }
-    for (const auto& [step, values] : matches) by_seed[step].push_back(Mean(values));
+    for (const auto& [step, values] : matches) by_seed[step].push_back(Summarize(values).mean);
   }
   std::map<double, Estimate> points;
   for (const auto& [step, values] : by_seed) {
-    points[static_cast<double>(step)] = {Mean(values), std::ranges::min(values),
+    points[static_cast<double>(step)] = {Summarize(values).mean, std::ranges::min(values),
                                          std::ranges::max(values)};
   }
   return points;

@@ -113,6 +113,11 @@ class CommandLine {
     command->add_flag_callback(FlagOf(key), [=] { settings->push_back(key + "=true"); }, help);
   }
 
+  static void AddDevice(CLI::App* command, Settings* settings) {
+    AddSetting(command, settings, "device", "auto, cpu or cuda.");
+    AddSetting(command, settings, "precision", "auto, fp32 or bf16.");
+  }
+
   static void AddModel(CLI::App* command, std::string* model) {
     command
         ->add_option("model", *model, "A run folder, checkpoint, Hugging Face folder or hub name.")
@@ -181,8 +186,7 @@ class CommandLine {
     AddSetting(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
     AddSetting(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
     AddSetting(command, &arguments->sampling, "seed", "Of the random draws (0).");
-    AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
-    AddSetting(command, &arguments->device, "precision", "auto, fp32 or bf16.");
+    AddDevice(command, &arguments->device);
     AddJson(command, &arguments->json);
   }
 
@@ -226,8 +230,7 @@ class CommandLine {
     AddSetting(command, settings, "adapt_rate", "Its step size (0.002).");
     AddSetting(command, settings, "adapt_seed", "Of the order of the test data (0).");
     AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
-    AddSetting(command, settings, "device", "auto, cpu or cuda.");
-    AddSetting(command, settings, "precision", "auto, fp32 or bf16.");
+    AddDevice(command, settings);
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
     AddSetting(command, settings, "expert_ranks", "Ranks that share one set of experts (1).");
     command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
@@ -277,8 +280,7 @@ class CommandLine {
                         "For BERT: a GLUE task, or table. Default: as in training.");
     AddTableColumns(command, &arguments->text_columns, reading);
     AddSetting(command, reading, "classes", "A file with a class for each output of the head.");
-    AddSetting(command, reading, "device", "auto, cpu or cuda.");
-    AddSetting(command, reading, "precision", "auto, fp32 or bf16.");
+    AddDevice(command, reading);
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: --expert-ranks.");
     AddSetting(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
     AddJson(command, &arguments->json);
