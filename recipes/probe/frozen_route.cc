@@ -145,12 +145,12 @@ Effects Measure(const Subject& subject, const geometry::ProbedLayer& layer, Repl
   return effects;
 }
 
-void ReportDamage(int64_t layer, const Effects& effects, const Replacer& replacer,
-                  geometry::Findings& findings) {
-  const int64_t tokens = replacer.tokens(), replaced = replacer.replaced();
+void ReportDamage(const geometry::ProbedLayer& probed, const Effects& effects,
+                  const Replacer& replacer, geometry::Findings& findings) {
+  const int64_t layer = probed.layer, tokens = replacer.tokens(), replaced = replacer.replaced();
   const auto report = [&](const char* name, const Tally& tally, bool needs_followers) {
     if (needs_followers && effects.gains.empty())
-      return findings.Unmeasured({layer}, name, geometry::kTopOne);
+      return findings.Unmeasured({layer}, name, probed.WhyNoPositions());
     if (replaced >= geometry::kLeastTokens && 2 * replaced >= tokens)
       return findings.Estimate({layer}, name, tally, 0);
     findings.Unmeasured(
@@ -196,7 +196,7 @@ void ProbeFrozenRoutes(const Subject& subject, const geometry::ProbedLayer& laye
   }
   if (effects.gains.empty())
     geometry::ReportEmpty(layer.layer, "frozen_route", layer.WhyNoPositions(), findings);
-  ReportDamage(layer.layer, effects, replacer, findings);
+  ReportDamage(layer, effects, replacer, findings);
 }
 
 }  // namespace starmoe

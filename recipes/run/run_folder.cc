@@ -50,7 +50,7 @@ bool OwnCopyServes(const Path& run, const std::string& key, const std::string& l
   return saved.Find(key) != nullptr && saved.Find(key)->text == location;
 }
 
-RunFolder::RunFolder(Path path) : path_(std::move(path)) {
+RunFolder::RunFolder(Path path, bool writes_probes) : path_(std::move(path)) {
   if (!fs::exists(path_)) return;
   if (!fs::is_directory(path_)) Reject("out: {} is not a folder", path_.string());
   const bool is_run = fs::exists(path_ / kLockFile) ||
@@ -59,8 +59,9 @@ RunFolder::RunFolder(Path path) : path_(std::move(path)) {
     Lock();
     return;
   }
-  for (const std::string& name :
-       WithTokenizerFiles({kRecipeFile, kCheckpoints, kMetricsFile, kProbesFolder, kReportFile})) {
+  std::vector<std::string> names = WithTokenizerFiles({kRecipeFile, kCheckpoints, kMetricsFile});
+  if (writes_probes) names.emplace_back(kProbesFolder);
+  for (const std::string& name : names) {
     if (!fs::exists(path_ / name)) continue;
     Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
            path_.string(), name);

@@ -27,7 +27,7 @@ class RunFolder {
  public:
   // Creates nothing, so that a run refused at the start leaves no trace. Rejects a folder with
   // files that a run would overwrite and that no run wrote.
-  explicit RunFolder(Path path);
+  RunFolder(Path path, bool writes_probes);
 
   void Create();
 

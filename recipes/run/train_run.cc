@@ -248,7 +248,8 @@ int Train(Recipe recipe, const Launch& launch, std::FILE* results) {
   const Mesh mesh = LayOut(recipe, launch.ranks, launch.rank);
   Device device(recipe.device.NewBackend(launch.local_rank));
   recipe.device.SettlePrecision(device.backend());
-  const auto folder = mesh.leads() ? std::make_unique<RunFolder>(recipe.out) : nullptr;
+  const bool probes = std::ranges::count(recipe.callbacks, "probes", &CallbackChoice::type) > 0;
+  const auto folder = mesh.leads() ? std::make_unique<RunFolder>(recipe.out, probes) : nullptr;
   if (folder && mesh.ranks > 1) folder->Create();  // They meet in it.
 
   // Machines may mount the folder at different places.

@@ -46,6 +46,15 @@ TEST_F(Commands, TheQuickStartTrainsItsOwnTokenizerAndShowsItsResults) {
   EXPECT_TRUE(fs::exists(work / "runs/quickstart/tokenizer.model"));
 }
 
+TEST_F(Commands, OutMayHoldAReportOrProbesThatTheRunLeavesAlone) {
+  work.Write("run/report.html", "mine");
+  work.Write("run/probes/notes.txt", "mine");
+  EXPECT_THAT(work.Train({"callbacks=[{type: probes}]"}), Exits(2, "overwrite its probes"));
+  ASSERT_THAT(work.Train(), Exits(0));
+  EXPECT_EQ(ReadFile(work / "run/report.html"), "mine");
+  EXPECT_EQ(ReadFile(work / "run/probes/notes.txt"), "mine");
+}
+
 TEST_F(Commands, AMovedRunFolderOrCheckpointIsAWholeModel) {
   ASSERT_THAT(work.Train(), Exits(0));
   const auto sample = [&](const char* model, const char* seed) {
