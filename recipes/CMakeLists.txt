@@ -1,4 +1,4 @@
-starmoe_library(starmoe_recipes tasks eval probe callbacks run study report)
+starmoe_library(starmoe_recipes tasks eval probe callbacks run bench study report)
 target_link_libraries(starmoe_recipes PUBLIC starmoe_layers starmoe_data)
 set_source_files_properties(run/installation.cc PROPERTIES
   COMPILE_DEFINITIONS STARMOE_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -34,8 +35,23 @@ class Backend {
   virtual void Upload(const void* host, void* device, int64_t bytes) = 0;
   virtual void Download(const void* device, void* host, int64_t bytes) = 0;
 
+  // Download in two halves: the host's buffer is filled once the result has been called, which
+  // does not wait for the kernels queued in between. One at a time, of a few numbers.
+  virtual std::function<void()> StartDownload(const void* device, void* host, int64_t bytes) {
+    Download(device, host, bytes);
+    return [] {};
+  }
+
   // Waits for every kernel called so far.
   virtual void Synchronize() = 0;
+
+  // Runs a part of a training step, which is likely to call the same kernels as last time.
+  virtual void RunPhase(const char* /*name*/, const std::function<void()>& work) { work(); }
+
+  // c = a b by the vendor's library alone: the yardstick of benchmarks.
+  virtual void LibraryGemm(View a, View b, Transposed b_form, View c) {
+    gemm().Gemm(a, Transposed::kNo, b, b_form, c, Write::kReplace);
+  }
 
   // Connects to the other ranks' devices, which must have the same transport. Without one, the
   // communicator only pretends.

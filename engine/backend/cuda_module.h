@@ -12,11 +12,17 @@ inline constexpr const char* kCudaModuleCount = "StarmoeCudaDeviceCount";
 
 // Known outside the module, so that memory can be predicted on a machine without a GPU.
 inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
+
+// The fast paths that a recipe can switch.
+struct CudaOptions {
+  bool cutlass = true;
+  bool graphs = false;
+};
 }  // namespace starmoe
 
 // The caller owns the result. Throws an Error that says why if the device cannot be used.
 extern "C" __attribute__((visibility("default"))) starmoe::Backend* StarmoeNewCudaBackend(
-    int device_index);
+    int device_index, starmoe::CudaOptions options = {});
 
 // 0 without a driver.
 extern "C" __attribute__((visibility("default"))) int StarmoeCudaDeviceCount();

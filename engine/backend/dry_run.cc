@@ -53,6 +53,7 @@ class DryRunBackend final : public Backend,
                                const Qkv&) override {}
   void Rope(View, View, Transposed) override {}
   void RmsNorm(View, View, float, View, View) override {}
+  void AddRmsNorm(View, View, View, View, float, View, View) override {}
   void RmsNormBackward(View, View, View, View, View, Write, View) override {}
   void LayerNorm(View, View, View, float, View, View) override {}
   void LayerNormBackward(View, View, View, View, View, Write, View, View) override {}
@@ -82,7 +83,7 @@ class DryRunBackend final : public Backend,
   void CombineBackward(View, View, View, View, View, View) override {}
   void CrossEntropy(View, View, float, View) override {}
   void AddSquares(View, View) override {}
-  void AdamW(const AdamWStep&, View, View, View, View, View) override {}
+  void AdamW(const AdamWStep&, View, View, View, View, View, View) override {}
 
   bool native_bf16_;
   int64_t chunk_;

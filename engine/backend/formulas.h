@@ -117,19 +117,23 @@ struct PixelScale {
 };
 
 // One AdamW step, as torch.optim.AdamW takes it:
-//   g = gradient * gradient_scale
+//   g = gradient * GradientScale(squares)
 //   mean = beta1 * mean + one_minus_beta1 * g
 //   variance = beta2 * variance + one_minus_beta2 * g * g
 //   weight = weight * decay - step_size * mean / (sqrt(variance) * variance_scale + eps)
 // The complements are given because 1 - 0.999f is off by 1e-5 of itself.
 struct AdamWStep {
-  float gradient_scale;  // From clipping.
+  float clip_norm;  // 0 for none.
   float beta1, one_minus_beta1;
   float beta2, one_minus_beta2;
   float decay;           // 1 - lr * weight_decay
   float step_size;       // lr / (1 - beta1^t)
   float variance_scale;  // 1 / sqrt(1 - beta2^t)
   float eps;
+
+  STARMOE_HOST_DEVICE float GradientScale(float squares) const {
+    return clip_norm > 0 ? fminf(1, clip_norm / (sqrtf(squares) + 1e-6F)) : 1;
+  }
 };
 
 }  // namespace starmoe

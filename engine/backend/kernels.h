@@ -115,6 +115,10 @@ class NormKernels {
   // y[T,D] = x * inverse_rms * weight, with weight fp32 [1,D] and inverse_rms fp32 [T,1].
   virtual void RmsNorm(View x, View weight, float eps, View y, View inverse_rms) = 0;
 
+  // sum = a + b, and the RmsNorm of that as it is stored, in one pass over memory.
+  virtual void AddRmsNorm(View a, View b, View sum, View weight, float eps, View y,
+                          View inverse_rms) = 0;
+
   // Always adds to d_weight, fp32 [1,D].
   virtual void RmsNormBackward(View x, View weight, View inverse_rms, View d_y, View d_x,
                                Write d_x_write, View d_weight) = 0;
@@ -250,9 +254,10 @@ class OptimizerKernels {
   // total[1,1] += the sum of x^2, in a fixed order. Both fp32.
   virtual void AddSquares(View x, View total) = 0;
 
-  // All fp32 but `rounded`, which unless null receives the new weights in bf16.
-  virtual void AdamW(const AdamWStep& step, View gradient, View mean, View variance, View weight,
-                     View rounded) = 0;
+  // All fp32 but `rounded`, which unless null receives the new weights in bf16. squares[1,1] is the
+  // squared norm of the model's whole gradient. If it is not finite, nothing is written.
+  virtual void AdamW(const AdamWStep& step, View squares, View gradient, View mean, View variance,
+                     View weight, View rounded) = 0;
 };
 
 }  // namespace starmoe

@@ -38,6 +38,10 @@ class CpuBackend final : public Backend {
   }
   void Synchronize() override {}
 
+  void LibraryGemm(View a, View b, Transposed b_form, View c) override {
+    WholeProduct(a, b, b_form, c);
+  }
+
   std::string Transport() const override { return "Gloo"; }
 
   std::unique_ptr<Communicator> NewCommunicator(const Rendezvous& ranks) override {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "engine/cpu/families.h"
@@ -79,11 +80,7 @@ class CpuElementwise final : public ElementwiseKernels {
   void Add(View a, View b, View y) override {
     ParallelRanges(y.size(), 1, [&](int64_t begin, int64_t end) HWY_ATTR {
       WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
-        const T *left = a.Row<T>(), *right = b.Row<T>();
-        T* sum = y.Row<T>();
-        for (int64_t i = begin; i < end; i += kLanes) {
-          Store(hn::Add(Load(left + i, end - i), Load(right + i, end - i)), sum + i, end - i);
-        }
+        AddRows(a.Row<T>() + begin, b.Row<T>() + begin, y.Row<T>() + begin, end - begin);
       });
     });
   }
@@ -151,15 +148,23 @@ class CpuElementwise final : public ElementwiseKernels {
 
   // In double, since a sum may run over every token of a batch.
   void Reduce(ReduceOp op, View x, View y) override {
-    totals_.assign(y.size(), op == ReduceOp::kSum ? 0.0 : -HUGE_VAL);
-    const int64_t step = y.cols == 1 ? 0 : 1;
+    const double start = op == ReduceOp::kSum ? 0.0 : -HUGE_VAL;
+    const auto join = [op](double total, double value) HWY_ATTR {
+      return op == ReduceOp::kSum ? total + value : std::max(total, value);
+    };
+    const auto over = [&](View part) HWY_ATTR {
+      return static_cast<float>(
+          std::accumulate(part.Row<float>(), part.Row<float>() + part.size(), start, join));
+    };
+    if (y.cols == 1) {
+      const int64_t each = x.rows / y.rows;
+      return ParallelRanges(y.rows, 4 * each * x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+        for (int64_t r = begin; r < end; ++r) *y.Row<float>(r) = over(x.Rows(r * each, each));
+      });
+    }
+    totals_.assign(y.cols, start);
     for (int64_t r = 0; r < x.rows; ++r) {
-      double* totals = totals_.data() + (y.rows == 1 ? 0 : r * y.cols);
-      for (int64_t c = 0; c < x.cols; ++c) {
-        const double value = x.Row<float>(r)[c];
-        double& total = totals[c * step];
-        total = op == ReduceOp::kSum ? total + value : std::max(total, value);
-      }
+      std::transform(totals_.begin(), totals_.end(), x.Row<float>(r), totals_.begin(), join);
     }
     std::copy(totals_.begin(), totals_.end(), y.Row<float>());
   }

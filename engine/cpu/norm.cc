@@ -90,9 +90,15 @@ void StandardizeRowBackward(const T* x, const float* weight, const float* moment
 class CpuNorm final : public NormKernels {
  public:
   void RmsNorm(View x, View weight, float eps, View y, View inverse_rms) override {
+    AddRmsNorm({}, {}, x, weight, eps, y, inverse_rms);
+  }
+
+  void AddRmsNorm(View a, View b, View x, View weight, float eps, View y,
+                  View inverse_rms) override {
     ParallelRanges(x.rows, x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t t = begin; t < end; ++t) {
+          if (a) AddRows(a.Row<T>(t), b.Row<T>(t), x.Row<T>(t), x.cols);
           NormalizeRow(x.Row<T>(t), weight.Row<float>(), eps, y.Row<T>(t),
                        inverse_rms.Row<float>(t), x.cols);
         }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -18,10 +19,10 @@ namespace {
 constexpr int64_t kBlock = 1 << 14;
 
 // `step` comes by value so that the stores cannot alias it.
-void UpdateBlock(AdamWStep step, const float* gradient, float* mean, float* variance, float* weight,
-                 BF16* rounded, int64_t n) {
+void UpdateBlock(AdamWStep step, float scale, const float* gradient, float* mean, float* variance,
+                 float* weight, BF16* rounded, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Vector g = hn::Mul(Load(gradient + i, n - i), Splat(step.gradient_scale));
+    const Vector g = hn::Mul(Load(gradient + i, n - i), Splat(scale));
     const Vector m = hn::MulAdd(Load(mean + i, n - i), Splat(step.beta1),
                                 hn::Mul(g, Splat(step.one_minus_beta1)));
     const Vector v = hn::MulAdd(Load(variance + i, n - i), Splat(step.beta2),
@@ -49,11 +50,13 @@ class CpuOptimizer final : public OptimizerKernels {
     *total.Row<float>() += static_cast<float>(std::accumulate(sums_.begin(), sums_.end(), 0.0));
   }
 
-  void AdamW(const AdamWStep& step, View gradient, View mean, View variance, View weight,
-             View rounded) override {
+  void AdamW(const AdamWStep& step, View squares, View gradient, View mean, View variance,
+             View weight, View rounded) override {
+    if (!std::isfinite(*squares.Row<float>())) return;
+    const float scale = step.GradientScale(*squares.Row<float>());
     ParallelRanges(CeilDiv(weight.cols, kBlock), kBlock, [&](int64_t begin, int64_t end) HWY_ATTR {
       const int64_t first = begin * kBlock;
-      UpdateBlock(step, gradient.Row<float>() + first, mean.Row<float>() + first,
+      UpdateBlock(step, scale, gradient.Row<float>() + first, mean.Row<float>() + first,
                   variance.Row<float>() + first, weight.Row<float>() + first,
                   rounded ? rounded.Row<BF16>() + first : nullptr,
                   std::min(end * kBlock, weight.cols) - first);

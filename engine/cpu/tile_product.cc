@@ -77,15 +77,18 @@ class Product {
   int64_t working_bytes_;
 };
 
-// Once B outgrows L2, oneDNN 2.6 can fall to half its rate, which packing avoids.
-bool RepaysPacking(View b, View c) {
-  constexpr int64_t kLeastElements = 1 << 19, kLeastSide = 64;
-  return b.dtype == DType::kF32 && b.size() >= kLeastElements &&
-         std::min(c.rows, c.cols) >= kLeastSide;
+// Each instruction set's bits include those of the sets that it extends.
+bool Supports(dnnl::cpu_isa isa) {
+  static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
+}
+
+bool HasAvx2Alone() {
+  return Supports(dnnl::cpu_isa::avx2) && !Supports(dnnl::cpu_isa::avx512_core);
 }
 
 void RunProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
-  if (RepaysPacking(b, c)) return PackedProduct(a, a_form, b, b_form, c, write);
+  if (IsWorthPacking(b, c)) return PackedProduct(a, a_form, b, b_form, c, write);
   constexpr size_t kMostProducts = 2048;  // Several times what a model needs.
   using Key = std::array<int64_t, 11>;
   thread_local absl::flat_hash_map<Key, Product> products;
@@ -129,10 +132,22 @@ dnnl::cpu_isa LeastIsaForBf16() {
 }  // namespace
 
 bool HasBf16Products() {
-  // Each instruction set's bits include those of the sets that it extends.
-  static const auto needed = static_cast<unsigned>(LeastIsaForBf16());
-  static const bool has = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  static const bool has = Supports(LeastIsaForBf16());
   return has;
+}
+
+// With AVX2 packing is the faster for all but thin tiles. Elsewhere it is kept for a B that
+// outgrows L2, where oneDNN 2.6 can fall to half its rate.
+bool IsWorthPacking(View b, View c) {
+  if (b.dtype != DType::kF32) return false;
+  const int64_t side = std::min(c.rows, c.cols);
+  return HasAvx2Alone() ? side >= 12 && b.size() > 0 : side >= 64 && b.size() >= 1 << 19;
+}
+
+void WholeProduct(View a, View b, Transposed b_form, View c) {
+  Product(Layout(a, Transposed::kNo), Layout(b, b_form), Layout(c, Transposed::kNo),
+          Write::kReplace)
+      .Run(a.data, b.data, c.data);
 }
 
 void TileProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {

@@ -7,8 +7,14 @@ namespace starmoe::cpu {
 // Whether the processor multiplies bf16 faster than fp32.
 bool HasBf16Products();
 
-// GemmKernels::Gemm for one task of ParallelTasks. oneDNN generates code for each new shape, which
-// takes about half a millisecond, so callers keep to a small set of shapes.
+// Whether such a product goes to PackedProduct. The rest go to oneDNN, which takes about half a
+// millisecond to generate code for each new shape, so callers keep those to a small set.
+bool IsWorthPacking(View b, View c);
+
+// GemmKernels::Gemm for one task of ParallelTasks.
 void TileProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
+
+// c = a b as one call of oneDNN, on all the threads.
+void WholeProduct(View a, View b, Transposed b_form, View c);
 
 }  // namespace starmoe::cpu

@@ -114,6 +114,14 @@ HWY_INLINE void ScaleRow(const X* x, float scale, Y* y, int64_t n) {
   }
 }
 
+// y = a + b
+template <typename T>
+HWY_INLINE void AddRows(const T* a, const T* b, T* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) {
+    Store(hn::Add(Load(a + i, n - i), Load(b + i, n - i)), y + i, n - i);
+  }
+}
+
 // y += scale * x
 template <typename X, typename Y>
 HWY_INLINE void AddScaledRow(const X* x, float scale, Y* y, int64_t n) {

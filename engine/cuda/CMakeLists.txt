@@ -43,10 +43,11 @@ if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 include(nvcc.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu cutlass/*.cc)
 list(FILTER sources EXCLUDE REGEX "/cudnn_[a-z_]+\\.cc$")
 add_library(starmoe_cuda MODULE ${sources})
-target_link_libraries(starmoe_cuda PRIVATE starmoe_base CUDA::cublasLt CUDA::cudart_static)
+target_link_libraries(starmoe_cuda
+  PRIVATE starmoe_base CUDA::cublasLt CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_link_options(starmoe_cuda PRIVATE
   LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(starmoe_cuda PROPERTIES
@@ -59,13 +60,12 @@ find_path(STARMOE_CUDNN_INCLUDE_DIR cudnn_graph.h  # New in version 9.
 find_library(STARMOE_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
   HINTS ${CUDNN_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
 set(STARMOE_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend
-  CACHE PATH "Where third_party/fetch_cudnn_frontend put cuDNN's frontend")
+  CACHE PATH "Where third_party/fetch_headers put cuDNN's frontend")
 
 if(NOT STARMOE_CUDNN_INCLUDE_DIR OR NOT STARMOE_CUDNN_LIBRARY OR NOT TARGET CUDA::nvrtc)
   set(attention "plain attention only, as cuDNN 9 (CUDNN_ROOT names it) or NVRTC was not found")
 elseif(NOT EXISTS ${STARMOE_CUDNN_FRONTEND}/include/cudnn_frontend.h)
-  set(attention
-    "plain attention only until you run third_party/fetch_cudnn_frontend ${STARMOE_CUDNN_FRONTEND}")
+  set(attention "plain attention only, as third_party/fetch_headers has not got cudnn_frontend")
 else()
   set(attention "cuDNN attention")
   add_library(starmoe_cudnn STATIC cudnn_attention.cc)
@@ -80,6 +80,26 @@ else()
   target_link_libraries(starmoe_cuda PRIVATE starmoe_cudnn)
 endif()
 
+set(STARMOE_CUTLASS ${PROJECT_BINARY_DIR}/third_party/cutlass
+  CACHE PATH "Where third_party/fetch_headers put CUTLASS")
+if(NOT CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)")
+  set(experts "experts one by one, as architecture 90 is not listed")
+elseif(NOT EXISTS ${STARMOE_CUTLASS}/include/cutlass/cutlass.h)
+  set(experts "experts one by one, as third_party/fetch_headers has not got cutlass")
+else()
+  set(experts "CUTLASS experts")
+  file(GLOB passes CONFIGURE_DEPENDS cutlass/*.cu)
+  add_library(starmoe_cutlass OBJECT ${passes})
+  target_include_directories(starmoe_cutlass SYSTEM PRIVATE ${STARMOE_CUTLASS}/include)
+  target_compile_definitions(starmoe_cutlass INTERFACE STARMOE_HAS_CUTLASS)
+  # Hopper's own instructions need 90a, which older CMakes do not accept as an architecture.
+  set_target_properties(starmoe_cutlass PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(starmoe_cutlass
+    PRIVATE -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
+  target_link_libraries(starmoe_cutlass PRIVATE starmoe_base)
+  target_link_libraries(starmoe_cuda PRIVATE starmoe_cutlass)
+endif()
+
 find_path(STARMOE_NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
 find_library(STARMOE_NCCL_LIBRARY NAMES nccl libnccl.so.2
   HINTS ${NCCL_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
@@ -92,4 +112,4 @@ else()
   set(transport "one GPU only, as NCCL (NCCL_ROOT names it) was not found")
 endif()
 message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}, "
-               "architectures ${CMAKE_CUDA_ARCHITECTURES}, ${attention}, ${transport}")
+               "architectures ${CMAKE_CUDA_ARCHITECTURES}, ${attention}, ${experts}, ${transport}")

@@ -104,6 +104,7 @@ class CudaAttention final : public AttentionKernels {
 
   // Empty if there is no kernel to be trusted.
   FusedAttention CompileAndVerify(const AttentionCall& call) {
+    device_.EndCapture();
     try {
       FusedAttention fused = compiler_(call);
       AttentionCall trial = call;

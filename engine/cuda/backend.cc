@@ -1,18 +1,24 @@
 #include "engine/backend/backend.h"
 
+#include <nvtx3/nvToolsExt.h>
+
+#include <cstdlib>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "engine/backend/cuda_module.h"
+#include "engine/backend/watched.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
 #include "engine/cuda/attention.h"
+#include "engine/cuda/cutlass/product.h"
 #include "engine/cuda/device.h"
 #include "engine/cuda/families.h"
 #include "engine/cuda/nccl.h"
 
 #ifdef STARMOE_HAS_CUDNN
 #include "engine/cuda/cudnn_attention.h"
-#else
-#include "engine/base/error.h"
 #endif
 
 namespace starmoe::cuda {
@@ -28,9 +34,15 @@ AttentionCompiler NewAttentionCompiler([[maybe_unused]] Device& device) {
 #endif
 }
 
+// Names the kernels for Nsight. Without a profiler these calls return at once.
+class NvtxRanges final : public KernelWatcher {
+  void Begin(const KernelCall& call) override { nvtxRangePushA(call.name); }
+  void End() override { nvtxRangePop(); }
+};
+
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int device_index) : device_(device_index) {
+  CudaBackend(int device_index, CudaOptions options) : options_(options), device_(device_index) {
     // A build for other architectures fails here, not in the middle of a run.
     Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
     device_.Synchronize();
@@ -43,8 +55,16 @@ class CudaBackend final : public Backend {
 
   void* Allocate(int64_t bytes) override { return device_.TryAllocate(bytes).release(); }
 
-  // cudaFree waits for the kernels that may still use the memory.
-  void Free(void* data, int64_t /*bytes*/) noexcept override { cudaFree(data); }
+  // cudaFree waits for the kernels that may still use the memory, but not for captured ones.
+  void Free(void* data, int64_t /*bytes*/) noexcept override {
+    try {
+      device_.EndCapture();
+    } catch (const std::exception& error) {
+      WriteError(error.what());
+      std::abort();  // Kernels were lost, so no later result could be trusted.
+    }
+    cudaFree(data);
+  }
 
   void Upload(const void* host, void* device, int64_t bytes) override {
     device_.Upload(host, device, bytes);
@@ -52,11 +72,21 @@ class CudaBackend final : public Backend {
   void Download(const void* device, void* host, int64_t bytes) override {
     device_.Download(device, host, bytes);
   }
+  std::function<void()> StartDownload(const void* device, void* host, int64_t bytes) override {
+    return device_.StartDownload(device, host, bytes);
+  }
   void Synchronize() override { device_.Synchronize(); }
+
+  void RunPhase(const char* name, const std::function<void()>& work) override {
+    nvtxRangePushA(name);
+    options_.graphs ? device_.RunAsGraph(name, work) : work();
+    nvtxRangePop();
+  }
 
   std::string Transport() const override { return "NCCL"; }
 
   std::unique_ptr<Communicator> NewCommunicator(const Rendezvous& ranks) override {
+    if (std::exchange(options_.graphs, false)) Warn("cuda.graphs has no effect on several ranks");
     return NewNcclCommunicator(device_, ranks);
   }
 
@@ -70,8 +100,13 @@ class CudaBackend final : public Backend {
   OptimizerKernels& optimizer() override { return *optimizer_; }
 
  private:
+  static constexpr int kHopper = 90;
+
+  CudaOptions options_;
   Device device_;
-  std::unique_ptr<GemmKernels> gemm_ = NewGemmKernels(device_);
+  std::unique_ptr<GemmKernels> gemm_ = NewGemmKernels(
+      device_,
+      options_.cutlass&& device_.compute_capability() == kHopper ? CutlassProduct : nullptr);
   std::unique_ptr<AttentionKernels> attention_ =
       NewAttentionKernels(device_, NewAttentionCompiler(device_));
   std::unique_ptr<NormKernels> norm_ = NewNormKernels(device_);
@@ -85,8 +120,10 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace starmoe::cuda
 
-starmoe::Backend* StarmoeNewCudaBackend(int device_index) {
-  return new starmoe::cuda::CudaBackend(device_index);
+starmoe::Backend* StarmoeNewCudaBackend(int device_index, starmoe::CudaOptions options) {
+  static starmoe::cuda::NvtxRanges ranges;
+  return Watched(std::make_unique<starmoe::cuda::CudaBackend>(device_index, options), ranges)
+      .release();
 }
 
 int StarmoeCudaDeviceCount() {

@@ -10,7 +10,7 @@ namespace starmoe::cuda {
 namespace {
 
 constexpr int kAmpere = 80;
-constexpr int64_t kStagingBytes = 8 << 20;
+constexpr int64_t kLandingBytes = 4096;
 
 cudaDeviceProp PropertiesOf(int index) {
   int count = 0;
@@ -27,19 +27,15 @@ cudaDeviceProp PropertiesOf(int index) {
   return properties;
 }
 
-}  // namespace
-
-void Check(cudaError_t status, const char* call) {
-  if (status == cudaSuccess) return;
-  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
-    Reject("this build has no kernels for this GPU ({}); add it to CMAKE_CUDA_ARCHITECTURES",
-           cudaGetErrorString(status));
-  }
-  Fail(status == cudaErrorMemoryAllocation ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
-       "CUDA failed in {}: {}", call, cudaGetErrorString(status));
+Owned<void*, cudaFreeHost> AllocatePinned(int64_t bytes) {
+  void* data = nullptr;
+  Check(cudaMallocHost(&data, bytes), "cudaMallocHost");
+  return Owned<void*, cudaFreeHost>(data);
 }
 
-Device::Device(int index) : index_(index) {
+}  // namespace
+
+Device::Device(int index, int64_t staging_bytes) : index_(index), staging_bytes_(staging_bytes) {
   const cudaDeviceProp properties = PropertiesOf(index);
   multiprocessors_ = properties.multiProcessorCount;
   compute_capability_ = 10 * properties.major + properties.minor;
@@ -57,9 +53,11 @@ Device::Device(int index) : index_(index) {
   cudaStream_t stream = nullptr;
   Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
   stream_.reset(stream);
-  void* staging = nullptr;
-  Check(cudaMallocHost(&staging, kStagingBytes), "cudaMallocHost");
-  staging_.reset(staging);
+  staging_ = AllocatePinned(staging_bytes);
+  landing_ = AllocatePinned(kLandingBytes);
+  cudaEvent_t event = nullptr;
+  Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  landed_.reset(event);
 }
 
 void Device::MakeCurrent() const { Check(cudaSetDevice(index_), "cudaSetDevice"); }
@@ -111,9 +109,10 @@ void* Device::Scratch(int64_t bytes) {
 }
 
 void Device::Upload(const void* host, void* device, int64_t bytes) {
+  ++uploads_;
   for (int64_t done = 0; done < bytes;) {
-    if (staged_bytes_ == kStagingBytes) Synchronize();
-    const int64_t part = std::min(bytes - done, kStagingBytes - staged_bytes_);
+    if (staged_bytes_ == staging_bytes_) Synchronize();
+    const int64_t part = std::min(bytes - done, staging_bytes_ - staged_bytes_);
     void* staged = static_cast<std::byte*>(staging_.get()) + staged_bytes_;
     std::memcpy(staged, static_cast<const std::byte*>(host) + done, part);
     Check(cudaMemcpyAsync(static_cast<std::byte*>(device) + done, staged, part,
@@ -126,8 +125,23 @@ void Device::Upload(const void* host, void* device, int64_t bytes) {
 
 void Device::Download(const void* device, void* host, int64_t bytes) {
   if (bytes == 0) return;
+  EndCapture();
   Check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, Stream()), "cudaMemcpyAsync");
   Synchronize();
+}
+
+std::function<void()> Device::StartDownload(const void* device, void* host, int64_t bytes) {
+  STARMOE_CHECK(bytes > 0 && bytes <= kLandingBytes);
+  EndCapture();
+  Check(cudaMemcpyAsync(landing_.get(), device, bytes, cudaMemcpyDeviceToHost, Stream()),
+        "cudaMemcpyAsync");
+  Check(cudaEventRecord(landed_.get(), Stream()), "cudaEventRecord");
+  return [this, host, bytes, uploads = uploads_] {
+    EndCapture();
+    Check(cudaEventSynchronize(landed_.get()), "cudaEventSynchronize");
+    std::memcpy(host, landing_.get(), bytes);
+    if (uploads_ == uploads) staged_bytes_ = 0;  // They all came before the event.
+  };
 }
 
 void Device::SetBytes(void* device, uint8_t value, int64_t bytes) const {
@@ -135,8 +149,25 @@ void Device::SetBytes(void* device, uint8_t value, int64_t bytes) const {
 }
 
 void Device::Synchronize() {
+  EndCapture();
   Check(cudaStreamSynchronize(Stream()), "cudaStreamSynchronize");
   staged_bytes_ = 0;
+}
+
+void Device::RunAsGraph(const char* name, const std::function<void()>& work) {
+  graphs_.Begin(name, Stream());
+  try {
+    work();
+  } catch (...) {
+    graphs_.Discard();
+    throw;
+  }
+  EndCapture();
+}
+
+void Device::EndCapture() {
+  MakeCurrent();
+  graphs_.Launch();
 }
 
 }  // namespace starmoe::cuda

@@ -1,35 +1,24 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <functional>
 #include <string>
-#include <type_traits>
 
 #include "engine/backend/view.h"
+#include "engine/cuda/graphs.h"
+#include "engine/cuda/runtime.h"
 
 namespace starmoe::cuda {
-
-// Throws an Error unless `status` is success. A kernel's failure shows in some later call.
-void Check(cudaError_t status, const char* call);
-
-// Owns a handle or an allocation of NVIDIA's libraries. Nothing can be done if releasing it fails.
-template <auto kRelease>
-struct Releaser {
-  void operator()(auto* handle) const { kRelease(handle); }
-};
-template <typename Handle, auto kRelease>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
 
 using DeviceBuffer = Owned<void*, cudaFree>;
 
 // One GPU, and the one stream that orders all work on it.
 class Device {
  public:
-  // Rejects a device that is missing or too old.
-  explicit Device(int index);
+  // Rejects a device that is missing or too old. A step that uploads more than `staging_bytes`
+  // waits for the device.
+  explicit Device(int index, int64_t staging_bytes = 64 << 20);
 
   const std::string& description() const { return description_; }
   int multiprocessors() const { return multiprocessors_; }
@@ -53,8 +42,16 @@ class Device {
 
   void Upload(const void* host, void* device, int64_t bytes);
   void Download(const void* device, void* host, int64_t bytes);
+  std::function<void()> StartDownload(const void* device, void* host, int64_t bytes);
   void SetBytes(void* device, uint8_t value, int64_t bytes) const;
   void Synchronize();
+
+  // Queues work's kernels as one graph. Whatever waits for the device in between launches what has
+  // been captured, and the rest of the work then runs without one.
+  void RunAsGraph(const char* name, const std::function<void()>& work);
+
+  // For a call that waits behind the stream's back.
+  void EndCapture();
 
  private:
   int index_;
@@ -63,12 +60,19 @@ class Device {
   int compute_capability_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
 
+  Graphs graphs_;
+
   DeviceBuffer scratch_;
   int64_t scratch_bytes_ = 0;
 
   // Uploads pass through pinned memory, so that the host need not wait for the stream.
   Owned<void*, cudaFreeHost> staging_;
+  int64_t staging_bytes_;
   int64_t staged_bytes_ = 0;
+  int64_t uploads_ = 0;
+
+  Owned<void*, cudaFreeHost> landing_;  // Pinned too, for StartDownload.
+  Owned<cudaEvent_t, cudaEventDestroy> landed_;
 };
 
 }  // namespace starmoe::cuda

@@ -4,17 +4,20 @@
 
 #include "engine/backend/kernels.h"
 #include "engine/cuda/device.h"
+#include "engine/cuda/grouped.h"
 
 namespace starmoe::cuda {
 
 // Each family keeps a reference to the device. For attention see attention.h.
-std::unique_ptr<GemmKernels> NewGemmKernels(Device& device);
 std::unique_ptr<NormKernels> NewNormKernels(Device& device);
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels(Device& device);
 std::unique_ptr<EncoderKernels> NewEncoderKernels(Device& device);
 std::unique_ptr<RoutingKernels> NewRoutingKernels(Device& device);
 std::unique_ptr<LossKernels> NewLossKernels(Device& device);
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels(Device& device);
+
+// Experts go to `grouped`, unless it is null or fails its trial, and else one by one to cuBLASLt.
+std::unique_ptr<GemmKernels> NewGemmKernels(Device& device, GroupedKernel grouped = nullptr);
 
 // Kernels that serve another file's family.
 

@@ -23,7 +23,8 @@ View RowsOfGroup(View x, const std::vector<int32_t>& offsets, int64_t group) {
 
 class CudaGemm final : public GemmKernels {
  public:
-  explicit CudaGemm(Device& device) : device_(device), cublas_(device) {}
+  CudaGemm(Device& device, GroupedKernel grouped)
+      : device_(device), cublas_(device), grouped_(std::move(grouped)) {}
 
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
     if (c.size() == 0) return;
@@ -32,7 +33,7 @@ class CudaGemm final : public GemmKernels {
       return;
     }
     if (cublas_.TryGemm(a, a_form, b, b_form, c, write)) return;
-    if (!std::exchange(warned_, true)) {
+    if (!std::exchange(warned_of_cublas_, true)) {
       Warn(
           "cuBLASLt has no algorithm for a {} product of [{}, {}] and [{}, {}]; such products use "
           "a much slower kernel",
@@ -42,22 +43,58 @@ class CudaGemm final : public GemmKernels {
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
-    const std::vector<int32_t> offsets = HostOffsets(groups, a.rows);
-    for (int64_t group = 0; group < groups.count(); ++group) {
-      Gemm(RowsOfGroup(a, offsets, group), Transposed::kNo, MatrixOfGroup(b, groups, group), b_form,
-           RowsOfGroup(c, offsets, group), Write::kReplace);
-    }
+    Run({b_form == Transposed::kYes ? GroupedPass::kForward : GroupedPass::kInputGradient, a, b, c,
+         groups});
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
-    const std::vector<int32_t> offsets = HostOffsets(groups, a.rows);
-    for (int64_t group = 0; group < groups.count(); ++group) {
-      Gemm(RowsOfGroup(a, offsets, group), Transposed::kYes, RowsOfGroup(b, offsets, group),
-           Transposed::kNo, MatrixOfGroup(c, groups, group), write);
-    }
+    Run({GroupedPass::kWeightGradient, a, b, c, groups, write});
   }
 
  private:
+  void Run(const GroupedCall& call) {
+    if (grouped_ && SuitsGroupedKernel(call) && PassesTrial())
+      return RunGrouped(device_, grouped_, call);
+    if (grouped_ && call.a.dtype == DType::kBF16 && call.a.size() > 0 &&
+        !std::exchange(warned_of_widths_, true)) {
+      Warn("experts run one by one in cuBLASLt where their widths are not multiples of 8");
+    }
+    OneByOne(call);
+  }
+
+  // Held at the first use, which fp32 and dense models never come to.
+  bool PassesTrial() {
+    if (std::exchange(tried_, true)) return true;
+    device_.Synchronize();
+    try {
+      CompareGroupedProducts(
+          device_, [&](const GroupedCall& call) { RunGrouped(device_, grouped_, call); },
+          [&](const GroupedCall& call) { OneByOne(call); });
+      return true;
+    } catch (const Error& error) {
+      Check(cudaStreamSynchronize(device_.Stream()),
+            "a trial of CUTLASS, which cuda.cutlass=false skips");
+      Warn("experts run one by one in cuBLASLt, which is slower: {}", error.what());
+      grouped_ = nullptr;
+      return false;
+    }
+  }
+
+  void OneByOne(const GroupedCall& call) {
+    const auto& [pass, a, b, c, groups, write] = call;
+    const std::vector<int32_t> offsets = HostOffsets(groups, a.rows);
+    for (int64_t group = 0; group < groups.count(); ++group) {
+      const auto rows = [&](View x) { return RowsOfGroup(x, offsets, group); };
+      if (pass == GroupedPass::kWeightGradient) {
+        Gemm(rows(a), Transposed::kYes, rows(b), Transposed::kNo, MatrixOfGroup(c, groups, group),
+             write);
+      } else {
+        Gemm(rows(a), Transposed::kNo, MatrixOfGroup(b, groups, group),
+             pass == GroupedPass::kForward ? Transposed::kYes : Transposed::kNo, rows(c), write);
+      }
+    }
+  }
+
   // Waits for the device, unless an earlier product of the layer has read them.
   std::vector<int32_t> HostOffsets(const Groups& groups, int64_t rows) {
     std::vector<int32_t> uncached;
@@ -73,13 +110,15 @@ class CudaGemm final : public GemmKernels {
 
   Device& device_;
   Cublas cublas_;
-  bool warned_ = false;
+  GroupedKernel grouped_;
+  bool tried_ = false;
+  bool warned_of_cublas_ = false, warned_of_widths_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<GemmKernels> NewGemmKernels(Device& device) {
-  return std::make_unique<CudaGemm>(device);
+std::unique_ptr<GemmKernels> NewGemmKernels(Device& device, GroupedKernel grouped) {
+  return std::make_unique<CudaGemm>(device, std::move(grouped));
 }
 
 }  // namespace starmoe::cuda

@@ -14,11 +14,18 @@ constexpr int kMaxBackwardThreads = 512;
 constexpr int kResidentRmsThreads = 1024;
 constexpr int kResidentLayerThreads = 512;
 
-// A warp for each row. The second pass finds the row in the cache.
+// A warp for each row. Unless `a` is null, x is first set to a + b. Each later pass finds the row
+// in the cache, and a lane reads only what it wrote.
 template <typename T, int N>
-__global__ void RmsNormKernel(Matrix<T> x, const float* weight, float eps, Matrix<T> y,
-                              float* inverse_rms) {
+__global__ void RmsNormKernel(Matrix<T> a, Matrix<T> b, Matrix<T> x, const float* weight, float eps,
+                              Matrix<T> y, float* inverse_rms) {
   for (const int64_t row : AmongWarps(x.rows)) {
+    for (const int64_t col : AcrossWarp<N>(a.cols)) {
+      Floats<N> sum = Load<N>(a.At(row, col));
+      const Floats<N> term = Load<N>(b.At(row, col));
+      for (int i = 0; i < N; ++i) sum[i] += term[i];
+      Store(sum, x.At(row, col));
+    }
     float squares = 0;
     for (const int64_t col : AcrossWarp<N>(x.cols)) {
       const Floats<N> values = Load<N>(x.At(row, col));
@@ -150,9 +157,14 @@ class CudaNorm final : public NormKernels {
   explicit CudaNorm(Device& device) : device_(device) {}
 
   void RmsNorm(View x, View weight, float eps, View y, View inverse_rms) override {
-    WithPacks({x, weight, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, RmsNormKernel<T, N>, WarpForEach(device_, x.rows), x, weight.Row<float>(),
-             eps, y, inverse_rms.Row<float>());
+    AddRmsNorm({}, {}, x, weight, eps, y, inverse_rms);
+  }
+
+  void AddRmsNorm(View a, View b, View x, View weight, float eps, View y,
+                  View inverse_rms) override {
+    WithPacks({x, a, b, weight, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, RmsNormKernel<T, N>, WarpForEach(device_, x.rows), a, b, x,
+             weight.Row<float>(), eps, y, inverse_rms.Row<float>());
     });
   }
 

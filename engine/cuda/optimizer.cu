@@ -24,8 +24,11 @@ __global__ void SumSquaresKernel(const float* x, int64_t size, float* partials) 
 }
 
 template <int N>
-__global__ void AdamWKernel(AdamWStep step, const float* gradients, float* means, float* variances,
-                            float* weights, Bf16* rounded, int64_t size) {
+__global__ void AdamWKernel(AdamWStep step, const float* squares, const float* gradients,
+                            float* means, float* variances, float* weights, Bf16* rounded,
+                            int64_t size) {
+  if (!(*squares < INFINITY)) return;
+  const float scale = step.GradientScale(*squares);
   for (const int64_t pack : AmongThreads(size / N)) {
     const int64_t at = pack * N;
     const Floats<N> gradient = Load<N>(gradients + at);
@@ -33,7 +36,7 @@ __global__ void AdamWKernel(AdamWStep step, const float* gradients, float* means
     Floats<N> variance = Load<N>(variances + at);
     Floats<N> weight = Load<N>(weights + at);
     for (int i = 0; i < N; ++i) {
-      const float g = gradient[i] * step.gradient_scale;
+      const float g = gradient[i] * scale;
       mean[i] = step.beta1 * mean[i] + step.one_minus_beta1 * g;
       variance[i] = step.beta2 * variance[i] + step.one_minus_beta2 * g * g;
       const float denominator = sqrtf(variance[i]) * step.variance_scale + step.eps;
@@ -66,10 +69,11 @@ class CudaOptimizer final : public OptimizerKernels {
     ForPacksAndRest(x.cols, [&](auto part) { AddSquaresOfPart(part(x), total); });
   }
 
-  void AdamW(const AdamWStep& step, View gradient, View mean, View variance, View weight,
-             View rounded) override {
+  void AdamW(const AdamWStep& step, View squares, View gradient, View mean, View variance,
+             View weight, View rounded) override {
     ForPacksAndRest(weight.cols, [&](auto part) {
-      UpdatePart(step, part(gradient), part(mean), part(variance), part(weight), part(rounded));
+      UpdatePart(step, squares, part(gradient), part(mean), part(variance), part(weight),
+                 part(rounded));
     });
   }
 
@@ -83,12 +87,12 @@ class CudaOptimizer final : public OptimizerKernels {
     });
   }
 
-  void UpdatePart(const AdamWStep& step, View gradient, View mean, View variance, View weight,
-                  View rounded) {
+  void UpdatePart(const AdamWStep& step, View squares, View gradient, View mean, View variance,
+                  View weight, View rounded) {
     WithWidth<kWide>({gradient, mean, variance, weight, rounded}, [&]<int N>(Width<N>) {
       Launch(device_, AdamWKernel<N>, ThreadForEach(device_, weight.cols / N), step,
-             gradient.Row<float>(), mean.Row<float>(), variance.Row<float>(), weight.Row<float>(),
-             rounded.Row<Bf16>(), weight.cols);
+             squares.Row<float>(), gradient.Row<float>(), mean.Row<float>(), variance.Row<float>(),
+             weight.Row<float>(), rounded.Row<Bf16>(), weight.cols);
     });
   }
 

@@ -132,15 +132,10 @@ Tensor operator+(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) {
     return Binary(BinaryOp::kAdd, a, b, std::identity(), std::identity());
   }
-  // Residual connections come this way, which keeps neither input alive.
   STARMOE_CHECK(a.dtype() == b.dtype(), "{} + {}", Name(a.dtype()), Name(b.dtype()));
   Tensor y = a.EmptyLike();
   a.backend().elementwise().Add(a.view(), b.view(), y.view());
-  Record(y, {a.gradient(), b.gradient()},
-         [to_a = a.gradient(), to_b = b.gradient()](const Tensor& d_y) {
-           if (to_a) to_a->Add(d_y);
-           if (to_b) to_b->Add(d_y);
-         });
+  RecordSum(y, a, b);
   return y;
 }
 

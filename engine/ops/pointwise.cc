@@ -32,18 +32,29 @@ Tensor WithColumns(Tensor x, int64_t first, const Tensor& part) {
 }  // namespace
 
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps) {
-  STARMOE_CHECK(weight.shape() == Shape{x.cols()} && weight.dtype() == DType::kF32,
-                "a weight of {} for {}", ToString(weight.shape()), ToString(x.shape()));
-  Tensor y = x.EmptyLike();
+  return AddRmsNorm(x, {}, weight, eps).normed;
+}
+
+NormedSum AddRmsNorm(const Tensor& a, const Tensor& b, const Tensor& weight, float eps) {
+  STARMOE_CHECK(weight.shape() == Shape{a.cols()} && weight.dtype() == DType::kF32,
+                "a weight of {} for {}", ToString(weight.shape()), ToString(a.shape()));
+  Tensor x = b ? a.EmptyLike() : a, y = a.EmptyLike();
   const Tensor inverse_rms = Tensor::Empty(x.device(), {x.rows(), 1});
-  x.backend().norm().RmsNorm(x.view(), weight.view(), eps, y.view(), inverse_rms.view());
+  NormKernels& norm = x.backend().norm();
+  if (b) {
+    STARMOE_CHECK(a.shape() == b.shape() && a.dtype() == b.dtype());
+    norm.AddRmsNorm(a.view(), b.view(), x.view(), weight.view(), eps, y.view(), inverse_rms.view());
+    RecordSum(x, a, b);
+  } else {
+    norm.RmsNorm(x.view(), weight.view(), eps, y.view(), inverse_rms.view());
+  }
   Record(y, {x.gradient(), weight.gradient()}, [x, weight, inverse_rms](const Tensor& d_y) {
     const auto to_x = GradientOrSink(x), to_weight = GradientOrSink(weight);
     const Gradient::Slot d_x = to_x->Open();
     x.backend().norm().RmsNormBackward(x.view(), weight.view(), inverse_rms.view(), d_y.view(),
                                        d_x.view, d_x.write, to_weight->OpenForAdding());
   });
-  return y;
+  return {x, y};
 }
 
 Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weight, float eps) {

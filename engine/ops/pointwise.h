@@ -9,7 +9,14 @@ namespace starmoe {
 // x[T,D] over its root mean square, times the fp32 weight[D].
 Tensor RmsNorm(const Tensor& x, const Tensor& weight, float eps);
 
-// The same for x's columns [first, first + count), in runs as long as the weight. The others pass
+struct NormedSum {
+  Tensor sum, normed;
+};
+
+// A residual connection and the RmsNorm after it, with the bits of those two ops. b may be empty.
+NormedSum AddRmsNorm(const Tensor& a, const Tensor& b, const Tensor& weight, float eps);
+
+// RmsNorm for x's columns [first, first + count), in runs as long as the weight. The others pass
 // through. This and AddBias work in place when given the only handle.
 Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weight, float eps);
 

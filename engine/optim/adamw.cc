@@ -1,10 +1,7 @@
 #include "engine/optim/adamw.h"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
-
-#include "engine/ops/collectives.h"
 
 namespace starmoe {
 
@@ -16,22 +13,20 @@ AdamW::AdamW(OptimizerConfig config, const Parameters& parameters)
   }
 }
 
-double AdamW::GradientNorm() const {
-  const Tensor total = Tensor::Full(parameters_.device(), {}, 0);
+Tensor AdamW::SquaredGradients() const {
+  Tensor total = Tensor::Full(parameters_.device(), {}, 0);
   for (const Parameters::Bucket& bucket : parameters_.buckets()) {
     total.backend().optimizer().AddSquares(bucket.ShardOf(bucket.gradients).view(), total.view());
   }
-  return std::sqrt(SumOverRanks(parameters_.device(), {total.Item()})[0]);
+  return total;
 }
 
-void AdamW::Update(int64_t step, double learning_rate, double gradient_norm) {
+void AdamW::Update(int64_t step, double learning_rate, const Tensor& squares) {
   const double beta1 = config_.betas[0], beta2 = config_.betas[1], t = static_cast<double>(step);
-  const double clip =
-      config_.clip_norm > 0 ? std::min(1.0, config_.clip_norm / (gradient_norm + 1e-6)) : 1;
   for (size_t i = 0; i < moments_.size(); ++i) {
     const Parameters::Bucket& bucket = parameters_.buckets()[i];
     const AdamWStep update{
-        .gradient_scale = static_cast<float>(clip),
+        .clip_norm = static_cast<float>(config_.clip_norm),
         .beta1 = static_cast<float>(beta1),
         .one_minus_beta1 = static_cast<float>(1 - beta1),
         .beta2 = static_cast<float>(beta2),
@@ -41,7 +36,7 @@ void AdamW::Update(int64_t step, double learning_rate, double gradient_norm) {
         .variance_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, t))),
         .eps = static_cast<float>(config_.eps)};
     bucket.masters.backend().optimizer().AdamW(
-        update, bucket.ShardOf(bucket.gradients).view(), moments_[i].mean.view(),
+        update, squares.view(), bucket.ShardOf(bucket.gradients).view(), moments_[i].mean.view(),
         moments_[i].variance.view(), bucket.masters.view(),
         bucket.dtype == DType::kF32 ? View() : bucket.ShardOf(bucket.values).view());
   }

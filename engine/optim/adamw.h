@@ -13,11 +13,12 @@ class AdamW {
  public:
   AdamW(OptimizerConfig config, const Parameters& parameters);
 
-  // Over all ranks, whose shards hold each element once. Waits for the device.
-  double GradientNorm() const;
+  // Of this rank's shards. Over all ranks, those hold each element once.
+  Tensor SquaredGradients() const;
 
-  // `step` counts from 1.
-  void Update(int64_t step, double learning_rate, double gradient_norm);
+  // `step` counts from 1, and `squares` is that sum over the ranks. If it is not finite, nothing
+  // changes. The device decides this and the clipping, so that it need not wait for the host.
+  void Update(int64_t step, double learning_rate, const Tensor& squares);
 
   // NAME.mean and NAME.variance for each parameter.
   NamedParts Stored() const;

@@ -180,6 +180,12 @@ class Norms final : public NormKernels {
     }
   }
 
+  void AddRmsNorm(View a, View b, View sum, View weight, float eps, View y,
+                  View inverse_rms) override {
+    Define(sum, [&](int64_t t, int64_t d) { return Get(a, t, d) + Get(b, t, d); });
+    RmsNorm(sum, weight, eps, y, inverse_rms);
+  }
+
   void RmsNormBackward(View x, View weight, View inverse_rms, View d_y, View d_x, Write d_x_write,
                        View d_weight) override {
     const auto normed = [&](int64_t t, int64_t d) { return Get(x, t, d) * Get(inverse_rms, t, 0); };
@@ -395,10 +401,13 @@ class Losses final : public LossKernels {
 class Optimizers final : public OptimizerKernels {
   void AddSquares(View x, View total) override { Set(total, 0, 0, Dot(x, 0, x, 0), Write::kAdd); }
 
-  void AdamW(const AdamWStep& step, View gradient, View mean, View variance, View weight,
-             View rounded) override {
+  void AdamW(const AdamWStep& step, View squares, View gradient, View mean, View variance,
+             View weight, View rounded) override {
+    const double norm = std::sqrt(Get(squares, 0, 0));
+    if (!std::isfinite(norm)) return;
+    const double scale = step.clip_norm > 0 ? std::min(1.0, step.clip_norm / (norm + 1e-6)) : 1;
     for (int64_t i = 0; i < weight.cols; ++i) {
-      const double g = Get(gradient, 0, i) * step.gradient_scale;
+      const double g = Get(gradient, 0, i) * scale;
       const double m = step.beta1 * Get(mean, 0, i) + step.one_minus_beta1 * g;
       const double v = step.beta2 * Get(variance, 0, i) + step.one_minus_beta2 * g * g;
       const double w = Get(weight, 0, i) * step.decay -

@@ -20,6 +20,19 @@ void AddRmsNorm(Cases& cases, Extent e) {
     const View y = t.Output(t.dtype(), e.rows, e.cols, tolerance);
     t->norm().RmsNorm(x, weight, 1e-5F, y, t.Output(kF32, e.rows, 1, tolerance));
   });
+  cases.Add(e.Named("AddRmsNorm"), kBothTypes | e.variants, [=](Trial& t) {
+    // In 64ths, so that the sum is exact in bf16 too.
+    const auto term = [&] {
+      Matrix x = t.Uniform(t.dtype(), e.rows, e.cols);
+      for (float& value : x.values) value = std::round(64 * value) / 64;
+      return t.Input(x);
+    };
+    const Tolerance tolerance{.relative = PositiveSumError(e.cols)};
+    const View a = term(), b = term(), weight = t.Input(t.Uniform(kF32, 1, e.cols));
+    const View sum = t.Output(t.dtype(), e.rows, e.cols, kExact);
+    const View y = t.Output(t.dtype(), e.rows, e.cols, tolerance);
+    t->norm().AddRmsNorm(a, b, sum, weight, 1e-5F, y, t.Output(kF32, e.rows, 1, tolerance));
+  });
 }
 
 // An eps of 1/4 keeps inverse_rms below 2, and so bounds every term.
@@ -109,9 +122,9 @@ void AddAddSquares(Cases& cases, Extent e) {
 }
 
 // Gradients and means lie within ±size, and no update is above 1. Only bf16 has a rounded copy.
-void AddAdamW(Cases& cases, const std::string& name, Extent e, float size) {
+void AddAdamW(Cases& cases, const std::string& name, Extent e, float size, float squares = 100) {
   cases.Add(name, kBothTypes | e.variants, [=](Trial& t) {
-    const AdamWStep step{.gradient_scale = 0.7F,
+    const AdamWStep step{.clip_norm = 7,
                          .beta1 = 0.9F,
                          .one_minus_beta1 = 0.1F,
                          .beta2 = 0.95F,
@@ -129,8 +142,10 @@ void AddAdamW(Cases& cases, const std::string& name, Extent e, float size) {
     const View variance =
         t.Writable(state(size * size / 100, size * size), {.relative = 8 * kFp32Rounding});
     const View weight = t.Writable(state(-1, 1), of_weight);
-    const View rounded = t.dtype() == kF32 ? View() : t.Output(t.dtype(), 1, e.cols, of_weight);
-    t->optimizer().AdamW(step, gradient, mean, variance, weight, rounded);
+    const View rounded =
+        t.dtype() == kF32 ? View() : t.Output(t.dtype(), 1, e.cols, of_weight, Write::kAdd);
+    t->optimizer().AdamW(step, t.Input(Matrix(kF32, 1, 1, squares)), gradient, mean, variance,
+                         weight, rounded);
   });
 }
 
@@ -171,6 +186,9 @@ void AddTrainingCases(Cases& cases) {
   }
   AddAdamW(cases, "AdamW_near_eps", {1, 67}, 1e-8F);
   AddAdamW(cases, "AdamW_zero_gradient", {1, 67}, 0);
+  AddAdamW(cases, "AdamW_unclipped", {1, 67}, 1, 25);
+  AddAdamW(cases, "AdamW_infinite_norm", {1, 67}, 1, kInfinity);
+  AddAdamW(cases, "AdamW_nan_norm", {1, 67}, 1, kNaN);
 }
 
 }  // namespace starmoe::selftest

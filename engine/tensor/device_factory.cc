@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "engine/backend/cuda_module.h"
 #include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
@@ -25,14 +24,15 @@ int GpuCount() {
   return count != nullptr ? reinterpret_cast<decltype(&StarmoeCudaDeviceCount)>(count)() : 0;
 }
 
-std::unique_ptr<Backend> LoadCudaBackend(int64_t local_rank) {
+std::unique_ptr<Backend> LoadCudaBackend(int64_t local_rank, CudaOptions options) {
   void* entry = FindInCudaModule(kCudaModuleEntry);
   if (entry == nullptr) {
     Reject("the CUDA back end cannot be loaded ({}); it is built when CMake finds a CUDA toolkit",
            dlerror());
   }
   const int index = GpuCount() == 1 ? 0 : static_cast<int>(local_rank);
-  return std::unique_ptr<Backend>(reinterpret_cast<decltype(&StarmoeNewCudaBackend)>(entry)(index));
+  return std::unique_ptr<Backend>(
+      reinterpret_cast<decltype(&StarmoeNewCudaBackend)>(entry)(index, options));
 }
 
 // Asked first, to spare machines without a GPU the loading of NVIDIA's libraries.
@@ -44,6 +44,12 @@ void DeviceConfig::Describe(Fields& f) {
   f.Choice("device", kind, {"auto", "cpu", "cuda"}, "Auto takes a GPU if there is one.");
   f.Choice("precision", precision, {"auto", "fp32", "bf16"},
            "Auto takes bf16 if the hardware multiplies it.");
+  f.Section("cuda", cuda);
+}
+
+void DeviceConfig::Cuda::Describe(Fields& f) {
+  f.Add("cutlass", cutlass, "On Hopper in bf16, run all experts as one grouped product.");
+  f.Add("graphs", graphs, "On one GPU, launch each phase of a training step as a CUDA graph.");
 }
 
 int64_t DeviceConfig::DefaultRanks() const {
@@ -52,10 +58,10 @@ int64_t DeviceConfig::DefaultRanks() const {
 }
 
 std::unique_ptr<Backend> DeviceConfig::NewBackend(int64_t local_rank) const {
-  if (kind == Kind::kCuda) return LoadCudaBackend(local_rank);
+  if (kind == Kind::kCuda) return LoadCudaBackend(local_rank, cuda);
   if (kind == Kind::kAuto && HasNvidiaDriver()) {
     try {
-      return LoadCudaBackend(local_rank);
+      return LoadCudaBackend(local_rank, cuda);
     } catch (const Error& error) {
       if (local_rank > 0 && GpuCount() > 0) throw;  // The other ranks have one.
       Warn("using the CPU: {}", error.what());

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/backend/backend.h"
+#include "engine/backend/cuda_module.h"
 #include "engine/config/fields.h"
 
 namespace starmoe {
@@ -12,8 +13,13 @@ struct DeviceConfig {
   enum class Kind { kAuto, kCpu, kCuda };
   enum class Precision { kAuto, kFp32, kBf16 };
 
+  struct Cuda : CudaOptions {
+    void Describe(Fields& f);
+  };
+
   Kind kind = Kind::kAuto;
   Precision precision = Precision::kAuto;
+  Cuda cuda;
 
   void Describe(Fields& f);
 

@@ -33,6 +33,14 @@ void NoteUse(const std::shared_ptr<Gradient>& gradient) {
   if (auto action = gradient->TakeWhenComplete()) outermost_tape->Push(std::move(action));
 }
 
+void RecordSum(Tensor& y, const Tensor& a, const Tensor& b) {
+  Record(y, {a.gradient(), b.gradient()},
+         [to_a = a.gradient(), to_b = b.gradient()](const Tensor& d_y) {
+           if (to_a) to_a->Add(d_y);
+           if (to_b) to_b->Add(d_y);
+         });
+}
+
 void Minimize(const Tensor& term, float weight) {
   NoteUse(term.gradient());
   if (current_tape == nullptr || !term.gradient()) return;

@@ -65,6 +65,9 @@ void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inp
   });
 }
 
+// Record for y = a + b, all of one shape. It keeps neither input alive.
+void RecordSum(Tensor& y, const Tensor& a, const Tensor& b);
+
 // Adds weight * (the sum of the fp32 `term`) to the objective. Any layer may, at any depth, so an
 // auxiliary loss need not be carried out to the trainer and cannot be lost inside Recompute.
 void Minimize(const Tensor& term, float weight = 1);

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "engine/io/metrics.h"
+#include "engine/tensor/tensor.h"
 
 namespace starmoe {
 
@@ -22,10 +23,11 @@ struct MicroBatch {
 // is why any task resumes exactly. Every rank makes every call.
 class Task {
  public:
-  // This rank's terms, which add up over the ranks.
+  // This rank's terms, which add up over the ranks. The losses are fp32 scalars, left on the
+  // device.
   struct StepResult {
-    double loss;      // The step's mean, without auxiliary terms.
-    double aux_loss;  // Those, as weighted in the objective.
+    Tensor loss;      // The step's mean, without auxiliary terms.
+    Tensor aux_loss;  // Those, as weighted in the objective.
     int64_t tokens;
   };
 

@@ -1,12 +1,14 @@
 #include "engine/train/trainer.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <chrono>
 #include <cmath>
 
 #include "engine/base/error.h"
 #include "engine/ops/collectives.h"
+#include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -24,10 +26,14 @@ void RequireFinite(const char* what, double value, int64_t step) {
        what, value, step);
 }
 
-Task::StepResult OverAllRanks(Device& device, const Task::StepResult& own) {
-  const std::vector<double> sums =
-      SumOverRanks(device, {own.loss, own.aux_loss, static_cast<double>(own.tokens)});
-  return {sums[0], sums[1], static_cast<int64_t>(sums[2])};
+// The scalars side by side, each summed over the ranks.
+Tensor PackedSums(std::initializer_list<Tensor> scalars) {
+  Device& device = scalars.begin()->device();
+  Tensor totals = Tensor::Empty(device, {std::ssize(scalars)});
+  for (int64_t i = 0; const Tensor& scalar : scalars)
+    totals.Slice(i++, scalar.shape()).Assign(scalar);
+  device.communicator().AllReduce(Peers::kAll, totals.view());
+  return totals;
 }
 
 }  // namespace
@@ -50,33 +56,56 @@ void Trainer::Resume(const Checkpoint& checkpoint) {
   best_score_ = std::bit_cast<double>(checkpoint.CounterOr(kBestScoreCounter, 0));
 }
 
-Trainer::StepReport Trainer::Step(bool diagnose) {
-  const int64_t step = step_ + 1, size = config_.micro_batch_size;
+void Trainer::RunPasses(int64_t step, bool diagnose) {
+  const int64_t size = config_.micro_batch_size;
   const double share = static_cast<double>(size) / static_cast<double>(config_.batch_size);
   Device& device = parameters_.device();
   const int64_t round = size * device.mesh().ranks, own = size * device.mesh().rank;
-  const int64_t sent_before = device.communicator().sent_bytes();
   STARMOE_CHECK(config_.batch_size % round == 0);
   for (int64_t first = 0; first < config_.batch_size; first += round) {
     device.communicator().NoteProgress();
     if (first + round == config_.batch_size) parameters_.ExpectLastPass();
     Tape tape;
-    task_.Forward({step, samples_ + first + own, size, share, config_.recompute, diagnose,
-                   config_.epoch_steps});
-    tape.Backward();
+    device.backend().RunPhase("forward", [&] {
+      task_.Forward({step, samples_ + first + own, size, share, config_.recompute, diagnose,
+                     config_.epoch_steps});
+    });
+    device.backend().RunPhase("backward", [&] { tape.Backward(); });
   }
   parameters_.FinishGradients();
+}
 
-  StepReport report{OverAllRanks(device, task_.FinishStep()), optimizer_.GradientNorm(),
-                    optimizer_config_.LearningRate(step, config_.steps)};
-  RequireFinite("loss", report.result.loss + report.result.aux_loss, step);
-  RequireFinite("grad_norm", report.gradient_norm, step);
-  optimizer_.Update(step, report.learning_rate, report.gradient_norm);
+Trainer::StepReport Trainer::Step(bool diagnose) {
+  const int64_t step = step_ + 1;
+  const double learning_rate = optimizer_config_.LearningRate(step, config_.steps);
+  Device& device = parameters_.device();
+  Backend& backend = device.backend();
+  const int64_t sent_before = device.communicator().sent_bytes();
+  RunPasses(step, diagnose);
+
+  Tensor totals;
+  backend.RunPhase("totals", [&] {
+    const Task::StepResult own = task_.FinishStep();
+    // Zero, or else NaN, which stops the update.
+    const Tensor veto = 0 * (own.loss + own.aux_loss);
+    totals = PackedSums({optimizer_.SquaredGradients() + veto, own.loss, own.aux_loss,
+                         Tensor::Full(device, {}, static_cast<float>(own.tokens))});
+  });
+  std::array<float, 4> values{};
+  const auto await_totals =
+      backend.StartDownload(totals.view().data, values.data(), sizeof(values));
+  backend.RunPhase("update", [&] { optimizer_.Update(step, learning_rate, totals.Slice(0, {})); });
+  await_totals();
+
+  const auto [squares, loss, aux_loss, tokens] = values;
+  RequireFinite("loss", loss + aux_loss, step);
+  RequireFinite("grad_norm", squares, step);
   task_.UpdateState();
   step_ = step;
   samples_ += config_.batch_size;
-  report.sent_bytes = device.communicator().sent_bytes() - sent_before;
-  return report;
+  return {loss,          aux_loss,
+          tokens,        std::sqrt(double{squares}),
+          learning_rate, device.communicator().sent_bytes() - sent_before};
 }
 
 int Trainer::Run(const Hooks& hooks) {
@@ -89,14 +118,14 @@ int Trainer::Run(const Hooks& hooks) {
     const bool diagnose = evaluate || IsDue(step_ + 1, config_.log_every);
     const Clock::time_point start = Clock::now();
     const StepReport report = Step(diagnose);
-    device.backend().Synchronize();
+    if (diagnose) device.backend().Synchronize();  // Else the update is timed with the next step.
     seconds += std::chrono::duration<double>(Clock::now() - start).count();
-    tokens += static_cast<double>(report.result.tokens);
+    tokens += report.tokens;
     if (unproven) hooks.prune(best_step_);
 
     Metrics metrics;
-    metrics.Set("loss", report.result.loss);
-    metrics.Set("aux_loss", report.result.aux_loss);
+    metrics.Set("loss", report.loss);
+    metrics.Set("aux_loss", report.aux_loss);
     metrics.Set("grad_norm", report.gradient_norm);
     metrics.Set("lr", report.learning_rate);
     metrics.Set("tokens_per_second", tokens / seconds);

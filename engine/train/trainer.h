@@ -40,16 +40,18 @@ class Trainer {
   int Run(const Hooks& hooks);
 
   struct StepReport {
-    Task::StepResult result;
+    double loss, aux_loss, tokens;  // As in Task::StepResult, over all ranks.
     double gradient_norm;
     double learning_rate;
     int64_t sent_bytes;  // By this rank.
   };
 
-  // One optimizer step. Throws, before any weight changes, if the loss or gradient is not finite.
+  // One optimizer step. Throws, with no weight changed, if the loss or gradient is not finite.
+  // The device is left working on the update, which gives the host time to start the next step.
   StepReport Step(bool diagnose);
 
  private:
+  void RunPasses(int64_t step, bool diagnose);
   bool IsDue(int64_t step, int64_t every) const;
   bool EndsEpoch(int64_t step) const;
   void TrackBest(Metrics& metrics);

@@ -5,7 +5,6 @@
 
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "engine/ops/pointwise.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -31,25 +30,30 @@ Llama::Block Llama::NewBlock(int64_t layer, const Scope& scope) {
 Tensor Llama::Forward(const Sequences& sequences, const Pass& pass) const {
   const int64_t length = sequences.rows_each();
   const Tensor rope = RopeRows(pass.cache != nullptr ? pass.cache->length : 0, length);
-  Tensor x = Embed(embedding_, sequences.padded_ids());
+  Stream x{Embed(embedding_, sequences.padded_ids())};
   for (const Block& block : blocks_) {
     const auto run = [this, &block, x, sequences, rope, pass] {
       return Forward(block, x, sequences, rope, pass);
     };
-    x = pass.recompute ? Recompute(run) : run();
+    const auto summed = [run] {
+      const Stream y = run();
+      return y.trunk + y.branch;
+    };
+    x = pass.recompute ? Stream{Recompute(summed)} : run();
   }
   if (pass.cache != nullptr) pass.cache->length += length;
-  return Norm(x, norm_);
+  return Norm(x, norm_).normed;
 }
 
-Tensor Llama::Forward(const Block& block, const Tensor& x, const Sequences& sequences,
-                      const Tensor& rope, const Pass& pass) const {
-  const Tensor h = x + block.attention.Forward(Norm(x, block.attention_norm), rope, pass.cache);
-  return h + Apply(block.ffn, Norm(h, block.ffn_norm), sequences, pass);
+Llama::Stream Llama::Forward(const Block& block, const Stream& x, const Sequences& sequences,
+                             const Tensor& rope, const Pass& pass) const {
+  NormedSum h = Norm(x, block.attention_norm);
+  h = Norm({h.sum, block.attention.Forward(h.normed, rope, pass.cache)}, block.ffn_norm);
+  return {h.sum, Apply(block.ffn, h.normed, sequences, pass)};
 }
 
-Tensor Llama::Norm(const Tensor& x, const Tensor& weight) const {
-  return RmsNorm(x, weight, static_cast<float>(config().norm_eps));
+NormedSum Llama::Norm(const Stream& x, const Tensor& weight) const {
+  return AddRmsNorm(x.trunk, x.branch, weight, static_cast<float>(config().norm_eps));
 }
 
 Tensor Llama::RopeRows(int64_t first, int64_t count) const {

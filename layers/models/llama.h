@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "engine/ops/pointwise.h"
 #include "layers/models/model.h"
 
 namespace starmoe {
@@ -25,10 +26,15 @@ class Llama final : public Model {
     Ffn ffn;
   };
 
+  // The residual stream is the sum of these. The norm that reads it next does the adding.
+  struct Stream {
+    Tensor trunk, branch;
+  };
+
   Block NewBlock(int64_t layer, const Scope& scope);
-  Tensor Forward(const Block& block, const Tensor& x, const Sequences& sequences,
+  Stream Forward(const Block& block, const Stream& x, const Sequences& sequences,
                  const Tensor& rope, const Pass& pass) const;
-  Tensor Norm(const Tensor& x, const Tensor& weight) const;
+  NormedSum Norm(const Stream& x, const Tensor& weight) const;
   Tensor RopeRows(int64_t first, int64_t count) const;
 
   Tensor embedding_;

@@ -17,7 +17,7 @@ Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
     config.labels.resize(2);  // Until the data has decided.
   const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);
-  const std::unique_ptr<ModelTask> task = BlankData(recipe).NewTask(*model, recipe.seed);
+  const std::unique_ptr<ModelTask> task = RandomData(recipe).NewTask(*model, recipe.seed);
   TrainConfig train = recipe.train;
   // Further micro-batches only repeat the second.
   train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);

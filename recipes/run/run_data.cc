@@ -39,22 +39,4 @@ RunData OpenRunData(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, 
   return data;
 }
 
-RunData BlankData(const Recipe& recipe) {
-  const int64_t seq_len = recipe.data.seq_len, size = recipe.train.micro_batch_size;
-  const auto tokens = [seq_len](int64_t, int64_t count) {
-    const std::vector<int32_t> ids(count * seq_len);
-    return TokenBatch{ids, ids};
-  };
-  const auto inputs = [seq_len, model = recipe.model](std::span<const Examples::Draw> draws) {
-    const int64_t count = std::ssize(draws), side = model.image.size;
-    if (model.family == Family::kVit) {
-      return ClassifierInput::OfImages(std::vector<int32_t>(count * side * side), model.image);
-    }
-    const std::vector<int32_t> ids(count * seq_len);
-    return ClassifierInput{std::vector(count, seq_len), ids, ids};
-  };
-  const Examples examples{.size = size, .targets = std::vector<double>(size), .load = inputs};
-  return {.batches = {seq_len, {size, tokens}, {size, tokens}}, .examples = {examples, examples}};
-}
-
 }  // namespace starmoe

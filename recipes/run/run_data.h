@@ -55,7 +55,8 @@ RunData OpenLabelledImages(const Recipe& recipe);
 // Whichever of these the recipe asks for.
 RunData OpenRunData(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);
 
-// For a dry run: a micro-batch of the longest samples, for training and for evaluation.
-RunData BlankData(const Recipe& recipe);
+// For a dry run or a benchmark: random samples of the greatest length, with tokens as uneven in
+// frequency as words are. Evaluation gets one micro-batch.
+RunData RandomData(const Recipe& recipe);
 
 }  // namespace starmoe

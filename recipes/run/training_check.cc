@@ -52,8 +52,7 @@ std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks
   std::vector<double> figures;
   for (int64_t step = 0; step < recipe.train.steps; ++step) {
     const Trainer::StepReport report = trainer.Step(/*diagnose=*/false);
-    figures.insert(figures.end(),
-                   {report.result.loss, report.result.aux_loss, report.gradient_norm});
+    figures.insert(figures.end(), {report.loss, report.aux_loss, report.gradient_norm});
   }
   return figures;
 }

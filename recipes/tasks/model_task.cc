@@ -24,7 +24,7 @@ void ModelTask::Forward(const MicroBatch& batch) {
 
 Task::StepResult ModelTask::FinishStep() {
   driver_.reset();
-  return {loss_.Item(), aux_loss_.Item(), std::exchange(tokens_, 0)};
+  return {loss_, aux_loss_, std::exchange(tokens_, 0)};
 }
 
 }  // namespace starmoe

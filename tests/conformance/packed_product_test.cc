@@ -56,7 +56,12 @@ TEST(PackedProduct, IsExactAtEveryEdgeWithEveryInstructionSet) {
   using Sizes = std::array<int64_t, 3>;
   for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
     hwy::SetSupportedTargetsForTest(targets);
-    for (const Sizes sizes : {Sizes{1, 1, 1}, {12, 128, 32}, {13, 70, 531}, {7, 531, 21}}) {
+    for (const Sizes sizes : {Sizes{1, 1, 1},
+                              {12, 128, 32},
+                              {13, 70, 531},
+                              {7, 531, 21},
+                              {101, 37, 19},
+                              {50, 530, 261}}) {
       for (const Transposed a_form : {Transposed::kNo, Transposed::kYes}) {
         for (const Transposed b_form : {Transposed::kNo, Transposed::kYes}) {
           ExpectExact(PackedProduct, sizes, a_form, b_form, Write::kReplace);

@@ -322,10 +322,10 @@ TEST_F(Reference, CrossEntropyGradient) {
 }
 
 TEST_F(Reference, FirstAdamWStepMovesByTheLearningRate) {
-  const AdamWStep step{1, 0.9F, 0.1F, 0.99F, 0.01F, 0.5F, 0.25F / 0.1F, 10, 0};
-  Floats gradient{3, -0.001F}, mean(2), variance(2), weight{2, 2};
-  backend->optimizer().AdamW(step, Rows(1, gradient), Rows(1, mean), Rows(1, variance),
-                             Rows(1, weight), View());
+  const AdamWStep step{0, 0.9F, 0.1F, 0.99F, 0.01F, 0.5F, 0.25F / 0.1F, 10, 0};
+  Floats squares{9}, gradient{3, -0.001F}, mean(2), variance(2), weight{2, 2};
+  backend->optimizer().AdamW(step, Rows(1, squares), Rows(1, gradient), Rows(1, mean),
+                             Rows(1, variance), Rows(1, weight), View());
   EXPECT_THAT(weight, Near({0.75F, 1.25F}));
 }
 

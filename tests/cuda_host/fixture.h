@@ -49,7 +49,7 @@ class OnHost : public testing::Test {
     return values;
   }
 
-  Device device_{0};
+  Device device_{0, /*staging_bytes=*/8 << 20};
 
  private:
   std::vector<DeviceBuffer> buffers_;

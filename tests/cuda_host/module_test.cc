@@ -29,13 +29,13 @@ class CudaModule : public testing::Test {
 TEST_F(CudaModule, KeepsItsRuntimeToItself) { EXPECT_EQ(dlsym(module_, "cudaMalloc"), nullptr); }
 
 TEST_F(CudaModule, RejectsADeviceThatIsNotThere) {
-  EXPECT_THAT([&] { entry_(1000); }, IsRejected("CUDA"));
+  EXPECT_THAT([&] { entry_(1000, {}); }, IsRejected("CUDA"));
 }
 
 TEST_F(CudaModule, RunsKernels) {
   std::unique_ptr<Backend> backend;
   try {
-    backend.reset(entry_(0));
+    backend.reset(entry_(0, {}));
   } catch (const Error& error) {
     if (!error.input_at_fault()) throw;
     GTEST_SKIP() << error.what();

@@ -56,9 +56,10 @@ Recipe TinyRecipe(const Overrides& overrides) {
   return recipe;
 }
 
-TinyModel::TinyModel(const Overrides& overrides, const Rendezvous& ranks)
+TinyModel::TinyModel(const Overrides& overrides, const Rendezvous& ranks,
+                     std::unique_ptr<Backend> backend)
     : recipe(TinyRecipe(overrides)),
-      device(recipe.device.NewBackend(), ranks),
+      device(backend ? std::move(backend) : recipe.device.NewBackend(), ranks),
       parameters(device, recipe.device.ComputeType(device.backend())),
       model(recipe.model, Scope(parameters)),
       task(model, RandomTokens(recipe), recipe.seed),

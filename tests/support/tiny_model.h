@@ -20,7 +20,8 @@ Recipe TinyRecipe(const Overrides& overrides = {});
 
 // That recipe's model and trainer, on random tokens.
 struct TinyModel {
-  explicit TinyModel(const Overrides& overrides = {}, const Rendezvous& ranks = {});
+  explicit TinyModel(const Overrides& overrides = {}, const Rendezvous& ranks = {},
+                     std::unique_ptr<Backend> backend = nullptr);
 
   // Without logging or saving. Returns the last step's report.
   Trainer::StepReport Train(int64_t steps, bool diagnose = false);

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "engine/base/error.h"
 #include "engine/ops/linear.h"
 #include "recipes/eval/generate.h"
 #include "recipes/run/footprint.h"
@@ -22,11 +23,21 @@ TEST(Model, OneExpertIsTheDenseModel) {
   const HostTensors weights = sparse.Stored();
   for (const auto& [name, unused] : dense.Stored()) dense.Set(name, weights.at(sparse_name(name)));
 
-  EXPECT_NEAR(sparse.Train(1).result.loss, dense.Train(1).result.loss, 1e-5);
+  EXPECT_NEAR(sparse.Train(1).loss, dense.Train(1).loss, 1e-5);
   const HostTensors gradients = sparse.Gradients();
   for (const auto& [name, gradient] : dense.Gradients()) {
     EXPECT_LT(RelativeError(gradients.at(sparse_name(name)), gradient), 1e-5) << name;
   }
+}
+
+TEST(Model, ADivergedStepChangesNoWeight) {
+  TinyModel tiny({"model.moe.router.type=linear"});
+  tiny.Train(1);
+  tiny.Set("norm", std::vector(32, 3e38F));
+  const HostTensors before = tiny.Stored();
+  EXPECT_THAT([&] { tiny.Train(1); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("diverged")));
+  EXPECT_EQ(tiny.Stored(), before);
 }
 
 TEST(Model, AccumulationGivesTheWholeBatchsGradient) {
@@ -35,7 +46,7 @@ TEST(Model, AccumulationGivesTheWholeBatchsGradient) {
   Overrides in_parts = common;
   in_parts.emplace_back("train.micro_batch_size=1");
   TinyModel whole(common), parts(in_parts);
-  const Task::StepResult expected = whole.Train(1).result, actual = parts.Train(1).result;
+  const Trainer::StepReport expected = whole.Train(1), actual = parts.Train(1);
   EXPECT_NEAR(actual.loss, expected.loss, 1e-5);
   EXPECT_NEAR(actual.aux_loss, expected.aux_loss, 1e-6);
   const HostTensors gradients = parts.Gradients();

@@ -79,6 +79,12 @@ const GradientCase kCases[] = {
     {"RmsNormBesideResidual",
      {{3, 7}, {7}},
      [](In x) { return x[0] + RmsNorm(x[0], x[1], 1e-5F); }},
+    {"AddRmsNorm",
+     {{3, 7}, {3, 7}, {7}},
+     [](In x) {
+       const NormedSum y = AddRmsNorm(x[0], x[1], x[2], 1e-5F);
+       return y.sum * y.normed + x[1];
+     }},
     // The sum hands one buffer to both norms' inputs, and each must add to a copy of it.
     {"SharedGradient",
      {{3, 7}, {3, 7}, {7}},

@@ -117,7 +117,7 @@ TEST_P(EveryRouter, RecomputeChangesNoBit) {
     TinyModel stored(overrides);
     overrides.emplace_back("train.recompute=true");
     TinyModel recomputed(overrides);
-    EXPECT_EQ(stored.Train(4, true).result.aux_loss, recomputed.Train(4, true).result.aux_loss);
+    EXPECT_EQ(stored.Train(4, true).aux_loss, recomputed.Train(4, true).aux_loss);
     EXPECT_TRUE(stored.Stored() == recomputed.Stored()) << precision;
     Metrics once, twice;
     stored.task.Diagnose(once);
@@ -146,8 +146,8 @@ TEST_P(EveryRouter, StaysInFp32UnderBf16AndFollowsFp32) {
       EXPECT_TRUE(!IsOfRouter(member.name) || member.value.dtype() == DType::kF32) << member.name;
     }
   }
-  const double loss = wide.Train(3).result.loss;
-  EXPECT_NEAR(narrow.Train(3).result.loss, loss, 0x1p-8 * loss);
+  const double loss = wide.Train(3).loss;
+  EXPECT_NEAR(narrow.Train(3).loss, loss, 0x1p-8 * loss);
 
   const LoneRouter lone(With({}));
   const Tensor x = Cast(RandomTensor("x", {9, 32}), DType::kBF16);

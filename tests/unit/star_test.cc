@@ -131,7 +131,7 @@ TEST(Star, IsTheLinearRouterWhenAlphaIsLarge) {
   for (const char* name : {"layers.0.moe.router.alpha", "layers.1.moe.router.alpha"}) {
     star.Set(name, std::vector<float>(4, 100));
   }
-  EXPECT_EQ(star.Train(1).result.loss, linear.Train(1).result.loss);
+  EXPECT_EQ(star.Train(1).loss, linear.Train(1).loss);
   const HostTensors gradients = star.Gradients();
   for (const auto& [name, gradient] : linear.Gradients())
     EXPECT_EQ(gradients.at(name), gradient) << name;

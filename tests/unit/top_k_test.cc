@@ -114,7 +114,7 @@ TEST(TopK, NoiseIsTheSameHoweverTheBatchIsSplit) {
   TinyModel whole(overrides);
   overrides.emplace_back("train.micro_batch_size=1");
   TinyModel parts(overrides);
-  EXPECT_NEAR(parts.Train(1).result.aux_loss, whole.Train(1).result.aux_loss, 1e-6);
+  EXPECT_NEAR(parts.Train(1).aux_loss, whole.Train(1).aux_loss, 1e-6);
   const HostTensors gradients = parts.Gradients();
   for (const auto& [name, gradient] : whole.Gradients()) {
     EXPECT_LT(RelativeError(gradients.at(name), gradient), 1e-5) << name;

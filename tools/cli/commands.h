@@ -28,6 +28,15 @@ struct CheckArguments : TrainArguments {
 
 int RunCheck(const CheckArguments& arguments);
 
+struct BenchArguments : RecipeArguments {
+  int64_t steps = 20;
+  int64_t warmup = 3;
+  bool own_data = false;
+  bool json = false;
+};
+
+int RunBench(const BenchArguments& arguments);
+
 struct StudyArguments : RecipeArguments {
   std::optional<int64_t> cell;
   bool list = false;

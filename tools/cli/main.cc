@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <memory>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
@@ -32,6 +33,7 @@ class CommandLine {
     AddProbe();
     AddReport();
     AddExport();
+    AddBench();
     AddSelftest();
   }
 
@@ -308,6 +310,33 @@ class CommandLine {
     AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
     AddSetting(command, settings, "context", "For max_position_embeddings. Default: the model's.");
     AddSetting(command, settings, "shard_gb", "The most in one file (5).");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddBench() {
+    const auto [command, arguments] =
+        Add("bench", RunBench, "Time whole training steps, and each op in them.",
+            "bench_fine model.moe.router.type=star --steps 10");
+    command->add_option(
+        "recipe", arguments->recipe,
+        "A YAML file or a bundled recipe (bench_small). Any KEY=VALUE overrides a key.");
+    command->allow_extras()->parse_complete_callback([command, arguments] {
+      arguments->overrides = command->remaining();
+      std::string& recipe = arguments->recipe;
+      if (recipe.find('=') != std::string::npos && !std::filesystem::exists(recipe)) {
+        arguments->overrides.insert(arguments->overrides.begin(), std::exchange(recipe, ""));
+      }
+      if (recipe.empty()) recipe = "bench_small";
+    });
+    const CLI::Range some(int64_t{1}, int64_t{1'000'000});
+    command->add_option("--steps", arguments->steps, "To time.")
+        ->check(some)
+        ->capture_default_str();
+    command->add_option("--warmup", arguments->warmup, "Steps before those.")
+        ->check(some)
+        ->capture_default_str();
+    command->add_flag("--own-data", arguments->own_data,
+                      "Read the recipe's data, in place of random samples.");
     AddJson(command, &arguments->json);
   }
 

@@ -2,7 +2,9 @@
 find_package(CUDAToolkit REQUIRED)
 include(${PROJECT_SOURCE_DIR}/engine/cuda/nvcc.cmake)
 
-add_library(starmoe_intrinsics STATIC ../intrinsics.cu ${PROJECT_SOURCE_DIR}/engine/cuda/device.cc)
+set(runtime device.cc graphs.cc runtime.cc)
+list(TRANSFORM runtime PREPEND ${PROJECT_SOURCE_DIR}/engine/cuda/)
+add_library(starmoe_intrinsics STATIC ../intrinsics.cu ${runtime})
 target_link_libraries(starmoe_intrinsics PUBLIC starmoe_base CUDA::cudart_static)
 
 starmoe_test(starmoe_cuda_device_tests . TEST_PREFIX device.)

@@ -19,10 +19,15 @@ struct Machine {
   cudaError_t driver_status = cudaSuccess;
   int compute_capability = 90;
   bool cublas_has_algorithms = true;
+  bool graphs_can_be_updated = true;
+  unsigned cluster_blocks = 1;               // Of every node of a graph.
   std::chrono::seconds deadlock_after{120};  // Of waiting for another rank.
 
   int64_t downloads = 0;
   int64_t heuristic_queries = 0;
+  int64_t stream_waits = 0;
+  int64_t grouped_launches = 0;
+  int64_t graphs_made = 0, graph_launches = 0;
 };
 
 Machine& TheMachine();

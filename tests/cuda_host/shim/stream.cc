@@ -1,6 +1,7 @@
 #include "tests/cuda_host/shim/stream.h"
 
 #include <deque>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -17,6 +18,7 @@ struct CUstream_st {
 
   std::deque<Task> tasks;
   int64_t done = 0;
+  std::optional<starmoe::cuda_host::Tasks> captured;
 };
 
 namespace starmoe::cuda_host {
@@ -30,6 +32,7 @@ std::set<cudaStream_t>& Streams() {
 // The default stream is refused too: it is not ordered with the back end's.
 std::deque<CUstream_st::Task>& TasksOf(cudaStream_t stream) {
   Require(Streams().contains(stream), "use of a stream that the program did not create");
+  Require(!stream->captured, "a wait, an event or cudaFree while a stream is being captured");
   return stream->tasks;
 }
 
@@ -59,22 +62,37 @@ void DestroyStream(cudaStream_t stream) {
 }
 
 void Enqueue(cudaStream_t stream, std::function<void()> task) {
+  if (Streams().contains(stream) && stream->captured)
+    return stream->captured->push_back(std::move(task));
   TasksOf(stream).push_back({{}, std::move(task)});
+}
+
+void BeginCapture(cudaStream_t stream) {
+  TasksOf(stream);
+  stream->captured.emplace();
+}
+
+Tasks EndCapture(cudaStream_t stream) {
+  Require(stream->captured.has_value(), "the end of a capture that has not begun");
+  return std::exchange(stream->captured, std::nullopt).value_or(Tasks());
 }
 
 Mark MarkOf(cudaStream_t stream) { return {stream, stream->done + std::ssize(TasksOf(stream))}; }
 
 void EnqueueWait(cudaStream_t stream, Mark mark) { TasksOf(stream).push_back({mark}); }
 
-void Drain(cudaStream_t stream) {
-  if (TasksOf(stream).empty()) return;
+void Drain(cudaStream_t stream) { DrainTo(MarkOf(stream)); }
+
+void DrainTo(Mark mark) {
+  if (IsReached(mark)) return;
   DeviceMemory::Get().Open();
   for (cudaStream_t other : Streams()) {
-    while (other != stream && !other->tasks.empty() && IsReached(other->tasks.front().awaited)) {
+    while (other != mark.stream && !other->tasks.empty() &&
+           IsReached(other->tasks.front().awaited)) {
       RunTo({other, other->done + 1});
     }
   }
-  RunTo(MarkOf(stream));
+  RunTo(mark);
   DeviceMemory::Get().Close();
 }
 

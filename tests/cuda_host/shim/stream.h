@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace starmoe::cuda_host {
 
@@ -25,6 +26,12 @@ struct Mark {
 Mark MarkOf(cudaStream_t stream);
 void EnqueueWait(cudaStream_t stream, Mark mark);
 
+// Between these, tasks are collected and not run. Waiting for the stream then is a finding.
+using Tasks = std::vector<std::function<void()>>;
+void BeginCapture(cudaStream_t stream);
+Tasks EndCapture(cudaStream_t stream);
+
+void DrainTo(Mark mark);
 void Drain(cudaStream_t stream);
 void DrainAllStreams();
 

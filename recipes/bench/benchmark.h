@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "recipes/bench/gemm_rate.h"
+#include "recipes/bench/kernel_times.h"
+#include "recipes/run/footprint.h"
+
+namespace starmoe {
+
+struct BenchmarkOptions {
+  int64_t steps;
+  int64_t warmup;  // At least 1.
+  bool own_data;   // The recipe's, in place of random samples.
+};
+
+struct BenchmarkResult {
+  std::string device;
+  Footprint footprint;
+  double tokens_per_step;
+  std::vector<double> step_seconds;  // In order.
+  GemmRate gemm;
+  int64_t tensor_bytes;    // All that the device's allocator came to hold.
+  int64_t resident_bytes;  // The process's peak, on the host.
+  double loss;             // Of the last timed step.
+  // Means over the layers of the step after that; absent without experts.
+  std::optional<double> load_entropy, experts_per_token;
+  std::vector<KernelTime> kernels;  // From further steps.
+  double watched_step_seconds;      // Of those.
+
+  double StepSeconds(double quantile = 0.5) const;
+  double TokensPerSecond(double quantile = 0.5) const {
+    return tokens_per_step / StepSeconds(1 - quantile);
+  }
+  double FlopsPerSecond() const {
+    return TokensPerSecond() * static_cast<double>(footprint.flops_per_token);
+  }
+};
+
+// Trains on one device without writing a run, and times whole optimizer steps.
+BenchmarkResult Benchmark(Recipe recipe, const BenchmarkOptions& options);
+
+}  // namespace starmoe
