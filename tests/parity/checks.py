@@ -3,26 +3,18 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import tokens
 from recipe import Optimizer
-from tokens import Corpus, write_tokens
 
 
 def random_corpus(folder, vocab_size, training):
     """Tokens of uneven frequency, so that there is something to learn; 7 samples to validate."""
-    draw = np.random.default_rng(0)
-    frequencies = 1 / np.arange(3, vocab_size + 3)
-
-    def stream(name, samples):
-        count = samples * training.seq_len + 1
-        tokens = draw.choice(vocab_size, count, p=frequencies / frequencies.sum())
-        return write_tokens(folder / name, tokens)
-
-    return Corpus(stream("train", training.steps * training.batch_size), stream("valid", 7))
+    trained = training.steps * training.batch_size * training.seq_len
+    return tokens.random_corpus(folder, vocab_size, trained, 7 * training.seq_len)
 
 
 def one_gradient(training):

@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("checks")
 
 def pytest_addoption(parser):
     parser.addoption("--starmoe", type=Path, default=DEFAULT_PROGRAM, help="the program to test")
+    parser.addoption("--device", help="where starmoe trains, whatever the test says")
     parser.addoption(
         "--pretrained-logits",
         action="store_true",
@@ -25,7 +26,9 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def starmoe(request):
-    return Program(request.config.getoption("--starmoe").resolve())
+    device = request.config.getoption("--device")
+    overrides = (f"device={device}",) if device else ()
+    return Program(request.config.getoption("--starmoe").resolve(), overrides)
 
 
 @pytest.fixture(scope="session")

@@ -18,9 +18,9 @@ from checks import (
 )
 from oracle.model import ROUTERS, Oracle
 from pair import Pair
-from recipe import Optimizer
+from recipe import Moe, Optimizer
 from router_cases import CASES, TRAINING
-from torch_moe import LlamaMoe, read_weights
+from torch_moe import Experts, GroupedExperts, LlamaMoe, read_weights
 from torch_train import train
 
 
@@ -143,6 +143,22 @@ def test_the_speed_peer_trains_the_same_model(pair):
     oracle, expected = pair.theirs(TRAINING)
     assert_same_curves(train(peer, TRAINING, pair.corpus), expected)
     assert_same_tensors(peer.state_dict(), oracle.state_dict())
+
+
+def test_the_speed_peers_grouped_experts_are_its_loop():
+    torch.manual_seed(0)
+    loop, grouped = (kind(16, Moe(experts=3, expert_width=8)) for kind in (Experts, GroupedExperts))
+    for weight in loop.parameters():
+        torch.nn.init.normal_(weight)
+    grouped.load_state_dict(loop.state_dict())
+    rows, counts = torch.randn(7, 16), torch.tensor([2, 0, 5])
+    results = []
+    for experts in (loop, grouped):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = experts(rows, counts).float()
+        y.square().sum().backward()
+        results.append({"y": y, "gate_up": experts.gate_up.grad, "down": experts.down.grad})
+    assert_same_tensors(*results, tolerance=2**-8)
 
 
 # The rest make sure that the cases reach what they are there for.

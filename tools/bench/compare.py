@@ -1,11 +1,15 @@
 """Measures the training speed and peak memory of starmoe and of its PyTorch peers, each in its own
-process, from the same weights on the same batches of real text. Prints a Markdown table.
+process, from the same weights on the same batches. Prints a Markdown table for each shape.
+
+Every contender runs once. starmoe and the fastest peer then take further turns, so that a drift
+in the machine's speed reaches both.
 """
 
 # A child's peak memory starts from its parent's, so this process stays small: it imports no
 # PyTorch, and tokenizes in another.
 
 import argparse
+import json
 import os
 import pickle
 import re
@@ -14,132 +18,179 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from contest import PEER_ENVIRONMENT, Contender, Task, contenders
-from program import DEFAULT_PROGRAM, Program, Run, write_recipe
-from recipe import Model, Moe, Optimizer, Router, Training
-from tokens import make_corpus
+from contest import PEER_ENVIRONMENT, Contender, Measurement, Task, contenders
+from program import DEFAULT_PROGRAM, Program, write_recipe
+from recipe import from_resolved
+from tokens import make_corpus, random_corpus
 
-_BATCH_SIZE, _SEQ_LEN = 8, 256
-
-
-@dataclass(frozen=True)
-class Measurement:
-    quartiles: list[float]  # Of the steps' tokens per second.
-    peak_mib: float
-    last_loss: float
-
-    @property
-    def rate(self) -> float:
-        return self.quartiles[1]
+# An eager peer that is this much slower than the best is stopped, and its compiled twin not run.
+_HOPELESS = 4
 
 
-def _peak_mib(command: list[str | Path], environment: dict[str, str]) -> float:
-    """Runs the command to its end, and returns its peak resident memory."""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        child = subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode != 0:
-            log.seek(0)
-            raise RuntimeError(f"exit status {child.returncode}\n{log.read()[-2000:]}")
-    return usage.ru_maxrss / 1024
+class Contest:
+    def __init__(self, options: argparse.Namespace, shape: str, folder: Path) -> None:
+        self.options, self.shape, self.folder = options, shape, folder
+        self.starmoe = Program(options.starmoe)
+        device = f"device={options.device}"
+        checked = json.loads(
+            self.starmoe("check", f"bench_{shape}", device, *options.set, "--json")
+        )
+        self.parameters: int = checked["total_parameters"]
+        model, training = from_resolved(checked["recipe"], options.warmup + options.steps)
+        self.tokens = training.batch_size * training.seq_len
+        sizes = (folder, model.vocab_size, training.steps * self.tokens, training.seq_len)
+        with ProcessPoolExecutor(1) as pool:
+            if options.text:
+                corpus = pool.submit(make_corpus, options.text, *sizes).result()
+            else:
+                corpus = pool.submit(random_corpus, *sizes).result()
+        brief = replace(training, batch_size=1, micro_batch_size=1)
+        start = self.starmoe.initialize(folder / "start", model, brief, corpus)
+        self.task = Task(model, training, corpus, start, options.warmup)
+        self.turns: dict[Contender, list[Measurement]] = {}
+        self.excuses: dict[Contender, str] = {}
 
+    def rate(self, contender: Contender) -> float:
+        seconds = [s for turn in self.turns[contender] for s in turn.step_seconds]
+        return self.tokens / statistics.median(seconds)
 
-def measure(starmoe: Path, contender: Contender, task: Task, out: Path, warmup: int) -> Measurement:
-    if contender.framework == "starmoe":
-        model = task.model.recipe() | {"init_from": task.start}
-        recipe = write_recipe(out, model, task.training_for(contender), task.corpus)
-        peak = _peak_mib([starmoe, "train", recipe], {})
-        curves = Run(out).curves()
-    else:
-        job = out.with_suffix(".job")
-        job.write_bytes(pickle.dumps((contender, task)))
-        peer = Path(__file__).with_name("peer.py")
-        peak = _peak_mib([sys.executable, peer, job, out], PEER_ENVIRONMENT)
-        curves = pickle.loads(out.read_bytes())
-    rates = [rate for step, rate in curves["tokens_per_second"].items() if step > warmup]
-    quartiles = statistics.quantiles(rates, n=4, method="inclusive")
-    return Measurement(quartiles, peak, curves["loss"][task.training.steps])
+    def fastest_peer(self) -> Contender | None:
+        return max((c for c in self.turns if c.is_peer), key=self.rate, default=None)
 
-
-def report(entrants: list[Contender], results: dict[Contender, Measurement]) -> None:
-    print("| Contender | Tokens/s, median | Quartiles | Peak host memory, MiB | Last loss |")
-    print("|---|--:|--:|--:|--:|")
-    for contender in entrants:
-        if result := results.get(contender):
-            low, median, high = result.quartiles
-            print(
-                f"| {contender.name} | {median:,.0f} | {low:,.0f} to {high:,.0f} "
-                f"| {result.peak_mib:,.0f} | {result.last_loss:.3f} |"
-            )
+    def take_turn(self, contender: Contender) -> None:
+        print(f"{self.shape}: {contender.name}", end=": ", file=sys.stderr, flush=True)
+        if self.excuses.get(replace(contender, compiled=False), "").startswith("stopped"):
+            self.excuses[contender] = "not run, as its eager twin was stopped"
         else:
-            print(f"| {contender.name} | failed | | | |")
-    print("\nThe peak memory of a compiled contender includes its compilation.\n")
-    peers = [contender for contender in results if contender.framework != "starmoe"]
-    for ours in (contender for contender in results if contender.framework == "starmoe"):
-        alike = [peer for peer in peers if peer.precision == ours.precision]
-        for rivals, kind in ((alike, f"{ours.precision} peer"), (peers, "peer")):
-            if rivals:
-                best = max(rivals, key=lambda peer: results[peer].rate)
-                ratio = results[ours].rate / results[best].rate
-                print(f"- {ours.name}: {ratio:.2f} times the fastest {kind} ({best.name})")
+            try:
+                turn = self._peer(contender) if contender.is_peer else self._ours(contender)
+            except TimeoutError:
+                self.excuses[contender] = f"stopped: over {_HOPELESS} times slower than the best"
+            except RuntimeError as error:
+                print(error, file=sys.stderr)
+                self.excuses[contender] = "failed"
+            else:
+                self.turns.setdefault(contender, []).append(turn)
+        outcome = self.excuses.get(contender) or f"{self.rate(contender):,.0f} tokens/s"
+        print(outcome, file=sys.stderr)
+
+    def _ours(self, contender: Contender) -> Measurement:
+        task, options = self.task, self.options
+        model = task.model.recipe() | {"init_from": task.start}
+        recipe = write_recipe(self.folder / "run", model, task.training_for(contender), task.corpus)
+        counts = ("--steps", str(options.steps), "--warmup", str(options.warmup))
+        switches = [setting for setting in options.set if setting.startswith("cuda")]
+        result = json.loads(
+            self.starmoe("bench", recipe, *switches, *counts, "--own-data", "--json")
+        )
+        peak = result["peak_tensor_bytes" if options.device == "cuda" else "peak_resident_bytes"]
+        return Measurement(result["step_seconds"], peak, result["loss"], result["gemm_share"])
+
+    def _peer(self, contender: Contender) -> Measurement:
+        best = self.fastest_peer()
+        patience = (
+            _HOPELESS * self.tokens / self.rate(best) if best and not contender.compiled else 0
+        )
+        job, out = self.folder / "job", self.folder / "result"
+        job.write_bytes(pickle.dumps((contender, self.task, patience)))
+        child = subprocess.run(
+            [sys.executable, Path(__file__).with_name("peer.py"), job, out],
+            env=os.environ | ({} if contender.plain_malloc else PEER_ENVIRONMENT),
+            capture_output=True,
+            check=False,
+        )
+        if child.returncode != 0:
+            log = child.stderr.decode(errors="replace")
+            raise RuntimeError(f"exit status {child.returncode}\n{log[-2000:]}")
+        result: Measurement | None = pickle.loads(out.read_bytes())
+        if result is None:
+            raise TimeoutError
+        return result
+
+    def _peak(self, contender: Contender) -> int:
+        return min(turn.peak_bytes for turn in self.turns[contender])
+
+    def _working(self, contender: Contender) -> int:
+        """The peak, less Python and its imports, and less fp32 weights and two moments."""
+        return self._peak(contender) - self.turns[contender][0].idle_bytes - 12 * self.parameters
+
+    def print_table(self, entrants: list[Contender]) -> None:
+        print(f"| {self.shape} | Tokens/s, median | Quartiles | Peak MiB | Last loss |")
+        print("|---|--:|--:|--:|--:|")
+        for contender in entrants:
+            if turns := self.turns.get(contender):
+                rates = [self.tokens / s for turn in turns for s in turn.step_seconds]
+                low, _, high = statistics.quantiles(rates, n=4, method="inclusive")
+                print(
+                    f"| {contender.name} | {self.rate(contender):,.0f} | {low:,.0f} to {high:,.0f} "
+                    f"| {self._peak(contender) / 2**20:,.0f} | {turns[0].last_loss:.3f} |"
+                )
+            else:
+                print(f"| {contender.name} | {self.excuses[contender]} | | | |")
+        print()
+
+    def print_ratios(self) -> None:
+        best = self.fastest_peer()
+        if best is None:
+            return
+        leanest = min((c for c in self.turns if c.is_peer), key=self._working)
+        for ours in (c for c in self.turns if not c.is_peer):
+            share = statistics.median(turn.gemm_share for turn in self.turns[ours])
+            memory = [self._working(ours) / self._working(c) for c in (best, leanest)]
+            print(
+                f"- {ours.name}: {self.rate(ours) / self.rate(best):.2f} times the fastest peer "
+                f"({best.name}), at {share:.0%} of the library's GEMM rate. Beyond weights, "
+                f"moments and imports it takes {memory[0]:.0%} of that peer's memory, and "
+                f"{memory[1]:.0%} of the leanest one's ({leanest.name})."
+            )
+        print(flush=True)
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--router", choices=["linear", "star"], default="linear")
-    parser.add_argument("--steps", type=int, default=30, help="steps that are timed")
-    parser.add_argument("--warmup", type=int, default=10, help="steps before those")
-    parser.add_argument("--only", default="", help="a regular expression for contenders' names")
+    add = parser.add_argument
+    add("shapes", nargs="*", default=["small", "fine", "paper"], help="of the recipes bench_SHAPE")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides a recipe key")
+    add("--text", type=Path, help=".txt or .jsonl, maybe gzipped; default: random tokens")
+    add("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--steps", type=int, default=10, help="steps that are timed in each turn")
+    add("--warmup", type=int, default=3, help="steps before those")
+    add("--rounds", type=int, default=3, help="turns of starmoe and the fastest peer")
+    add("--only", default="", help="a regular expression for contenders' names")
     options = parser.parse_args()
-    if options.steps < 2:
-        parser.error("--steps must be at least 2")
+    if options.steps < 2 or options.warmup < 1:
+        parser.error("--steps must be at least 2, and --warmup at least 1")
     return options
 
 
-def _prepare(options: argparse.Namespace, folder: Path) -> Task:
-    model = Model(moe=Moe(router=Router(options.router, normalize_weights=True)))
-    steps = options.warmup + options.steps
-    optimizer = Optimizer(lr=3e-4, schedule="constant", warmup_steps=options.warmup)
-    training = Training(
-        steps, _SEQ_LEN, _BATCH_SIZE, _BATCH_SIZE, steps, optimizer, device=options.device
-    )
-    tokens = _BATCH_SIZE * _SEQ_LEN
-    with ProcessPoolExecutor(1) as pool:
-        corpus = pool.submit(
-            make_corpus, options.text, folder, model.vocab_size, steps * tokens, tokens
-        ).result()
-    start = Program(options.starmoe).initialize(folder / "start", model, training, corpus)
-    return Task(model, training, corpus, start)
-
-
-def main() -> None:
+def main() -> int:
     options = _options()
-    entrants = [c for c in contenders(options.router) if re.search(options.only, c.name)]
-    results = {}
-    with tempfile.TemporaryDirectory() as name:
-        task = _prepare(options, Path(name))
-        for index, contender in enumerate(entrants):
-            print(f"Running {contender.name}", file=sys.stderr)
-            out = Path(name) / f"contender-{index}"
-            try:
-                results[contender] = measure(options.starmoe, contender, task, out, options.warmup)
-            except RuntimeError as error:
-                print(f"{contender.name} failed: {error}", file=sys.stderr)
     print(
-        f"{options.steps} steps after {options.warmup} of warm-up, {options.router} router, on "
-        f"{options.device} with {len(os.sched_getaffinity(0))} cores; "
-        f"torch {version('torch')}, transformers {version('transformers')}.\n"
+        f"{options.steps} steps a turn after {options.warmup}, on {options.device} with "
+        f"{len(os.sched_getaffinity(0))} cores; torch {version('torch')}. "
+        "A compiled contender's peak on the CPU includes its compilation.\n"
     )
-    report(entrants, results)
+    failed = False
+    for shape in options.shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            contest = Contest(options, shape, Path(folder))
+            field = contenders(contest.task.model.moe.router.type, options.device)
+            entrants = [c for c in field if re.search(options.only, c.name)]
+            for contender in entrants:
+                contest.take_turn(contender)
+            finalists = [c for c in contest.turns if not c.is_peer or c == contest.fastest_peer()]
+            for contender in finalists * (options.rounds - 1):
+                contest.take_turn(contender)
+            contest.print_table(entrants)
+            contest.print_ratios()
+            failed = failed or not entrants or "failed" in contest.excuses.values()
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,19 +1,23 @@
 """Trains one PyTorch contender for compare.py, in a process of its own."""
 
 import pickle
+import resource
+import signal
 import sys
 from pathlib import Path
 
 import torch
 
-from contest import Contender, Task
+from contest import Contender, Measurement, Task
 from torch_moe import LlamaMoe
 from torch_train import train
+
+_FIRST_STEP_GRACE = 8  # Seconds, for what PyTorch sets up on first use.
 
 
 def _build(contender: Contender, task: Task) -> torch.nn.Module:
     if contender.framework == "torch_moe":
-        return LlamaMoe(task.model, task.start)
+        return LlamaMoe(task.model, task.start, grouped=contender.experts == "grouped_mm")
     from mixtral import Mixtral  # Here, so that transformers does not count in torch_moe's memory.
 
     model = Mixtral(task.model, contender.experts)
@@ -23,14 +27,47 @@ def _build(contender: Contender, task: Task) -> torch.nn.Module:
     return model
 
 
-def main() -> None:
-    job, result = map(Path, sys.argv[1:])
-    contender, task = pickle.loads(job.read_bytes())
-    model = _build(contender, task)
+def _peak_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.max_memory_reserved()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
+    """Raises TimeoutError after a step longer than `patience` seconds, unless that is 0."""
+    training = task.training_for(contender)
+    idle = _peak_bytes(training.device)
+    model = _build(contender, task).to(training.device)
     if contender.compiled:
         model.compile()
-    curves = train(model, task.training_for(contender), task.corpus, validate=False)
-    result.write_bytes(pickle.dumps(curves))
+
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    def allow(seconds: float) -> None:
+        signal.setitimer(signal.ITIMER_REAL, seconds if patience else 0)
+
+    def end_step() -> dict[str, float]:
+        allow(max(patience, 1))
+        return {"peak": _peak_bytes(training.device)}
+
+    signal.signal(signal.SIGALRM, expire)
+    allow(patience + _FIRST_STEP_GRACE)
+    curves = train(model, training, task.corpus, validate=False, end_step=end_step)
+    allow(0)
+    tokens = training.batch_size * training.seq_len
+    seconds = [tokens / rate for s, rate in curves["tokens_per_second"].items() if s > task.warmup]
+    peak = int(curves["peak"][task.warmup + 1])  # No later than starmoe reads its own.
+    return Measurement(seconds, peak, curves["loss"][training.steps], idle_bytes=idle)
+
+
+def main() -> None:
+    job, out = map(Path, sys.argv[1:])
+    try:
+        result = _measure(*pickle.loads(job.read_bytes()))
+    except TimeoutError:
+        result = None
+    out.write_bytes(pickle.dumps(result))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Runs the starmoe program as a user would, and reads what it leaves."""
 
 import json
+import os
 import subprocess
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -64,19 +66,25 @@ def write_recipe(out: Path, model: dict[str, Any], training: Training, corpus: C
 @dataclass(frozen=True)
 class Program:
     path: Path
+    overrides: tuple[str, ...] = ()  # Of every recipe that it trains.
 
-    def __call__(self, *arguments: str | Path) -> str:
+    def __call__(self, *arguments: str | Path, **environment: str) -> str:
         """Returns the standard output."""
-        result = subprocess.run([self.path, *arguments], capture_output=True, check=False)
+        result = subprocess.run(
+            [self.path, *arguments], env=os.environ | environment, capture_output=True, check=False
+        )
+        message = result.stderr.decode(errors="replace")
         if result.returncode != 0:
-            message = result.stderr.decode(errors="replace")
             raise RuntimeError(f"starmoe exited with status {result.returncode}:\n{message}")
+        # Such as that of a fast path that has fallen back.
+        if arguments[0] == "bench":
+            sys.stderr.writelines(x for x in message.splitlines(True) if x.startswith("warning:"))
         return result.stdout.decode()
 
     def train(
         self, out: Path, model: dict[str, Any], training: Training, corpus: Corpus, *overrides: str
     ) -> Run:
-        self("train", write_recipe(out, model, training, corpus), *overrides)
+        self("train", write_recipe(out, model, training, corpus), *self.overrides, *overrides)
         return Run(out)
 
     def initialize(
@@ -84,4 +92,5 @@ class Program:
     ) -> Path:
         """A checkpoint of fresh weights, from which every side can start."""
         still = replace(training, steps=1, optimizer=Optimizer(lr=0.0))
-        return self.train(out, model.recipe(), still, corpus, f"seed={seed}").checkpoint()
+        run = self.train(out, model.recipe(), still, corpus, f"seed={seed}", "--ranks", "1")
+        return run.checkpoint()

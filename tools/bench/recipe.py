@@ -126,3 +126,19 @@ class Training:
     optimizer: Optimizer = field(default_factory=Optimizer)
     precision: str = "fp32"
     device: str = "cpu"
+
+
+def from_resolved(recipe: dict[str, Any], steps: int) -> tuple[Model, Training]:
+    """From what `starmoe check --json` prints. Only the router's type is kept, and its weights are
+    normalized above top 1, as Mixtral's are."""
+
+    def shared(kind: type, section: dict[str, Any]) -> dict[str, Any]:
+        values = {key.name: section.get(key.name) for key in fields(kind)}
+        return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
+
+    moe, train = recipe["model"]["moe"], recipe["train"]
+    router = Router(moe["router"]["type"], normalize_weights=moe["top_k"] > 1)
+    model = Model(**shared(Model, recipe["model"]), moe=Moe(**shared(Moe, moe), router=router))
+    optimizer = Optimizer(**shared(Optimizer, recipe["optimizer"]))
+    sizes = (recipe["data"]["seq_len"], train["batch_size"], train["micro_batch_size"])
+    return model, Training(steps, *sizes, steps, optimizer, device=recipe["device"])

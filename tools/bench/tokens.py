@@ -82,3 +82,15 @@ def make_corpus(
                 valid=write_tokens(folder / "valid", stream[: valid_tokens + 1]),
             )
     raise ValueError(f"{text} has {len(ids)} tokens, and the run needs {needed}")
+
+
+def random_corpus(folder: Path, vocab_size: int, train_tokens: int, valid_tokens: int) -> Corpus:
+    """Tokens by Zipf's law."""
+    draw = np.random.default_rng(0)
+    frequencies = 1 / np.arange(3, vocab_size + 3)
+
+    def stream(name: str, count: int) -> Path:
+        tokens = draw.choice(vocab_size, count + 1, p=frequencies / frequencies.sum())
+        return write_tokens(folder / name, tokens)
+
+    return Corpus(stream("train", train_tokens), stream("valid", valid_tokens))

@@ -138,14 +138,23 @@ class Experts(nn.Module):
         return torch.cat([_swiglu(*group) for group in groups])
 
 
+class GroupedExperts(Experts):
+    """In bf16, with the offsets left on the device. Autocast does not know this product."""
+
+    def forward(self, rows: Tensor, counts: Tensor) -> Tensor:
+        ends = counts.cumsum(0, dtype=torch.int32)
+        gate, up = torch._grouped_mm(rows.bfloat16(), self.gate_up.bfloat16().mT, ends).chunk(2, -1)
+        return torch._grouped_mm(functional.silu(gate) * up, self.down.bfloat16().mT, ends)
+
+
 class MixtureOfExperts(nn.Module):
-    def __init__(self, width: int, moe: Moe) -> None:
+    def __init__(self, width: int, moe: Moe, grouped: bool) -> None:
         super().__init__()
         plain = moe.balance_type == "switch" and not moe.capacity_factor
         if not (plain and moe.router.recipe().keys() <= _ROUTER_KEYS):
             raise ValueError(f"the peer lacks an option of {moe.recipe()}")
         self.router = {"linear": LinearRouter, "star": StarRouter}[moe.router.type](width, moe)
-        self.experts = Experts(width, moe)
+        self.experts = (GroupedExperts if grouped else Experts)(width, moe)
         self.shared = FeedForward(width, moe.shared_width) if moe.shared_width else None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -213,6 +222,6 @@ class Llama(nn.Module):
 
 
 class LlamaMoe(Llama):
-    def __init__(self, model: Model, checkpoint: Path) -> None:
-        super().__init__(model, lambda _: MixtureOfExperts(model.width, model.moe))
+    def __init__(self, model: Model, checkpoint: Path, grouped: bool = False) -> None:
+        super().__init__(model, lambda _: MixtureOfExperts(model.width, model.moe, grouped))
         self.load_state_dict(read_weights(checkpoint))

@@ -1,0 +1,88 @@
+"""Times changes to a benchmark's recipe against the recipe itself, with `starmoe bench`. The two
+take turns. A step should grow as its arithmetic does, and no more.
+"""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+from program import DEFAULT_PROGRAM, Program
+
+
+def _variants(recipe: dict[str, Any]) -> dict[str, list[str]]:
+    train, length = recipe["train"], recipe["data"]["seq_len"]
+
+    def batch(size: int) -> str:
+        return f"train={{batch_size: {size}, micro_batch_size: {size}}}"
+
+    return {
+        "sequences": [batch(10 * train["batch_size"])],
+        "length": [f"data.seq_len={10 * length}"],
+        "short": [batch(10 * train["batch_size"]), f"data.seq_len={max(1, length // 10)}"],
+        "experts": [f"model.moe.experts={10 * recipe['model']['moe']['experts']}"],
+        # With no weights every score ties, and all tokens go to the first k experts. A GPU
+        # multiplies zeros at a higher clock, so there this understates the cost.
+        "skewed": ["model.init_std=0", "optimizer.lr=0"],
+        "star": ["model.moe.router.type=star"],
+        "bf16": ["precision=bf16"],
+        "thread": [],
+        "cublas": ["cuda.cutlass=false"],
+        "graphs": ["cuda.graphs=true"],
+    }
+
+
+def _bench(options: argparse.Namespace, overrides: list[str], **environment: str) -> dict[str, Any]:
+    counts = ("--steps", str(options.steps), "--warmup", "2")
+    arguments = ("bench", *options.recipe, *overrides, *counts, "--json")
+    result: dict[str, Any] = json.loads(Program(options.starmoe)(*arguments, **environment))
+    return result
+
+
+def _step(result: dict[str, Any]) -> tuple[float, float]:
+    """Seconds, and the arithmetic."""
+    tokens = result["tokens_per_step"]
+    return tokens / result["tokens_per_second"], tokens * result["flops_per_token"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe", nargs="+", help="and its overrides")
+    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    parser.add_argument(
+        "--only",
+        default="sequences,length,short,experts,skewed,star,bf16,thread",
+        help="ten times the `sequences`, their `length` or the `experts`; ten times as many "
+        "`short` sequences; `skewed` routing; `star`; `bf16`; one `thread`; and on a GPU, "
+        "`cublas` or `graphs`",
+    )
+    parser.add_argument("--steps", type=int, default=5, help="in each turn")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    checked = json.loads(Program(options.starmoe)("check", *options.recipe, "--json"))
+    variants, names = _variants(checked["recipe"]), options.only.split(",")
+    if unknown := set(names) - variants.keys():
+        parser.error(f"--only has {', '.join(sorted(unknown))}")
+
+    print("| Variant | Tokens/s | Step over the recipe's | Range | Arithmetic | Load entropy |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name in names:
+        environment = {"OMP_NUM_THREADS": "1"} if name == "thread" else {}
+        pairs = [
+            (_bench(options, []), _bench(options, variants[name], **environment))
+            for _ in range(options.rounds)
+        ]
+        ratios = [_step(changed)[0] / _step(plain)[0] for plain, changed in pairs]
+        rate = statistics.median(changed["tokens_per_second"] for _, changed in pairs)
+        plain, changed = pairs[0]
+        print(
+            f"| {name} | {rate:,.0f} | {statistics.median(ratios):.3f} "
+            f"| {min(ratios):.3f} to {max(ratios):.3f} | {_step(changed)[1] / _step(plain)[1]:.2f} "
+            f"| {changed['load_entropy']:.2f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
