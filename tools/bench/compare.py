@@ -13,6 +13,7 @@ import json
 import os
 import pickle
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -103,12 +104,12 @@ class Contest:
             capture_output=True,
             check=False,
         )
+        if child.returncode == -signal.SIGALRM:
+            raise TimeoutError
         if child.returncode != 0:
             log = child.stderr.decode(errors="replace")
             raise RuntimeError(f"exit status {child.returncode}\n{log[-2000:]}")
-        result: Measurement | None = pickle.loads(out.read_bytes())
-        if result is None:
-            raise TimeoutError
+        result: Measurement = pickle.loads(out.read_bytes())
         return result
 
     def _peak(self, contender: Contender) -> int:

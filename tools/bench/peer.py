@@ -34,15 +34,13 @@ def _peak_bytes(device: str) -> int:
 
 
 def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
-    """Raises TimeoutError after a step longer than `patience` seconds, unless that is 0."""
+    """A step longer than `patience` seconds, unless that is 0, ends the process with SIGALRM. A
+    handler would have to wait for the product under way, which can take minutes."""
     training = task.training_for(contender)
     idle = _peak_bytes(training.device)
     model = _build(contender, task).to(training.device)
     if contender.compiled:
         model.compile()
-
-    def expire(*_: object) -> None:
-        raise TimeoutError
 
     def allow(seconds: float) -> None:
         signal.setitimer(signal.ITIMER_REAL, seconds if patience else 0)
@@ -51,7 +49,6 @@ def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
         allow(max(patience, 1))
         return {"peak": _peak_bytes(training.device)}
 
-    signal.signal(signal.SIGALRM, expire)
     allow(patience + _FIRST_STEP_GRACE)
     curves = train(model, training, task.corpus, validate=False, end_step=end_step)
     allow(0)
@@ -63,11 +60,7 @@ def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
 
 def main() -> None:
     job, out = map(Path, sys.argv[1:])
-    try:
-        result = _measure(*pickle.loads(job.read_bytes()))
-    except TimeoutError:
-        result = None
-    out.write_bytes(pickle.dumps(result))
+    out.write_bytes(pickle.dumps(_measure(*pickle.loads(job.read_bytes()))))
 
 
 if __name__ == "__main__":
