@@ -1,5 +1,9 @@
 #include "recipes/run/run_folder.h"
 
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
 #include <utility>
 
 #include "data/core/file_system.h"
@@ -71,6 +75,12 @@ RunFolder::RunFolder(Path path, bool writes_probes) : path_(std::move(path)) {
 void RunFolder::Create() {
   CreateFolder(path_);
   if (!lock_) Lock();
+  // Now, and not at the first save, which may be hours away.
+  for (const Path& folder : {path_, path_ / kCheckpoints}) {
+    if (access(folder.c_str(), W_OK) != 0 && errno != ENOENT) {
+      Reject("out: cannot write to {}: {}", folder.string(), std::strerror(errno));
+    }
+  }
 }
 
 void RunFolder::SetAsideOtherRun(const ConfigNode& recipe) const {

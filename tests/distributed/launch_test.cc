@@ -224,7 +224,7 @@ TEST_F(Ranks, ASignalToAnyOneMakesAllSaveTheSameStep) {
 // Each kill leaves a meeting behind, and most an unfinished checkpoint.
 TEST_F(Ranks, KilledAtRandomMomentsEndWithTheBitsOfAnUnbrokenRun) {
   const Random random(0, "kill");
-  for (int round = 0; round < 8; ++round) {
+  for (int round = 0; round < kKills; ++round) {
     const std::vector<pid_t> processes =
         StartEach(2, endless + On(2, 2) + Arguments{"checkpoint={every: 1, keep: 1}"});
     AwaitNewCheckpoint();

@@ -1,9 +1,11 @@
 // However a run is interrupted, the same command ends with the bits of an unbroken run.
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
+#include <iostream>
 #include <thread>
 
 #include "data/text/tokenizer.h"
@@ -81,7 +83,8 @@ TEST_P(EveryRouterResumes, WithItsStateAndItsNoise) {
 // With a checkpoint at every step, most of the time is spent inside a save.
 TEST_F(Resume, AfterKillsAtRandomMoments) {
   const Random random(0, "kill");
-  for (int round = 0; round < 12; ++round) {
+  int inside_saves = 0;
+  for (int round = 0; round < kKills; ++round) {
     const pid_t process =
         StartAndAwaitCheckpoint({kConstant, kEndless, "checkpoint={every: 1, keep: 1}"});
     std::this_thread::sleep_for(std::chrono::microseconds(random.Bits(round) % 30000));
@@ -89,7 +92,10 @@ TEST_F(Resume, AfterKillsAtRandomMoments) {
     const Outcome outcome = work.Wait(process);
     ASSERT_EQ(outcome.status, -SIGKILL) << outcome.err;
     ASSERT_THAT(outcome.err, testing::Not(testing::HasSubstr("damaged")));
+    inside_saves += fs::exists(work / "run/checkpoints/unfinished") ? 1 : 0;
   }
+  EXPECT_TRUE(kSanitized || inside_saves > 0);
+  std::cout << inside_saves << " of the kills fell inside a save or its pruning\n";
   const Arguments rest = {kConstant, fmt::format("train.steps={}", LastSavedStep() + 3)};
   ASSERT_THAT(work.Train(rest), Exits(0, "resuming"));
   ExpectSameAsUnbroken(rest);
@@ -117,6 +123,40 @@ TEST_F(Resume, FromBeforeATruncatedCheckpointAndATornLine) {
   EXPECT_THAT(work.Checkpoints(),
               ElementsAre("damaged-step-00000020", "step-00000015", "step-00000020"));
   ExpectSameAsUnbroken();
+}
+
+TEST_F(Resume, FromBeforeACheckpointWithAnyBitFlipped) {
+  ASSERT_THAT(work.Train(), Exits(0));
+  const std::string newest = "run/checkpoints/step-00000020/";
+  for (const char* name : {"model-00000.safetensors", "optimizer-00000.safetensors", "recipe.yaml",
+                           "tokenizer.model", "manifest.json"}) {
+    std::string bytes = ReadFile(work / (newest + name));
+    // Spaces between a manifest's fields mean nothing.
+    bytes.at(bytes.find_first_of("0123456789", Random(0, name).Bits(0) % (bytes.size() / 2))) ^= 1;
+    work.Write(newest + name, bytes);
+    ASSERT_THAT(work.Train(), Exits(0, "warning", name, "from step 15"));
+  }
+  ExpectSameAsUnbroken();
+}
+
+TEST_F(Resume, AfterAFolderThatCannotBeWritten) {
+  ASSERT_THAT(work.Train({kConstant, "train.steps=5", "checkpoint.keep=1"}), Exits(0));
+  // Root may write anywhere, unless it gives up that right.
+  const std::string as_user =
+      geteuid() == 0 ? R"(set -- setpriv --bounding-set -dac_override "$@")" : "";
+  const fs::perms writing =
+      fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  for (const char* folder : {"run/checkpoints", "run"}) {
+    fs::permissions(work / folder, writing, fs::perm_options::remove);
+    const Outcome refused = work.Train({kConstant, "checkpoint.keep=1"}, as_user);
+    EXPECT_THAT(work.Run({"generate", "run", "--max-tokens", "2"}, as_user), Exits(0));
+    fs::permissions(work / folder, fs::perms::owner_write, fs::perm_options::add);
+    EXPECT_THAT(refused, Exits(2, "cannot write", folder, "Permission denied"));
+    EXPECT_EQ(LastSavedStep(), 5);
+    EXPECT_EQ(work.Metrics().size(), 5) << "it trained before it found out";
+  }
+  ASSERT_THAT(work.Train({kConstant}), Exits(0, "from step 5"));
+  ExpectSameAsUnbroken({kConstant});
 }
 
 TEST_F(Resume, NeverStartsAfreshOverDamagedCheckpoints) {

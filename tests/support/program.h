@@ -57,4 +57,14 @@ class Workspace : public ScratchFolder {
 
 Path ProgramPath();
 
+// Under the sanitizers the program is slow to start, and holds on to freed memory.
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+// How often a fault test kills a run.
+inline constexpr int kKills = kSanitized ? 12 : 100;
+
 }  // namespace starmoe
