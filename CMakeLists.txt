@@ -18,6 +18,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME program)
 include(GNUInstallDirs)
 
 find_program(STARMOE_CCACHE ccache)
@@ -40,7 +41,9 @@ target_compile_options(starmoe_options INTERFACE
 if(STARMOE_SANITIZE)
   target_compile_options(starmoe_options INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
-  target_link_options(starmoe_options INTERFACE -fsanitize=address,undefined)
+  # AddressSanitizer calls dlopen itself, which then heeds the program's RPATH but not its RUNPATH.
+  target_link_options(starmoe_options INTERFACE
+    -fsanitize=address,undefined LINKER:--disable-new-dtags)
 endif()
 
 # starmoe_library(NAME FOLDER...): a static library of every .cc file under the folders.

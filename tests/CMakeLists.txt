@@ -52,3 +52,7 @@ target_link_libraries(starmoe_classifier_logits PRIVATE starmoe_recipes)
 # Nor pixels, for those with Pillow.
 add_executable(starmoe_pixels parity/pixels.cc)
 target_link_libraries(starmoe_pixels PRIVATE starmoe_data)
+
+# tests/e2e/install_test builds it as an outsider would. Here it is checked as the other code is.
+add_executable(starmoe_example compat/example/main.cc)
+target_link_libraries(starmoe_example PRIVATE starmoe::starmoe starmoe_options)

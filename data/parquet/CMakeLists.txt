@@ -12,9 +12,5 @@ target_link_libraries(starmoe_parquet
   PRIVATE starmoe_options starmoe_arrow nlohmann_json::nlohmann_json)
 set_target_properties(starmoe_parquet PROPERTIES
   CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS starmoe_parquet LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe)
-
-if(STARMOE_SANITIZE)
-  # AddressSanitizer calls dlopen itself, which then heeds the program's RPATH but not its RUNPATH.
-  target_link_options(starmoe_data INTERFACE LINKER:--disable-new-dtags)
-endif()
+install(TARGETS starmoe_parquet LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe
+  COMPONENT parquet)

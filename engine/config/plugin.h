@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "engine/base/error.h"
 #include "engine/config/fields.h"
 
 namespace starmoe {
@@ -14,6 +17,18 @@ struct PluginType {
   std::string name;
   std::unique_ptr<Base> (*new_config)();
 };
+
+// For a program that brings its own type. Recipes name types in any letter case.
+template <typename Base>
+void AddPluginType(std::vector<PluginType<Base>>& table, PluginType<Base> row) {
+  STARMOE_CHECK(
+      !row.name.empty() &&
+          row.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos,
+      "the type '{}' must be named in lower-case letters, digits and _", row.name);
+  STARMOE_CHECK(std::ranges::count(table, row.name, &PluginType<Base>::name) == 0,
+                "there is already a type named '{}'", row.name);
+  table.push_back(std::move(row));
+}
 
 // A section whose `type` picks a row of Table(), and whose other keys belong to that type. The
 // first row is the default.

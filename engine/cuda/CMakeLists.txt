@@ -53,7 +53,7 @@ target_link_options(starmoe_cuda PRIVATE
 set_target_properties(starmoe_cuda PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS starmoe_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe)
+install(TARGETS starmoe_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe COMPONENT cuda)
 
 find_path(STARMOE_CUDNN_INCLUDE_DIR cudnn_graph.h  # New in version 9.
   HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})

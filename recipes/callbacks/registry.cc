@@ -10,8 +10,10 @@ std::unique_ptr<CallbackConfig> NewImagenetCConfig();
 std::unique_ptr<CallbackConfig> NewProbesConfig();
 std::unique_ptr<CallbackConfig> NewBusiestExpertConfig();
 
-const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
-  static const std::vector<PluginType<CallbackConfig>> types = {
+namespace {
+
+std::vector<PluginType<CallbackConfig>>& Table() {
+  static std::vector<PluginType<CallbackConfig>> types = {
       {"sample", NewSampleConfig},
       {"expert_usage", NewExpertUsageConfig},
       {"specialization", NewSpecializationConfig},
@@ -22,5 +24,11 @@ const std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
   };
   return types;
 }
+
+}  // namespace
+
+const std::vector<PluginType<CallbackConfig>>& CallbackTypes() { return Table(); }
+
+void AddCallbackType(PluginType<CallbackConfig> type) { AddPluginType(Table(), std::move(type)); }
 
 }  // namespace starmoe

@@ -32,6 +32,9 @@ class CallbackConfig {
 
 const std::vector<PluginType<CallbackConfig>>& CallbackTypes();
 
+// Before any recipe is read.
+void AddCallbackType(PluginType<CallbackConfig> type);
+
 using CallbackChoice = PluginChoice<CallbackConfig, CallbackTypes>;
 
 }  // namespace starmoe

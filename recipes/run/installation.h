@@ -8,8 +8,8 @@ namespace starmoe {
 
 std::string Version();
 
-// The folder of bundled recipes and text. It is found from the program's own place, so a build
-// folder or an installation may be moved.
+// The folder of bundled recipes and text. It is found from the library's own place, so a build
+// folder or an installation may be moved, and another program that links it finds the same.
 Path ShareFolder();
 
 }  // namespace starmoe

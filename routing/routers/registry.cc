@@ -17,9 +17,17 @@ namespace starmoe {
 
 STARMOE_ROUTERS(STARMOE_DECLARE)
 
-const std::vector<PluginType<RouterConfig>>& RouterTypes() {
-  static const std::vector<PluginType<RouterConfig>> types = {STARMOE_ROUTERS(STARMOE_ROW)};
+namespace {
+
+std::vector<PluginType<RouterConfig>>& Table() {
+  static std::vector<PluginType<RouterConfig>> types = {STARMOE_ROUTERS(STARMOE_ROW)};
   return types;
 }
+
+}  // namespace
+
+const std::vector<PluginType<RouterConfig>>& RouterTypes() { return Table(); }
+
+void AddRouterType(PluginType<RouterConfig> type) { AddPluginType(Table(), std::move(type)); }
 
 }  // namespace starmoe

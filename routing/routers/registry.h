@@ -9,6 +9,9 @@ namespace starmoe {
 
 const std::vector<PluginType<RouterConfig>>& RouterTypes();
 
+// Before any recipe is read.
+void AddRouterType(PluginType<RouterConfig> type);
+
 using RouterChoice = PluginChoice<RouterConfig, RouterTypes>;
 
 }  // namespace starmoe

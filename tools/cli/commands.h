@@ -1,7 +1,7 @@
 #pragma once
 
-// Each command is a struct of its arguments and a function that returns the exit status. main.cc
-// fills the structs, so that only one file pays for compiling the argument parser.
+// Each command is a struct of its arguments and a function that returns the exit status.
+// command_line.cc fills the structs, so that only one file pays for compiling the argument parser.
 
 #include <cstdint>
 #include <optional>

@@ -1,0 +1,381 @@
+#include "tools/cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/comm/launch.h"
+#include "engine/config/scalars.h"
+#include "recipes/run/installation.h"
+#include "tools/cli/commands.h"
+
+namespace starmoe::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "starmoe " + Version());
+    app_.require_subcommand(0, 1);
+    AddTrain();
+    AddCheck();
+    AddStudy();
+    AddPrepare();
+    AddGenerate();
+    AddEval();
+    AddProbe();
+    AddReport();
+    AddExport();
+    AddBench();
+    AddSelftest();
+  }
+
+  int Run(int argc, char** argv) {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+    if (argc > 1 && argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0) {
+      Reject("there is no command '{}'; {}", argv[1], Suggest(argv[1], names));
+    }
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadInput;
+    }
+    if (command_) return command_();
+    WriteMessage(app_.help());
+    return kBadInput;
+  }
+
+ private:
+  template <typename Arguments>
+  std::pair<CLI::App*, Arguments*> Add(const char* name, int (*run)(const Arguments&),
+                                       const char* description, const char* example) {
+    auto arguments = std::make_shared<Arguments>();
+    CLI::App* command = app_.add_subcommand(name, description);
+    command->footer(fmt::format("Example:\n  starmoe {} {}", name, example));
+    command->callback([=, this] { command_ = [=] { return run(*arguments); }; });
+    return {command, arguments.get()};
+  }
+
+  // Overrides are taken as they come, so that --optimizer.lr=1e-3 works too and the last wins.
+  static void AddRecipe(CLI::App* command, RecipeArguments* arguments,
+                        const char* kind = "recipe") {
+    command
+        ->add_option(
+            kind, arguments->recipe,
+            fmt::format("A YAML file or a bundled {}. Any KEY=VALUE after it overrides a key.",
+                        kind))
+        ->required();
+    command->allow_extras()->parse_complete_callback(
+        [=] { arguments->overrides = command->remaining(); });
+  }
+
+  static std::string FlagOf(const std::string& key) {
+    std::string flag = "--" + key;
+    std::ranges::replace(flag, '_', '-');
+    return flag;
+  }
+
+  static void AddSetting(CLI::App* command, Settings* settings, const std::string& key,
+                         const char* help) {
+    command->add_option_function<std::string>(
+        FlagOf(key), [=](const std::string& value) { settings->push_back(key + "=" + value); },
+        help);
+  }
+
+  static void AddList(CLI::App* command, Settings* settings, const std::string& key,
+                      const char* help) {
+    command
+        ->add_option_function<std::string>(
+            FlagOf(key),
+            [=](const std::string& values) {
+              settings->push_back(fmt::format("{}=[{}]", key, values));
+            },
+            help)
+        ->type_name("A,B,...");
+  }
+
+  static void AddTableColumns(CLI::App* command, std::vector<std::string>* texts,
+                              Settings* settings) {
+    command->add_option("--text-columns", *texts, "Of a table. Default: as in training.")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    AddSetting(command, settings, "label_column", "Of a table. Default: as in training.");
+  }
+
+  static void AddSwitch(CLI::App* command, Settings* settings, const std::string& key,
+                        const char* help) {
+    command->add_flag_callback(FlagOf(key), [=] { settings->push_back(key + "=true"); }, help);
+  }
+
+  static void AddDevice(CLI::App* command, Settings* settings) {
+    AddSetting(command, settings, "device", "auto, cpu or cuda.");
+    AddSetting(command, settings, "precision", "auto, fp32 or bf16.");
+  }
+
+  static void AddModel(CLI::App* command, std::string* model) {
+    command
+        ->add_option("model", *model, "A run folder, checkpoint, Hugging Face folder or hub name.")
+        ->required();
+  }
+
+  static void AddJson(CLI::App* command, bool* json) {
+    command->add_flag("--json", *json, "Print one JSON object.");
+  }
+
+  static void AddRanks(CLI::App* command, std::optional<int64_t>* ranks, const char* help) {
+    command->add_option("--ranks", *ranks, help)->check(CLI::Range(int64_t{1}, kMostRanks));
+  }
+
+  void AddTrain() {
+    const auto [command, arguments] =
+        Add("train", RunTrain, "Train, or continue from the last checkpoint.",
+            "quickstart out=runs/linear model.moe.router.type=linear");
+    AddRecipe(command, arguments);
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+  }
+
+  void AddCheck() {
+    const auto [command, arguments] =
+        Add("check", RunCheck, "Validate a recipe; print it resolved, with its size and cost.",
+            "star_182m device=cuda train.micro_batch_size=64");
+    AddRecipe(command, arguments);
+    AddRanks(command, &arguments->ranks, "To predict for. Default: parallel.expert_ranks.");
+    command->add_flag("--explain", arguments->explain, "Say what each key means.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddStudy() {
+    const auto [command, arguments] =
+        Add("study", RunStudy, "Run or continue every arm and seed, then compare them.",
+            "gha_rate seeds=[0,1] train.steps=200");
+    AddRecipe(command, arguments, "study");
+    command->add_option("--cell", arguments->cell, "Run only this cell, as one job of an array.");
+    command->add_flag("--list", arguments->list, "Check the study and list its cells.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddPrepare() {
+    const auto [command, arguments] =
+        Add("prepare", RunPrepare, "Tokenize text into Megatron .bin and .idx files.",
+            "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
+    command->add_option("inputs", arguments->inputs, "Text, JSON-lines or Parquet files, or globs.")
+        ->required();
+    command->add_option("--tokenizer", arguments->tokenizer, "Its file, folder or hub name.")
+        ->required();
+    command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
+    command->add_option("--text-field", arguments->text_field, "The field or column with the text.")
+        ->capture_default_str();
+    command->add_flag("--no-eod", arguments->no_end_of_text, "Add no end-of-text tokens.");
+    command->add_flag("--overwrite", arguments->overwrite, "Replace the files if they exist.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddGenerate() {
+    const auto [command, arguments] = Add("generate", RunGenerate, "Sample text from a model.",
+                                          "runs/quickstart --prompt 'The secret of'");
+    AddModel(command, &arguments->model);
+    command->add_option("--prompt", arguments->prompt, "The text to continue.");
+    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    AddSetting(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
+    AddSetting(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
+    AddSetting(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
+    AddSetting(command, &arguments->sampling, "seed", "Of the random draws (0).");
+    AddDevice(command, &arguments->device);
+    AddJson(command, &arguments->json);
+  }
+
+  void AddEval() {
+    const auto [command, arguments] =
+        Add("eval", RunEval, "Score a model on text, GLUE, images or corrupted images.",
+            "runs/quickstart --task perplexity --data heldout.txt");
+    AddModel(command, &arguments->model);
+    command
+        ->add_option(
+            "--task", arguments->tasks,
+            "perplexity; or any of arc_easy, arc_challenge, boolq, hellaswag, piqa, race "
+            "and lambada_openai; or zero_shot for all seven. For BERT, a GLUE task such as mrpc, "
+            "or table for your own. For ViT, imagenet (any class folders) or imagenet_c.")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->required();
+    command
+        ->add_option("--data", arguments->data,
+                     "Text or shards; a task's file or folder; or a folder with one for each task.")
+        ->required();
+    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    Settings* settings = &arguments->settings;
+    AddSetting(command, settings, "limit", "Score only so many examples of each task.");
+    AddSetting(command, settings, "seq_len", "The context. Default: the model's.");
+    AddSetting(command, settings, "text_field", "Of JSON lines and Parquet (text).");
+    AddSetting(command, settings, "batch_tokens", "In one pass of a language model (2048).");
+    AddSetting(command, settings, "batch_size", "In one pass of a classifier (32).");
+    AddSetting(command, settings, "split", "Of a GLUE task: train, dev (the default) or test.");
+    AddTableColumns(command, &arguments->text_columns, settings);
+    command->add_option("--predictions", arguments->predictions,
+                        "Write them to this file, for GLUE as it is submitted.");
+    AddSetting(command, settings, "classes", "A file with a class for each output of the head.");
+    command
+        ->add_option("--severities", arguments->severities,
+                     "Of imagenet_c. Default: all that are there.")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    AddSwitch(command, settings, "skip_broken", "Leave out broken images, and count them.");
+    AddSwitch(command, settings, "adapt", "Score again while STAR's basis follows the test data.");
+    AddSetting(command, settings, "adapt_rate", "Its step size (0.002).");
+    AddSetting(command, settings, "adapt_seed", "Of the order of the test data (0).");
+    AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
+    AddDevice(command, settings);
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+    AddSetting(command, settings, "expert_ranks", "Ranks that share one set of experts (1).");
+    command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
+    command->add_option("--examples", arguments->examples, "Write each one's scores to this file.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddProbe() {
+    const auto [command, arguments] =
+        Add("probe", RunProbe, "Measure the geometry of a model's routing.",
+            "runs/quickstart --data heldout.jsonl --out probes/quickstart");
+    command
+        ->add_option("model", arguments->model,
+                     "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
+                     "file of captured router inputs.")
+        ->required();
+    command->add_option("--data", arguments->data,
+                        "Documents or shards; a GLUE task's folder or a table; or class folders.");
+    command->add_option("--out", arguments->out, "The folder for probes.json and report.html.")
+        ->required();
+    command->add_flag("--overwrite", arguments->overwrite, "Replace those files if they exist.");
+    command->add_option("--settings", arguments->settings_file,
+                        "A YAML file of the settings below, or `census` for the paper's.");
+    Settings* settings = &arguments->settings;
+    AddList(command, settings, "measures",
+            "Any of essi, output_essi, coherence, factorial and frozen_route (all).");
+    AddList(command, settings, "layers",
+            "From 0. Default: all of up to four, and otherwise three.");
+    AddSetting(command, settings, "tokens", "The router inputs to keep for each layer.");
+    AddSetting(command, settings, "sources", "To draw those from. Default: as many as it takes.");
+    AddSetting(command, settings, "measured_tokens", "For coherence and the factorial.");
+    AddSetting(command, settings, "basis_rank", "Of each expert's subspace (a 16th of the width).");
+    AddSetting(command, settings, "support", "The fewest tokens to fit an expert on (16 ranks).");
+    AddSetting(command, settings, "neighbours", "In a local subspace (2 ranks).");
+    AddSetting(command, settings, "anchors", "Local subspaces for each expert (32).");
+    AddSetting(command, settings, "controls", "Load-matched alternatives for each token (5).");
+    AddSetting(command, settings, "draws", "Of the bootstrap (1000).");
+    AddSetting(command, settings, "seed", "Of all that is drawn (0).");
+    command->add_option("--top-k", arguments->top_k, "For a capture that has scores but no routes.")
+        ->check(CLI::PositiveNumber);
+    Settings* reading = &arguments->reading;
+    AddSetting(command, reading, "seq_len",
+               "Cut documents to this. Default: the model's context, up to 1024.");
+    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    AddSetting(command, reading, "text_field", "Of JSON lines and Parquet (text).");
+    command->add_option("--task", arguments->task,
+                        "For BERT: a GLUE task, or table. Default: as in training.");
+    AddTableColumns(command, &arguments->text_columns, reading);
+    AddSetting(command, reading, "classes", "A file with a class for each output of the head.");
+    AddDevice(command, reading);
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: --expert-ranks.");
+    AddSetting(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddReport() {
+    const auto [command, arguments] =
+        Add("report", RunReport, "Write one HTML page of runs, studies and probes.",
+            "runs/quickstart runs/linear --out report.html");
+    command->add_option("folders", arguments->folders, "Of runs, of studies, or from probe --out.")
+        ->required();
+    command->add_option("--out", arguments->out, "The file to write.")->required();
+    command->add_flag("--overwrite", arguments->overwrite,
+                      "Replace it even if it is not a report.");
+  }
+
+  void AddExport() {
+    const auto [command, arguments] =
+        Add("export", RunExport, "Write a folder that transformers loads.",
+            "runs/quickstart --out quickstart-hf");
+    AddModel(command, &arguments->model);
+    command->add_option("--out", arguments->out, "A new or empty folder.")->required();
+    Settings* settings = &arguments->settings;
+    AddSetting(command, settings, "tokenizer", "Default: the model's own.");
+    AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
+    AddSetting(command, settings, "context", "For max_position_embeddings. Default: the model's.");
+    AddSetting(command, settings, "shard_gb", "The most in one file (5).");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddBench() {
+    const auto [command, arguments] =
+        Add("bench", RunBench, "Time whole training steps, and each op in them.",
+            "bench_fine model.moe.router.type=star --steps 10");
+    command->add_option(
+        "recipe", arguments->recipe,
+        "A YAML file or a bundled recipe (bench_small). Any KEY=VALUE overrides a key.");
+    command->allow_extras()->parse_complete_callback([command, arguments] {
+      arguments->overrides = command->remaining();
+      std::string& recipe = arguments->recipe;
+      if (recipe.find('=') != std::string::npos && !std::filesystem::exists(recipe)) {
+        arguments->overrides.insert(arguments->overrides.begin(), std::exchange(recipe, ""));
+      }
+      if (recipe.empty()) recipe = "bench_small";
+    });
+    const CLI::Range some(int64_t{1}, int64_t{1'000'000});
+    command->add_option("--steps", arguments->steps, "To time.")
+        ->check(some)
+        ->capture_default_str();
+    command->add_option("--warmup", arguments->warmup, "Steps before those.")
+        ->check(some)
+        ->capture_default_str();
+    command->add_flag("--own-data", arguments->own_data,
+                      "Read the recipe's data, in place of random samples.");
+    AddJson(command, &arguments->json);
+  }
+
+  void AddSelftest() {
+    const auto [command, arguments] =
+        Add("selftest", RunSelftest, "Check kernels and collectives against the reference.",
+            "--device cuda");
+    AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+    command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
+    command->add_option("--only", arguments->only, "Run the cases with this in their name.");
+    command->add_flag("--quick", arguments->quick, "Leave out the large cases.");
+    AddJson(command, &arguments->json);
+  }
+
+  CLI::App app_{"Trains Mixture-of-Experts transformers and studies their routers.", "starmoe"};
+  std::function<int()> command_;
+};
+
+int Complain(const char* message, int status) {
+  WriteError(message);
+  return status;
+}
+
+}  // namespace
+}  // namespace starmoe::cli
+
+int starmoe::RunCommandLine(int argc, char** argv) {
+  try {
+    const int status = cli::CommandLine().Run(argc, argv);
+    if (std::fflush(stdout) != 0) FailOnFile("write", "standard output");
+    return status;
+  } catch (const Error& error) {
+    return cli::Complain(error.what(), error.exit_status());
+  } catch (const std::bad_alloc&) {
+    return cli::Complain("out of memory", cli::kBadInput);
+  } catch (const std::exception& error) {
+    return cli::Complain(error.what(), cli::kFailure);
+  }
+}

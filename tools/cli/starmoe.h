@@ -1,0 +1,32 @@
+#pragma once
+
+// All that a program needs to add routers and callbacks of its own: #include <starmoe/starmoe.h>.
+// These are the public headers.
+
+#include "engine/ops/dispatch.h"
+#include "engine/ops/linear.h"
+#include "engine/ops/math.h"
+#include "engine/ops/pointwise.h"
+#include "recipes/callbacks/held_out_routes.h"
+#include "recipes/callbacks/registry.h"
+#include "routing/routers/registry.h"
+#include "routing/routers/top_k.h"
+#include "tools/cli/command_line.h"
+
+namespace starmoe {
+
+// Call these before RunCommandLine. Recipes can then give `name` as a `type`.
+
+template <typename Config>
+void AddRouter(const std::string& name) {
+  AddRouterType(
+      {name, []() -> std::unique_ptr<RouterConfig> { return std::make_unique<Config>(); }});
+}
+
+template <typename Config>
+void AddCallback(const std::string& name) {
+  AddCallbackType(
+      {name, []() -> std::unique_ptr<CallbackConfig> { return std::make_unique<Config>(); }});
+}
+
+}  // namespace starmoe
