@@ -1,6 +1,7 @@
 # The CUDA module links this part too.
 starmoe_library(starmoe_base base backend)
 target_include_directories(starmoe_base SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
+target_link_libraries(starmoe_base PRIVATE OpenMP::OpenMP_CXX absl::function_ref)
 
 starmoe_library(starmoe_engine config cpu reference tensor ops comm selftest params optim io train)
 target_link_libraries(starmoe_engine

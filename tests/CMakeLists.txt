@@ -56,3 +56,10 @@ target_link_libraries(starmoe_pixels PRIVATE starmoe_data)
 # tests/e2e/install_test builds it as an outsider would. Here it is checked as the other code is.
 add_executable(starmoe_example compat/example/main.cc)
 target_link_libraries(starmoe_example PRIVATE starmoe::starmoe starmoe_options)
+
+add_executable(starmoe_recipe_keys ${PROJECT_SOURCE_DIR}/tools/manual/recipe_keys.cc)
+target_link_libraries(starmoe_recipe_keys PRIVATE starmoe_recipes)
+add_test(NAME Manual.RecipeKeysAreUpToDate WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND sh -c "\"$0\" | diff -u docs/recipe-keys.md -" $<TARGET_FILE:starmoe_recipe_keys>)
+
+add_subdirectory(fuzz)

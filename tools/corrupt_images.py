@@ -90,6 +90,9 @@ def main() -> None:
 
     corruptions = get_corruption_names("validation" if arguments.extra else "common")
     sets = [(corruption, level) for corruption in corruptions for level in arguments.severities]
+    for corruption, level in sets:
+        if (folder := arguments.out / corruption / str(level)).exists():
+            parser.error(f"{folder} exists; remove it, or choose another folder")
     write = partial(write_copies, out=arguments.out, sets=sets, seed=arguments.seed)
     with ProcessPoolExecutor(arguments.workers) as pool:
         for done, _ in enumerate(pool.map(write, photos.keys(), photos.values()), 1):

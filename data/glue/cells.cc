@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "data/text/utf8.h"
+#include "data/core/utf8.h"
 #include "data/tokenizers/unicode.h"
 
 namespace starmoe {

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +13,7 @@
 #include "data/glue/glue_files.h"
 #include "data/glue/glue_rows.h"
 #include "data/glue/labels.h"
-#include "data/glue/record_rows.h"
+#include "data/text/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

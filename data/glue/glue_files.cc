@@ -9,7 +9,7 @@
 #include <set>
 
 #include "data/core/input_file.h"
-#include "data/glue/record_rows.h"
+#include "data/text/records.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -1,5 +1,7 @@
 #include "data/glue/glue_rows.h"
 
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <optional>
@@ -10,6 +12,7 @@
 #include "data/glue/cells.h"
 #include "data/glue/delimited_rows.h"
 #include "data/glue/record_rows.h"
+#include "data/text/records.h"
 #include "data/text/text_file.h"
 #include "engine/base/message.h"
 
@@ -34,6 +37,26 @@ Schema SchemaOf(const GlueTask& task) {
           {"gold_label", "label"}};
 }
 
+// A spreadsheet or pandas puts each text that has a quote in quotes, and doubles its own. GLUE's
+// own files never look like that throughout.
+void UnquoteIfSavedAgain(std::vector<Row>& rows) {
+  std::vector<std::pair<std::string*, std::string>> unquoted;
+  bool doubles = false;
+  for (Row& row : rows) {
+    auto& pair = row.example.pair;
+    for (std::string* text : {&row.example.text, pair ? &*pair : nullptr}) {
+      if (text == nullptr || !absl::StrContains(*text, '"')) continue;
+      if (text->size() < 2 || text->front() != '"' || text->back() != '"') return;
+      const std::string inner = text->substr(1, text->size() - 2);
+      if (absl::StrContains(absl::StrReplaceAll(inner, {{"\"\"", ""}}), '"')) return;
+      doubles |= absl::StrContains(inner, '"');
+      unquoted.emplace_back(text, absl::StrReplaceAll(inner, {{"\"\"", "\""}}));
+    }
+  }
+  if (!doubles) return;
+  for (auto& [text, plain] : unquoted) *text = std::move(plain);
+}
+
 // A quote is an ordinary character, and MRPC has many that are never closed.
 std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
   TextFile lines(file);
@@ -49,6 +72,10 @@ std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
                      lines.Location());
     }
     if (!header) {
+      // With a title, quoted names, another separator or other line ends, it is someone's table.
+      if (CountColumns(cells, SchemaOf(task)) == 0 || absl::StrContains(line, '\r')) {
+        return ReadDelimitedRows(file, SchemaOf(task));
+      }
       header.emplace(std::move(cells), SchemaOf(task), lines.Location());
     } else if (task.name == "qqp" && header->names().size() == 6 && cells.size() < 6) {
       // The first release has line breaks within questions. A test file may lose no row.
@@ -61,6 +88,7 @@ std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
     Warn("{}: this line has too few columns; skipped {} like it in all", broken.front(),
          broken.size());
   }
+  UnquoteIfSavedAgain(rows);
   return rows;
 }
 

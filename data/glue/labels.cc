@@ -1,6 +1,7 @@
 #include "data/glue/labels.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "data/core/input_file.h"
 #include "data/glue/cells.h"
 #include "data/text/records.h"
 #include "engine/base/error.h"
@@ -33,11 +32,6 @@ Cells CellsOf(const Json& record, const Header& header, const std::string& locat
 }
 
 }  // namespace
-
-bool HoldsRecords(const Path& file) {
-  const std::string extension = ContentExtension(file);
-  return IsParquet(file) || extension == ".jsonl" || extension == ".json" || extension == ".ndjson";
-}
 
 std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema) {
   RecordReader reader(file);

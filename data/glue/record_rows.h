@@ -7,9 +7,6 @@
 
 namespace starmoe {
 
-// Whether its name makes it JSON lines or Parquet.
-bool HoldsRecords(const Path& file);
-
 // Numbers and booleans become their JSON text. A label or id that is null or NaN is none.
 std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema);
 

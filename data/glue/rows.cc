@@ -1,6 +1,7 @@
 #include "data/glue/rows.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

@@ -8,6 +8,7 @@
 #include "data/glue/delimited_rows.h"
 #include "data/glue/labels.h"
 #include "data/glue/record_rows.h"
+#include "data/text/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

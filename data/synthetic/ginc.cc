@@ -64,10 +64,10 @@ void GincConfig::Describe(Fields& f) {
   f.Add("entities", entities, "Values of the slow half of the state.").Between(1, kMostKinds);
   f.Add("properties", properties, "Values of the fast half.").Between(2, kMostKinds);
   f.Add("concepts", concepts, "Hidden Markov models.").Between(1, kMostKinds);
-  f.Add("documents", documents, "For training.").Between(1, kMostTokens);
-  f.Add("document_length", document_length, "Their tokens.").Between(1, kMostTokens);
-  f.Add("valid_documents", valid_documents, "Held out.").Between(0, kMostTokens);
-  f.Add("valid_length", valid_length, "Their tokens.").Between(1, kMostTokens);
+  f.Add("documents", documents, "Documents for training.").Between(1, kMostTokens);
+  f.Add("document_length", document_length, "Tokens in each.").Between(1, kMostTokens);
+  f.Add("valid_documents", valid_documents, "Documents held out.").Between(0, kMostTokens);
+  f.Add("valid_length", valid_length, "Tokens in each.").Between(1, kMostTokens);
   f.Add("seed", seed, "Of the corpus, which runs with different seeds therefore share.");
   f.Require(documents * document_length + valid_documents * valid_length <= kMostTokens,
             "documents",

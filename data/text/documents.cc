@@ -3,7 +3,6 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <utility>
@@ -11,16 +10,12 @@
 #include "data/core/file_system.h"
 #include "data/text/records.h"
 #include "engine/base/error.h"
+#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {
 
 constexpr size_t kChunkBytes = 256 << 10;
-
-bool IsJsonLines(const Path& file) {
-  const std::string extension = ContentExtension(file);
-  return extension == ".jsonl" || extension == ".json";
-}
 
 template <typename Locate>
 std::string TakeText(nlohmann::json& record, const std::string& field, Locate location) {
@@ -61,8 +56,6 @@ std::future<std::vector<Fragment>> Finished(std::vector<Fragment> fragments) {
 
 }  // namespace
 
-bool HasRecords(const Path& file) { return IsJsonLines(file) || IsParquet(file); }
-
 DocumentReader::DocumentReader(std::vector<Path> files, std::string text_field)
     : files_(std::move(files)), text_field_(std::move(text_field)) {
   for (const Path& file : files_) total_bytes_ += StampOf(file).bytes;
@@ -72,7 +65,7 @@ DocumentReader::~DocumentReader() = default;
 
 std::optional<Fragment> DocumentReader::Next() {
   while (taken_ == ready_.size()) {
-    while (index_ < files_.size() && std::ssize(ahead_) <= omp_get_max_threads()) {
+    while (index_ < files_.size() && std::ssize(ahead_) <= ThreadCount()) {
       ahead_.push_back(ReadChunk());
     }
     if (ahead_.empty()) return std::nullopt;
@@ -91,7 +84,7 @@ DocumentReader::Chunk DocumentReader::ReadChunk() {
     return ReadRows(*rows_);
   }
   if (!text_) text_ = std::make_unique<TextFile>(file);
-  return IsJsonLines(file) ? ReadLines(*text_) : ReadPlainText(*text_);
+  return HoldsRecords(file) ? ReadLines(*text_) : ReadPlainText(*text_);
 }
 
 DocumentReader::Chunk DocumentReader::ReadLines(TextFile& file) {

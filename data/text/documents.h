@@ -23,10 +23,6 @@ struct Fragment {
   bool ends_document;
 };
 
-// Whether the name says JSON lines or Parquet, with a document in each record. Any other file is
-// one document.
-bool HasRecords(const Path& file);
-
 // Streams the documents of text, JSON-lines and Parquet files, in order. It reads a little ahead,
 // and parses JSON on all cores.
 class DocumentReader {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "data/text/utf8.h"
+#include "data/core/utf8.h"
 
 namespace starmoe {
 namespace {

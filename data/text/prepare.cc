@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <exception>
 #include <future>
 #include <iterator>
 #include <memory>
@@ -17,6 +16,7 @@
 #include "data/text/passages.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {
@@ -49,7 +49,7 @@ Lanes SplitIntoLanes(std::span<const Path> files, const Tokenizer& tokenizer, co
                      const std::string& text_field) {
   std::vector<int64_t> bytes_before = {0};
   for (const Path& file : files) bytes_before.push_back(bytes_before.back() + StampOf(file).bytes);
-  const int64_t most = std::max(1, omp_get_max_threads() / kThreadsPerLane);
+  const int64_t most = std::max(1, ThreadCount() / kThreadsPerLane);
   const int64_t lane_bytes = bytes_before.back() / most + 1;
   Lanes lanes;
   size_t first = 0;
@@ -99,20 +99,13 @@ Batch ReadBatch(const Lanes& lanes, int threads) {
 }
 
 void EncodeBatch(Batch& batch, const Tokenizer& tokenizer, bool append_end_of_text) {
-  std::exception_ptr failure;
-#pragma omp parallel for schedule(dynamic)
-  for (Piece& piece : batch) {
-    try {
-      piece.tokens = Encode(piece.passage, tokenizer);
-      if (append_end_of_text && piece.passage.ends_document) {
-        piece.tokens.push_back(tokenizer.end_of_text());
-      }
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
+  RunTasks(std::ssize(batch), [&](int64_t index) {
+    Piece& piece = batch[index];
+    piece.tokens = Encode(piece.passage, tokenizer);
+    if (append_end_of_text && piece.passage.ends_document) {
+      piece.tokens.push_back(tokenizer.end_of_text());
     }
-  }
-  if (failure) std::rethrow_exception(failure);
+  });
 }
 
 void WriteBatch(const Batch& batch, std::span<PrepareSummary> summaries) {
@@ -159,7 +152,7 @@ std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
   std::vector<PrepareSummary> summaries(files.size());
   Lanes lanes = SplitIntoLanes(files, tokenizer, prefix, text_field);
   ProgressLine progress;
-  const int threads = omp_get_max_threads();
+  const int threads = ThreadCount();
   // While one batch is encoded, the next is read and the one before is written.
   std::future<void> written;
   for (Batch batch = ReadBatch(lanes, threads); !batch.empty();) {

@@ -7,6 +7,7 @@
 
 #include "data/core/file_system.h"
 #include "engine/base/error.h"
+#include "engine/io/json_file.h"
 
 namespace starmoe {
 namespace {
@@ -29,8 +30,16 @@ ParquetRows* OpenParquet(const Path& file, const std::vector<std::string>& colum
 
 bool IsParquet(const Path& file) { return ContentExtension(file) == ".parquet"; }
 
+bool HoldsRecords(const Path& file) {
+  const std::string extension = ContentExtension(file);
+  return IsParquet(file) || extension == ".jsonl" || extension == ".json" || extension == ".ndjson";
+}
+
 std::optional<nlohmann::json> ParseRecord(std::string_view line, const Path& file, int64_t number) {
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return std::nullopt;
+  if (IsNestedTooDeeply(line)) {
+    Reject("{}:{}: nested deeper than {} levels", file.string(), number, kDeepestJson);
+  }
   nlohmann::json record;
   try {
     record = nlohmann::json::parse(line);

@@ -14,7 +14,9 @@
 
 namespace starmoe {
 
+// By its name: Parquet; and that or JSON lines.
 bool IsParquet(const Path& file);
+bool HoldsRecords(const Path& file);
 
 // The object on one line of a JSON-lines file; nothing if the line is blank.
 std::optional<nlohmann::json> ParseRecord(std::string_view line, const Path& file, int64_t number);

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "data/text/utf8.h"
+#include "data/core/utf8.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

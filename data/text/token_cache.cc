@@ -17,6 +17,7 @@
 #include "data/text/documents.h"
 #include "data/text/megatron.h"
 #include "data/text/prepare.h"
+#include "data/text/records.h"
 #include "data/text/spread_sample.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
@@ -41,7 +42,7 @@ std::string Key(const std::vector<Path>& files, const Tokenizer& tokenizer,
         Hash(fmt::format("{} {} {} {} {}", std::filesystem::canonical(file).string(),
                          ContentExtension(file), stamp.bytes, stamp.modified, stamp.status_changed),
              key);
-    if (HasRecords(file)) key = Hash(text_field, key);
+    if (HoldsRecords(file)) key = Hash(text_field, key);
   }
   return fmt::format("{:016x}", key);
 }

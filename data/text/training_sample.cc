@@ -6,8 +6,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "data/text/documents.h"
-#include "data/text/utf8.h"
 #include "engine/base/random.h"
 
 namespace starmoe {

@@ -1,12 +1,12 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <bitset>
 #include <string>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/merges.h"
-#include "data/tokenizers/unicode.h"
 #include "data/tokenizers/word_cache.h"
 #include "data/tokenizers/word_model.h"
 

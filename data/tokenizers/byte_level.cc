@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "data/tokenizers/unicode.h"
+#include "data/core/utf8.h"
 
 namespace starmoe {
 namespace {

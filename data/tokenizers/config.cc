@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/io/json_file.h"
+
 namespace starmoe {
 namespace {
 

@@ -7,10 +7,10 @@
 #include <optional>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/byte_level.h"
 #include "data/tokenizers/metaspace.h"
 #include "data/tokenizers/pattern.h"
-#include "data/tokenizers/unicode.h"
 
 namespace starmoe {
 namespace {

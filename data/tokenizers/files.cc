@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "data/tokenizers/unicode.h"
+#include "data/core/utf8.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
@@ -24,7 +24,7 @@ bool IsFile(const Path& path) {
 
 std::string ReadUtf8File(const Path& file) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::string text = ReadFile(file);
+  std::string text = ReadFileUpTo(256, file, "a tokenizer's file");
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (const size_t valid = ValidUtf8Size(text); valid < text.size()) {
     Reject("{}:{}: not UTF-8", file.string(), 1 + std::count(text.data(), &text[valid], '\n'));

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/section.h"
-#include "data/tokenizers/unicode.h"
 
 namespace starmoe {
 

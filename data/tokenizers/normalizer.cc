@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/pattern.h"
 #include "data/tokenizers/unicode.h"
 

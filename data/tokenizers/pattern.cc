@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "data/tokenizers/unicode.h"
+#include "data/core/utf8.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/decoder.h"
 #include "data/tokenizers/normalizer.h"
 #include "data/tokenizers/post_processor.h"
 #include "data/tokenizers/pre_tokenizer.h"
 #include "data/tokenizers/special_tokens.h"
 #include "data/tokenizers/token_finder.h"
-#include "data/tokenizers/unicode.h"
 #include "data/tokenizers/word_model.h"
 #include "engine/base/hash.h"
 

@@ -30,7 +30,7 @@ std::vector<Slot> ReadSlots(const Section& section, bool is_pair, int64_t vocab_
   items.ForEachItem([&](const Section& item) {
     const bool is_text = !item["Sequence"].is_null();
     const Section piece = item[is_text ? "Sequence" : "SpecialToken"];
-    const std::string& name = piece["id"].Text();
+    const std::string name = piece["id"].Text();
     const int32_t segment = piece["type_id"].is_null() ? 0 : piece["type_id"].Index();
     if (is_text) return slots.push_back({name == "A" ? kFirstText : kSecondText, segment});
     const Section ids = section["special_tokens"][name]["ids"];

@@ -4,29 +4,9 @@
 
 #include <algorithm>
 
-#include "data/tokenizers/files.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
-
-Json ReadJsonObject(const Path& file) {
-  // Copying and writing a document recurse.
-  constexpr int kDeepest = 64;
-  const std::string text = ReadUtf8File(file);
-  try {
-    Json document = Json::parse(text);
-    if (!document.is_object()) Reject("{} is not a JSON object", file.string());
-    const std::function<void(const Json&, int)> check = [&](const Json& value, int depth) {
-      if (depth > kDeepest) Reject("{} is nested too deeply", file.string());
-      if (!value.is_structured()) return;
-      for (const Json& child : value) check(child, depth + 1);
-    };
-    check(document, 0);
-    return document;
-  } catch (const Json::exception& error) {
-    Reject("{} is not JSON: {}", file.string(), error.what());
-  }
-}
 
 Section::Section(const Json& document, const Path& file) : value_(&document), file_(&file) {}
 

@@ -14,8 +14,6 @@ namespace starmoe {
 
 using Json = nlohmann::json;
 
-Json ReadJsonObject(const Path& file);
-
 // A value in a JSON document that outlives it. What is wrong with it is refused by file and key.
 class Section {
  public:

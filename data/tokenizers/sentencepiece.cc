@@ -8,10 +8,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/files.h"
 #include "data/tokenizers/sentencepiece_export.h"
 #include "data/tokenizers/text_template.h"
-#include "data/tokenizers/unicode.h"
 #include "engine/base/hash.h"
 
 namespace starmoe {

@@ -2,8 +2,7 @@
 
 #include <cstdint>
 #include <cstring>
-
-#include "engine/base/error.h"
+#include <stdexcept>
 
 namespace starmoe {
 namespace {
@@ -27,7 +26,7 @@ uint64_t TakeVarint(std::string_view& message) {
 }
 
 std::vector<Field> FieldsOf(std::string_view message) {
-  enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2 };
+  enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
   std::vector<Field> fields;
   while (!message.empty()) {
     const uint64_t tag = TakeVarint(message), type = tag & 7;
@@ -37,7 +36,10 @@ std::vector<Field> FieldsOf(std::string_view message) {
       continue;
     }
     const uint64_t size = type == kSized ? TakeVarint(message) : type == kFixed64 ? 8 : 4;
-    STARMOE_CHECK(size <= message.size());
+    // The library has read it already, but also takes groups, which no model has.
+    if (size > message.size() || (type != kSized && type != kFixed64 && type != kFixed32)) {
+      throw std::invalid_argument("SentencePiece: a field of an unknown type");
+    }
     field.bytes = message.substr(0, size);
     message.remove_prefix(size);
   }

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/post_processor.h"
-#include "data/tokenizers/unicode.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -1,6 +1,6 @@
 #include "data/tokenizers/special_tokens.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

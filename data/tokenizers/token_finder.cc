@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/core/utf8.h"
 #include "data/tokenizers/unicode.h"
 
 namespace starmoe {

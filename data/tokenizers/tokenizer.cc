@@ -12,6 +12,7 @@
 #include "data/tokenizers/sentencepiece_export.h"
 #include "data/tokenizers/vocab_files.h"
 #include "engine/base/error.h"
+#include "engine/io/json_file.h"
 
 namespace starmoe {
 namespace {

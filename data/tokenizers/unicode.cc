@@ -7,26 +7,10 @@
 #include <span>
 #include <vector>
 
+#include "data/core/utf8.h"
+
 namespace starmoe {
 namespace {
-
-bool IsAscii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
-bool StartsCharacter(char byte) { return (byte & 0xc0) != 0x80; }
-
-// Of the first character; negative if that is not UTF-8.
-ptrdiff_t FirstSize(std::string_view text) {
-  int32_t code;
-  return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
-}
-
-// The bytes that begin a character which the text fails to finish, or else one.
-size_t UnfinishedSize(std::string_view text) {
-  for (size_t size = std::min<size_t>(3, text.size()); size > 1; --size) {
-    const std::string finished = std::string(text.substr(0, size)) + "\x80\x80";
-    if (FirstSize(finished) > 0) return size;
-  }
-  return 1;
-}
 
 utf8proc_category_t Category(char32_t code) {
   return utf8proc_category(static_cast<int32_t>(code));
@@ -67,46 +51,6 @@ void AppendComposed(std::span<int32_t> codes, std::string& text) {
 }
 
 }  // namespace
-
-size_t ValidUtf8Size(std::string_view text) {
-  size_t size = 0;
-  while (size < text.size()) {
-    const ptrdiff_t next = IsAscii(text[size]) ? 1 : FirstSize(text.substr(size));
-    if (next < 0) break;
-    size += next;
-  }
-  return size;
-}
-
-std::string ReplaceInvalidUtf8(std::string_view text) {
-  std::string valid;
-  while (true) {
-    const size_t size = ValidUtf8Size(text);
-    valid += text.substr(0, size);
-    text.remove_prefix(size);
-    if (text.empty()) return valid;
-    valid += kReplacementCharacter;
-    text.remove_prefix(UnfinishedSize(text));
-  }
-}
-
-char32_t TakeLast(std::string_view& text) {
-  size_t start = text.size() - 1;
-  while (!StartsCharacter(text[start])) --start;
-  std::string_view last = text.substr(start);
-  text.remove_suffix(last.size());
-  return TakeFirst(last);
-}
-
-void AppendWide(char32_t code, std::string& text) {
-  std::array<uint8_t, 4> bytes;
-  const auto size = utf8proc_encode_char(static_cast<int32_t>(code), bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), size);
-}
-
-size_t CountCharacters(std::string_view text) {
-  return std::ranges::count_if(text, StartsCharacter);
-}
 
 bool IsWhitespace(char32_t code) {
   if (code <= 0x85) return code == ' ' || (code >= '\t' && code <= '\r') || code == 0x85;

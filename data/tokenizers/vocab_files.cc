@@ -9,8 +9,8 @@
 #include "data/tokenizers/merges.h"
 #include "data/tokenizers/post_processor.h"
 #include "data/tokenizers/special_tokens.h"
-#include "data/tokenizers/unicode.h"
 #include "engine/base/error.h"
+#include "engine/io/json_file.h"
 
 namespace starmoe {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <string>
 
-#include "data/tokenizers/unicode.h"
+#include "data/core/utf8.h"
 #include "data/tokenizers/word_model.h"
 
 namespace starmoe {

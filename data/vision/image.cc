@@ -21,7 +21,7 @@ void RejectDamagedImage(const Path& file, std::string_view reason) {
 }
 
 Image ReadImage(const Path& file) {
-  const std::string bytes = ReadFile(file);
+  const std::string bytes = ReadFileUpTo(1024, file, "an image");
   if (bytes.starts_with("\xff\xd8\xff")) return DecodeJpeg(bytes, file);
   if (bytes.starts_with("\x89PNG")) return DecodePng(bytes, file);
   Reject("{} is {}", file.string(), bytes.empty() ? "empty" : "neither a JPEG nor a PNG image");

@@ -1,7 +1,6 @@
 #include "data/vision/image_set.h"
 
 #include <absl/strings/ascii.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <map>
@@ -14,6 +13,7 @@
 #include "data/vision/workers.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {
@@ -92,7 +92,7 @@ ImageSet ListImages(const Path& folder) {
 int64_t DropBrokenImages(ImageSet& set) {
   const int64_t count = std::ssize(set.images);
   std::vector<std::string> faults(count);
-  ShareAmongWorkers(count, omp_get_max_threads(), [&](int64_t index) {
+  ShareAmongWorkers(count, ThreadCount(), [&](int64_t index) {
     try {
       ReadImage(set.folder / set.images[index].file);
     } catch (const Error& error) {

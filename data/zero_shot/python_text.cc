@@ -3,70 +3,48 @@
 #include <nlohmann/json.hpp>
 #include <utf8proc.h>
 
-#include <array>
 #include <charconv>
+
+#include "data/core/utf8.h"
+#include "engine/io/json_file.h"
 
 namespace starmoe::python {
 namespace {
 
-// Takes the first character off the text.
-int32_t Pop(std::string_view& text) {
-  int32_t character = 0;
-  const auto size =
-      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &character);
-  text.remove_prefix(size > 0 ? size : 1);
-  return size > 0 ? character : 0xfffd;
-}
-
-std::string Encoded(int32_t character) {
-  std::array<uint8_t, 4> bytes{};
-  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(character, bytes.data())};
-}
-
-bool IsSpace(int32_t character) {
-  const utf8proc_property_t& is = *utf8proc_get_property(character);
+bool IsSpace(char32_t code) {
+  const utf8proc_property_t& is = *utf8proc_get_property(static_cast<int32_t>(code));
   return is.category == UTF8PROC_CATEGORY_ZS || is.bidi_class == UTF8PROC_BIDI_CLASS_WS ||
          is.bidi_class == UTF8PROC_BIDI_CLASS_B || is.bidi_class == UTF8PROC_BIDI_CLASS_S;
 }
 
 // What follows a backslash.
-std::string PopEscape(std::string_view& text) {
-  const int32_t kind = Pop(text);
+char32_t TakeEscape(std::string_view& text) {
+  const char32_t kind = TakeFirst(text);
   const size_t digits = kind == 'x' ? 2 : kind == 'u' ? 4 : kind == 'U' ? 8 : 0;
-  if (digits == 0)
-    return Encoded(kind == 'n' ? '\n' : kind == 't' ? '\t' : kind == 'r' ? '\r' : kind);
+  if (digits == 0) return kind == 'n' ? '\n' : kind == 't' ? '\t' : kind == 'r' ? '\r' : kind;
   const std::string_view number = text.substr(0, digits);
-  text.remove_prefix(number.size());
-  int32_t character = 0xfffd;
-  std::from_chars(number.begin(), number.end(), character, 16);
-  return Encoded(character);
+  uint32_t code = 0xfffd;
+  text.remove_prefix(std::from_chars(number.begin(), number.end(), code, 16).ptr - number.begin());
+  return code;
 }
 
 }  // namespace
 
-int64_t Length(std::string_view text) {
-  int64_t length = 0;
-  for (; !text.empty(); ++length) Pop(text);
-  return length;
-}
-
 std::string_view Strip(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && IsSpace(Pop(rest));) text = rest;
+  for (std::string_view rest = text; !rest.empty() && IsSpace(TakeFirst(rest));) text = rest;
   return StripEnd(text);
 }
 
 std::string_view StripEnd(std::string_view text) {
-  size_t kept = 0;
-  for (std::string_view rest = text; !rest.empty();) {
-    if (!IsSpace(Pop(rest))) kept = text.size() - rest.size();
-  }
-  return text.substr(0, kept);
+  for (std::string_view rest = text; !rest.empty() && IsSpace(TakeLast(rest));) text = rest;
+  return text;
 }
 
 std::string Capitalize(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    result += Encoded(result.empty() ? utf8proc_totitle(Pop(text)) : utf8proc_tolower(Pop(text)));
+    const auto code = static_cast<int32_t>(TakeFirst(text));
+    Append(result.empty() ? utf8proc_totitle(code) : utf8proc_tolower(code), result);
   }
   return result;
 }
@@ -75,17 +53,18 @@ std::string Capitalize(std::string_view text) {
 nlohmann::json ParseLiteral(std::string_view text) {
   std::string as_json;
   while (!text.empty()) {
-    const int32_t quote = Pop(text);
+    const char32_t quote = TakeFirst(text);
     if (quote != '\'' && quote != '"') {
-      as_json += Encoded(quote);
+      Append(quote, as_json);
       continue;
     }
     std::string content;
-    for (int32_t next = 0; !text.empty() && (next = Pop(text)) != quote;) {
-      content += next == '\\' && !text.empty() ? PopEscape(text) : Encoded(next);
+    for (char32_t next = 0; !text.empty() && (next = TakeFirst(text)) != quote;) {
+      Append(next == '\\' && !text.empty() ? TakeEscape(text) : next, content);
     }
     as_json += nlohmann::json(content).dump();
   }
+  if (IsNestedTooDeeply(as_json)) Reject("a list is nested deeper than {} levels", kDeepestJson);
   return nlohmann::json::parse(as_json);
 }
 

@@ -1,16 +1,15 @@
 #pragma once
 
-// The tasks' prompts are defined by Python programs, so these treat UTF-8 as Python's str does.
+// The tasks' prompts are defined by Python programs, so these treat valid UTF-8 as Python's str
+// does.
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace starmoe::python {
 
-int64_t Length(std::string_view text);
 std::string_view Strip(std::string_view text);
 std::string_view StripEnd(std::string_view text);
 std::string Capitalize(std::string_view text);

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "data/core/input_file.h"
+#include "data/text/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 
@@ -40,14 +41,13 @@ int64_t ShardCount(const Path& file) {
 }
 
 std::vector<Path> CandidatesIn(const ZeroShotTask& task, const Path& folder) {
-  const Words extensions = {".jsonl", ".json", ".parquet"};
   std::vector<Path> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
     const Path within = entry.path().lexically_relative(folder);
     const bool is_hidden = absl::StrContains("/" + within.string(), "/.");
     if (!entry.is_regular_file() || is_hidden || HasAny(WordsOf(within), task.other_parts))
       continue;
-    if (!HasAny({ContentExtension(within)}, extensions) && !IsArticle(task, within)) continue;
+    if (!HoldsRecords(within) && !IsArticle(task, within)) continue;
     // An article's split may be named above the folder that is given: RACE/test/high.
     const Path part = fs::absolute(entry.path()).lexically_normal().parent_path();
     const Path named = IsArticle(task, within) ? part.parent_path().filename() : within;

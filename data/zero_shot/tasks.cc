@@ -227,7 +227,7 @@ std::vector<Question> ReadQuestions(const ZeroShotTask& task, const Path& data, 
     if (limit > 0 && std::ssize(questions) == limit) break;
     try {
       questions.push_back(Parse(task.format, fields));
-    } catch (const json::exception& error) {
+    } catch (const std::exception& error) {
       Reject("{} is not a question of {}: {}", origin, task.name, error.what());
     }
     Question& question = questions.back();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <absl/status/status.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

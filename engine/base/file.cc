@@ -73,6 +73,17 @@ std::string ReadFile(const Path& path) {
   return content;
 }
 
+std::string ReadFileUpTo(int64_t most_mebibytes, const Path& path, std::string_view kind) {
+  std::string content;
+  ReadBlocks(path, [&](std::string_view block) {
+    content += block;
+    if (std::ssize(content) > most_mebibytes << 20) {
+      Reject("{} is larger than {} MiB, the limit for {}", path.string(), most_mebibytes, kind);
+    }
+  });
+  return content;
+}
+
 void WriteFileAtomically(const Path& path, std::string_view content) {
   const Path partial = path.string() + ".partial";
   OutputFile file(partial);

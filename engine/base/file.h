@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -20,6 +21,9 @@ std::string ExpandHome(const std::string& path);
 // These read a whole file; a pipe will do.
 void ReadBlocks(const Path& path, const std::function<void(std::string_view)>& take);
 std::string ReadFile(const Path& path);
+
+// For a user's file of some `kind`, such as "a recipe": a corpus named by mistake is soon refused.
+std::string ReadFileUpTo(int64_t most_mebibytes, const Path& path, std::string_view kind);
 
 // Replaces `path` so that a reader, also after a power cut, finds the old or the new content.
 void WriteFileAtomically(const Path& path, std::string_view content);

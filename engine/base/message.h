@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <string_view>
@@ -31,7 +31,7 @@ void Warn(fmt::format_string<Args...> format, Args&&... args) {
   WriteMessage("warning: " + fmt::format(format, std::forward<Args>(args)...));
 }
 
-std::string HumanBytes(double bytes);       // "1.50 GiB"
+std::string HumanBytes(double bytes);       // "1.5 GiB"
 std::string HumanCount(double count);       // "182.5M"
 std::string HumanDuration(double seconds);  // "1h 05m"
 

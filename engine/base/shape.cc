@@ -1,6 +1,7 @@
 #include "engine/base/shape.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "engine/base/error.h"
 

@@ -5,6 +5,7 @@
 #include "engine/comm/meeting.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

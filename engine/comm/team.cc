@@ -1,6 +1,7 @@
 #include "engine/comm/team.h"
 
 #include <utility>
+#include <vector>
 
 #include "engine/comm/watchdog.h"
 #include "engine/ops/collectives.h"
@@ -8,16 +9,31 @@
 namespace starmoe {
 namespace {
 
+// NCCL connects, and takes its buffers, on first use. That must come before memory is budgeted, and
+// before the ranks are being patient.
+void UseEveryConnection(Device& device) {
+  Communicator& communicator = device.communicator();
+  const Tensor probe = Tensor::Full(device, {1}, 0);
+  for (const Peers peers : kEveryKindOfPeers) communicator.AllReduce(peers, probe.view());
+
+  const Mesh& mesh = device.mesh();
+  const Tensor arrivals = Tensor::Empty(device, {mesh.Size(Peers::kExperts)});
+  std::vector<Transfer> sends, receives;
+  for (int64_t peer = 0; peer < arrivals.size(); ++peer) {
+    if (peer == mesh.Index(Peers::kExperts)) continue;
+    sends.push_back({peer, probe.view()});
+    receives.push_back({peer, arrivals.Slice(peer, {1}).view()});
+  }
+  communicator.AllToAll(Peers::kExperts, sends, receives);
+}
+
 int RunWatched(const Rendezvous& ranks, Seconds timeout, Device& device,
                const std::function<int(const Path&)>& work) {
   Watchdog watchdog(ranks, timeout);
   try {
     device.Connect(device.backend().NewCommunicator(ranks));
     watchdog.Follow(device.communicator());
-    // NCCL connects on first use. That must not wait until the ranks are being patient.
-    const Tensor probe = Tensor::Full(device, {}, 0);
-    for (const Peers peers : kEveryKindOfPeers)
-      device.communicator().AllReduce(peers, probe.view());
+    UseEveryConnection(device);
     WaitForRanks(device);
     const int result = work(ranks.folder);
     WaitForRanks(device);

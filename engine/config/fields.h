@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>
@@ -37,7 +37,7 @@ class Fields {
     Field& Between(T least, T most) { return AtLeast(least).AtMost(most); }
 
     // For a file or folder: a leading ~ is the home folder.
-    void IsPath() { value_ = ExpandHome(value_); }
+    void AsPath() { value_ = ExpandHome(value_); }
 
     // A default that depends on the keys before it.
     void Otherwise(T value) {

@@ -16,6 +16,15 @@ template <typename Base>
 struct PluginType {
   std::string name;
   std::unique_ptr<Base> (*new_config)();
+
+  ConfigNode DefaultKeys() const { return Fields::Write(Owned{new_config()}); }
+
+ private:
+  struct Owned {
+    std::unique_ptr<Base> config;
+
+    void Describe(Fields& f) const { config->Describe(f); }
+  };
 };
 
 // For a program that brings its own type. Recipes name types in any letter case.
@@ -41,9 +50,8 @@ class PluginChoice {
     f.Choice("type", type_, names, "Decides which other keys there are.");
     if (f.reading()) {
       for (const auto& row : Table()) {
-        const std::shared_ptr<Base> config = row.new_config();
-        f.Tolerate(Fields::Write(Defaults{config.get()}));
-        if (row.name == type_) config_ = config;
+        f.Tolerate(row.DefaultKeys());
+        if (row.name == type_) config_ = row.new_config();
       }
     }
     config_->Describe(f);
@@ -53,12 +61,6 @@ class PluginChoice {
   const Base* operator->() const { return config_.get(); }
 
  private:
-  struct Defaults {
-    Base* config;
-
-    void Describe(Fields& f) const { config->Describe(f); }
-  };
-
   std::string type_ = Table().front().name;
   std::shared_ptr<Base> config_ = Table().front().new_config();
 };

@@ -1,11 +1,14 @@
 #include "engine/config/yaml.h"
 
 #include <absl/strings/ascii.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
+#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -16,6 +19,52 @@ namespace {
 
 using Kind = ConfigNode::Kind;
 
+// Aliases can make a short text into an endless or enormous tree, so these hold once they are
+// expanded.
+constexpr int kMostDepth = 32;
+constexpr int kMostValues = 200000;
+constexpr int64_t kMostMebibytes = 16;
+
+// Of a syntax error, which yaml-cpp reports only by its effect.
+const char* InvisibleCause(const std::string& text) {
+  if (text.find("\n\t") != text.npos) return "; indent with spaces, not tabs";
+  if (text.find("\u00a0") != text.npos) return "; it has a no-break space, which is not a space";
+  if (text.find('\r') != text.npos && text.find('\n') == text.npos) return "; end lines with LF";
+  return "";
+}
+
+// At a stray comma or bracket between documents, LoadAll would make empty ones until memory ran
+// out.
+class StallGuard final : public YAML::EventHandler {
+ public:
+  static void Check(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    for (StallGuard guard; parser.HandleNextDocument(guard);) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos) {
+      throw YAML::ParserException(mark, "no value can start with this character");
+    }
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  int start_ = -1;
+};
+
 class Converter {
  public:
   explicit Converter(std::function<std::string(int)> origin_of_line)
@@ -23,6 +72,7 @@ class Converter {
 
   ConfigNode Parse(const std::string& text) {
     try {
+      StallGuard::Check(text);
       const std::vector<YAML::Node> documents = YAML::LoadAll(text);
       for (size_t i = 1; i < documents.size(); ++i) {
         if (documents[i].IsNull()) continue;
@@ -30,16 +80,21 @@ class Converter {
       }
       return documents.empty() ? ConfigNode() : Convert(documents.front(), 0);
     } catch (const YAML::Exception& error) {
-      Reject("{}: not valid YAML: {}", Origin(error.mark), error.msg);
+      Reject("{}: not valid YAML: {}{}", Origin(error.mark), error.msg, InvisibleCause(text));
     }
   }
 
  private:
-  // Aliases can make a short text into an endless or enormous tree.
-  static constexpr int kMostDepth = 32;
-  static constexpr int kMostValues = 200000;
-
   std::string Origin(const YAML::Mark& mark) const { return origin_of_line_(mark.line + 1); }
+
+  const std::string& TextOf(const YAML::Node& scalar) {
+    bytes_ += std::ssize(scalar.Scalar());
+    if (bytes_ > kMostMebibytes << 20) {
+      Reject("{}: more than {} MiB of text once aliases are expanded", Origin(scalar.Mark()),
+             kMostMebibytes);
+    }
+    return scalar.Scalar();
+  }
 
   ConfigNode Convert(const YAML::Node& yaml, int depth) {
     ConfigNode node{.origin = Origin(yaml.Mark())};
@@ -49,7 +104,7 @@ class Converter {
     }
     if (yaml.IsScalar()) {
       node.kind = Kind::kScalar;
-      node.text = yaml.Scalar();
+      node.text = TextOf(yaml);
     } else if (yaml.IsSequence()) {
       node.kind = Kind::kList;
       for (const YAML::Node& item : yaml) node.children.push_back(Convert(item, depth + 1));
@@ -62,13 +117,14 @@ class Converter {
 
   void ConvertEntries(const YAML::Node& yaml, int depth, std::vector<ConfigNode>& entries) {
     std::vector<ConfigNode> merged;
+    std::map<std::string, std::string> origin_of_key;
     for (const auto& entry : yaml) {
       ConfigNode child = Convert(entry.second, depth + 1);
-      child.key = entry.first.Scalar();
       child.origin = Origin(entry.first.Mark());
-      const auto twin = std::ranges::find(entries, child.key, &ConfigNode::key);
-      if (twin != entries.end()) {
-        Reject("{}: '{}' was already given at {}", child.origin, child.key, twin->origin);
+      if (!entry.first.IsScalar()) Reject("{}: a key must be a word", child.origin);
+      child.key = TextOf(entry.first);
+      if (const auto [twin, is_new] = origin_of_key.emplace(child.key, child.origin); !is_new) {
+        Reject("{}: '{}' was already given at {}", child.origin, child.key, twin->second);
       }
       if (child.key != "<<") {
         entries.push_back(std::move(child));
@@ -81,13 +137,14 @@ class Converter {
     for (const ConfigNode& map : merged) {
       if (map.kind != Kind::kMap) Reject("{}: '<<' takes a map or a list of maps", map.origin);
       for (const ConfigNode& child : map.children) {
-        if (std::ranges::count(entries, child.key, &ConfigNode::key) == 0) entries.push_back(child);
+        if (origin_of_key.emplace(child.key, child.origin).second) entries.push_back(child);
       }
     }
   }
 
   std::function<std::string(int)> origin_of_line_;
   int values_ = 0;
+  int64_t bytes_ = 0;
 };
 
 // Whether some YAML reader could take this string for a number, a date or a truth value.
@@ -136,6 +193,10 @@ ConfigNode ParseYaml(const std::string& text, const std::string& source) {
   return root;
 }
 
+ConfigNode ReadYaml(const Path& file) {
+  return ParseYaml(ReadFileUpTo(kMostMebibytes, file, "a YAML file"), file);
+}
+
 ConfigNode ParseOverride(std::string_view argument) {
   constexpr const char* kOrigin = "command line";
   const size_t start = argument.starts_with("--") ? 2 : 0, equals = argument.find('=');
@@ -143,6 +204,9 @@ ConfigNode ParseOverride(std::string_view argument) {
     Reject("{}: expected KEY=VALUE, such as optimizer.lr=1e-3, but got '{}'", kOrigin, argument);
   }
   const std::string_view path = argument.substr(start, equals - start);
+  if (std::ranges::count(path, '.') > kMostDepth) {
+    Reject("{}: a key is nested deeper than {} levels", kOrigin, kMostDepth);
+  }
   const std::string text(argument.substr(equals + 1));
   if (text.empty() || text == "null") return Nest(path, {.origin = kOrigin});
   if (text.find_first_of("[{\"'") != 0) {

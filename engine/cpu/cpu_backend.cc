@@ -1,11 +1,12 @@
 #include "engine/cpu/cpu_backend.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "engine/backend/composed.h"
 #include "engine/cpu/families.h"
 #include "engine/cpu/gloo.h"
 #include "engine/cpu/host_memory.h"
@@ -16,8 +17,19 @@ namespace starmoe {
 namespace cpu {
 namespace {
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public ComposedBackend {
  public:
+  CpuBackend() {
+    families_ = {.gemm = NewGemmKernels(),
+                 .attention = NewAttentionKernels(),
+                 .norm = NewNormKernels(),
+                 .elementwise = NewElementwiseKernels(),
+                 .encoder = NewEncoderKernels(),
+                 .routing = NewRoutingKernels(),
+                 .loss = NewLossKernels(),
+                 .optimizer = NewOptimizerKernels()};
+  }
+
   std::string Description() const override {
     return fmt::format("CPU, {} thread{}, {}", ThreadCount(), ThreadCount() == 1 ? "" : "s",
                        hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()));
@@ -50,25 +62,8 @@ class CpuBackend final : public Backend {
     return NewGlooCommunicator(ranks);
   }
 
-  GemmKernels& gemm() override { return *gemm_; }
-  AttentionKernels& attention() override { return *attention_; }
-  NormKernels& norm() override { return *norm_; }
-  ElementwiseKernels& elementwise() override { return *elementwise_; }
-  EncoderKernels& encoder() override { return *encoder_; }
-  RoutingKernels& routing() override { return *routing_; }
-  LossKernels& loss() override { return *loss_; }
-  OptimizerKernels& optimizer() override { return *optimizer_; }
-
  private:
   int64_t local_ranks_ = 1;
-  std::unique_ptr<GemmKernels> gemm_ = NewGemmKernels();
-  std::unique_ptr<AttentionKernels> attention_ = NewAttentionKernels();
-  std::unique_ptr<NormKernels> norm_ = NewNormKernels();
-  std::unique_ptr<ElementwiseKernels> elementwise_ = NewElementwiseKernels();
-  std::unique_ptr<EncoderKernels> encoder_ = NewEncoderKernels();
-  std::unique_ptr<RoutingKernels> routing_ = NewRoutingKernels();
-  std::unique_ptr<LossKernels> loss_ = NewLossKernels();
-  std::unique_ptr<OptimizerKernels> optimizer_ = NewOptimizerKernels();
 };
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <exception>
 #include <new>
 
 #include "engine/base/portable.h"
@@ -33,8 +32,6 @@ class DenormalsAreZero {
 
 }  // namespace
 
-int ThreadCount() { return omp_get_max_threads(); }
-
 void ShareCoresAmong(int64_t processes) {
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
   // A launcher may have bound each process to cores of its own, which is why the machine's count is
@@ -44,22 +41,10 @@ void ShareCoresAmong(int64_t processes) {
 }
 
 void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
-  std::exception_ptr failure;
-#pragma omp parallel if (count > 1)
-  {
+  RunTasks(count, [task](int64_t index) {
     [[maybe_unused]] const DenormalsAreZero mode;
-    omp_set_num_threads(1);  // Until the region ends. oneDNN then plans for one thread.
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t index = 0; index < count; ++index) {
-      try {
-        task(index);
-      } catch (...) {
-#pragma omp critical
-        failure = std::current_exception();
-      }
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+    task(index);
+  });
 }
 
 void ParallelRanges(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {

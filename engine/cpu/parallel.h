@@ -8,16 +8,15 @@
 #include <memory>
 
 #include "engine/backend/view.h"
+#include "engine/base/tasks.h"
 
 namespace starmoe::cpu {
 
-int ThreadCount();
-
-// Lowers that count to this process's share of the machine, unless OMP_NUM_THREADS has set it.
+// Lowers ThreadCount to this process's share of the machine, unless OMP_NUM_THREADS has set it.
 void ShareCoresAmong(int64_t processes);
 
-// Runs task(0) to task(count - 1), handed out in order to whichever thread is free. No task may
-// depend on which thread runs it: that is what makes a run repeat bit for bit.
+// RunTasks with denormals read as zero. No task may depend on which thread runs it: that is what
+// makes a run repeat bit for bit.
 void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task);
 
 // Covers [0, count) with calls of body(begin, end). `cost` is the elements touched for each index,

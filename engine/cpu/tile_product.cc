@@ -14,6 +14,10 @@
 namespace starmoe::cpu {
 namespace {
 
+// With its other runtimes a product may return before it is done, or start threads of its own.
+static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP || DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ,
+              "oneDNN must be a build for OpenMP");
+
 // Never destroyed: worker threads keep their products until after static objects are gone.
 const dnnl::engine& Engine() {
   static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);

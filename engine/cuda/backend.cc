@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/backend/composed.h"
 #include "engine/backend/cuda_module.h"
 #include "engine/backend/watched.h"
 #include "engine/base/error.h"
@@ -40,13 +41,24 @@ class NvtxRanges final : public KernelWatcher {
   void End() override { nvtxRangePop(); }
 };
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public ComposedBackend {
  public:
   CudaBackend(int device_index, CudaOptions options) : options_(options), device_(device_index) {
+    const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
+    families_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
+                 .attention = NewAttentionKernels(device_, NewAttentionCompiler(device_)),
+                 .norm = NewNormKernels(device_),
+                 .elementwise = NewElementwiseKernels(device_),
+                 .encoder = NewEncoderKernels(device_),
+                 .routing = NewRoutingKernels(device_),
+                 .loss = NewLossKernels(device_),
+                 .optimizer = NewOptimizerKernels(device_)};
     // A build for other architectures fails here, not in the middle of a run.
     Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
     device_.Synchronize();
   }
+
+  ~CudaBackend() override { families_ = {}; }  // They refer to the device.
 
   std::string Description() const override { return device_.description(); }
   bool HasNativeBf16() const override { return true; }
@@ -55,10 +67,10 @@ class CudaBackend final : public Backend {
 
   void* Allocate(int64_t bytes) override { return device_.TryAllocate(bytes).release(); }
 
-  // cudaFree waits for the kernels that may still use the memory, but not for captured ones.
+  // cudaFree is not promised to wait for the kernels that may still use the memory.
   void Free(void* data, int64_t /*bytes*/) noexcept override {
     try {
-      device_.EndCapture();
+      device_.Synchronize();
     } catch (const std::exception& error) {
       WriteError(error.what());
       std::abort();  // Kernels were lost, so no later result could be trusted.
@@ -90,31 +102,11 @@ class CudaBackend final : public Backend {
     return NewNcclCommunicator(device_, ranks);
   }
 
-  GemmKernels& gemm() override { return *gemm_; }
-  AttentionKernels& attention() override { return *attention_; }
-  NormKernels& norm() override { return *norm_; }
-  ElementwiseKernels& elementwise() override { return *elementwise_; }
-  EncoderKernels& encoder() override { return *encoder_; }
-  RoutingKernels& routing() override { return *routing_; }
-  LossKernels& loss() override { return *loss_; }
-  OptimizerKernels& optimizer() override { return *optimizer_; }
-
  private:
   static constexpr int kHopper = 90;
 
   CudaOptions options_;
   Device device_;
-  std::unique_ptr<GemmKernels> gemm_ = NewGemmKernels(
-      device_,
-      options_.cutlass&& device_.compute_capability() == kHopper ? CutlassProduct : nullptr);
-  std::unique_ptr<AttentionKernels> attention_ =
-      NewAttentionKernels(device_, NewAttentionCompiler(device_));
-  std::unique_ptr<NormKernels> norm_ = NewNormKernels(device_);
-  std::unique_ptr<ElementwiseKernels> elementwise_ = NewElementwiseKernels(device_);
-  std::unique_ptr<EncoderKernels> encoder_ = NewEncoderKernels(device_);
-  std::unique_ptr<RoutingKernels> routing_ = NewRoutingKernels(device_);
-  std::unique_ptr<LossKernels> loss_ = NewLossKernels(device_);
-  std::unique_ptr<OptimizerKernels> optimizer_ = NewOptimizerKernels(device_);
 };
 
 }  // namespace

@@ -85,6 +85,12 @@ std::shared_ptr<Graph> ValidGraph(const AttentionCall& call, int compute_capabil
     Fail(ErrorCode::kUnimplemented,
          "cuDNN's backward pass is reported to give NaN at lengths that are odd multiples of 64");
   }
+  // Here the frontend adds a padding mask, which it uploads from memory that is gone by the time a
+  // captured graph runs.
+  if (call.backward() && call.shape.keys % 128 != 0 && cudnnGetVersion() < 91501) {
+    Fail(ErrorCode::kUnimplemented,
+         "before 9.15.1, cuDNN's backward pass needs a length that is a multiple of 128");
+  }
   auto graph = std::make_shared<Graph>();
   graph->set_io_data_type(frontend::DataType_t::BFLOAT16)
       .set_intermediate_data_type(frontend::DataType_t::FLOAT)

@@ -67,6 +67,8 @@ class NcclCommunicator final : public Communicator {
     event_.reset(event);
 
     if (ranks.one_machine()) setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);
+    // Or an algorithm's buffers would be taken on its first use, after memory has been budgeted.
+    setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
     ncclComm_t all = nullptr;
     CheckNccl(ncclCommInitRank(&all, static_cast<int>(mesh().ranks), SharedId(ranks),
                                static_cast<int>(mesh().rank)),

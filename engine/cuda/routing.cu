@@ -102,7 +102,8 @@ __global__ void ScanRowsKernel(Matrix<int32_t> x, int32_t* totals) {
 }
 
 __global__ void PlacePairsKernel(Matrix<float> mask, Matrix<int32_t> tiles, const int32_t* offsets,
-                                 int32_t* token_of_row, Matrix<int32_t> row_of) {
+                                 int32_t* token_of_row, int64_t room, Matrix<int32_t> row_of) {
+  if (offsets[mask.cols] > room) __trap();  // A router broke its bound: stop before any overrun.
   ForEachCell(tiles.cols, mask.cols, [&](int64_t tile, int64_t expert) {
     int32_t row = offsets[expert] + *tiles.At(expert, tile);
     for (const int64_t token : TokensOfTile(tile, mask.rows)) {
@@ -217,7 +218,7 @@ class CudaRouting final : public RoutingKernels {
            offsets + experts);
     device_.SetBytes(plan.token_of_row.data, 0xff, plan.token_of_row.size() * sizeof(int32_t));
     Launch(device_, PlacePairsKernel, grid, mask, tiles, offsets, plan.token_of_row.Row<int32_t>(),
-           plan.row_of);
+           plan.token_of_row.cols, plan.row_of);
   }
 
   void GatherRows(View x, View index, View y, View used_rows) override {

@@ -8,6 +8,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
+#include "engine/io/json_file.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/tensor_transfer.h"
 #include "engine/ops/collectives.h"
@@ -81,6 +82,11 @@ void AddRank(const json& own, json& manifest) {
   }
 }
 
+bool HasFraction(const json& value) {
+  return value.is_structured() ? std::any_of(value.begin(), value.end(), HasFraction)
+                               : value.is_number_float();
+}
+
 void VerifySize(const Path& file, const json& record) {
   if (!std::filesystem::exists(file)) FailDamaged(file, "it is missing");
   const uint64_t bytes = std::filesystem::file_size(file), expected = record.at("bytes");
@@ -126,14 +132,19 @@ Checkpoint::Checkpoint(Path folder, bool verify) : folder_(std::move(folder)) {
 
 void Checkpoint::ReadManifest(bool verify) {
   const Path path = folder_ / kManifest;
-  json manifest = json::parse(ReadFile(path));
-  if (const int64_t version = manifest.at("version"); version > kFormatVersion) {
+  const std::string text = ReadFile(path);
+  if (IsNestedTooDeeply(text)) FailDamaged(path, "it is nested too deeply");
+  json manifest = json::parse(text);
+  const json version = manifest.at("version");
+  if (!version.is_number_integer()) FailDamaged(path, "its version is no whole number");
+  if (version > kFormatVersion) {
     Reject("{} has format version {}, but this release reads up to {}: use a newer starmoe",
-           path.string(), version, kFormatVersion);
+           path.string(), version.dump(), kFormatVersion);
   }
   const std::string checksum = manifest.at("xxh3");
   manifest.erase("xxh3");
   if (Hex(Hash(manifest.dump())) != checksum) FailDamaged(path, "its checksum is wrong");
+  if (HasFraction(manifest)) FailDamaged(path, "it has a number that is not whole");
 
   for (const auto& [name, record] : manifest.at("files").items()) {
     if (verify) VerifyFile(folder_ / name, record);
@@ -142,13 +153,16 @@ void Checkpoint::ReadManifest(bool verify) {
   for (const auto& [name, record] : manifest.at("tensors").items()) {
     const std::vector<int64_t> shape = record.at("shape");
     Entry& entry = tensors_[name] = {Shape(shape.begin(), shape.end())};
+    const int64_t total = ElementCount(entry.shape);
     int64_t covered = 0;
     for (const json& slice : record.at("slices")) {
       if (slice.at("first") != covered) FailDamaged(path, name + " has a gap");
       entry.slices.push_back({slice.at("file"), covered, slice.at("count")});
-      covered += entry.slices.back().count;
+      const int64_t count = entry.slices.back().count;
+      if (count < 0 || count > total - covered) FailDamaged(path, name + " overflows");
+      covered += count;
     }
-    if (covered != ElementCount(entry.shape)) FailDamaged(path, name + " is incomplete");
+    if (covered != total) FailDamaged(path, name + " is incomplete");
   }
 }
 

@@ -33,7 +33,7 @@ class CheckpointHistory {
   Path Save(Device& device, int64_t step, const CheckpointContents& contents) const;
 
   // Deletes all but the newest `keep` and that of the `spared` step; 0 keeps all.
-  void Prune(int64_t keep, int64_t spared = -1) const;
+  void Prune(int64_t keep, int64_t spared) const;
 
  private:
   Path folder_;

@@ -1,12 +1,14 @@
 #include "engine/io/metrics_log.h"
 
 #include <absl/strings/str_split.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <chrono>
 #include <string>
+
+#include "engine/io/json_file.h"
 
 namespace starmoe {
 namespace {
@@ -34,8 +36,9 @@ template <typename Visit>
 void ForEachRecord(const Path& path, const Visit& visit) {
   const std::string logged = std::filesystem::exists(path) ? ReadFile(path) : "";
   for (const auto line : absl::StrSplit(logged, '\n')) {
+    if (IsNestedTooDeeply({line.data(), line.size()})) continue;
     const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!record.contains("step") || !record["step"].is_number()) continue;
+    if (!record.contains("step") || !record["step"].is_number_integer()) continue;
     Metrics metrics;
     for (const auto& [name, value] : record.items()) {
       if (name != "step" && value.is_number()) metrics.Set(name, value.template get<double>());
@@ -85,6 +88,7 @@ MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
 void MetricsLog::Write(int64_t step, const Metrics& metrics) {
   Json record = {{"step", step}};
   for (const Metrics::Entry& entry : metrics.entries()) {
+    STARMOE_CHECK(entry.first != "step", "no metric may be called 'step'");
     std::visit([&](const auto& value) { record[entry.first] = value; }, entry.second);
   }
   lines_.Write(record.dump() + "\n");

@@ -94,7 +94,9 @@ Tensors ParseHeader(std::string_view header, std::span<const std::byte> data) {
   Tensors tensors;
   std::string name;
   const Json rest = Json::parse(header, [&](int depth, Event event, Json& value) {
-    if (depth > kMaxHeaderDepth) Reject("its header is nested too deeply");
+    if (depth > kMaxHeaderDepth || (depth > 1 && event == Event::object_start)) {
+      Reject("its header is nested too deeply");
+    }
     if (depth != 1 || event == Event::object_start) return true;
     if (event == Event::key) {
       name = value.get<std::string>();

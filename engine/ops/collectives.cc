@@ -25,20 +25,26 @@ std::vector<T> Gather(Device& device, const std::vector<T>& own) {
 
 }  // namespace
 
-std::vector<Tensor> SumOverRanks(std::vector<Tensor> tensors) {
-  if (tensors.empty() || tensors.front().device().mesh().ranks == 1) return tensors;
+Tensor JoinedSumOverRanks(const std::vector<Tensor>& tensors) {
   Device& device = tensors.front().device();
   int64_t size = 0;
   for (const Tensor& tensor : tensors) size += tensor.size();
-  const Tensor packed = Tensor::Empty(device, {size});
-  size = 0;
-  for (Tensor& tensor : tensors) {
-    const Tensor place = packed.Slice(size, tensor.shape());
-    place.Assign(tensor);
-    tensor = place;
-    size += tensor.size();
+  Tensor joined = Tensor::Empty(device, {size});
+  for (int64_t first = 0; const Tensor& tensor : tensors) {
+    joined.Slice(first, tensor.shape()).Assign(tensor);
+    first += tensor.size();
   }
-  device.communicator().AllReduce(Peers::kAll, packed.view());
+  device.communicator().AllReduce(Peers::kAll, joined.view());
+  return joined;
+}
+
+std::vector<Tensor> SumOverRanks(std::vector<Tensor> tensors) {
+  if (tensors.empty() || tensors.front().device().mesh().ranks == 1) return tensors;
+  const Tensor joined = JoinedSumOverRanks(tensors);
+  for (int64_t first = 0; Tensor& tensor : tensors) {
+    tensor = joined.Slice(first, tensor.shape());
+    first += tensor.size();
+  }
   return tensors;
 }
 

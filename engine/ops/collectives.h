@@ -13,6 +13,7 @@ namespace starmoe {
 
 // Of fp32 tensors, in one message. No gradient.
 std::vector<Tensor> SumOverRanks(std::vector<Tensor> tensors);
+Tensor JoinedSumOverRanks(const std::vector<Tensor>& tensors);  // End to end in one vector.
 
 std::vector<double> SumOverRanks(Device& device, std::vector<double> values);
 

@@ -8,22 +8,6 @@
 
 namespace starmoe {
 
-Tensor TopKMask(const Tensor& scores, int64_t k) {
-  STARMOE_CHECK(scores.dtype() == DType::kF32 && k >= 1 && k <= scores.cols(), "top {} of {} {}", k,
-                Name(scores.dtype()), ToString(scores.shape()));
-  Tensor mask = scores.EmptyLike();
-  scores.backend().routing().TopK(scores.view(), k, mask.view());
-  return mask;
-}
-
-Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k) {
-  STARMOE_CHECK(scores.dtype() == DType::kF32 && k >= 1 && k <= scores.rows(), "top {} of {} {}", k,
-                Name(scores.dtype()), ToString(scores.shape()));
-  Tensor mask = scores.EmptyLike();
-  scores.backend().routing().TopKOfColumns(scores.view(), k, mask.view());
-  return mask;
-}
-
 Plan BuildPlan(const Tensor& mask, int64_t rows) {
   STARMOE_CHECK(mask.dtype() == DType::kF32 && rows <= std::numeric_limits<int32_t>::max());
   Device& device = mask.device();

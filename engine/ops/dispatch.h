@@ -21,12 +21,6 @@ struct Plan {
   Groups groups() const { return {offsets.view(), host_offsets.get()}; }
 };
 
-// [T,E], with 1 at each row's k highest scores. Ties go to the lower index. No gradient.
-Tensor TopKMask(const Tensor& scores, int64_t k);
-
-// The same for each column: an expert's k highest scores.
-Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k);
-
 // `rows` bounds the non-zero entries of mask[T,E]. Being known beforehand, it sizes every buffer
 // without a wait for the device.
 Plan BuildPlan(const Tensor& mask, int64_t rows);

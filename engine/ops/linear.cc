@@ -1,6 +1,9 @@
 #include "engine/ops/linear.h"
 
+#include <cmath>
+
 #include "engine/base/error.h"
+#include "engine/ops/pointwise.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -51,6 +54,14 @@ Tensor Embed(const Tensor& table, const Tensor& ids) {
     d_y.backend().routing().ScatterAddRows(d_y.view(), ids.view(), to->OpenForAdding());
   });
   return y;
+}
+
+// RMSNorm is a fused way to give rows the length sqrt(D).
+Tensor Cosines(const Tensor& a, const Tensor& b) {
+  const Tensor weight =
+      Tensor::Full(a.device(), {a.cols()}, 1 / std::sqrt(static_cast<float>(a.cols())));
+  const Tensor unit_a = RmsNorm(a, weight, 1e-24F);
+  return Linear(unit_a, RmsNorm(b, weight, 1e-24F));
 }
 
 }  // namespace starmoe

@@ -17,6 +17,9 @@ inline Tensor Linear(const Tensor& x, const Tensor& weight) {
 // a[T,M]^T b[T,N]: the outer products of their rows, summed.
 inline Tensor OuterSum(const Tensor& a, const Tensor& b) { return MatMul(a, b, Transposed::kYes); }
 
+// The cosine between each row of a[T,D] and each row of b[E,D], in fp32; 0 for a row of zeros.
+Tensor Cosines(const Tensor& a, const Tensor& b);
+
 // Rows of the parameter table[V,D], chosen by the int32 ids[T].
 Tensor Embed(const Tensor& table, const Tensor& ids);
 

@@ -119,15 +119,6 @@ Tensor Reshape(const Tensor& x, Shape shape) {
 
 Tensor StopGradient(const Tensor& x) { return x.Slice(0, x.shape()); }
 
-Tensor Writable(Tensor x) {
-  if (!x.IsSoleOwner()) {
-    const Tensor shared = std::exchange(x, x.EmptyLike());
-    x.Assign(shared);
-  }
-  x.set_gradient(nullptr);
-  return x;
-}
-
 Tensor operator+(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) {
     return Binary(BinaryOp::kAdd, a, b, std::identity(), std::identity());
@@ -140,8 +131,7 @@ Tensor operator+(const Tensor& a, const Tensor& b) {
 }
 
 Tensor operator-(const Tensor& a, const Tensor& b) {
-  return Binary(BinaryOp::kSubtract, a, b, std::identity(),
-                [](const Tensor& d) { return d * -1.0; });
+  return Binary(BinaryOp::kSubtract, a, b, std::identity(), [](const Tensor& d) { return -d; });
 }
 
 Tensor operator*(const Tensor& a, const Tensor& b) {
@@ -153,10 +143,12 @@ Tensor operator*(const Tensor& a, const Tensor& b) {
 Tensor operator/(const Tensor& a, const Tensor& b) {
   return Binary(
       BinaryOp::kDivide, a, b, [b](const Tensor& d) { return d / b; },
-      [a, b](const Tensor& d) { return d / b * (a / b) * -1.0; });
+      [a, b](const Tensor& d) { return -(d / b * (a / b)); });
 }
 
 Tensor operator+(const Tensor& a, double b) { return a + Scalar(a, b); }
+Tensor operator+(double a, const Tensor& b) { return b + a; }
+Tensor operator-(const Tensor& a) { return a * -1.0; }
 Tensor operator-(const Tensor& a, double b) { return a - Scalar(a, b); }
 Tensor operator-(double a, const Tensor& b) { return Scalar(b, a) - b; }
 Tensor operator*(const Tensor& a, double b) { return a * Scalar(a, b); }
@@ -170,7 +162,7 @@ Tensor Maximum(const Tensor& x, double floor) {
                       [bound](const Tensor& d, const Tensor& y) { return d * Greater(y, bound); });
 }
 
-Tensor Minimum(const Tensor& x, double ceiling) { return -1 * Maximum(-1 * x, -ceiling); }
+Tensor Minimum(const Tensor& x, double ceiling) { return -Maximum(-x, -ceiling); }
 
 Tensor Greater(const Tensor& a, const Tensor& b) { return Compute(BinaryOp::kGreater, a, b); }
 Tensor Greater(const Tensor& a, double b) { return Greater(a, Scalar(a, b)); }
@@ -251,6 +243,22 @@ Tensor Tril(const Tensor& x) {
   const Tensor y = x.EmptyLike();
   x.backend().elementwise().Tril(x.view(), y.view());
   return WithBackward(y, x, [](const Tensor& d, const Tensor&) { return Tril(d); });
+}
+
+Tensor TopKMask(const Tensor& scores, int64_t k) {
+  STARMOE_CHECK(scores.dtype() == DType::kF32 && k >= 1 && k <= scores.cols(), "top {} of {} {}", k,
+                Name(scores.dtype()), ToString(scores.shape()));
+  Tensor mask = scores.EmptyLike();
+  scores.backend().routing().TopK(scores.view(), k, mask.view());
+  return mask;
+}
+
+Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k) {
+  STARMOE_CHECK(scores.dtype() == DType::kF32 && k >= 1 && k <= scores.rows(), "top {} of {} {}", k,
+                Name(scores.dtype()), ToString(scores.shape()));
+  Tensor mask = scores.EmptyLike();
+  scores.backend().routing().TopKOfColumns(scores.view(), k, mask.view());
+  return mask;
 }
 
 }  // namespace starmoe

@@ -13,15 +13,14 @@ Tensor Cast(const Tensor& x, DType dtype);  // Between fp32 and bf16.
 Tensor Reshape(const Tensor& x, Shape shape);
 Tensor StopGradient(const Tensor& x);
 
-// For an op that works in place: x's values without its gradient, copied only if they are shared.
-Tensor Writable(Tensor x);
-
 Tensor operator+(const Tensor& a, const Tensor& b);  // Also in bf16, for equal shapes.
 Tensor operator-(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
 Tensor operator/(const Tensor& a, const Tensor& b);
 
 Tensor operator+(const Tensor& a, double b);
+Tensor operator+(double a, const Tensor& b);
+Tensor operator-(const Tensor& a);
 Tensor operator-(const Tensor& a, double b);
 Tensor operator-(double a, const Tensor& b);
 Tensor operator*(const Tensor& a, double b);
@@ -61,6 +60,12 @@ Tensor Largest(const Tensor& x, int axis);  // No gradient.
 Tensor Softmax(const Tensor& x);
 Tensor LogSumExp(const Tensor& x);  // [R,1]
 Tensor NormalizeRows(const Tensor& x);
+
+// [T,E], with 1 at each row's k highest scores. Ties go to the lower index. No gradient.
+Tensor TopKMask(const Tensor& scores, int64_t k);
+
+// The same for each column: an expert's k highest scores.
+Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k);
 
 // Keeps the diagonal and what lies below it.
 Tensor Tril(const Tensor& x);

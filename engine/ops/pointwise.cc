@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
 
@@ -137,14 +136,6 @@ Tensor Gelu(const Tensor& x, const Tensor& used_rows) {
     x.gradient()->Add(std::move(d_x));
   });
   return y;
-}
-
-// RMSNorm is a fused way to give rows the length sqrt(D).
-Tensor Cosines(const Tensor& a, const Tensor& b) {
-  const Tensor weight =
-      Tensor::Full(a.device(), {a.cols()}, 1 / std::sqrt(static_cast<float>(a.cols())));
-  const Tensor unit_a = RmsNorm(a, weight, 1e-24F);
-  return Linear(unit_a, RmsNorm(b, weight, 1e-24F));
 }
 
 }  // namespace starmoe

@@ -34,7 +34,4 @@ Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows = {});
 // x times the normal distribution function of x.
 Tensor Gelu(const Tensor& x, const Tensor& used_rows = {});
 
-// The cosine between each row of a[T,D] and each row of b[E,D], in fp32; 0 for a row of zeros.
-Tensor Cosines(const Tensor& a, const Tensor& b);
-
 }  // namespace starmoe

@@ -26,9 +26,8 @@ class Sequences {
   const Tensor& ids() const { return ids_; }                // int32 [T]
 
   const Tensor& positions() const { return position_; }  // int32 [T]: within the sequence.
-  const Tensor& starts() const {
-    return starts_;
-  }  // int32 [B + 1], among the tokens. Only if packed.
+  // int32 [B + 1], among the tokens. Only if packed.
+  const Tensor& starts() const { return starts_; }
 
   // From [B * S, D] to [T,D], and back with zeros for the padding.
   Tensor Strip(const Tensor& rows) const;

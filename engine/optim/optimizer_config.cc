@@ -9,9 +9,11 @@
 namespace starmoe {
 
 void OptimizerConfig::Describe(Fields& f) {
-  f.Add("lr", lr, "The peak learning rate.").AtLeast(0);
-  f.Choice("schedule", schedule, {"cosine", "linear", "constant"}, "What follows the warm-up.");
-  f.Add("warmup_steps", warmup_steps, "Steps of linear rise to lr.").AtLeast(0);
+  f.Add("lr", lr, "The peak rate of AdamW, as PyTorch defines it.").AtLeast(0);
+  f.Choice("schedule", schedule, {"cosine", "linear", "constant"},
+           "What follows the warm-up. The first two reach min_lr at the last step.");
+  f.Add("warmup_steps", warmup_steps, "Step s of the warm-up has the rate lr * s / warmup_steps.")
+      .AtLeast(0);
   f.Add("min_lr", min_lr, "The rate of the last step. Default: lr / 10.")
       .AtLeast(0)
       .Otherwise(lr / 10);

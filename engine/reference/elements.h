@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "engine/backend/kernels.h"
 
 namespace starmoe::reference {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 inline int32_t& Index(View x, int64_t row, int64_t col) { return x.Row<int32_t>(row)[col]; }
 
@@ -28,6 +31,12 @@ inline void Set(View y, int64_t row, int64_t col, double value, Write write = Wr
   } else {
     y.Row<float>(row)[col] = static_cast<float>(value);
   }
+}
+
+inline std::vector<double> RowOf(View x, int64_t row) {
+  std::vector<double> values(x.cols);
+  for (int64_t j = 0; j < x.cols; ++j) values[j] = Get(x, row, j);
+  return values;
 }
 
 // y[i,j] = formula(i, j)

@@ -1,6 +1,6 @@
 #include "engine/selftest/collective_cases.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>

@@ -41,9 +41,10 @@ bool HasNvidiaDriver() { return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) !
 }  // namespace
 
 void DeviceConfig::Describe(Fields& f) {
-  f.Choice("device", kind, {"auto", "cpu", "cuda"}, "Auto takes a GPU if there is one.");
+  f.Choice("device", kind, {"auto", "cpu", "cuda"},
+           "Auto takes a GPU if there is one. OMP_NUM_THREADS limits the CPU's threads.");
   f.Choice("precision", precision, {"auto", "fp32", "bf16"},
-           "Auto takes bf16 if the hardware multiplies it.");
+           "bf16 keeps fp32 masters. Auto takes it if the hardware multiplies it faster.");
   f.Section("cuda", cuda);
 }
 
@@ -52,14 +53,15 @@ void DeviceConfig::Cuda::Describe(Fields& f) {
   f.Add("graphs", graphs, "On one GPU, launch each phase of a training step as a CUDA graph.");
 }
 
-int64_t DeviceConfig::DefaultRanks() const {
-  const bool may_use_gpus = kind == Kind::kCuda || (kind == Kind::kAuto && HasNvidiaDriver());
-  return may_use_gpus ? std::max(1, GpuCount()) : 1;
+bool DeviceConfig::MayUseGpus() const {
+  return kind == Kind::kCuda || (kind == Kind::kAuto && HasNvidiaDriver());
 }
+
+int64_t DeviceConfig::DefaultRanks() const { return MayUseGpus() ? std::max(1, GpuCount()) : 1; }
 
 std::unique_ptr<Backend> DeviceConfig::NewBackend(int64_t local_rank) const {
   if (kind == Kind::kCuda) return LoadCudaBackend(local_rank, cuda);
-  if (kind == Kind::kAuto && HasNvidiaDriver()) {
+  if (MayUseGpus()) {
     try {
       return LoadCudaBackend(local_rank, cuda);
     } catch (const Error& error) {

@@ -23,6 +23,8 @@ struct DeviceConfig {
 
   void Describe(Fields& f);
 
+  bool MayUseGpus() const;
+
   // One for each GPU; 1 on the CPU.
   int64_t DefaultRanks() const;
 

@@ -33,7 +33,7 @@ class Gradient {
   // Takes over the contribution's memory where it can.
   void Add(Tensor contribution);
 
-  // Hands over the sum, or an empty tensor if nothing arrived, and starts again.
+  // Hands over the sum, or {} if nothing arrived, and starts again.
   Tensor Take();
 
   // For a parameter: what to do once the coming backward pass can add no more. Whoever takes it

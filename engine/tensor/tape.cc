@@ -33,6 +33,15 @@ void NoteUse(const std::shared_ptr<Gradient>& gradient) {
   if (auto action = gradient->TakeWhenComplete()) outermost_tape->Push(std::move(action));
 }
 
+Tensor Writable(Tensor x) {
+  if (!x.IsSoleOwner()) {
+    const Tensor shared = std::exchange(x, x.EmptyLike());
+    x.Assign(shared);
+  }
+  x.set_gradient(nullptr);
+  return x;
+}
+
 void RecordSum(Tensor& y, const Tensor& a, const Tensor& b) {
   Record(y, {a.gradient(), b.gradient()},
          [to_a = a.gradient(), to_b = b.gradient()](const Tensor& d_y) {

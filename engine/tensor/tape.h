@@ -65,6 +65,9 @@ void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inp
   });
 }
 
+// For an op that works in place: x's values without its gradient, copied only if they are shared.
+Tensor Writable(Tensor x);
+
 // Record for y = a + b, all of one shape. It keeps neither input alive.
 void RecordSum(Tensor& y, const Tensor& a, const Tensor& b);
 

@@ -28,17 +28,22 @@ struct TrainConfig {
     f.Add("batch_size", batch_size, "Sequences in one optimizer step, over all ranks.")
         .Between(1, 1 << 24);
     f.Add("micro_batch_size", micro_batch_size,
-          "The most sequences in one forward pass on one rank. Default: batch_size.")
+          "The most sequences in one forward pass on one rank. It must divide the batch. Default: "
+          "batch_size.")
         .AtLeast(1)
         .Otherwise(batch_size);
     f.Require(batch_size % micro_batch_size == 0, "micro_batch_size",
               "({}) must divide train.batch_size ({})", micro_batch_size, batch_size);
     f.Add("recompute", recompute, "Run each block again in backward, to save memory.");
-    f.Add("log_every", log_every, "Steps between lines of metrics.").AtLeast(1);
-    f.Add("eval_every", eval_every, "Steps between evaluations; 0 for the last step only.")
+    f.Add("log_every", log_every, "Steps between lines of metrics; the last step has one.")
+        .AtLeast(1);
+    f.Add("eval_every", eval_every,
+          "Steps between evaluations, beside the last step's; 0 for no other. Default: 200, or 0 "
+          "with epochs.")
         .AtLeast(0)
         .Otherwise(epochs > 0 ? 0 : eval_every);
-    f.Add("time_limit_minutes", time_limit_minutes, "Save and exit after so long; 0 for never.")
+    f.Add("time_limit_minutes", time_limit_minutes,
+          "Save and exit, with status 142, so long after the start; 0 for never.")
         .AtLeast(0);
   }
 
@@ -58,7 +63,8 @@ struct CheckpointConfig {
   Select select = Select::kLast;
 
   void Describe(Fields& f) {
-    f.Add("every", every, "Steps between checkpoints; 0 for the last step only.").AtLeast(0);
+    f.Add("every", every, "Steps between checkpoints, beside the last step's; 0 for no other.")
+        .AtLeast(0);
     f.Add("keep", keep, "How many of the newest to keep; 0 for all.").AtLeast(0);
     f.Choice("select", select, {"last", "best"},
              "Which one is the run's model. The best in evaluation is saved and kept as well.");

@@ -26,16 +26,6 @@ void RequireFinite(const char* what, double value, int64_t step) {
        what, value, step);
 }
 
-// The scalars side by side, each summed over the ranks.
-Tensor PackedSums(std::initializer_list<Tensor> scalars) {
-  Device& device = scalars.begin()->device();
-  Tensor totals = Tensor::Empty(device, {std::ssize(scalars)});
-  for (int64_t i = 0; const Tensor& scalar : scalars)
-    totals.Slice(i++, scalar.shape()).Assign(scalar);
-  device.communicator().AllReduce(Peers::kAll, totals.view());
-  return totals;
-}
-
 }  // namespace
 
 Trainer::Trainer(const TrainConfig& config, const OptimizerConfig& optimizer,
@@ -88,8 +78,8 @@ Trainer::StepReport Trainer::Step(bool diagnose) {
     const Task::StepResult own = task_.FinishStep();
     // Zero, or else NaN, which stops the update.
     const Tensor veto = 0 * (own.loss + own.aux_loss);
-    totals = PackedSums({optimizer_.SquaredGradients() + veto, own.loss, own.aux_loss,
-                         Tensor::Full(device, {}, static_cast<float>(own.tokens))});
+    totals = JoinedSumOverRanks({optimizer_.SquaredGradients() + veto, own.loss, own.aux_loss,
+                                 Tensor::Full(device, {}, static_cast<float>(own.tokens))});
   });
   std::array<float, 4> values{};
   const auto await_totals =

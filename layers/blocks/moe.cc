@@ -11,7 +11,7 @@ namespace starmoe {
 void MoeConfig::Describe(Fields& f) {
   std::vector<int64_t> all(model_layers);
   std::iota(all.begin(), all.end(), 0);
-  f.Add("layers", layers, "The layers with experts, from 0; the rest are dense. Default: all.")
+  f.Add("layers", layers, "The layers with experts, from 0; [] makes a dense model. Default: all.")
       .Otherwise(all);
   std::ranges::sort(layers);
   f.Require(std::ranges::includes(all, layers), "layers", "must list different layers from 0 to {}",
@@ -31,12 +31,15 @@ void MoeConfig::Describe(Fields& f) {
     f.Add("expert_width", expert_width, "An expert's inner width. Default: ffn_width, or its part.")
         .Between(1, kMostWidth)
         .Otherwise(splits ? model_ffn_width / experts : model_ffn_width);
-    f.Add("expert_dropout", expert_dropout, "Of the experts' inner values.")
+    f.Add("expert_dropout", expert_dropout,
+          "Of the experts' inner values: for BERT before GELU, for ViT after it. A token has one "
+          "mask for all its experts.")
         .Between(0, kMostDropout);
   }
   f.Add("shared_width", shared_width, "The total inner width of experts that see every token.")
       .Between(0, kMostWidth);
-  f.Add("shared_gate", shared_gate, "Weigh those by a sigmoid of the token, as Qwen2-MoE does.");
+  f.Add("shared_gate", shared_gate,
+        "Weigh the shared experts by a sigmoid of the token, as Qwen2-MoE does.");
   f.Section("router", router);
   router->Check(*this, model_width, f);
 }

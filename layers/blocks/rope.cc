@@ -17,11 +17,12 @@ double ShareKept(double frequency, const RopeScaling& s) {
 }  // namespace
 
 void RopeScaling::Describe(Fields& f) {
-  f.Choice("type", type, {"none", "linear", "llama3"}, "Slows every frequency, or the low ones.");
-  f.Add("factor", factor, "By this much.").Above(0);
+  f.Choice("type", type, {"none", "linear", "llama3"},
+           "Slows every rotary frequency (linear), or the low ones (llama3).");
+  f.Add("factor", factor, "What those frequencies are divided by.").Above(0);
   f.Add("original_context", original_context, "llama3 counts turns in so many tokens.").AtLeast(1);
-  f.Add("low_turns", low_turns, "With fewer, a frequency is slowed in full.").Above(0);
-  f.Add("high_turns", high_turns, "With more, it is left alone.");
+  f.Add("low_turns", low_turns, "A frequency with fewer such turns is slowed in full.").Above(0);
+  f.Add("high_turns", high_turns, "One with more is left alone.");
   f.Require(high_turns > low_turns, "high_turns", "({}) must exceed low_turns ({})", high_turns,
             low_turns);
 }

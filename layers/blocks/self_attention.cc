@@ -9,10 +9,12 @@
 namespace starmoe {
 
 void AttentionOptions::Describe(Fields& f) {
-  f.Choice("attention_bias", bias, {"none", "qkv", "all"}, "Which projections have a bias.");
+  f.Choice("attention_bias", bias, {"none", "qkv", "all"},
+           "Which projections have a bias; all adds the output's.");
   f.Choice("qk_norm", qk_norm, {"none", "projection", "head"},
            "RMSNorm of queries and keys: over all heads (OLMoE), or over each (Qwen3).");
-  f.Add("clip_qkv", clip_qkv, "Bounds queries, keys and values; 0 for no bound.").AtLeast(0);
+  f.Add("clip_qkv", clip_qkv, "Bounds queries, keys and values, after that norm; 0 for no bound.")
+      .AtLeast(0);
 }
 
 SelfAttention::SelfAttention(int64_t layer, int64_t width, const HeadLayout& layout,

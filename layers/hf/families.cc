@@ -26,6 +26,7 @@ Keys DecoderKeys(const Defaults& d, Keys own) {
 
 const std::vector<HfFamily>& DecoderFamilies() {
   using enum HfFamily::MoeLayers;
+  using enum HfFamily::Heads;
   static const HfKey bias = {"attention_bias", "attention_bias", "false", "all"};
   static const HfKey normalized = {"norm_topk_prob", "moe.router.normalize_weights", "false"};
   static const std::vector<HfFamily> families = {
@@ -36,7 +37,7 @@ const std::vector<HfFamily>& DecoderFamilies() {
                    {{"intermediate_size", "ffn_width", "11008"}, bias}),
        {},
        2048,
-       /*heads_fill_width=*/true},
+       kDivideWidth},
       {"mixtral",
        "MixtralForCausalLM",
        kAll,
@@ -58,7 +59,7 @@ const std::vector<HfFamily>& DecoderFamilies() {
                     bias}),
        {{"qk_norm", "projection"}},
        4096,
-       /*heads_fill_width=*/true},
+       kFillWidth},
       {"qwen3_moe",
        "Qwen3MoeForCausalLM",
        kQwen,
@@ -83,7 +84,9 @@ const std::vector<HfFamily>& DecoderFamilies() {
                     {"qkv_bias", "attention_bias", "true", "qkv"},
                     normalized}),
        {{"moe.shared_gate", "true"}},
-       32768},
+       32768,
+       kAny,
+       /*needs_extras=*/true},
       {"deepseek",
        "",
        kDeepSeek,

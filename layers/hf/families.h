@@ -32,13 +32,18 @@ struct HfFamily {
   // How a config says which layers have experts.
   enum class MoeLayers { kNone, kAll, kQwen, kDeepSeek };
 
+  // What it insists on: that the heads divide the width, or that heads * head_dim is the width.
+  enum class Heads { kAny, kDivideWidth, kFillWidth };
+
   std::string model_type;
   std::string architecture;  // Empty if stock transformers has none.
   MoeLayers moe_layers;
   std::vector<HfKey> keys;
   std::vector<std::pair<std::string, std::string>> implied;  // Our keys, with their values.
   int64_t context;                                           // Unless the config says.
-  bool heads_fill_width = false;  // It insists that heads * head_dim is the width.
+  Heads heads = Heads::kAny;
+  bool needs_extras =
+      false;  // Engines expect its biases and gated shared expert, if only as zeros.
   const HfTensorNames* tensor_names = &DecoderTensorNames();
   std::string prefix;                // Before those names, in some files.
   std::vector<std::string> ignored;  // The starts of names of tensors that serve other tasks.

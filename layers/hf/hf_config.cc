@@ -11,6 +11,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
+#include "engine/io/json_file.h"
 #include "layers/hf/image_settings.h"
 
 namespace starmoe {
@@ -240,12 +241,12 @@ HfConfig ReadHfConfig(const HfFolder& folder) {
   const Path main = folder.Get("config.json");
   Path file = main;  // To blame.
   try {
-    json config = json::parse(ReadFile(file));
+    json config = ReadJsonObject(file);
     if (config.contains("architecture")) {
       config = FromTimmConfig(config, main);
     } else if (config.contains("model_type") && config["model_type"] == "vit") {
       if (folder.Has(kPreprocessor)) {
-        config["preprocessor"] = json::parse(ReadFile(file = folder.Get(kPreprocessor)));
+        config["preprocessor"] = ReadJsonObject(folder.Get(kPreprocessor));
       } else {
         Warn("{} has no {}, so model.image keeps its defaults", folder.name(), kPreprocessor);
       }

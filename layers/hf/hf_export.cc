@@ -18,13 +18,12 @@ using nlohmann::json;
 // Of a shared expert that is all zeros: narrow, yet divisible among an engine's ranks.
 constexpr int64_t kIdleSharedWidth = 64;
 
-// Engines that serve Qwen2-MoE expect its biases and its gated shared expert, if only as zeros.
 ModelConfig AsServed(ModelConfig model, const SoftmaxTopK& rule, const HfFamily& family) {
   ConfigNode router = Nest("type", Encode(std::string("linear")));
   Merge(router, Nest("normalize_weights", Encode(rule.normalized)));
   Fields::Read(router, model.moe.router);
   model.moe.shared_gate &= model.moe.shared_width > 0;
-  if (family.model_type != "qwen2_moe") return model;
+  if (!family.needs_extras) return model;
   model.attention.bias = std::max(model.attention.bias, AttentionOptions::Bias::kQkv);
   if (model.moe.shared_width == 0) model.moe.shared_width = kIdleSharedWidth;
   model.moe.shared_gate = true;
@@ -43,9 +42,11 @@ bool AffectsLogits(const std::string& key, const ModelConfig& model) {
 
 // Empty if the family's config, read back, is the same model.
 std::string Misfit(const ModelConfig& served, const HfFamily& family) {
-  const bool fills = family.model_type == "llama" ? served.width % served.heads == 0
-                                                  : served.width == served.heads * served.head_dim;
-  if (family.heads_fill_width && !fills) return "heads that do not divide model.width evenly";
+  using enum HfFamily::Heads;
+  if ((family.heads == kDivideWidth && served.width % served.heads != 0) ||
+      (family.heads == kFillWidth && served.width != served.heads * served.head_dim)) {
+    return "heads that do not divide model.width evenly";
+  }
   ModelConfig read_back;
   Fields::Read(TranslateHfConfig(WriteHfConfig(served, family), "export").model, read_back);
   for (const auto& [key, ours, theirs] :

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "engine/base/error.h"
+#include "engine/io/json_file.h"
 #include "engine/io/tensor_transfer.h"
 
 namespace starmoe {
@@ -21,7 +22,7 @@ constexpr const char* kEmbedding = "model.embed_tokens.weight";
 std::set<std::string> ShardNames(const Path& index) {
   std::set<std::string> names;
   try {
-    const auto content = nlohmann::json::parse(ReadFile(index));
+    const nlohmann::json content = ReadJsonObject(index);
     for (const auto& file : content.at("weight_map")) names.insert(file.get<std::string>());
   } catch (const nlohmann::json::exception& error) {
     Reject("{}: {}", index.string(), error.what());

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <regex>
 
 #include "engine/base/error.h"
 #include "layers/hf/http.h"
@@ -17,6 +18,16 @@ namespace {
 std::string Variable(const char* name, const std::string& otherwise = "") {
   const char* value = std::getenv(name);
   return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
+// As Python does for these paths: ~, and then $NAME or ${NAME} where that is set.
+std::string Expanded(const std::string& path) {
+  static const std::regex reference(R"(\$(\w+)|\$\{(\w+)\})");
+  std::string result, rest = ExpandHome(path);
+  for (std::smatch found; std::regex_search(rest, found, reference); rest = found.suffix()) {
+    result += found.prefix().str() + Variable((found.str(1) + found.str(2)).c_str(), found.str());
+  }
+  return result + rest;
 }
 
 bool IsTrue(const std::string& text) {
@@ -39,7 +50,7 @@ void ReadToken(const std::string& home, HubSettings& settings) {
   };
   for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) offer(Variable(name), name);
   // In a shared HF_HOME the file may be someone else's.
-  const std::string file = ExpandHome(Variable("HF_TOKEN_PATH", home + "/token"));
+  const std::string file = Expanded(Variable("HF_TOKEN_PATH", home + "/token"));
   if (settings.token.empty() && access(file.c_str(), R_OK) == 0) offer(ReadFile(file), file);
   if (!std::ranges::all_of(settings.token, absl::ascii_isgraph)) {
     Reject("{} must hold a token and nothing else", settings.token_source);
@@ -52,7 +63,7 @@ HubSettings ReadHubSettings() {
   const std::string home =
       Variable("HF_HOME", Variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
   const std::string cache =
-      ExpandHome(Variable("HF_HUB_CACHE", Variable("HUGGINGFACE_HUB_CACHE", home + "/hub")));
+      Expanded(Variable("HF_HUB_CACHE", Variable("HUGGINGFACE_HUB_CACHE", home + "/hub")));
   if (cache.starts_with("~/")) Reject("set HF_HOME or HOME to say where to keep models");
   HubSettings settings{
       .cache = std::filesystem::absolute(cache),

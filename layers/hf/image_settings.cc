@@ -71,28 +71,32 @@ json FromTimmConfig(const json& timm, const std::string& source) {
     if (value != only)
       Reject("{}: {} is {}, but only {} is implemented", source, key, value.dump(), only.dump());
   }
-  const int64_t size = arguments["img_size"], width = arguments["embed_dim"];
+  const auto whole = [&](double value, const char* key) {
+    if (value >= 0 && value <= 1e9) return static_cast<int64_t>(value);
+    Reject("{}: {} gives a size of {}", source, key, value);
+  };
+  const double size = arguments["img_size"], width = arguments["embed_dim"];
   const std::string filter = data.value("interpolation", "bicubic");
-  const auto resize = static_cast<int64_t>(static_cast<double>(size) / data.value("crop_pct", 0.9));
-  json config = {{"model_type", "vit"},
-                 {"architectures", {"ViTForImageClassification"}},
-                 {"hidden_size", width},
-                 {"num_hidden_layers", arguments["depth"]},
-                 {"num_attention_heads", arguments["num_heads"]},
-                 {"intermediate_size", static_cast<int64_t>(static_cast<double>(width) *
-                                                            arguments["mlp_ratio"].get<double>())},
-                 {"layer_norm_eps", 1e-6},
-                 {"image_size", size},
-                 {"patch_size", arguments["patch_size"]},
-                 {"num_labels", timm.value("num_classes", data.value("num_classes", 0))},
-                 {"preprocessor",
-                  {{"size", {{"shortest_edge", resize}}},
-                   {"do_center_crop", true},
-                   {"resample", filter == "bicubic"    ? json(kBicubic)
-                                : filter == "bilinear" ? json(kBilinear)
-                                                       : json(filter)},
-                   {"image_mean", data.value("mean", json(0.5))},
-                   {"image_std", data.value("std", json(0.5))}}}};
+  const int64_t resize = whole(size / data.value("crop_pct", 0.9), "crop_pct");
+  json config = {
+      {"model_type", "vit"},
+      {"architectures", {"ViTForImageClassification"}},
+      {"hidden_size", arguments["embed_dim"]},
+      {"num_hidden_layers", arguments["depth"]},
+      {"num_attention_heads", arguments["num_heads"]},
+      {"intermediate_size", whole(width * arguments["mlp_ratio"].get<double>(), "mlp_ratio")},
+      {"layer_norm_eps", 1e-6},
+      {"image_size", arguments["img_size"]},
+      {"patch_size", arguments["patch_size"]},
+      {"num_labels", timm.value("num_classes", data.value("num_classes", json(0)))},
+      {"preprocessor",
+       {{"size", {{"shortest_edge", resize}}},
+        {"do_center_crop", true},
+        {"resample", filter == "bicubic"    ? json(kBicubic)
+                     : filter == "bilinear" ? json(kBilinear)
+                                            : json(filter)},
+        {"image_mean", data.value("mean", json(0.5))},
+        {"image_std", data.value("std", json(0.5))}}}};
   for (const json& name : timm.value("label_names", json::array())) {
     const std::string output = std::to_string(config["id2label"].size());
     config["id2label"][output] = name;

@@ -11,20 +11,22 @@ void ImageConfig::Describe(Fields& f) {
   f.Add("resize", resize, "A photo is resized to this, and its centre cut out. Default: size.")
       .Between(size, 8192)
       .Otherwise(size);
-  f.Add("keep_aspect", keep_aspect, "Resize the shorter side to that, in place of both.");
+  f.Add("keep_aspect", keep_aspect, "Resize only the shorter side to `resize`, in place of both.");
   f.Choice("filter", filter, {"bilinear", "bicubic"}, "For resizing.");
   f.Add("mean", mean, "Taken from red, green and blue, each on a scale from 0 to 1.");
   f.Require(mean.size() == 3, "mean", "must be three numbers");
-  f.Add("std", deviation, "Then divides them.");
+  f.Add("std", deviation, "Divides each of the three after that.");
   f.Require(deviation.size() == 3 && std::ranges::min(deviation) > 0, "std",
             "must be three numbers above 0");
 }
 
 void ModelConfig::Describe(Fields& f) {
-  f.Choice("family", family, {"llama", "bert", "vit"}, "The architecture. Default: the task's.");
+  f.Choice("family", family, {"llama", "bert", "vit"},
+           "llama has pre-RMSNorm, RoPE, grouped-query attention and SwiGLU. Default: the task's.");
   f.Add("init_from", init_from,
-        "A run, checkpoint, Hugging Face folder or hub name to take shape and weights from.")
-      .IsPath();
+        "A run, checkpoint, Hugging Face folder or hub name to take the shape, router and weights "
+        "from, or to upcycle.")
+      .AsPath();
   // Encoders default to the size of BERT-base and ViT-B.
   f.Add("layers", layers, "Transformer blocks.").Between(1, 1024).Otherwise(IsEncoder() ? 12 : 4);
   f.Add("width", width, "Of the residual stream.")
@@ -51,16 +53,20 @@ void ModelConfig::DescribeDecoder(Fields& f) {
   f.Add("kv_heads", kv_heads, "Key and value heads. Default: heads.").AtLeast(1).Otherwise(heads);
   f.Require(heads % kv_heads == 0, "kv_heads", "({}) must divide model.heads ({})", kv_heads,
             heads);
-  f.Add("head_dim", head_dim, "A head's width. Default: width / heads.")
+  f.Add("head_dim", head_dim, "A head's width, which must be even. Default: width / heads.")
       .Between(2, 4096)
       .Otherwise(width % heads == 0 ? width / heads : 0);
   f.Require(head_dim > 0, "heads",
             "({}) must divide model.width ({}), unless model.head_dim is set", heads, width);
   f.Require(head_dim % 2 == 0, "heads",
             "are each {} wide (model.head_dim), but rotary positions need an even width", head_dim);
-  f.Add("vocab_size", vocab_size, "0 takes the tokenizer's, or else covers the data's tokens.")
+  f.Add("vocab_size", vocab_size,
+        "0 takes the tokenizer's. With none, it is 8192 for text, and for shards the largest "
+        "token, rounded up to 128.")
       .Between(0, 1 << 24);
-  f.Add("context", context, "The longest sequence that it is made for, if above data.seq_len.")
+  f.Add("context", context,
+        "The longest sequence that it is made for, if above data.seq_len. It holds for generate, "
+        "zero-shot tasks and export.")
       .AtLeast(0);
   f.Add("tie_embeddings", tie_embeddings, "Use the embedding as the output head.");
   f.Add("rope_theta", rope_theta, "The base of the rotary frequencies.").Above(0);
@@ -83,8 +89,11 @@ void ModelConfig::DescribeEncoder(Fields& f) {
     context = vocab_size = 1 + image.patches();
     f.Require(context <= Noise::kMostPositions, "image.patch", "gives too many patches");
   }
-  f.Add("labels", labels, "Of the head's outputs; one for regression. Default: the data's.");
-  f.Add("dropout", dropout, "Of the embeddings and of what each block adds.")
+  f.Add("labels", labels,
+        "The names of the head's outputs. One makes it a regression, by squared error. Default: "
+        "the data's.");
+  f.Add("dropout", dropout,
+        "Of the embeddings, of what each branch adds, and of BERT's pooled output.")
       .Between(0, kMostDropout);
   f.Add("attention_dropout", attention_dropout, "Of attention's weights.").Between(0, kMostDropout);
   f.Add("drop_path", drop_path, "Of whole branches: 0 in the first block, rising to this.")

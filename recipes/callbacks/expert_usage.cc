@@ -98,7 +98,7 @@ struct ExpertUsageConfig final : CallbackConfig {
   int64_t tokens = 16384;
 
   void Describe(Fields& f) override {
-    f.Add("tokens", tokens, "How many to route.").Between(1, 1 << 30);
+    f.Add("tokens", tokens, "How many held-out tokens to route.").Between(1, 1 << 30);
   }
 
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {

@@ -15,7 +15,7 @@ struct ImagenetCConfig final : CallbackConfig {
   bool skip_broken = false;
 
   void Describe(Fields& f) override {
-    f.Add("data", data, "A folder of CORRUPTION/SEVERITY/CLASS.").IsPath();
+    f.Add("data", data, "A folder of CORRUPTION/SEVERITY/CLASS.").AsPath();
     f.Require(!data.empty(), "data", "must name the corrupted images");
     f.Add("severities", severities, "Which of them to score. Default: all that are there.");
     f.Add("limit", limit, "So many images of each set, evenly spaced; 0 for all.").AtLeast(0);

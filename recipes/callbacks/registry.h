@@ -22,7 +22,7 @@ struct CallbackContext {
 class CallbackConfig {
  public:
   virtual ~CallbackConfig() = default;
-  virtual void Describe(Fields& f) = 0;
+  virtual void Describe(Fields&) {}
   // If it suits only one family, that. It may then cast the task, or its model.
   virtual std::optional<Family> OnlyFor() const { return std::nullopt; }
   // Rejects, as the recipe is read, what does not fit the model.

@@ -42,7 +42,7 @@ struct SpecializationConfig final : CallbackConfig {
 
   void Describe(Fields& f) override {
     f.Add("every", every, "Steps between measurements; 0 for the last step only.").AtLeast(0);
-    f.Add("tokens", tokens, "How many to route.").Between(1, 1 << 30);
+    f.Add("tokens", tokens, "How many held-out tokens to route.").Between(1, 1 << 30);
   }
 
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {

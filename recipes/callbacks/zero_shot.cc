@@ -19,7 +19,7 @@ struct ZeroShotConfig final : CallbackConfig {
   int64_t batch_tokens = ScoringOptions().batch_tokens;
 
   void Describe(Fields& f) override {
-    f.Add("data", data, "A folder with one for each task, or a single task's data.").IsPath();
+    f.Add("data", data, "A folder with one for each task, or a single task's data.").AsPath();
     f.Require(!data.empty(), "data", "must name the tasks' data");
     f.Add("tasks", tasks, "Their names. zero_shot stands for all seven.");
     f.Require(!ZeroShotTasksNamed(tasks).empty(), "tasks", "must name a task");

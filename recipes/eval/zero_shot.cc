@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/core/utf8.h"
 #include "data/zero_shot/python_text.h"
 #include "data/zero_shot/task_files.h"
 #include "engine/base/error.h"
@@ -31,7 +32,7 @@ Answer Judge(const Question& question, std::span<const Score> scores) {
   for (size_t i = 0; i < scores.size(); ++i) {
     answer.log_probabilities.push_back(scores[i].log_probability);
     by_length.push_back(scores[i].log_probability /
-                        static_cast<double>(python::Length(question.choices[i])));
+                        static_cast<double>(CountCharacters(question.choices[i])));
   }
   const auto picks_gold = [&](const std::vector<double>& merits) {
     return std::ranges::max_element(merits) - merits.begin() == question.gold;

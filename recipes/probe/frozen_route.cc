@@ -1,6 +1,6 @@
 #include "recipes/probe/frozen_route.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

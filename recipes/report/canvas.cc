@@ -6,8 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "data/text/utf8.h"
-#include "data/tokenizers/unicode.h"
+#include "data/core/utf8.h"
 #include "recipes/report/html.h"
 
 namespace starmoe::report {

@@ -1,8 +1,8 @@
 #include "recipes/report/html.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include "data/tokenizers/unicode.h"
+#include "data/core/utf8.h"
 
 namespace starmoe::report {
 namespace {

@@ -7,12 +7,12 @@ double AsNumber(const Json& value) { return value.is_number() ? value.get<double
 
 }  // namespace
 
-const Json& Member(const Json& object, const std::string& key) {
+const Json& Member(const Json& object, std::string_view key) {
   static const Json nothing;
   return object.contains(key) ? object[key] : nothing;
 }
 
-const Json& ListAt(const Json& object, const std::string& key) {
+const Json& ListAt(const Json& object, std::string_view key) {
   static const Json empty = Json::array();
   return Member(object, key).is_array() ? object[key] : empty;
 }

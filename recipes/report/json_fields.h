@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "recipes/report/charts.h"
@@ -13,9 +14,9 @@ namespace starmoe::report {
 
 using Json = nlohmann::ordered_json;
 
-const Json& Member(const Json& object, const std::string& key);  // Else null.
-const Json& ListAt(const Json& object, const std::string& key);  // Else empty.
-double NumberAt(const Json& object, const std::string& key);     // Else NaN.
+const Json& Member(const Json& object, std::string_view key);  // Else null.
+const Json& ListAt(const Json& object, std::string_view key);  // Else empty.
+double NumberAt(const Json& object, const std::string& key);   // Else NaN.
 std::vector<double> NumbersAt(const Json& object, const std::string& key);
 std::string TextAt(const Json& object, const std::string& key);  // Also of a number; else empty.
 

@@ -1,7 +1,7 @@
 #include "recipes/report/probe_summary.h"
 
 #include <absl/strings/str_join.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/io/json_file.h"
 #include "engine/io/metrics_log.h"
 #include "recipes/probe/probe_files.h"
 #include "recipes/run/run_folder.h"
@@ -18,14 +19,6 @@ namespace starmoe::report {
 namespace {
 
 namespace fs = std::filesystem;
-
-Json ReadJson(const Path& file) {
-  try {
-    return Json::parse(ReadFile(file));
-  } catch (const Json::exception& error) {
-    Reject("{}: {}", file.string(), error.what());
-  }
-}
 
 bool IsRun(const Path& folder) {
   return fs::exists(folder / kRecipeFile) && fs::exists(folder / kMetricsFile);
@@ -51,7 +44,7 @@ RunRecord ReadRun(const Path& folder) {
   if (const auto probed = run.curves.find("probes/tokens"); probed != run.curves.end()) {
     probes = ProbesOfStep(folder, probed->second.rbegin()->first);
   }
-  if (fs::exists(probes)) run.probes = ReadJson(probes);
+  if (fs::exists(probes)) run.probes = ReadJsonObject<Json>(probes);
   return run;
 }
 
@@ -188,7 +181,8 @@ Records ReadRecords(const std::vector<Path>& folders) {
       AddRun(name, ReadRun(folder), records.groups);
       continue;
     }
-    const Json results = fs::exists(folder / kStudyFile) ? ReadJson(folder / kStudyFile) : Json();
+    const Json results =
+        fs::exists(folder / kStudyFile) ? ReadJsonObject<Json>(folder / kStudyFile) : Json();
     std::vector<RunGroup> arms = ReadArms(folder, results, folders.size() > 1 ? name + "/" : "");
     if (arms.empty() && results.is_null()) {
       Reject("{} is no run, study or probe: it has no {}, {} or {}", folder.string(), kMetricsFile,

@@ -1,7 +1,7 @@
 // The overview, classifiers' scores, and the recipes.
 
 #include <absl/strings/str_join.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "engine/base/error.h"
 #include "engine/config/scalars.h"
 #include "engine/config/yaml.h"
@@ -30,13 +31,27 @@ Path FindParent(const ConfigKind& kind, const ConfigNode& extends, const Path& f
   return Find(kind, name, folder, extends.origin + ": ");
 }
 
+// A value in another encoding would be altered in the run's own copy of the recipe.
+void CheckUtf8(const ConfigNode& node) {
+  if (ValidUtf8Size(node.text) < node.text.size()) {
+    Reject("{}: not UTF-8 text; save the file as UTF-8", node.origin);
+  }
+  std::ranges::for_each(node.children, CheckUtf8);
+}
+
+ConfigNode Read(const Path& file) {
+  ConfigNode node = ReadYaml(file);
+  CheckUtf8(node);
+  return node;
+}
+
 ConfigNode Extend(const ConfigKind& kind, ConfigNode node, const Path& folder, int depth) {
   constexpr int kMostParents = 16;
   ConfigNode merged;
   if (const ConfigNode* extends = node.Find("extends")) {
     if (depth == kMostParents) Reject("{}: files extend each other in a circle", extends->origin);
     const Path parent = FindParent(kind, *extends, folder);
-    merged = Extend(kind, ParseYaml(ReadFile(parent), parent), parent.parent_path(), depth + 1);
+    merged = Extend(kind, Read(parent), parent.parent_path(), depth + 1);
   }
   // A study's base is relative to the file that names it, not to one that inherits it.
   if (const ConfigNode* extends = node.Find("base.extends")) {
@@ -70,7 +85,7 @@ Path FindConfigFile(const ConfigKind& kind, const std::string& name) {
 }
 
 ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path) {
-  return Extend(kind, ParseYaml(ReadFile(path), path), path.parent_path(), 0);
+  return Extend(kind, Read(path), path.parent_path(), 0);
 }
 
 ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node) {

@@ -44,17 +44,19 @@ std::vector<WeightedInputs> SplitByWeights(const std::vector<std::string>& list)
 }
 
 void FilesConfig::Describe(Fields& f) {
-  f.Add("train", train, "Text files, shards or globs. To blend corpora: [0.7, a, 0.3, b].");
+  f.Add("train", train,
+        "Text, Parquet, shards or globs; bundled:NAME is installed text. To blend corpora: [0.7, "
+        "a, 0.3, b].");
   f.Add("valid", valid, "Held-out data, given in the same way.");
   CheckWeights(f, "train", train);
   CheckWeights(f, "valid", valid);
-  DescribeHoldOut(f, "Or hold out this share of each corpus, from its end.");
+  DescribeHoldOut(f, "In place of valid, hold out this share of each corpus, from its end.");
   f.Add("text_field", text_field, "The field of JSON lines, or column of Parquet, with the text.");
   f.Add("tokenizer", tokenizer,
         "Its file, folder or hub name. Default: init_from's, or one is trained.")
-      .IsPath();
+      .AsPath();
   f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.")
-      .IsPath();
+      .AsPath();
 }
 
 void FilesConfig::DescribeHoldOut(Fields& f, std::string_view help) {
@@ -81,12 +83,14 @@ void TextsConfig::Describe(Fields& f) {
 
 void ImagesConfig::Describe(Fields& f) {
   f.Add("classes", classes, "A file that names the head's outputs. Default: the class folders.")
-      .IsPath();
+      .AsPath();
   f.Add("least_crop_area", augmentation.least_area, "Of a random resized crop; 1 for no such crop.")
       .Above(0)
       .AtMost(1);
   f.Add("flip", augmentation.flip, "Mirror half of the training images.");
-  f.Add("skip_broken", skip_broken, "Read every image first, and leave out those that are broken.");
+  f.Add(
+      "skip_broken", skip_broken,
+      "Read every image first, and leave out those that are broken. Otherwise one stops the run.");
   f.Add("workers", workers, "Threads that decode images; 0 for as many as compute.")
       .Between(0, 1024);
 }
@@ -97,12 +101,14 @@ void DataConfig::DescribeLabelled(Fields& f) {
         has_texts ? "Your tables; or a GLUE task's file or folder, or a folder of those."
                   : "A folder with a folder of images for each class.");
   f.Add("valid", files.valid, "Held-out data, given in the same way. A GLUE folder has its own.");
-  files.DescribeHoldOut(f, "Or hold out this share of the examples, the same for every seed.");
+  files.DescribeHoldOut(
+      f, "In place of valid, hold out this share of the examples, the same for every seed.");
   if (has_texts) {
     texts.Describe(f);
     f.Add("tokenizer", files.tokenizer, "Its file, folder or hub name. Default: init_from's.")
-        .IsPath();
-    f.Add("seq_len", seq_len, "Longer examples are cut to so many tokens.")
+        .AsPath();
+    f.Add("seq_len", seq_len,
+          "Longer examples are cut to so many tokens; of a pair, the longer text first.")
         .Between(4, Noise::kMostPositions);
   } else {
     images.Describe(f);
@@ -124,7 +130,9 @@ void DataConfig::Describe(Fields& f) {
     f.Add("seq_len", seq_len, "Tokens in a sequence.").Between(1, Noise::kMostPositions);
   }
   f.Add("shuffle", shuffle, "Draw samples in a new random order each epoch.");
-  f.Add("valid_samples", valid_samples, "Evaluate on the first so many; 0 for all.").AtLeast(0);
+  f.Add("valid_samples", valid_samples,
+        "Evaluate on the first so many, or on so many images evenly spaced; 0 for all.")
+      .AtLeast(0);
   if (!IsGinc()) return;
   constexpr const char* kTooFew = "come to {} tokens, but one sample needs {} (seq_len + 1)";
   const int64_t train = ginc.documents * ginc.document_length;

@@ -75,7 +75,7 @@ void EvaluationConfig::Describe(Fields& f) {
   f.Add("batch_size", batch_size, "Examples at a time, over all ranks.").Between(1, 1 << 12);
   f.Choice("split", split, {"train", "dev", "test"}, "Of a GLUE task.");
   f.Add("label_column", label_column, "Of a table.");
-  f.Add("classes", classes, "A file that names the head's outputs.").IsPath();
+  f.Add("classes", classes, "A file that names the head's outputs.").AsPath();
   f.Add("skip_broken", skip_broken, "Leave out images that are broken.");
   f.Add("adapt", adapt, "Score again while routers adapt.");
   f.Add("adapt_rate", adaptation.rate, "Their step size.").Above(0);

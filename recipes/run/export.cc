@@ -41,7 +41,7 @@ void ExportConfig::Describe(Fields& f) {
   f.Choice("precision", precision, {"fp32", "bf16"}, "Of the files.");
   f.Add("context", context, "For max_position_embeddings; 0 for the model's own.").AtLeast(0);
   f.Add("shard_gb", shard_gb, "The most in one file.").Above(0).AtMost(1e6);
-  f.Add("tokenizer", tokenizer, "Default: the model's own.").IsPath();
+  f.Add("tokenizer", tokenizer, "Default: the model's own.").AsPath();
 }
 
 std::string ExportModel(const ModelSource& source, const ExportConfig& config, const Path& out) {

@@ -1,6 +1,7 @@
 #include "recipes/run/layout.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <vector>

@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/text/utf8.h"
+#include "data/core/utf8.h"
+#include "data/text/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/base/portable.h"
@@ -102,7 +103,8 @@ std::function<Sources(const LoadedModel&)> OpenTexts(const EvaluationConfig& con
   const std::vector<Input> inputs = FindInputs(config.data);
   const auto is_text = [](const Input& input) { return input.kind == Input::Kind::kText; };
   if (std::ranges::all_of(inputs, is_text) &&
-      (inputs.size() >= kLeastDocuments || std::ranges::any_of(inputs, HasRecords, &Input::path))) {
+      (inputs.size() >= kLeastDocuments ||
+       std::ranges::any_of(inputs, HoldsRecords, &Input::path))) {
     const std::vector<TokenBatch> texts = DocumentCutter(config, source, *tokenizer).Read(budget);
     if (texts.empty())
       Reject("{} has no document of two tokens or more", fmt::join(config.data, ", "));

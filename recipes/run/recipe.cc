@@ -46,7 +46,7 @@ void Recipe::Describe(Fields& f) {
                                           "image_classification"};
   f.Choice("task", model.family, tasks, "What to learn. Default: that of model.family.");
   const Family asked = model.family;
-  f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.").IsPath();
+  f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.").AsPath();
   f.Require(!out.empty(), "out", "must name a folder");
   f.Add("seed", seed, "Of the initial weights and the order of samples.");
   device.Describe(f);

@@ -43,9 +43,7 @@ void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* t
   if (tokenizer != nullptr) tokenizer->Save(folder);
 }
 
-ConfigNode ReadSavedRecipe(const Path& folder) {
-  return ParseYaml(ReadFile(folder / kRecipeFile), folder / kRecipeFile);
-}
+ConfigNode ReadSavedRecipe(const Path& folder) { return ReadYaml(folder / kRecipeFile); }
 
 bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location) {
   if (!HfFolder::IsOnHub(location)) return !fs::exists(location);

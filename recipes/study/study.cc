@@ -42,7 +42,7 @@ struct Settings {
   ConfigNode base, arms, grid;
 
   void Describe(Fields& f) {
-    f.Add("out", out, "The study's folder. Default: runs/ and its name.").IsPath();
+    f.Add("out", out, "The study's folder. Default: runs/ and its name.").AsPath();
     f.Require(!out.empty(), "out", "must name a folder");
     f.Add("seeds", seeds, "Each arm is trained once with each.");
     f.Require(!seeds.empty() && std::set(seeds.begin(), seeds.end()).size() == seeds.size(),

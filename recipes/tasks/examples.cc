@@ -3,7 +3,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <fmt/ranges.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <map>
@@ -12,6 +11,7 @@
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/base/message.h"
+#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {
@@ -152,7 +152,7 @@ ImageOptions PlainImageOptions(const ImageConfig& image, int64_t workers) {
   const Filter filter =
       image.filter == ImageConfig::Filter::kBicubic ? Filter::kBicubic : Filter::kBilinear;
   return {.framing = {image.size, image.resize, image.keep_aspect, filter},
-          .workers = workers > 0 ? workers : omp_get_max_threads()};
+          .workers = workers > 0 ? workers : ThreadCount()};
 }
 
 void ThinOut(ImageSet& images, int64_t most) {

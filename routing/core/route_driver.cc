@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/base/error.h"
 #include "engine/ops/collectives.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
@@ -20,6 +21,8 @@ Tensor Plus(const Tensor& a, const Tensor& b) {
 RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens) {
   const NoTape no_tape;
   const Selection selection = router.Select(scores, tokens);
+  STARMOE_CHECK(selection.mask.shape() == scores.shape(), "a router gave a mask {} for scores {}",
+                ToString(selection.mask.shape()), ToString(scores.shape()));
   const Selection kept = tokens.training() ? WithinCapacity(router, scores, selection) : selection;
   const Plan plan = BuildPlan(kept.mask, kept.most_pairs);
   return {selection, plan, Exchange(plan)};

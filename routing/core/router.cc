@@ -6,8 +6,7 @@ namespace starmoe {
 
 void RouterConfig::Advise(const RoutingConfig& layer) const {
   const BalanceLossConfig& balance = layer.balance_loss;
-  const bool is_off = balance.weight == 0 || balance.type == BalanceLossConfig::Type::kNone;
-  if (is_off || balance == BalanceLossConfig()) return;
+  if (balance.IsOff() || balance == BalanceLossConfig()) return;
   Warn("model.moe.balance_loss has no effect, since only top-k routers use it");
 }
 

@@ -50,7 +50,7 @@ class Router {
   virtual Selection Select(const Tensor& scores, const Tokens& tokens) const = 0;
   virtual Tensor Weigh(const Tensor& scores, const Selection& selection) const = 0;
 
-  // A scalar to add to the objective, already weighted; or an empty tensor. `so_far` totals Observe
+  // A scalar to add to the objective, already weighted; or {}. `so_far` totals Observe
   // over the step, up to and including routing.observed.
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
@@ -78,7 +78,7 @@ class Router {
   virtual Sums Measure(const Routing&) const { return {}; }
   virtual void Report(const Totals&, Metrics&) const {}
 
-  // If the scores outside training are x G^T, that G[E,D]; else an empty tensor.
+  // If the scores outside training are x G^T, that G[E,D]; else {}.
   virtual Tensor LinearGate() const { return {}; }
 
   // Before training, when it replaces a router that had this LinearGate: a chance to score alike.

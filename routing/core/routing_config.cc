@@ -12,7 +12,9 @@ void BalanceLossConfig::Describe(Fields& f) {
 
 void RoutingConfig::DescribeRouting(Fields& f) {
   f.Add("experts", experts, "Routed experts in each such layer.").Between(1, 1 << 14);
-  f.Add("top_k", top_k, "Experts for each token. Default: 2, or 1 with a single expert.")
+  f.Add("top_k", top_k,
+        "Experts for each token; for routers with no fixed count, the mean that they aim at or "
+        "start from. Default: 2, or 1 with a single expert.")
       .AtLeast(1)
       .Otherwise(std::min<int64_t>(2, experts));
   f.Require(top_k <= experts, "top_k", "({}) cannot exceed model.moe.experts ({})", top_k, experts);

@@ -13,6 +13,7 @@ struct BalanceLossConfig {
   double weight = 0.01;
 
   bool Is(Type other) const { return weight > 0 && type == other; }
+  bool IsOff() const { return weight == 0 || type == Type::kNone; }
   bool operator==(const BalanceLossConfig&) const = default;
   void Describe(Fields& f);
 };

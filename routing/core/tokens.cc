@@ -1,6 +1,6 @@
 #include "routing/core/tokens.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace starmoe {
 

@@ -13,7 +13,7 @@ using Sums = std::map<std::string, Tensor>;
 
 // Sums, and what they cover.
 struct Totals {
-  int64_t step = 0;  // From 1.
+  int64_t step = 0;  // From 1; 0 in Adapt.
   int64_t tokens = 0;
   Sums sums;
   int64_t epoch_steps = 0;  // For UpdateAfterStep, in a run by epochs: how many steps one has.

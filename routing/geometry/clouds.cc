@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/tasks.h"
+
 namespace starmoe::geometry {
 
 void Cloud::ForEachBlock(const Vector& centre,
@@ -39,12 +41,12 @@ void Clouds::Visit(const std::function<void(int32_t, const Cloud&)>& visit) cons
   // Clouds of like size take like times, so that few threads wait.
   Experts order = experts;
   std::ranges::stable_sort(order, {}, [&](int32_t e) { return load[e]; });
-  for (int64_t first = 0; first < std::ssize(order); first += Workers()) {
+  for (int64_t first = 0; first < std::ssize(order); first += ThreadCount()) {
     std::vector<Cloud> wave;
-    for (int64_t i = first; i < std::min(first + Workers(), std::ssize(order)); ++i) {
+    for (int64_t i = first; i < std::min(first + ThreadCount(), std::ssize(order)); ++i) {
       wave.push_back(make(order[i]));
     }
-    ForEach(std::ssize(wave), [&](int64_t i) { visit(order[first + i], wave[i]); });
+    RunTasks(std::ssize(wave), [&](int64_t i) { visit(order[first + i], wave[i]); });
   }
 }
 

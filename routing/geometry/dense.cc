@@ -1,10 +1,8 @@
 #include "routing/geometry/dense.h"
 
 #include <Eigen/Cholesky>
-#include <omp.h>
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 #include <vector>
 
@@ -88,23 +86,6 @@ Matrix SpanBySvd(Matrix columns) {
   Vector work(static_cast<int64_t>(wanted));
   call(work.data(), static_cast<int>(wanted));
   return left.leftCols((values.array().square() >= kNegligible).count());
-}
-
-int64_t Workers() { return omp_get_max_threads(); }
-
-void ForEach(int64_t count, const std::function<void(int64_t)>& task) {
-  std::vector<std::exception_ptr> failures(count);
-#pragma omp parallel for schedule(dynamic)
-  for (int64_t index = 0; index < count; ++index) {
-    try {
-      task(index);
-    } catch (...) {
-      failures[index] = std::current_exception();
-    }
-  }
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
 }
 
 }  // namespace starmoe::geometry

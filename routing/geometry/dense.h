@@ -5,7 +5,6 @@
 #include <Eigen/Core>
 
 #include <cstdint>
-#include <functional>
 
 namespace starmoe::geometry {
 
@@ -30,11 +29,5 @@ Matrix Whitener(const Matrix& gram);
 
 // The same span by the SVD of A itself: slower, but it does not square the condition number.
 Matrix SpanBySvd(Matrix columns);
-
-int64_t Workers();
-
-// Runs task(0) to task(count - 1) on all threads. BLAS stays on a task's own thread, so that no
-// result depends on how many there are.
-void ForEach(int64_t count, const std::function<void(int64_t)>& task);
 
 }  // namespace starmoe::geometry

@@ -1,6 +1,6 @@
 #include "routing/geometry/layer_probes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/portable.h"
+#include "engine/base/tasks.h"
 #include "routing/geometry/contrasts.h"
 #include "routing/geometry/readings.h"
 
@@ -189,7 +190,7 @@ std::vector<std::vector<Reading>> ReadTokens(const ProbedLayer& layer, const Exp
   constexpr int64_t kTokensInTask = 16, kCachedBytes = 64 << 20;
   const int64_t positions = layer.Positions();
   std::vector<std::vector<Reading>> readings(tokens.size());
-  ForEach(CeilDiv(std::ssize(tokens), kTokensInTask), [&](int64_t task) {
+  RunTasks(CeilDiv(std::ssize(tokens), kTokensInTask), [&](int64_t task) {
     const int64_t first = task * kTokensInTask;
     const auto own = tokens.subspan(first, std::min(kTokensInTask, std::ssize(tokens) - first));
     const std::vector<Matrix> coordinates = bases.Coordinates(InputsOf(layer.routed, own));
@@ -219,7 +220,7 @@ void Audit(const ProbedLayer& layer, const ExpertBases& bases, const Controls& c
   }
   tokens.resize(std::min(kAudited, tokens.size()));
   std::vector<double> errors(tokens.size());
-  ForEach(std::ssize(tokens), [&](int64_t i) {
+  RunTasks(std::ssize(tokens), [&](int64_t i) {
     const Matrix input = InputsOf(layer.routed, {&tokens[i], 1});
     const Experts& route = layer.routed.routes[tokens[i]].experts;
     const Matrix coordinates = bases.Coordinates(input)[0];

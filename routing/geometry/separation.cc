@@ -1,12 +1,13 @@
 #include "routing/geometry/separation.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "engine/base/tasks.h"
 #include "routing/geometry/sampling.h"
 
 namespace starmoe::geometry {
@@ -49,7 +50,8 @@ std::optional<Flat> LocalFlat(Matrix points, int64_t rank) {
 
 // [n, anchors]: squared distances, less a constant for each anchor.
 Matrix Remoteness(const Cloud& cloud, const Vector& mean, const std::vector<int32_t>& anchors) {
-  const Matrix centred = cloud.points(Eigen::all, anchors).cast<double>().colwise() - mean;
+  const Matrix centred =
+      cloud.points(Eigen::indexing::all, anchors).cast<double>().colwise() - mean;
   Matrix remoteness(cloud.points.cols(), centred.cols());
   cloud.ForEachBlock(mean, [&](int64_t first, const Matrix& block) {
     const Matrix along = block.transpose() * centred;
@@ -86,7 +88,7 @@ Outline OutlineOf(const Cloud& cloud, int32_t expert, const SeparationOptions& o
                               [&](int32_t i) { return std::pair(column[i], i); });
     nearest.resize(options.neighbours);
     if (const auto local =
-            LocalFlat(cloud.points(Eigen::all, nearest).cast<double>(), options.rank)) {
+            LocalFlat(cloud.points(Eigen::indexing::all, nearest).cast<double>(), options.rank)) {
       outline.to_neighbourhoods.push_back(GapBetween(outline.whole, *local));
     } else {
       ++outline.skipped_anchors;
@@ -136,7 +138,7 @@ std::optional<Separation> MeasureSeparation(const Clouds& clouds,
   for (double& share : shares) share /= load;
 
   std::vector<std::vector<Gap>> to_earlier(count);
-  ForEach(count, [&](int64_t a) {
+  RunTasks(count, [&](int64_t a) {
     for (int64_t b = 0; b < a; ++b)
       to_earlier[a].push_back(GapBetween(outlines[a].whole, outlines[b].whole));
   });
@@ -157,7 +159,7 @@ std::optional<Separation> MeasureSeparation(const Clouds& clouds,
     result.skipped_anchors += outlines[i].skipped_anchors;
     bases.push_back(std::move(outlines[i].whole.basis));
   }
-  ForEach(1, [&](int64_t) { result.shared_core = SharedCore(bases, shares); });
+  RunTasks(1, [&](int64_t) { result.shared_core = SharedCore(bases, shares); });
   return result;
 }
 

@@ -90,12 +90,4 @@ SubspaceFit FitSubspace(std::span<const float> moment, std::span<const float> ba
   return fit;
 }
 
-double CoefficientOfVariation(const std::vector<double>& values) {
-  const auto count = static_cast<double>(values.size());
-  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
-  double squares = 0;
-  for (const double value : values) squares += (value - mean) * (value - mean);
-  return mean != 0 ? std::sqrt(squares / count) / mean : 0;
-}
-
 }  // namespace starmoe

@@ -17,7 +17,4 @@ struct SubspaceFit {
 // Sets the rows of basis[K,D], which need not be orthogonal, against the symmetric moment[D,D].
 SubspaceFit FitSubspace(std::span<const float> moment, std::span<const float> basis, int64_t width);
 
-// The standard deviation over the mean; 0 if the mean is.
-double CoefficientOfVariation(const std::vector<double>& values);
-
 }  // namespace starmoe

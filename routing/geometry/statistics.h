@@ -15,6 +15,9 @@ struct Summary {
 
 Summary Summarize(const std::vector<double>& values);
 
+// The standard deviation over the mean; 0 if the mean is.
+double CoefficientOfVariation(const std::vector<double>& values);
+
 // The probability that Student's distribution exceeds t, either way; at least 1e-12.
 double StudentTail(double t, int64_t degrees_of_freedom);
 

@@ -6,7 +6,6 @@
 
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "engine/ops/pointwise.h"
 #include "routing/routers/top_k.h"
 
 namespace starmoe {

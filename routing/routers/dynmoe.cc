@@ -1,9 +1,10 @@
 // DynMoE: a token visits, with equal weights, every living expert whose cosine with it passes that
 // expert's threshold. The E experts are slots: an idle one dies, and unrouted tokens revive one.
 
+#include <algorithm>
+
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "engine/ops/pointwise.h"
 #include "routing/core/router.h"
 
 namespace starmoe {
@@ -92,7 +93,8 @@ class DynMoeRouter final : public Router {
   // The third quarter of each period is watched, and acted on at its end.
   void UpdateAfterStep(const Totals& layer, const Totals& /*model*/) override {
     const bool by_epoch = config_.adapt_by_epoch && layer.epoch_steps > 0;
-    const int64_t period = by_epoch ? layer.epoch_steps : config_.adapt_every;
+    // A period under 3 steps would have no third quarter.
+    const int64_t period = by_epoch ? std::max<int64_t>(3, layer.epoch_steps) : config_.adapt_every;
     if (period == 0) return;
     const int64_t phase = (layer.step - 1) % period + 1, last = period - CeilDiv(period, 4);
     if (phase <= period / 2 || phase > last) return;

@@ -2,25 +2,24 @@
 
 namespace starmoe {
 
-// A table, because linkers drop objects that only register themselves. The first is the default.
-#define STARMOE_ROUTERS(ROUTER)                  \
-  ROUTER("star", NewStarConfig)                  \
-  ROUTER("linear", NewLinearConfig)              \
-  ROUTER("cosine", NewCosineConfig)              \
-  ROUTER("expert_choice", NewExpertChoiceConfig) \
-  ROUTER("remoe", NewReMoeConfig)                \
-  ROUTER("dynmoe", NewDynMoeConfig)              \
-  ROUTER("hash", NewHashConfig)
-
-#define STARMOE_DECLARE(name, function) std::unique_ptr<RouterConfig> function();
-#define STARMOE_ROW(name, function) {name, function},
-
-STARMOE_ROUTERS(STARMOE_DECLARE)
+std::unique_ptr<RouterConfig> NewStarConfig();
+std::unique_ptr<RouterConfig> NewLinearConfig();
+std::unique_ptr<RouterConfig> NewCosineConfig();
+std::unique_ptr<RouterConfig> NewExpertChoiceConfig();
+std::unique_ptr<RouterConfig> NewReMoeConfig();
+std::unique_ptr<RouterConfig> NewDynMoeConfig();
+std::unique_ptr<RouterConfig> NewHashConfig();
 
 namespace {
 
+// A table, because linkers drop objects that only register themselves. The first is the default.
 std::vector<PluginType<RouterConfig>>& Table() {
-  static std::vector<PluginType<RouterConfig>> types = {STARMOE_ROUTERS(STARMOE_ROW)};
+  static std::vector<PluginType<RouterConfig>> types = {
+      {"star", NewStarConfig},     {"linear", NewLinearConfig},
+      {"cosine", NewCosineConfig}, {"expert_choice", NewExpertChoiceConfig},
+      {"remoe", NewReMoeConfig},   {"dynmoe", NewDynMoeConfig},
+      {"hash", NewHashConfig},
+  };
   return types;
 }
 

@@ -15,7 +15,8 @@ struct ReMoeConfig final : RouterConfig {
 
   void Describe(Fields& f) override {
     f.Add("l1_start", l1_start, "The first coefficient of the L1 loss.").Above(0);
-    f.Add("l1_factor", l1_factor, "Multiplies or divides it after each step.").AtLeast(1);
+    f.Add("l1_factor", l1_factor, "Multiplies or divides that coefficient after each step.")
+        .AtLeast(1);
   }
 
   std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override;

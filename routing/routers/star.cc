@@ -5,6 +5,7 @@
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "routing/geometry/spectrum.h"
+#include "routing/geometry/statistics.h"
 #include "routing/routers/top_k.h"
 
 namespace starmoe {

@@ -14,8 +14,9 @@ void TopKConfig::Describe(Fields& f) {
   f.Choice("score", score, {"softmax", "sigmoid"}, "What turns logits into weights.");
   f.Add("normalize_weights", normalize_weights,
         "Make each token's selected weights sum to 1, as Mixtral does.");
-  f.Add("weight_scale", weight_scale, "Then multiplies the weights.").Above(0);
-  f.Add("bias_rate", bias_rate, "The step of the loss-free balancing bias; 0 for no bias.")
+  f.Add("weight_scale", weight_scale, "Multiplies the weights, after any normalising.").Above(0);
+  f.Add("bias_rate", bias_rate,
+        "The step of the loss-free balancing bias, usually 1e-3; 0 for no bias.")
       .AtLeast(0);
   f.Add("groups", groups, "Equal runs of experts, for group-limited selection.").AtLeast(1);
   f.Add("top_groups", top_groups, "How many of them a token may choose from. Default: all.")
@@ -89,7 +90,7 @@ Tensor TopKRouter::Weigh(const Tensor& scores, const Selection& selection) const
 
 Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
   const BalanceLossConfig& balance = setup().balance_loss;
-  if (balance.weight == 0 || balance.type == Balance::kNone) return {};
+  if (balance.IsOff()) return {};
   return balance.weight * BalanceLoss(routing, so_far);
 }
 

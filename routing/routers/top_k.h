@@ -17,6 +17,7 @@ struct TopKOptions {
   double noise = 0;
 };
 
+// An override of one of these must call it.
 struct TopKConfig : RouterConfig, TopKOptions {
   void Describe(Fields& f) override;
   void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
@@ -25,7 +26,8 @@ struct TopKConfig : RouterConfig, TopKOptions {
 };
 
 // Sends each token to the k experts with the highest logits. A subclass says what the logits are,
-// and gets the options above and the balance losses.
+// and gets the options above and the balance losses. One that overrides Input, Loss, Observe or
+// UpdateAfterStep must call this class's too.
 class TopKRouter : public Router {
  public:
   TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope);

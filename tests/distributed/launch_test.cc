@@ -40,17 +40,9 @@ class Ranks : public WithRanks {
     return outcomes;
   }
 
-  int64_t LastSavedStep() const {
-    int64_t step = 0;
-    for (const std::string& name : work.Checkpoints()) {
-      if (name.starts_with("step-")) step = std::stoll(name.substr(5));
-    }
-    return step;
-  }
-
   void AwaitNewCheckpoint() const {
-    const int64_t before = LastSavedStep();
-    AwaitOrFail([&] { return LastSavedStep() > before; });
+    const int64_t before = work.LastSavedStep();
+    AwaitOrFail([&] { return work.LastSavedStep() > before; });
   }
 
   static std::vector<pid_t> ChildrenOf(pid_t parent) {
@@ -68,7 +60,7 @@ class Ranks : public WithRanks {
 
   void ExpectEndsAsUnbroken(const Arguments& layout) const {
     const Arguments rest =
-        train + layout + Arguments{fmt::format("train.steps={}", LastSavedStep() + 2)};
+        train + layout + Arguments{fmt::format("train.steps={}", work.LastSavedStep() + 2)};
     ASSERT_THAT(work.Run(rest), Exits(0, "resuming"));
     ASSERT_THAT(work.Run(rest + Arguments{"out=unbroken"}), Exits(0));
     EXPECT_TRUE(SavedTensors(work / "run") == SavedTensors(work / "unbroken"));
@@ -151,7 +143,7 @@ TEST_F(Ranks, AFullDiskOnOneLeavesTheLastCheckpoint) {
   const pid_t cramped = work.Start(train, AsRank(1, 2) + "trap '' XFSZ; ulimit -f 100");
   EXPECT_THAT(WaitForEach({work.Start(train, AsRank(0, 2)), cramped}),
               Each(Exits(1, "rank 1: cannot write", "model-00001.safetensors")));
-  EXPECT_EQ(LastSavedStep(), 5);
+  EXPECT_EQ(work.LastSavedStep(), 5);
   ExpectEndsAsUnbroken(On(2));
 }
 
@@ -162,7 +154,7 @@ TEST_F(Ranks, ACheckpointThatLacksARanksFilesIsNotPublished) {
   const pid_t apart = work.Start(train + Arguments{"out=apart"}, AsRank(1, 2));
   EXPECT_THAT(WaitForEach({work.Start(train, AsRank(0, 2)), apart}),
               Each(Exits(1, "00001.safetensors", "missing")));
-  EXPECT_EQ(LastSavedStep(), 0);
+  EXPECT_EQ(work.LastSavedStep(), 0);
 }
 
 // Rank 0 cannot open its tokenizer, a pipe without a writer, and so never starts training.
@@ -207,7 +199,7 @@ TEST_F(Ranks, ASignalToAnyOneMakesAllSaveTheSameStep) {
     AwaitNewCheckpoint();
     kill(processes[rank], signal);
     EXPECT_THAT(WaitForEach(processes), Each(Exits(128 + signal)));
-    EXPECT_EQ(work.Metrics().back()["step"], LastSavedStep());
+    EXPECT_EQ(work.Metrics().back()["step"], work.LastSavedStep());
   }
   for (const int signal : {SIGTERM, SIGINT}) {
     const pid_t launcher = work.Start(endless + On(2, 2));

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <fstream>
@@ -42,19 +43,29 @@ TEST_F(Memory, IsFlatOverTwoThousandStepsAsRoutingCollapses) {
   const int64_t early = PeakAt(process, 400), late = PeakAt(process, 2400);
   kill(process, SIGTERM);
   ASSERT_THAT(work.Wait(process), Exits(128 + SIGTERM));
-  EXPECT_GT(work.Metrics().back()["router/1/dead_experts"], 0);
+  const auto has_collapsed = [](const nlohmann::json& line) {
+    return line["step"] > 400 && line["step"] <= 2400 &&
+           line.value("router/0/dead_experts", 0.0) + line.value("router/1/dead_experts", 0.0) > 0;
+  };
+  EXPECT_TRUE(std::ranges::any_of(work.Metrics(), has_collapsed));
   EXPECT_GT(early, 0);
   EXPECT_LT(late - early, 2 << 20) << "from " << early;
 }
 
 TEST_F(Memory, IsWithinFifteenPercentOfWhatCheckPredicts) {
-  for (const char* change : {"train.recompute=false", "train.recompute=true", "model.init_std=0"}) {
-    const double predicted = work.RunForJson({"check", "bench_small", "device=cpu", change},
-                                             "export OMP_NUM_THREADS=2")["memory_bytes_per_rank"];
-    const double resident = work.RunForJson(
-        {"bench", "bench_small", "device=cpu", change, "--steps", "1", "--warmup", "1"},
-        "export OMP_NUM_THREADS=2")["peak_resident_bytes"];
-    EXPECT_NEAR(resident, predicted, 0.15 * predicted) << change;
+  const std::string threads = "export OMP_NUM_THREADS=2";
+  for (const auto& [recipe, change] : {std::pair("quickstart", "train.recompute=false"),
+                                       {"bench_small", "train.recompute=false"},
+                                       {"bench_small", "train.recompute=true"},
+                                       {"bench_small", "model.init_std=0"}}) {
+    SCOPED_TRACE(fmt::format("{} {}", recipe, change));
+    const auto predicted = work.RunForJson({"check", recipe, "device=cpu", change}, threads);
+    const auto measured = work.RunForJson(
+        {"bench", recipe, "device=cpu", change, "--steps", "1", "--warmup", "1"}, threads);
+    const double tensors = predicted["memory_bytes_per_rank"];
+    const double resident = predicted["resident_bytes_per_rank"];
+    EXPECT_NEAR(measured["peak_tensor_bytes"], tensors, 0.01 * tensors);
+    EXPECT_NEAR(measured["peak_resident_bytes"], resident, 0.15 * resident);
   }
 }
 

@@ -43,14 +43,6 @@ class Resume : public testing::Test {
   static constexpr const char* kConstant = "optimizer.schedule=constant";
   static constexpr const char* kEndless = "train.steps=1e6";
 
-  int64_t LastSavedStep() const {
-    int64_t step = 0;
-    for (const std::string& name : work.Checkpoints()) {
-      if (name.starts_with("step-")) step = std::stoll(name.substr(5));
-    }
-    return step;
-  }
-
   Workspace work;
 };
 
@@ -96,7 +88,7 @@ TEST_F(Resume, AfterKillsAtRandomMoments) {
   }
   EXPECT_TRUE(kSanitized || inside_saves > 0);
   std::cout << inside_saves << " of the kills fell inside a save or its pruning\n";
-  const Arguments rest = {kConstant, fmt::format("train.steps={}", LastSavedStep() + 3)};
+  const Arguments rest = {kConstant, fmt::format("train.steps={}", work.LastSavedStep() + 3)};
   ASSERT_THAT(work.Train(rest), Exits(0, "resuming"));
   ExpectSameAsUnbroken(rest);
 }
@@ -107,9 +99,9 @@ TEST_F(Resume, AfterASignalThatItSavesOn) {
     EXPECT_THAT(work.Train({kConstant}), Exits(2, "another process"));
     kill(process, signal);
     ASSERT_THAT(work.Wait(process), Exits(128 + signal, "stopped and saved"));
-    EXPECT_EQ(work.Metrics().back()["step"], LastSavedStep());
+    EXPECT_EQ(work.Metrics().back()["step"], work.LastSavedStep());
   }
-  const Arguments rest = {kConstant, fmt::format("train.steps={}", LastSavedStep() + 3)};
+  const Arguments rest = {kConstant, fmt::format("train.steps={}", work.LastSavedStep() + 3)};
   ASSERT_THAT(work.Train(rest), Exits(0));
   ExpectSameAsUnbroken(rest);
 }
@@ -152,7 +144,7 @@ TEST_F(Resume, AfterAFolderThatCannotBeWritten) {
     EXPECT_THAT(work.Run({"generate", "run", "--max-tokens", "2"}, as_user), Exits(0));
     fs::permissions(work / folder, fs::perms::owner_write, fs::perm_options::add);
     EXPECT_THAT(refused, Exits(2, "cannot write", folder, "Permission denied"));
-    EXPECT_EQ(LastSavedStep(), 5);
+    EXPECT_EQ(work.LastSavedStep(), 5);
     EXPECT_EQ(work.Metrics().size(), 5) << "it trained before it found out";
   }
   ASSERT_THAT(work.Train({kConstant}), Exits(0, "from step 5"));

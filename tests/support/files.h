@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/base/error.h"
 #include "engine/base/file.h"
@@ -25,6 +27,11 @@ class ScratchFolder {
  private:
   Path path_;
 };
+
+template <typename T>
+std::string Bytes(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
 
 // The root of the checkout.
 Path SourceFolder();

@@ -89,6 +89,14 @@ std::vector<std::string> Workspace::Checkpoints(const std::string& run) const {
   return names;
 }
 
+int64_t Workspace::LastSavedStep() const {
+  int64_t step = 0;
+  for (const std::string& name : Checkpoints()) {
+    if (name.starts_with("step-")) step = std::stoll(name.substr(5));
+  }
+  return step;
+}
+
 uint64_t Workspace::FinalState(const std::string& run) const {
   const std::vector<std::string> names = Checkpoints(run);
   STARMOE_CHECK(!names.empty());

@@ -51,6 +51,8 @@ class Workspace : public ScratchFolder {
   // Names in a run's checkpoints folder, sorted.
   std::vector<std::string> Checkpoints(const std::string& run = "run") const;
 
+  int64_t LastSavedStep() const;  // 0 if there is none.
+
   // A hash of the weights and optimizer state in a run's last checkpoint.
   uint64_t FinalState(const std::string& run = "run") const;
 };

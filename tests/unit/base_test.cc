@@ -51,6 +51,7 @@ TEST(File, ErrorsNameThePath) {
   const ScratchFolder folder;
   EXPECT_THAT([&] { ReadFile(folder / "absent"); }, IsRejected("absent", "No such file"));
   EXPECT_THAT([&] { ReadFile(folder.path()); }, IsRejected("directory"));
+  EXPECT_THAT([] { ReadFileUpTo(1, "/dev/zero", "a recipe"); }, IsRejected("/dev/zero", "1 MiB"));
   EXPECT_THAT([] { OutputFile("/dev/full").Write("x"); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("No space left")));
 }

@@ -67,6 +67,11 @@ TEST_F(Checkpoints, AssembleATensorFromSlicesInSeveralFiles) {
   Checkpoint(folder.path()).Load({{"w", loaded}});
   EXPECT_EQ(loaded.ToFloats(), values);
 
+  manifest["version"] = 1e30;
+  folder.Write("manifest.json", manifest.dump());
+  EXPECT_THAT([&] { Checkpoint(folder.path()); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("no whole number")));
+
   manifest["version"] = 2;
   folder.Write("manifest.json", manifest.dump());
   EXPECT_THAT([&] { Checkpoint(folder.path()); }, IsRejected("version 2", "newer"));

@@ -67,6 +67,9 @@ TEST_F(RecipeFile, MistakesNameTheLineAndTheCure) {
   EXPECT_THAT(Loading("optimizer:\n  lr: [1]"), IsRejected("demo.yaml:2", "a number"));
   EXPECT_THAT(Loading("optimizer:\n  lr: nan"), IsRejected("demo.yaml:2", "a number"));
   EXPECT_THAT(Loading("data:\n  shuffle: maybe"), IsRejected("demo.yaml:2", "true or false"));
+  EXPECT_THAT(Loading("model:\n\twidth: 64"), IsRejected("demo.yaml:2", "not tabs"));
+  EXPECT_THAT(Loading("seed:\u00a01\nout: a"), IsRejected("no-break space"));
+  EXPECT_THAT(Loading("# caf\xe9\nout: caf\xe9"), IsRejected("demo.yaml:2", "UTF-8"));
   EXPECT_THAT(Loading("\nmodel: 3"), IsRejected("demo.yaml:2", "section"));
   EXPECT_THAT(Loading("seed: 1\nout: a\nseed: 2"), IsRejected("demo.yaml:3", "demo.yaml:1"));
   EXPECT_THAT(Loading("seed: 1\nout: [a"), IsRejected("demo.yaml:", "not valid YAML"));
@@ -95,6 +98,13 @@ TEST_F(RecipeFile, EndlessOrEnormousAliasesAreRefused) {
   std::string bomb = "x-0: &a0 [1, 1]\n";
   for (int i = 1; i < 28; ++i) bomb += fmt::format("x-{0}: &a{0} [*a{1}, *a{1}]\n", i, i - 1);
   EXPECT_THAT(Loading(bomb), IsRejected("aliases"));
+  std::string echoes = "x-a: &a " + std::string(100'000, 'a') + "\nx-b: [";
+  for (int i = 0; i < 200; ++i) echoes += "*a, ";
+  EXPECT_THAT(Loading(echoes + "]"), IsRejected("16 MiB", "aliases"));
+  EXPECT_THAT(Loading(",text,label"), IsRejected("demo.yaml:1", "not valid YAML"));
+  EXPECT_THAT(Loading("", {"seed=[1],"}), IsRejected("not valid YAML"));
+  EXPECT_THAT(Loading("[a]: 1"), IsRejected("demo.yaml:1", "must be a word"));
+  EXPECT_THAT(Loading("", {std::string(100'000, '.') + "=1"}), IsRejected("nested deeper"));
 }
 
 TEST_F(RecipeFile, OverridesComeLastAndInOrder) {

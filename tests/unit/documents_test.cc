@@ -52,6 +52,7 @@ TEST(Documents, JsonLinesAsUsersSaveThem) {
                         "{\"id\": [1], \"text\": \"\"}\n{\"text\": \"\\u00e9\"}"),
               ElementsAre("a\r\nb", "", "é"));
   EXPECT_THAT(Documents("a.json", ""), IsEmpty());
+  EXPECT_THAT(Documents("a.ndjson", R"({"text": "a"})"), ElementsAre("a"));
 }
 
 TEST(Documents, BadJsonNamesFileAndLine) {

@@ -14,11 +14,6 @@ namespace {
 
 using testing::ElementsAre;
 
-template <typename T>
-std::string Bytes(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
-
 std::string LlmcHeader(int32_t magic, int32_t version, int32_t tokens) {
   return Bytes<int32_t>({magic, version, tokens}) + std::string(253 * sizeof(int32_t), '\0');
 }

@@ -60,6 +60,22 @@ TEST_F(Glue, ReadsTheOriginalLabelledFiles) {
                           FieldsAre("b", std::nullopt, 1, "1")));
 }
 
+TEST_F(Glue, AFileThatASpreadsheetSavedAgainReadsAsTheOriginal) {
+  for (const char* content :
+       {"sentence\tlabel\nsay \"a\"\t1\nb\t0\n", "sentence\tlabel\n\"say \"\"a\"\"\"\t1\nb\t0\n",
+        "\"sentence\"\t\"label\"\n\"say \"\"a\"\"\"\t\"1\"\n\"b\"\t\"0\"\n",
+        "My copy\n\nsentence\tlabel\nsay \"a\"\t1\nb\t0\n",
+        "sentence;label\n\"say \"\"a\"\"\";1\nb;0\n", "sentence\tlabel\rsay \"a\"\t1\rb\t0\r"}) {
+    folder.Write("SST-2/dev.tsv", content);
+    EXPECT_THAT(Read("sst2", Split::kDev).examples,
+                ElementsAre(FieldsAre("say \"a\"", std::nullopt, 1, "0"),
+                            FieldsAre("b", std::nullopt, 0, "1")))
+        << content;
+  }
+  folder.Write("SST-2/dev.tsv", "sentence\tlabel\n\"a whole quotation\"\t1\n");
+  EXPECT_EQ(Read("sst2", Split::kDev).examples[0].text, "\"a whole quotation\"");
+}
+
 TEST_F(Glue, TestFilesGiveSubmissions) {
   const std::vector<std::tuple<const char*, const char*, const char*, const char*>> cases = {
       {"cola", "CoLA/test.tsv", "index\tsentence\n7\ta\n", "1"},

@@ -105,6 +105,8 @@ TEST_F(Hub, FindsTheCacheAsPythonDoes) {
   EXPECT_EQ(cache(), home / "hub");
   environment.Set("HF_HUB_CACHE", "~/models");
   EXPECT_EQ(cache(), home / "user/models");
+  environment.Set("HF_HUB_CACHE", "$HOME/${HOME_THAT_IS_UNSET}/models");
+  EXPECT_EQ(cache(), home / "user/${HOME_THAT_IS_UNSET}/models");
   environment.Set("HF_HUB_CACHE", "");
   environment.Set("HF_HOME", "");
   EXPECT_EQ(cache(), home / "xdg/huggingface/hub");

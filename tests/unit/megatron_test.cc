@@ -15,11 +15,6 @@ namespace {
 
 using testing::ElementsAre;
 
-template <typename T>
-std::string Bytes(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
-
 // An index with one document to a sequence, laid out without the code under test.
 std::string Index(char dtype, const std::vector<int32_t>& lengths,
                   const std::vector<int64_t>& offsets) {

@@ -49,7 +49,7 @@ const GradientCase kCases[] = {
     {"SubtractColumn", {{3, 1}, {3, 4}}, [](In x) { return x[0] - x[1]; }},
     {"MultiplyOuter", {{3, 1}, {1, 4}}, [](In x) { return x[0] * x[1]; }},
     {"DivideByScalar", {{3, 4}, {}}, [](In x) { return x[0] / Positive(x[1]); }},
-    {"Constants", {{5}}, [](In x) { return 2 / Positive(x[0]) + (1 - x[0]) / 3 - 1; }},
+    {"Constants", {{5}}, [](In x) { return 2 / Positive(x[0]) + (1 - x[0]) / 3 - (1 + -x[0]); }},
     {"Maximum", {{3, 4}}, [](In x) { return Maximum(x[0], 0); }},
     {"ExpLogSqrt", {{3, 4}}, [](In x) { return Exp(x[0]) + Log(Sqrt(Positive(x[0]))); }},
     {"Minimum", {{3, 4}}, [](In x) { return Minimum(x[0], 0.5); }},

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "engine/io/json_file.h"
 #include "tests/support/files.h"
 
 namespace starmoe {
@@ -27,6 +28,19 @@ TEST(Records, RefusesWhatIsNoObject) {
   EXPECT_THAT([&] { RecordReader(folder / "none.parquet"); }, IsRejected("open", "none.parquet"));
   EXPECT_THAT([&] { RecordReader(folder.Write("a.parquet", "{}")); },
               IsRejected("a.parquet", "Parquet"));
+}
+
+TEST(Records, NestingIsLimitedButBracketsInTextDoNotCount) {
+  const auto nested = [](int levels) {
+    return R"({"t": "\")" + std::string(99, '[') + R"(", "a": )" + std::string(levels - 1, '[') +
+           std::string(levels - 1, ']') + "}";
+  };
+  const ScratchFolder folder;
+  EXPECT_TRUE(RecordReader(folder.Write("a.jsonl", nested(64))).Next().has_value());
+  EXPECT_TRUE(ReadJsonObject(folder / "a.jsonl").contains("a"));
+  const Path deep = folder.Write("b.jsonl", nested(65));
+  EXPECT_THAT([&] { RecordReader(deep).Next(); }, IsRejected("b.jsonl:1", "64 levels"));
+  EXPECT_THAT([&] { ReadJsonObject(deep); }, IsRejected("b.jsonl", "64 levels"));
 }
 
 }  // namespace

@@ -90,6 +90,7 @@ TEST(Safetensors, RejectsMalformedHeaders) {
       {R"({"a":1})", "other than tensors"},
       {R"({"a":{}})", "dtype"},
       {R"({"a":{"shape":)" + std::string(100000, '['), "nested"},
+      {R"({"a":{"shape":{}}})", "nested"},
       {R"({"a":)" + entry("[3]", "[0,8]") + "}", "has 8 bytes"},
       {R"({"a":)" + entry("[-2]", "[0,8]") + "}", "'shape'"},
       {R"({"a":)" + entry("[4294967296,4294967296]", "[0,0]") + "}", "no tensor can"},

@@ -5,6 +5,7 @@
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "routing/geometry/spectrum.h"
+#include "routing/geometry/statistics.h"
 #include "tests/support/routers.h"
 #include "tests/support/tensors.h"
 

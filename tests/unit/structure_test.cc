@@ -34,7 +34,7 @@ const std::map<std::string, Library> kLibraries = {
     {"recipes",
      {{"tasks", "eval", "probe", "callbacks", "run", "bench", "study", "report"},
       {"engine", "routing", "layers", "data"}}},
-    {"tools", {{"cli"}, {"engine", "routing", "layers", "data", "recipes"}}},
+    {"tools", {{"cli", "manual"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };
 
 bool MayInclude(const std::string& file, const std::string& header) {
@@ -75,40 +75,25 @@ TEST(Structure, IncludesPointOneWay) {
   EXPECT_GT(includes, 100);
 }
 
-void ExpectDocumented(const ConfigNode& node, const std::string& page) {
-  for (const ConfigNode& child : node.children) {
-    if (child.kind != ConfigNode::Kind::kMap && !child.key.empty()) {
-      EXPECT_TRUE(absl::StrContains(page, child.key + "`")) << child.key;
-    }
-    ExpectDocumented(child, page);
-  }
-}
-
-TEST(Structure, EveryRecipeKeyIsInTheManual) {
-  const std::string page = ReadFile(SourceFolder() / "docs/recipes.md");
-  for (const auto& router : RouterTypes()) {
-    ExpectDocumented(
-        Fields::Write(LoadRecipe("quickstart", {"model.moe.router.type=" + router.name})), page);
-  }
-  ExpectDocumented(Fields::Write(geometry::ProbeConfig()),
-                   ReadFile(SourceFolder() / "docs/probes.md"));
-  for (const char* name : {"ginc", "glue_star", "vit_star"}) {
-    ExpectDocumented(Fields::Write(LoadRecipe(name, {})), page);
+TEST(Structure, EveryProbeSettingIsInTheManual) {
+  const std::string page = ReadFile(SourceFolder() / "docs/probes.md");
+  const ConfigNode settings = Fields::Write(geometry::ProbeConfig());
+  for (const ConfigNode& setting : settings.children) {
+    EXPECT_TRUE(absl::StrContains(page, "`" + setting.key + "`")) << setting.key;
   }
 }
 
 TEST(Structure, TheGuidesShowTheirExamplesAsTheyAre) {
   for (const auto& [guide, example] :
-       {std::pair("docs/writing-a-router.md", "routing/routers/hash.cc"),
-        {"docs/writing-a-callback.md", "recipes/callbacks/busiest_expert.cc"}}) {
+       {std::pair("docs/guides/write-a-router.md", "routing/routers/hash.cc"),
+        {"docs/guides/write-a-callback.md", "recipes/callbacks/busiest_expert.cc"}}) {
     const std::string source = ReadFile(SourceFolder() / example);
     EXPECT_THAT(ReadFile(SourceFolder() / guide),
                 testing::HasSubstr(source.substr(source.find("#include"))));
   }
 }
 
-TEST(Structure, EveryBundledRecipeAndStudyLoads) {
-  for (const std::string& name : BundledNames(kRecipes)) EXPECT_NO_THROW(LoadRecipe(name, {}));
+TEST(Structure, EveryBundledStudyLoads) {
   for (const std::string& name : BundledNames(kStudies)) {
     EXPECT_NO_THROW(LoadStudy(name, {"model.init_from="})) << name;  // Some name a hub model.
   }

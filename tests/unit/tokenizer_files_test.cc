@@ -195,7 +195,7 @@ TEST(TokenizerFiles, RefusesDamageByFileAndPlace) {
       {"vocab.json", "[]", "not a JSON object"},
       {"vocab.txt", "some\nwords\n", "[UNK]"},
       {"tokenizer.json", "", "not JSON"},
-      {"tokenizer.json", deep, "nested too deeply"},
+      {"tokenizer.json", deep, "nested deeper than 64"},
       {"tokenizer.json", R"({"model": {}})", "model.vocab"},
       {"tokenizer.model", "version https://git-lfs", "not a SentencePiece model"},
       {"tokenizer_config.json", R"({"tokenizer_class": "Qwen2Tokenizer"})", "Qwen2Tokenizer"},

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "data/core/utf8.h"
 #include "data/zero_shot/python_text.h"
 #include "data/zero_shot/task_files.h"
 #include "recipes/eval/generate.h"
@@ -132,7 +133,7 @@ TEST_F(Questions, AFolderGivesTheTasksOwnSplitOrSaysWhyNot) {
 }
 
 TEST(PythonText, CountsAndStripsCharactersNotBytes) {
-  EXPECT_EQ(python::Length("añ😀"), 3);
+  EXPECT_EQ(CountCharacters("añ😀"), 3);
   EXPECT_EQ(python::Strip("\u2003\x1f a\u200b\n"), "a\u200b");
   EXPECT_EQ(python::ParseLiteral(R"(['\U0001f600\u00e9\n\\"'])")[0], "😀é\n\\\"");
 }

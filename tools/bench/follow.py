@@ -2,12 +2,11 @@
 in PyTorch in fp32, and in starmoe in fp32 and bf16. Prints the validation loss by step.
 """
 
-import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from program import DEFAULT_PROGRAM, Curves, Program
+from program import Curves, Program, training_parser
 from recipe import Model, Moe, Optimizer, Router, Training
 from tokens import Corpus, make_corpus
 from torch_moe import LlamaMoe
@@ -53,13 +52,10 @@ def follow(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    parser = training_parser(__doc__)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--eval-every", type=int, default=100)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of the initial weights")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
 
     training = replace(training_of(options.steps, options.eval_every), device=options.device)

@@ -1,5 +1,6 @@
 """Runs the starmoe program as a user would, and reads what it leaves."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -15,6 +16,15 @@ DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "starmoe"
 
 # For each metric, its value at each step that has one.
 Curves = dict[str, dict[int, float]]
+
+
+def training_parser(description: str | None) -> argparse.ArgumentParser:
+    """With the flags of every benchmark that trains on a text."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
+    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    return parser
 
 
 @dataclass(frozen=True)

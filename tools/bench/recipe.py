@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Router:
-    """The keys of every type of router, with the defaults of docs/recipes.md."""
+    """The keys of every type of router, with the defaults of docs/recipe-keys.md."""
 
     type: str = "linear"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from program import DEFAULT_PROGRAM, Program
+from program import Program, training_parser
 from recipe import Model, Moe, Optimizer, Router, Training
 from tokens import Corpus, make_corpus
 
@@ -78,10 +78,7 @@ def report(rounds: list[dict[Moe, Turn]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser = training_parser(__doc__)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()

@@ -9,6 +9,10 @@
 namespace starmoe::cli {
 namespace {
 
+// What a process holds beside its tensors: libraries, generated kernels and their working memory.
+// It is typical of two threads, and hardly depends on the model.
+constexpr int64_t kProgramBytes = 48 << 20;
+
 Json ToJson(const ConfigNode& node) {
   if (node.kind == ConfigNode::Kind::kScalar) {
     return node.is_string ? Json(node.text) : Json::parse(node.text);
@@ -44,6 +48,9 @@ int RunCheck(const CheckArguments& arguments) {
                   {"memory_bytes_per_rank", footprint.bytes()},
                   {"state_bytes", footprint.state_bytes},
                   {"activation_bytes", footprint.activation_bytes}};
+  if (!recipe.device.MayUseGpus()) {
+    figures["resident_bytes_per_rank"] = footprint.bytes() + kProgramBytes;
+  }
   if (arguments.json) {
     figures["compute_type"] = Name(footprint.compute_type);
     figures["recipe"] = ToJson(resolved);

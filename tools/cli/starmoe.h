@@ -3,12 +3,17 @@
 // All that a program needs to add routers and callbacks of its own: #include <starmoe/starmoe.h>.
 // These are the public headers.
 
-#include "engine/ops/dispatch.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/io/metrics.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "engine/ops/pointwise.h"
+#include "engine/params/initializers.h"
+#include "engine/train/callback.h"
 #include "recipes/callbacks/held_out_routes.h"
 #include "recipes/callbacks/registry.h"
+#include "routing/core/router.h"
+#include "routing/routers/balance_losses.h"
 #include "routing/routers/registry.h"
 #include "routing/routers/top_k.h"
 #include "tools/cli/command_line.h"

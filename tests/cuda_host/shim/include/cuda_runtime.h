@@ -63,6 +63,8 @@ T __shfl_up_sync(unsigned mask, T value, unsigned distance,
 inline void __stwb(uint2* address, uint2 value) { *address = value; }
 inline void __stwb(uint4* address, uint4 value) { *address = value; }
 
+[[noreturn]] inline void __trap() { __builtin_trap(); }
+
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 // NOLINTEND(bugprone-reserved-identifier)

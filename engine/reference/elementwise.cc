@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/reference/elements.h"
+#include "engine/reference/families.h"
+
+namespace starmoe::reference {
+namespace {
+
+double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+class Elementwise final : public ElementwiseKernels {
+  void Copy(View from, View to, Write write) override {
+    Define(to, [&](int64_t i, int64_t j) { return Get(from, i, j); }, write);
+  }
+
+  void Add(View a, View b, View y) override {
+    Define(y, [&](int64_t i, int64_t j) { return Get(a, i, j) + Get(b, i, j); });
+  }
+
+  void SwiGlu(View gate_up, View y, View used_rows) override {
+    Define(y.Rows(0, RowsInUse(y.rows, used_rows)), [&](int64_t i, int64_t j) {
+      const double gate = Get(gate_up, i, j), up = Get(gate_up, i, y.cols + j);
+      return gate * Sigmoid(gate) * up;
+    });
+  }
+
+  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
+    for (int64_t i = 0; i < RowsInUse(d_y.rows, used_rows); ++i) {
+      for (int64_t j = 0; j < d_y.cols; ++j) {
+        const double gate = Get(gate_up, i, j), up = Get(gate_up, i, d_y.cols + j);
+        const double slope = Sigmoid(gate) + gate * Sigmoid(gate) * Sigmoid(-gate);
+        Set(d_gate_up, i, j, Get(d_y, i, j) * slope * up);
+        Set(d_gate_up, i, d_y.cols + j, Get(d_y, i, j) * gate * Sigmoid(gate));
+      }
+    }
+  }
+
+  void Fill(View y, float value) override {
+    Define(y, [&](int64_t, int64_t) { return value; });
+  }
+
+  void Draw(const Noise& noise, View sequence, View position, View y) override {
+    Define(y, [&](int64_t t, int64_t c) {
+      return noise.At(Index(sequence, 0, t), Index(position, 0, t), c, y.cols);
+    });
+  }
+
+  void Unary(UnaryOp op, View x, View y) override {
+    Define(y, [&](int64_t i, int64_t j) { return Evaluate(op, Get(x, i, j)); });
+  }
+
+  void Binary(BinaryOp op, View a, View b, View y) override {
+    Define(y, [&](int64_t i, int64_t j) {
+      return Evaluate(op, Get(a, i % a.rows, j % a.cols), Get(b, i % b.rows, j % b.cols));
+    });
+  }
+
+  void Reduce(ReduceOp op, View x, View y) override {
+    Define(y, [&](int64_t row, int64_t col) {
+      double sum = 0, largest = -kInfinity;
+      for (int64_t i = row; i < x.rows; i += y.rows) {
+        for (int64_t j = col; j < x.cols; j += y.cols) {
+          sum += Get(x, i, j);
+          largest = std::max(largest, Get(x, i, j));
+        }
+      }
+      return op == ReduceOp::kSum ? sum : largest;
+    });
+  }
+
+  void Softmax(View x, View y, View log_sum_exp) override {
+    for (int64_t i = 0; i < x.rows; ++i) {
+      const double normalizer = LogSumExp(RowOf(x, i));
+      Set(log_sum_exp, i, 0, normalizer);
+      for (int64_t j = 0; j < x.cols; ++j) Set(y, i, j, std::exp(Get(x, i, j) - normalizer));
+    }
+  }
+
+  void Tril(View x, View y) override {
+    Define(y, [&](int64_t i, int64_t j) { return j <= i ? Get(x, i, j) : 0; });
+  }
+
+  static double Evaluate(UnaryOp op, double x) {
+    if (op == UnaryOp::kExp) return std::exp(x);
+    if (op == UnaryOp::kLog) return std::log(x);
+    if (op == UnaryOp::kSqrt) return std::sqrt(x);
+    if (op == UnaryOp::kLogSigmoid) return -std::log1p(std::exp(-x));
+    if (op == UnaryOp::kNormalCdf) return std::erfc(-x / std::sqrt(2.0)) / 2;
+    STARMOE_CHECK(op == UnaryOp::kSigmoid);
+    return Sigmoid(x);
+  }
+
+  static double Evaluate(BinaryOp op, double a, double b) {
+    if (op == BinaryOp::kAdd) return a + b;
+    if (op == BinaryOp::kSubtract) return a - b;
+    if (op == BinaryOp::kMultiply) return a * b;
+    if (op == BinaryOp::kDivide) return a / b;
+    if (op == BinaryOp::kMaximum) return std::max(a, b);
+    STARMOE_CHECK(op == BinaryOp::kGreater);
+    return a > b ? 1 : 0;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<ElementwiseKernels> NewElementwiseKernels() {
+  return std::make_unique<Elementwise>();
+}
+
+}  // namespace starmoe::reference

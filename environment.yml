@@ -1,0 +1,28 @@
+# Builds starmoe without root. docs/install.md has the commands.
+name: starmoe
+channels: [conda-forge]
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake
+  - ninja
+  - cli11
+  - eigen
+  - fmt
+  - libabseil
+  - libarchive
+  - libcurl
+  - libhwy
+  - libjpeg-turbo
+  - libpng
+  - libsentencepiece
+  - libutf8proc
+  - nlohmann_json
+  - pcre2
+  - xxhash
+  - yaml-cpp
+  - zlib
+  # These must share the program's OpenMP threads.
+  - libopenblas=*=*openmp*
+  - openblas
+  - onednn=*=*omp*
