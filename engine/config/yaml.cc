@@ -27,6 +27,7 @@ constexpr int64_t kMostMebibytes = 16;
 
 // Of a syntax error, which yaml-cpp reports only by its effect.
 const char* InvisibleCause(const std::string& text) {
+  if (text.starts_with('{')) return "";  // JSON, in which tabs are fine.
   if (text.find("\n\t") != text.npos) return "; indent with spaces, not tabs";
   if (text.find("\u00a0") != text.npos) return "; it has a no-break space, which is not a space";
   if (text.find('\r') != text.npos && text.find('\n') == text.npos) return "; end lines with LF";

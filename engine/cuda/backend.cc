@@ -44,6 +44,9 @@ class NvtxRanges final : public KernelWatcher {
 class CudaBackend final : public ComposedBackend {
  public:
   CudaBackend(int device_index, CudaOptions options) : options_(options), device_(device_index) {
+    // A build for other architectures fails here, not in the middle of a run.
+    Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
+    device_.Synchronize();
     const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
     families_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
                  .attention = NewAttentionKernels(device_, NewAttentionCompiler(device_)),
@@ -53,9 +56,6 @@ class CudaBackend final : public ComposedBackend {
                  .routing = NewRoutingKernels(device_),
                  .loss = NewLossKernels(device_),
                  .optimizer = NewOptimizerKernels(device_)};
-    // A build for other architectures fails here, not in the middle of a run.
-    Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
-    device_.Synchronize();
   }
 
   ~CudaBackend() override { families_ = {}; }  // They refer to the device.
@@ -70,7 +70,8 @@ class CudaBackend final : public ComposedBackend {
   // cudaFree is not promised to wait for the kernels that may still use the memory.
   void Free(void* data, int64_t /*bytes*/) noexcept override {
     try {
-      device_.Synchronize();
+      device_.EndCapture();
+      cudaStreamSynchronize(device_.Stream());  // A kernel's fault shows at the next checked call.
     } catch (const std::exception& error) {
       WriteError(error.what());
       std::abort();  // Kernels were lost, so no later result could be trusted.

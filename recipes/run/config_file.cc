@@ -34,7 +34,8 @@ Path FindParent(const ConfigKind& kind, const ConfigNode& extends, const Path& f
 // A value in another encoding would be altered in the run's own copy of the recipe.
 void CheckUtf8(const ConfigNode& node) {
   if (ValidUtf8Size(node.text) < node.text.size()) {
-    Reject("{}: not UTF-8 text; save the file as UTF-8", node.origin);
+    Reject("{}: not UTF-8 text; save the file as UTF-8, and write \\xa0 for the escape \\_",
+           node.origin);
   }
   std::ranges::for_each(node.children, CheckUtf8);
 }
@@ -49,7 +50,10 @@ ConfigNode Extend(const ConfigKind& kind, ConfigNode node, const Path& folder, i
   constexpr int kMostParents = 16;
   ConfigNode merged;
   if (const ConfigNode* extends = node.Find("extends")) {
-    if (depth == kMostParents) Reject("{}: files extend each other in a circle", extends->origin);
+    if (depth == kMostParents) {
+      Reject("{}: files extend each other in a circle, or over {} deep", extends->origin,
+             kMostParents);
+    }
     const Path parent = FindParent(kind, *extends, folder);
     merged = Extend(kind, Read(parent), parent.parent_path(), depth + 1);
   }
