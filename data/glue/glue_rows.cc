@@ -37,8 +37,8 @@ Schema SchemaOf(const GlueTask& task) {
           {"gold_label", "label"}};
 }
 
-// A spreadsheet or pandas puts each text that has a quote in quotes, and doubles its own. GLUE's
-// own files never look like that throughout.
+// A spreadsheet or pandas puts each text that has a quote in quotes, and doubles its own. Of
+// GLUE's own files only QQP's look like that throughout.
 void UnquoteIfSavedAgain(std::vector<Row>& rows) {
   std::vector<std::pair<std::string*, std::string>> unquoted;
   bool doubles = false;
@@ -88,7 +88,8 @@ std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
     Warn("{}: this line has too few columns; skipped {} like it in all", broken.front(),
          broken.size());
   }
-  UnquoteIfSavedAgain(rows);
+  // Published scores on QQP are of its text with those quotes left in.
+  if (task.name != "qqp") UnquoteIfSavedAgain(rows);
   return rows;
 }
 

@@ -74,6 +74,8 @@ TEST_F(Glue, AFileThatASpreadsheetSavedAgainReadsAsTheOriginal) {
   }
   folder.Write("SST-2/dev.tsv", "sentence\tlabel\n\"a whole quotation\"\t1\n");
   EXPECT_EQ(Read("sst2", Split::kDev).examples[0].text, "\"a whole quotation\"");
+  folder.Write("QQP/dev.tsv", "question1\tquestion2\tis_duplicate\n\"a \"\"b\"\"\"\tc\t1\n");
+  EXPECT_EQ(Read("qqp", Split::kDev).examples[0].text, "\"a \"\"b\"\"\"");
 }
 
 TEST_F(Glue, TestFilesGiveSubmissions) {
