@@ -15,14 +15,14 @@ HfTensorNames WithBiases(const HfTensorNames& modules, HfTensorNames plain) {
   return plain;
 }
 
-std::vector<std::string> Qkv(const std::string& attention) {
+std::vector<std::string> QkvNames(const std::string& attention) {
   return {attention + "query", attention + "key", attention + "value"};
 }
 
 HfTensorNames BertNames() {
   const std::string layer = "encoder.layer.{N}.";
   return WithBiases({{"embedding_norm", {"embeddings.LayerNorm"}},
-                     {"attention.qkv", Qkv(layer + "attention.self.")},
+                     {"attention.qkv", QkvNames(layer + "attention.self.")},
                      {"attention.out", {layer + "attention.output.dense"}},
                      {"attention_norm", {layer + "attention.output.LayerNorm"}},
                      {"ffn.up", {layer + "intermediate.dense"}},
@@ -43,7 +43,7 @@ HfTensorNames VitNames() {
                      {"attention_norm", {saved + "layernorm_before"}},
                      {"attention_norm", {v5 + "layernorm_before"}},
                      {"attention_norm", {timm + "norm1"}},
-                     {"attention.qkv", Qkv(saved + "attention.attention.")},
+                     {"attention.qkv", QkvNames(saved + "attention.attention.")},
                      {"attention.qkv",
                       {v5 + "attention.q_proj", v5 + "attention.k_proj", v5 + "attention.v_proj"}},
                      {"attention.qkv", {timm + "attn.qkv"}},
