@@ -15,8 +15,10 @@ from checks import (
     random_corpus,
     read_gradients,
 )
+from losses import LOSS_TOLERANCES, difference
 from mixtral import Mixtral
 from recipe import Model, Moe, Optimizer, Router, Training
+from torch_bf16 import MixedPrecision
 from torch_moe import LlamaMoe
 from torch_train import train
 
@@ -128,6 +130,48 @@ def test_the_two_oracles_agree(starmoe, case, mixtral, tmp_path):
         train(LlamaMoe(case.model, start), case.training, corpus),
         train(mixtral, case.training, corpus),
     )
+
+
+# Widths are multiples of 8, as grouped_mm needs.
+_PEER_MODELS = {
+    "top1": replace(_BASE, width=32, heads=4, kv_heads=2, head_dim=8, moe=Moe(4, 1, 24)),
+    "top3_tied_shared_star": replace(
+        _BASE, width=32, heads=2, kv_heads=2, head_dim=16, tie_embeddings=True,
+        moe=Moe(6, 3, 16, shared_width=8, router=Router("star", normalize_weights=True)),
+    ),
+}  # fmt: skip
+
+
+def _share_router_inputs(leader, follower):
+    """Rounding would otherwise send some tokens to other experts."""
+    inputs = []
+    for first, second in zip(leader.layers, follower.layers, strict=True):
+        first.moe.router.register_forward_pre_hook(lambda _, x: inputs.append(x[0].detach()))
+        second.moe.router.register_forward_pre_hook(lambda _, x: x[0] + (inputs.pop(0) - x[0].data))
+
+
+@pytest.mark.parametrize("model", _PEER_MODELS.values(), ids=_PEER_MODELS.keys())
+def test_the_bf16_speed_peer_follows_the_fp32_one(starmoe, model, tmp_path):
+    model = replace(model, init_std=0.02)
+    training = Training(6, 32, 8, 4, 3, Optimizer(lr=3e-3, schedule="constant"))
+    in_bf16 = replace(training, precision="bf16")
+    corpus = random_corpus(tmp_path, model.vocab_size, training)
+    start = starmoe.initialize(tmp_path / "start", model, training, corpus)
+
+    exact, mixed = LlamaMoe(model, start), MixedPrecision(model, start, "cpu")
+    _share_router_inputs(exact, mixed)
+    train(exact, one_gradient(training), corpus, validate=False)
+    train(mixed, one_gradient(in_bf16), corpus, validate=False)
+    for (name, expected), master in zip(exact.named_parameters(), mixed.parameters(), strict=True):
+        assert master.dtype == master.grad.dtype == torch.float32
+        assert 0 < (master.grad - expected.grad).norm() < 2**-5 * expected.grad.norm(), name
+
+    expected = train(LlamaMoe(model, start), training, corpus)
+    curves = train(MixedPrecision(model, start, "cpu"), in_bf16, corpus)
+    tolerance = LOSS_TOLERANCES["bf16"]
+    assert expected["loss"][6] < (1 - 20 * tolerance) * expected["loss"][1]
+    for name in ("loss", "valid_loss"):
+        assert not difference([*curves[name].values()], [*expected[name].values()], tolerance)
 
 
 def test_greedy_generation(starmoe, mixtral, tokenizer, sentences, tmp_path):

@@ -2,56 +2,59 @@
 process, from the same weights on the same batches. Prints a Markdown table for each shape.
 
 Every contender runs once. starmoe and the fastest peer then take further turns, so that a drift
-in the machine's speed reaches both.
+in the machine's speed reaches both. The exit status is 1 if a contender fails, or if its first
+losses are not those of the first contender.
 """
 
 # A child's peak memory starts from its parent's, so this process stays small: it imports no
 # PyTorch, and tokenizes in another.
 
 import argparse
-import json
 import os
-import pickle
 import re
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from contest import PEER_ENVIRONMENT, Contender, Measurement, Task, contenders
-from program import DEFAULT_PROGRAM, Program, write_recipe
-from recipe import from_resolved
-from tokens import make_corpus, random_corpus
+from contest import Contender, Measurement, contenders
+from losses import LOSS_TOLERANCES, difference, largest_gap
+from program import DEFAULT_PROGRAM, Program
+from turns import Timing, check_shape, make_task, peer_turn, starmoe_turn
 
 # An eager peer that is this much slower than the best is stopped, and its compiled twin not run.
 _HOPELESS = 4
 
 
+def _python(*arguments: str | Path, **environment: str) -> str:
+    child = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | environment, capture_output=True, check=False
+    )
+    if child.returncode == -signal.SIGALRM:
+        raise TimeoutError
+    if child.returncode != 0:
+        log = child.stderr.decode(errors="replace")
+        raise RuntimeError(f"exit status {child.returncode}\n{log[-2000:]}")
+    return child.stdout.decode()
+
+
 class Contest:
     def __init__(self, options: argparse.Namespace, shape: str, folder: Path) -> None:
-        self.options, self.shape, self.folder = options, shape, folder
+        self.shape = shape
         self.starmoe = Program(options.starmoe)
-        device = f"device={options.device}"
-        checked = json.loads(
-            self.starmoe("check", f"bench_{shape}", device, *options.set, "--json")
-        )
+        checked = check_shape(self.starmoe, shape, options.device, options.set)
         self.parameters: int = checked["total_parameters"]
-        model, training = from_resolved(checked["recipe"], options.warmup + options.steps)
-        self.tokens = training.batch_size * training.seq_len
-        sizes = (folder, model.vocab_size, training.steps * self.tokens, training.seq_len)
-        with ProcessPoolExecutor(1) as pool:
-            if options.text:
-                corpus = pool.submit(make_corpus, options.text, *sizes).result()
-            else:
-                corpus = pool.submit(random_corpus, *sizes).result()
-        brief = replace(training, batch_size=1, micro_batch_size=1)
-        start = self.starmoe.initialize(folder / "start", model, brief, corpus)
-        self.task = Task(model, training, corpus, start, options.warmup)
+        timing = Timing(options.warmup, options.steps, options.seconds)
+        self.task = make_task(checked["recipe"], options.set, timing, folder, options.text)
+        self.tokens = self.task.tokens
+        # A brief run of its own writes the weights, so that they count in no turn's peak memory.
+        brief = replace(self.task.training, steps=2, batch_size=1, micro_batch_size=1)
+        saving = replace(self.task, training=brief, warmup=1, seconds=0)
+        starmoe_turn(self.starmoe, "fp32", saving, save_weights=True)
         self.turns: dict[Contender, list[Measurement]] = {}
         self.excuses: dict[Contender, str] = {}
 
@@ -68,7 +71,7 @@ class Contest:
             self.excuses[contender] = "not run, as its eager twin was stopped"
         else:
             try:
-                turn = self._peer(contender) if contender.is_peer else self._ours(contender)
+                turn = self._measure(contender)
             except TimeoutError:
                 self.excuses[contender] = f"stopped: over {_HOPELESS} times slower than the best"
             except RuntimeError as error:
@@ -79,38 +82,14 @@ class Contest:
         outcome = self.excuses.get(contender) or f"{self.rate(contender):,.0f} tokens/s"
         print(outcome, file=sys.stderr)
 
-    def _ours(self, contender: Contender) -> Measurement:
-        task, options = self.task, self.options
-        model = task.model.recipe() | {"init_from": task.start}
-        recipe = write_recipe(self.folder / "run", model, task.training_for(contender), task.corpus)
-        counts = ("--steps", str(options.steps), "--warmup", str(options.warmup))
-        switches = [setting for setting in options.set if setting.startswith("cuda")]
-        result = json.loads(
-            self.starmoe("bench", recipe, *switches, *counts, "--own-data", "--json")
-        )
-        peak = result["peak_tensor_bytes" if options.device == "cuda" else "peak_resident_bytes"]
-        return Measurement(result["step_seconds"], peak, result["loss"], result["gemm_share"])
-
-    def _peer(self, contender: Contender) -> Measurement:
+    def _measure(self, contender: Contender) -> Measurement:
+        if not contender.is_peer:
+            return starmoe_turn(self.starmoe, contender.precision, self.task)
         best = self.fastest_peer()
         patience = (
             _HOPELESS * self.tokens / self.rate(best) if best and not contender.compiled else 0
         )
-        job, out = self.folder / "job", self.folder / "result"
-        job.write_bytes(pickle.dumps((contender, self.task, patience)))
-        child = subprocess.run(
-            [sys.executable, Path(__file__).with_name("peer.py"), job, out],
-            env=os.environ | ({} if contender.plain_malloc else PEER_ENVIRONMENT),
-            capture_output=True,
-            check=False,
-        )
-        if child.returncode == -signal.SIGALRM:
-            raise TimeoutError
-        if child.returncode != 0:
-            log = child.stderr.decode(errors="replace")
-            raise RuntimeError(f"exit status {child.returncode}\n{log[-2000:]}")
-        result: Measurement = pickle.loads(out.read_bytes())
-        return result
+        return peer_turn(_python, contender, self.task, patience)
 
     def _peak(self, contender: Contender) -> int:
         return min(turn.peak_bytes for turn in self.turns[contender])
@@ -125,14 +104,41 @@ class Contest:
         for contender in entrants:
             if turns := self.turns.get(contender):
                 rates = [self.tokens / s for turn in turns for s in turn.step_seconds]
+                loss = turns[0].losses[self.task.training.steps - 1]
                 low, _, high = statistics.quantiles(rates, n=4, method="inclusive")
                 print(
                     f"| {contender.name} | {self.rate(contender):,.0f} | {low:,.0f} to {high:,.0f} "
-                    f"| {self._peak(contender) / 2**20:,.0f} | {turns[0].last_loss:.3f} |"
+                    f"| {self._peak(contender) / 2**20:,.0f} | {loss:.3f} |"
                 )
             else:
                 print(f"| {contender.name} | {self.excuses[contender]} | | | |")
         print()
+
+    def check_losses(self) -> bool:
+        """Prints how far each contender's losses are from the first one's. True if all agree."""
+        if not self.turns:
+            return False
+        first, *others = self.turns
+        expected, agree = self.turns[first][0].losses, True
+        for other in others:
+            mixtral = "transformers" in (first.framework, other.framework)
+            if mixtral and self.task.model.moe.top_k == 1:
+                print(
+                    f"- {other.name}: losses not compared, as Mixtral's top-1 weight is always 1."
+                )
+                continue
+            # Mixtral's balance loss is not ours, which moves the losses as much as bf16 does.
+            exact = first.precision == other.precision == "fp32" and not mixtral
+            tolerance = LOSS_TOLERANCES["fp32" if exact else "bf16"]
+            turns = [turn.losses for turn in self.turns[other]]
+            losses = max(turns, key=lambda turn: largest_gap(turn, expected))
+            if fault := difference(losses, expected, tolerance):
+                print(f"- FAILED: {other.name}, against {first.name}: {fault}.")
+                agree = False
+            else:
+                gap = largest_gap(losses, expected)
+                print(f"- {other.name}: losses within {gap:.1e} of those of {first.name}.")
+        return agree
 
     def print_ratios(self) -> None:
         best = self.fastest_peer()
@@ -140,7 +146,7 @@ class Contest:
             return
         leanest = min((c for c in self.turns if c.is_peer), key=self._working)
         for ours in (c for c in self.turns if not c.is_peer):
-            share = statistics.median(turn.gemm_share for turn in self.turns[ours])
+            share = statistics.median(turn.report["gemm_share"] for turn in self.turns[ours])
             memory = [self._working(ours) / self._working(c) for c in (best, leanest)]
             print(
                 f"- {ours.name}: {self.rate(ours) / self.rate(best):.2f} times the fastest peer "
@@ -160,7 +166,8 @@ def _options() -> argparse.Namespace:
     add("--starmoe", type=Path, default=DEFAULT_PROGRAM)
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--steps", type=int, default=10, help="steps that are timed in each turn")
-    add("--warmup", type=int, default=3, help="steps before those")
+    add("--seconds", type=float, default=0, help="a turn goes on until so much has been timed")
+    add("--warmup", type=int, default=3, help="steps before the timed ones")
     add("--rounds", type=int, default=3, help="turns of starmoe and the fastest peer")
     add("--only", default="", help="a regular expression for contenders' names")
     options = parser.parse_args()
@@ -171,8 +178,9 @@ def _options() -> argparse.Namespace:
 
 def main() -> int:
     options = _options()
+    least = f" and at least {options.seconds:g} s" if options.seconds else ""
     print(
-        f"{options.steps} steps a turn after {options.warmup}, on {options.device} with "
+        f"{options.steps} steps{least} a turn after {options.warmup}, on {options.device} with "
         f"{len(os.sched_getaffinity(0))} cores; torch {version('torch')}. "
         "A compiled contender's peak on the CPU includes its compilation.\n"
     )
@@ -188,8 +196,9 @@ def main() -> int:
             for contender in finalists * (options.rounds - 1):
                 contest.take_turn(contender)
             contest.print_table(entrants)
+            agree = contest.check_losses()
             contest.print_ratios()
-            failed = failed or not entrants or "failed" in contest.excuses.values()
+            failed = failed or not agree or "failed" in contest.excuses.values()
     return int(failed)
 
 

@@ -1,8 +1,9 @@
 """Who takes part in the speed benchmark, and what each is asked to do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from recipe import Model, Training
 from tokens import Corpus
@@ -36,13 +37,23 @@ class Contender:
         return ", ".join(word for word in words if word)
 
 
+BF16_PEER = Contender("torch_bf16", "bf16")
+
+
 @dataclass(frozen=True)
 class Task:
     model: Model
     training: Training
     corpus: Corpus
-    start: Path  # The checkpoint of initial weights.
-    warmup: int  # Of the training's steps, those that are not timed.
+    start: Path  # The folder of the initial weights.
+    warmup: int  # So many of the training's steps are not timed.
+    seconds: float  # The training goes on, over the same batches, until so much has been timed.
+    overrides: tuple[str, ...]  # starmoe gets these too, as some mean nothing to a peer.
+
+    @property
+    def tokens(self) -> int:
+        """Tokens in one step."""
+        return self.training.batch_size * self.training.seq_len
 
     def training_for(self, contender: Contender) -> Training:
         return replace(self.training, precision=contender.precision)
@@ -51,16 +62,17 @@ class Task:
 @dataclass(frozen=True)
 class Measurement:
     step_seconds: list[float]
-    peak_bytes: int  # Of the process on a CPU, and of the allocator on a GPU.
-    last_loss: float
-    gemm_share: float = 0  # starmoe's alone.
-    idle_bytes: int = 0  # Of the peak, what Python and its imports had before the model.
+    peak_bytes: int  # The process's peak on a CPU, and the allocator's on a GPU.
+    losses: list[float]  # Every step has one, from the first of the warm-up.
+    idle_bytes: int = 0  # Python and its imports had this much of the peak before the model.
+    report: dict[str, Any] = field(default_factory=dict)  # What `starmoe bench --json` printed.
 
 
 def contenders(router: str, device: str) -> list[Contender]:
     """Each eager one comes before its compiled twin."""
     # torch_moe's grouped_mm is a GPU's bf16 kernel. Elsewhere it is a loop, as its eager form is.
-    peers = [Contender("torch_moe", "bf16", experts="grouped_mm")] if device == "cuda" else []
+    for_gpus = [BF16_PEER, Contender("torch_moe", "bf16", experts="grouped_mm")]
+    peers = for_gpus if device == "cuda" else []
     for precision in ("fp32", "bf16"):
         peers.append(Contender("torch_moe", precision))
         # transformers has no STAR. Its batched_mm experts copy the weights for every token.
@@ -68,6 +80,8 @@ def contenders(router: str, device: str) -> list[Contender]:
             peers += [Contender("transformers", precision, experts=e) for e in _EXPERTS]
             if precision == "bf16":
                 peers.append(replace(peers[-1], cast_experts=True))
+    if device == "cpu":  # It comes last, so that it is stopped early where bf16 is slow.
+        peers.append(BF16_PEER)
     entrants = [Contender("starmoe", precision) for precision in ("fp32", "bf16")]
     entrants += [replace(peer, compiled=compiled) for peer in peers for compiled in (False, True)]
     if device == "cpu":  # Slower, but leaner.

@@ -1,4 +1,4 @@
-"""Trains one PyTorch contender for compare.py, in a process of its own."""
+"""Trains one PyTorch contender for turns.py, in a process of its own."""
 
 import pickle
 import resource
@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 
 from contest import Contender, Measurement, Task
+from program import Curves
+from torch_bf16 import MixedPrecision
 from torch_moe import LlamaMoe
 from torch_train import train
 
@@ -16,6 +18,8 @@ _FIRST_STEP_GRACE = 8  # Seconds, for what PyTorch sets up on first use.
 
 
 def _build(contender: Contender, task: Task) -> torch.nn.Module:
+    if contender.framework == "torch_bf16":
+        return MixedPrecision(task.model, task.start, task.training.device)
     if contender.framework == "torch_moe":
         return LlamaMoe(task.model, task.start, grouped=contender.experts == "grouped_mm")
     from mixtral import Mixtral  # Here, so that transformers does not count in torch_moe's memory.
@@ -49,13 +53,17 @@ def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
         allow(max(patience, 1))
         return {"peak": _peak_bytes(training.device)}
 
+    def timed(curves: Curves) -> list[float]:
+        return [task.tokens / rate for rate in curves["tokens_per_second"].values()][task.warmup :]
+
+    def goes_on(curves: Curves) -> bool:
+        return sum(timed(curves)) < task.seconds
+
     allow(patience + _FIRST_STEP_GRACE)
-    curves = train(model, training, task.corpus, validate=False, end_step=end_step)
+    curves = train(model, training, task.corpus, validate=False, end_step=end_step, goes_on=goes_on)
     allow(0)
-    tokens = training.batch_size * training.seq_len
-    seconds = [tokens / rate for s, rate in curves["tokens_per_second"].items() if s > task.warmup]
     peak = int(curves["peak"][task.warmup + 1])  # No later than starmoe reads its own.
-    return Measurement(seconds, peak, curves["loss"][training.steps], idle_bytes=idle)
+    return Measurement(timed(curves), peak, list(curves["loss"].values()), idle)
 
 
 def main() -> None:

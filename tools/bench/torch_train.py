@@ -1,5 +1,6 @@
 """The training loop of the PyTorch peers. It reports the metrics that starmoe does."""
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -45,18 +46,23 @@ def train(
     corpus: Corpus,
     validate: bool = True,
     end_step: Callable[[], dict[str, float]] = dict,
+    goes_on: Callable[[Curves], bool] = lambda _: False,
 ) -> Curves:
     """Trains a model that maps samples to its two losses, and leaves the last gradients in it.
 
-    `end_step` is called after each update, before validation, and returns more metrics.
+    `end_step` is called after each update, before validation, and returns more metrics. After the
+    last step the same batches are taken again, at the last rate, for as long as `goes_on` says.
     """
     model.to(training.device).train()
     optimizer = adamw(model, training.optimizer)
-    batches = torch.from_numpy(read_samples(corpus.train, training.seq_len))
+    batches = torch.from_numpy(read_samples(corpus.train, training.seq_len)).to(training.device)
     curves: Curves = defaultdict(dict)
-    for step in range(1, training.steps + 1):
+    for step in itertools.count(1):
+        if step > training.steps and not goes_on(curves):
+            break
         start = time.perf_counter()
-        batch = batches[(step - 1) * training.batch_size : step * training.batch_size]
+        first = (step - 1) % training.steps * training.batch_size
+        batch = batches[first : first + training.batch_size]
         if len(batch) < training.batch_size:
             raise ValueError(f"{corpus.train} ends before step {step}")
         optimizer.zero_grad()
@@ -69,7 +75,7 @@ def train(
         norm = nn.utils.get_total_norm(p.grad for p in model.parameters() if p.grad is not None)
         if training.optimizer.clip_norm > 0:
             nn.utils.clip_grads_with_norm_(model.parameters(), training.optimizer.clip_norm, norm)
-        curves["lr"][step] = training.optimizer.rate(step, training.steps)
+        curves["lr"][step] = training.optimizer.rate(min(step, training.steps), training.steps)
         for group in optimizer.param_groups:
             group["lr"] = curves["lr"][step]
         optimizer.step()

@@ -1,5 +1,5 @@
-"""Times changes to a benchmark's recipe against the recipe itself, with `starmoe bench`. The two
-take turns. A step should grow as its arithmetic does, and no more.
+"""Times changes to a benchmark's recipe against the recipe itself, with `starmoe bench`. A round
+times the recipe once and then each change. A step should grow as its arithmetic does, and no more.
 """
 
 import argparse
@@ -11,7 +11,8 @@ from typing import Any
 from program import DEFAULT_PROGRAM, Program
 
 
-def _variants(recipe: dict[str, Any]) -> dict[str, list[str]]:
+def variants_of(recipe: dict[str, Any]) -> dict[str, list[str]]:
+    """The overrides of each change, given the recipe that `starmoe check --json` prints."""
     train, length = recipe["train"], recipe["data"]["seq_len"]
 
     def batch(size: int) -> str:
@@ -61,26 +62,29 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     checked = json.loads(Program(options.starmoe)("check", *options.recipe, "--json"))
-    variants, names = _variants(checked["recipe"]), options.only.split(",")
+    variants, names = variants_of(checked["recipe"]), options.only.split(",")
     if unknown := set(names) - variants.keys():
         parser.error(f"--only has {', '.join(sorted(unknown))}")
+
+    rounds = []
+    for _ in range(options.rounds):
+        results = {"plain": _bench(options, [])}
+        for name in names:
+            environment = {"OMP_NUM_THREADS": "1"} if name == "thread" else {}
+            results[name] = _bench(options, variants[name], **environment)
+        rounds.append(results)
 
     print("| Variant | Tokens/s | Step over the recipe's | Range | Arithmetic | Load entropy |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in names:
-        environment = {"OMP_NUM_THREADS": "1"} if name == "thread" else {}
-        pairs = [
-            (_bench(options, []), _bench(options, variants[name], **environment))
-            for _ in range(options.rounds)
-        ]
+        pairs = [(results["plain"], results[name]) for results in rounds]
         ratios = [_step(changed)[0] / _step(plain)[0] for plain, changed in pairs]
         rate = statistics.median(changed["tokens_per_second"] for _, changed in pairs)
         plain, changed = pairs[0]
         print(
             f"| {name} | {rate:,.0f} | {statistics.median(ratios):.3f} "
             f"| {min(ratios):.3f} to {max(ratios):.3f} | {_step(changed)[1] / _step(plain)[1]:.2f} "
-            f"| {changed['load_entropy']:.2f} |",
-            flush=True,
+            f"| {changed['load_entropy']:.2f} |"
         )
 
 
