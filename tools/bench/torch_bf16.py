@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from recipe import Model
-from torch_moe import Llama, LlamaMoe, MixtureOfExperts
+from torch_moe import Llama, MixtureOfExperts, read_weights
 
 _ATTENTION_BY_PREFERENCE = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 
@@ -81,24 +81,26 @@ def _hand_over(master: Tensor, rounded: Tensor) -> None:
     master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
 
 
-class MixedPrecision(LlamaMoe):
+class MixedPrecision(Llama):
     """Its own parameters are the masters. They are rounded once a step, not once a micro-batch."""
 
     def __init__(self, model: Model, checkpoint: Path, device: str) -> None:
         with torch.device(device):
-            super().__init__(model, checkpoint)
+            super().__init__(model, lambda _: _Mixture(model.width, model.moe, grouped=True))
             working = _WorkingCopy(model).bfloat16()
+        self.load_state_dict(read_weights(checkpoint))
         for name, module in self.named_modules():
             if name.endswith(".router"):
                 working.set_submodule(name, module)
         self.pairs: list[tuple[nn.Parameter, nn.Parameter]] = []
         for name, master in self.named_parameters():
             if (rounded := working.get_parameter(name)) is not master:
-                rounded.register_post_accumulate_grad_hook(partial(_hand_over, master))
+                hook = partial(_hand_over, master)
+                rounded.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
                 self.pairs.append((master, rounded))
         self.hidden = (working,)  # The tuple keeps its parameters from the optimizer.
 
-    def compile(self) -> None:  # type: ignore[override]
+    def compile(self) -> None:
         """The blocks all share one graph, so compiling takes no longer for more layers."""
         (working,) = self.hidden
         for block in working.layers:
