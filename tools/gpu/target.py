@@ -1,0 +1,49 @@
+"""What is being checked, and which implementations it must run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from schedule import Failure
+
+EMULATION = "host execution"  # The name that the host emulation gives its pretended GPU.
+
+
+@dataclass
+class Target:
+    program: Path
+    rehearsal: bool
+    overrides: list[str]  # The user's, and then any that switch off a fast path that has failed.
+    text: Path | None
+    scratch: Path  # For files that outlast a step.
+    device: str = "cuda"
+    gpus: int = 1
+    families: dict[str, list[str]] = field(default_factory=dict)  # The selftest's cases.
+
+    def device_overrides(self) -> list[str]:
+        """Those that a command without a recipe accepts."""
+        return [setting for setting in self.overrides if setting.startswith("cuda.")]
+
+    def is_on(self, switch: str) -> bool:
+        values = dict(setting.split("=", 1) for setting in self.overrides)
+        return values.get(switch, "true").strip().lower() != "false"
+
+    def check_device(self, description: str) -> None:
+        is_cuda = description.startswith("CUDA device")
+        if is_cuda != (self.device == "cuda") or (EMULATION in description and not self.rehearsal):
+            raise Failure(f"it ran on the wrong device: {description}")
+
+    def fallbacks(self, description: str, ran: dict[str, list[str]], is_decoder: bool) -> list[str]:
+        """Describes each kernel of a bf16 step that did not run as it should on that device."""
+        if self.device != "cuda":
+            return []
+        on_hopper = "compute capability 9.0" in description
+        grouped = "CUTLASS" if on_hopper and self.is_on("cuda.cutlass") else "cuBLASLt"
+        attention = "cuDNN" if self.is_on("cuda.cudnn") else "plain"
+        expected = {"Gemm": "cuBLASLt", "GroupedGemm": grouped, "GroupedOuterProduct": grouped}
+        if is_decoder:
+            expected |= {"Attention": attention, "AttentionBackward": attention}
+        return [
+            f"{kernel} ran as {' and '.join(ran.get(kernel, [])) or 'nothing'}, not {name}"
+            for kernel, name in expected.items()
+            if set(ran.get(kernel, [])) != {name}
+        ]
