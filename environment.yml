@@ -6,6 +6,7 @@ dependencies:
   - cxx-compiler
   - cmake
   - ninja
+  - pip  # To fetch Apache Arrow.
   - cli11
   - eigen
   - fmt

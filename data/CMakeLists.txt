@@ -1,9 +1,10 @@
 starmoe_library(starmoe_data core tokenizers text zero_shot glue synthetic vision)
 target_link_libraries(starmoe_data
   PUBLIC starmoe_engine Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings
+  PRIVATE LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings
           absl::flat_hash_map JPEG::JPEG PNG::PNG
           external::sentencepiece_train external::sentencepiece external::pcre2-8 external::utf8proc)
 target_link_libraries(starmoe_data PRIVATE ${CMAKE_DL_LIBS})
+target_precompile_headers(starmoe_data REUSE_FROM starmoe_base)
 
 add_subdirectory(parquet)

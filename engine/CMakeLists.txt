@@ -1,21 +1,27 @@
 # The CUDA module links this part too.
 starmoe_library(starmoe_base base backend)
 target_include_directories(starmoe_base SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
-target_link_libraries(starmoe_base PRIVATE OpenMP::OpenMP_CXX absl::function_ref)
+target_link_libraries(starmoe_base PRIVATE absl::function_ref)
+target_precompile_headers(starmoe_base PRIVATE ${STARMOE_COMMON_HEADERS})
 
-starmoe_library(starmoe_engine config cpu reference tensor ops comm selftest params optim io train)
+starmoe_library(starmoe_engine cpu reference tensor ops params optim io train config comm selftest)
 target_link_libraries(starmoe_engine
-  PUBLIC starmoe_base OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json absl::strings
+  PUBLIC starmoe_base nlohmann_json::nlohmann_json absl::strings
   PRIVATE absl::flat_hash_map external::dnnl hwy::hwy yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+target_precompile_headers(starmoe_engine REUSE_FROM starmoe_base)
 
-# The vector code needs a fixed width, and older x86 sets would only lengthen the build.
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
-set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_DEFINITIONS
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# The vector code needs a fixed width, and older x86 sets would only lengthen the build. The
+# sanitizers get the one set that every test machine runs.
+set(unused_targets HWY_SSSE3 HWY_SSE4 HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128 HWY_RVV)
+if(STARMOE_SANITIZE)
+  list(APPEND unused_targets HWY_AVX3 HWY_AVX3_DL)
+endif()
+list(JOIN unused_targets | unused_targets)
+target_compile_definitions(starmoe_engine PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
 
 if(TARGET gloo)
   target_link_libraries(starmoe_engine PRIVATE gloo)
-  set_property(SOURCE cpu/gloo.cc APPEND PROPERTY COMPILE_DEFINITIONS STARMOE_HAS_GLOO)
+  target_compile_definitions(starmoe_engine PRIVATE STARMOE_HAS_GLOO)
 else()
   message(STATUS "Gloo was not found, so this build cannot run several ranks on CPUs")
 endif()

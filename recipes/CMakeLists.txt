@@ -1,7 +1,7 @@
-starmoe_library(starmoe_recipes tasks eval probe callbacks run bench study report)
+starmoe_library(starmoe_recipes tasks eval probe callbacks run selftest bench study report)
 target_link_libraries(starmoe_recipes PUBLIC starmoe_layers starmoe_data)
-set_source_files_properties(run/installation.cc PROPERTIES
-  COMPILE_DEFINITIONS STARMOE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(starmoe_recipes PRIVATE STARMOE_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(starmoe_recipes REUSE_FROM starmoe_base)
 
 # The program finds these in share/starmoe, beside itself or beside its bin folder.
 set(share ${PROJECT_BINARY_DIR}/share/starmoe)

@@ -2,15 +2,18 @@
 # packages that it was built against.
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-add_library(starmoe_shared SHARED ${sources})
+add_library(starmoe_shared SHARED)
+starmoe_add_unit(starmoe_shared commands.cc ${sources})
+target_precompile_headers(starmoe_shared REUSE_FROM starmoe_base)
 add_library(starmoe::starmoe ALIAS starmoe_shared)
-set(parts starmoe_recipes starmoe_layers starmoe_data starmoe_routing starmoe_engine starmoe_base)
+# The linker keeps the first copy of each template, so the most optimised parts go first.
+set(parts starmoe_data starmoe_routing starmoe_base starmoe_engine starmoe_layers starmoe_recipes)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 target_link_options(starmoe_shared PRIVATE
   "SHELL:-Wl,--whole-archive $<JOIN:${archives}, > -Wl,--no-whole-archive"
   LINKER:-Bsymbolic-functions)
 target_link_libraries(starmoe_shared
-  PUBLIC absl::status absl::inlined_vector fmt::fmt PRIVATE starmoe_recipes CLI11::CLI11)
+  PUBLIC absl::inlined_vector fmt::fmt PRIVATE starmoe_recipes CLI11::CLI11)
 target_compile_features(starmoe_shared PUBLIC cxx_std_20)
 # Modules are looked for beside it in the build folder, and in their own folder once installed.
 set_target_properties(starmoe_shared PROPERTIES

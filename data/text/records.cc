@@ -19,8 +19,8 @@ ParquetRows* OpenParquet(const Path& file, const std::vector<std::string>& colum
   void* entry = module != nullptr ? dlsym(module, kParquetModuleEntry) : nullptr;
   if (entry == nullptr) {
     Reject(
-        "{} needs the Parquet module, which cannot be loaded ({}); install Apache Arrow, as with "
-        "`pip install pyarrow`, and run tools/build again (see docs/data.md)",
+        "{} needs the Parquet module, which cannot be loaded ({}); tools/build makes it "
+        "wherever pip can fetch Apache Arrow (see docs/data.md)",
         file.string(), dlerror());
   }
   return reinterpret_cast<decltype(&StarmoeOpenParquet)>(entry)(file, columns);

@@ -7,6 +7,7 @@
 
 #include "engine/backend/communicator.h"
 #include "engine/backend/kernels.h"
+#include "engine/backend/timeline.h"
 
 namespace starmoe {
 
@@ -47,6 +48,13 @@ class Backend {
 
   // Runs a part of a training step, which is likely to call the same kernels as last time.
   virtual void RunPhase(const char* /*name*/, const std::function<void()>& work) { work(); }
+
+  // It must not outlive the back end.
+  virtual std::unique_ptr<Timeline> NewTimeline() { return std::make_unique<Timeline>(); }
+
+  // What ran the last matmul or causal attention, such as "cuDNN", on a back end that may fall back
+  // from a fast path. Empty on any other, and for a call that had nothing to do.
+  virtual const char* LastImplementation() const { return ""; }
 
   // c = a b by the vendor's library alone: the yardstick of benchmarks.
   virtual void LibraryGemm(View a, View b, Transposed b_form, View c) {

@@ -16,6 +16,7 @@ inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
 // The fast paths that a recipe can switch.
 struct CudaOptions {
   bool cutlass = true;
+  bool cudnn = true;
   bool graphs = false;
 };
 }  // namespace starmoe

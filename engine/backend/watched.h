@@ -3,20 +3,34 @@
 #include <memory>
 
 #include "engine/backend/backend.h"
+#include "engine/base/shape.h"
 
 namespace starmoe {
 
 struct KernelCall {
   const char* name;
-  double flops = 0;  // Only of products and attention.
-  View used_rows;    // If not null, `flops` are for each of so many rows.
+  DType dtype;
+
+  // Of a matmul, [M, N, K], after the number of groups if it has any. Of attention, [batch, heads,
+  // key and value heads, positions, head width]. Of the rest, the main operand's rows and columns.
+  Shape sizes;
+  const char* form = "";  // Which of a matmul's two operands are transposed, as in "NT".
+
+  // Matmuls and attention count arithmetic, and the others the memory that they read and write.
+  double flops = 0, bytes = 0;
+
+  // Those counts are for `rows` rows. Unless `used_rows` is null, only so many are worked on.
+  int64_t rows = 0;
+  View used_rows;
 };
 
 class KernelWatcher {
  public:
   virtual ~KernelWatcher() = default;
   virtual void Begin(const KernelCall& call) = 0;
-  virtual void End() = 0;  // Not after a kernel that throws.
+
+  // Not called after a kernel that throws. See Backend::LastImplementation.
+  virtual void End(const KernelCall& call, const char* implementation) = 0;
 };
 
 // Is `backend` in every way, and tells the watcher of each kernel. The watcher must outlive it.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/status/status.h>
 #include <fmt/format.h>
 
 #include <stdexcept>
@@ -9,7 +8,17 @@
 
 namespace starmoe {
 
-using ErrorCode = absl::StatusCode;
+enum class ErrorCode {
+  kInvalidArgument,    // The user's input is wrong.
+  kNotFound,           // A file or model that the user named does not exist.
+  kResourceExhausted,  // The job needs more memory than there is.
+  kDataLoss,           // A stored file is damaged.
+  kUnavailable,        // The system or a server refused.
+  kCancelled,          // Another rank has failed.
+  kAborted,            // The work cannot go on, as when training diverges.
+  kUnimplemented,      // This build or a library cannot do it.
+  kInternal,           // The mistake is in the code.
+};
 
 // The one exception type. Its message names the key, file or shapes at fault.
 class Error : public std::runtime_error {

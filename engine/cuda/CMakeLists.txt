@@ -1,51 +1,16 @@
-# The CUDA back end, libstarmoe_cuda.so. Without a toolkit the program is built without it.
-if(NOT STARMOE_CUDA)
+# The CUDA back end, libstarmoe_cuda.so. third_party/cuda.cmake decides whether it is built.
+if(NOT STARMOE_BUILDS_CUDA)
+  file(REMOVE ${PROJECT_BINARY_DIR}/libstarmoe_cuda.so) # The program would load an old one.
   return()
-endif()
-
-find_package(CUDAToolkit 12 QUIET)
-if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt OR NOT TARGET CUDA::cudart_static)
-  message(STATUS "CUDA back end: not built, as no toolkit of version 12 or later with cuBLASLt "
-                 "was found (CUDAToolkit_ROOT names one)")
-  return()
-endif()
-
-# enable_language cannot fail softly, and nvcc refuses host compilers newer than itself.
-if(NOT CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-endif()
-if(NOT CMAKE_CUDA_HOST_COMPILER)
-  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
-endif()
-if(NOT STARMOE_NVCC_WORKS)
-  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/probe.cu "#include <memory>\n__global__ void Probe() {}\n")
-  execute_process(
-    COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${CMAKE_CUDA_HOST_COMPILER} -std=c++20 -c probe.cu
-    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
-    RESULT_VARIABLE failure OUTPUT_QUIET ERROR_VARIABLE complaint)
-  if(failure)
-    message(STATUS "CUDA back end: not built, as ${CMAKE_CUDA_COMPILER} does not work with "
-                   "${CMAKE_CUDA_HOST_COMPILER} (CMAKE_CUDA_HOST_COMPILER names another):\n"
-                   "${complaint}")
-    return()
-  endif()
-  set(STARMOE_NVCC_WORKS ON CACHE INTERNAL "")
-endif()
-
-if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Code for one architecture also runs on its later minor versions, and PTX on any later GPU.
-  if(CUDAToolkit_VERSION VERSION_LESS 12.8)
-    set(architectures 80-real 86-real 90)
-  else()
-    set(architectures 80-real 86-real 90-real 100-real 120)
-  endif()
-  set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPU architectures" FORCE)
 endif()
 include(nvcc.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu cutlass/*.cc)
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cc cutlass/*.cc)
 list(FILTER sources EXCLUDE REGEX "/cudnn_[a-z_]+\\.cc$")
-add_library(starmoe_cuda MODULE ${sources})
+add_library(starmoe_cuda MODULE)
+starmoe_add_unit(starmoe_cuda host_side.cc ${sources})
+starmoe_add_unit(starmoe_cuda kernels.cu ${kernels})
 target_link_libraries(starmoe_cuda
   PRIVATE starmoe_base CUDA::cublasLt CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_link_options(starmoe_cuda PRIVATE
@@ -55,12 +20,16 @@ set_target_properties(starmoe_cuda PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS starmoe_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/starmoe COMPONENT cuda)
 
+set(fetched ${PROJECT_BINARY_DIR}/third_party)
 find_path(STARMOE_CUDNN_INCLUDE_DIR cudnn_graph.h  # New in version 9.
   HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
 find_library(STARMOE_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
   HINTS ${CUDNN_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
-set(STARMOE_CUDNN_FRONTEND ${PROJECT_BINARY_DIR}/third_party/cudnn_frontend
+set(STARMOE_CUDNN_FRONTEND ${fetched}/cudnn_frontend
   CACHE PATH "Where third_party/fetch_headers put cuDNN's frontend")
+if(STARMOE_CUDNN_INCLUDE_DIR AND STARMOE_CUDNN_FRONTEND STREQUAL ${fetched}/cudnn_frontend)
+  starmoe_fetch(cudnn_frontend)
+endif()
 
 if(NOT STARMOE_CUDNN_INCLUDE_DIR OR NOT STARMOE_CUDNN_LIBRARY OR NOT TARGET CUDA::nvrtc)
   set(attention "plain attention only, as cuDNN 9 (CUDNN_ROOT names it) or NVRTC was not found")
@@ -80,9 +49,17 @@ else()
   target_link_libraries(starmoe_cuda PRIVATE starmoe_cudnn)
 endif()
 
-set(STARMOE_CUTLASS ${PROJECT_BINARY_DIR}/third_party/cutlass
+set(STARMOE_CUTLASS ${fetched}/cutlass
   CACHE PATH "Where third_party/fetch_headers put CUTLASS")
-if(NOT CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)")
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)"
+   OR (CMAKE_CUDA_ARCHITECTURES STREQUAL native AND 90 IN_LIST STARMOE_GPUS_SEEN))
+  set(for_hopper ON)
+endif()
+if(for_hopper AND STARMOE_CUTLASS STREQUAL ${fetched}/cutlass)
+  starmoe_fetch(cutlass)
+endif()
+
+if(NOT for_hopper)
   set(experts "experts one by one, as architecture 90 is not listed")
 elseif(NOT EXISTS ${STARMOE_CUTLASS}/include/cutlass/cutlass.h)
   set(experts "experts one by one, as third_party/fetch_headers has not got cutlass")
@@ -100,14 +77,13 @@ else()
   target_link_libraries(starmoe_cuda PRIVATE starmoe_cutlass)
 endif()
 
-find_path(STARMOE_NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
 find_library(STARMOE_NCCL_LIBRARY NAMES nccl libnccl.so.2
   HINTS ${NCCL_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
 if(STARMOE_NCCL_INCLUDE_DIR AND STARMOE_NCCL_LIBRARY)
   set(transport NCCL)
   target_include_directories(starmoe_cuda SYSTEM PRIVATE ${STARMOE_NCCL_INCLUDE_DIR})
   target_link_libraries(starmoe_cuda PRIVATE ${STARMOE_NCCL_LIBRARY})
-  set_source_files_properties(nccl.cc PROPERTIES COMPILE_DEFINITIONS STARMOE_HAS_NCCL)
+  target_compile_definitions(starmoe_cuda PRIVATE STARMOE_HAS_NCCL)
 else()
   set(transport "one GPU only, as NCCL (NCCL_ROOT names it) was not found")
 endif()

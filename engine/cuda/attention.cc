@@ -1,6 +1,5 @@
 #include "engine/cuda/attention.h"
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -18,9 +17,6 @@ namespace {
 
 // Training has a few layouts, but evaluation may have one for each length of text.
 constexpr size_t kMaxLayouts = 256;
-
-// Two sequences show a wrong stride between them.
-constexpr int64_t kTrialBatch = 2;
 
 std::array<View, 8> MatricesOf(const AttentionCall& call) {
   return {call.in.q,  call.in.k,   call.in.v,   call.out,
@@ -77,15 +73,17 @@ class CudaAttention final : public AttentionKernels {
 
  private:
   void Run(const AttentionCall& call) {
+    device_.NoteImplementation("");
     if (call.out.size() == 0) return;
     const FusedAttention* fused = FusedKernelFor(call);
     fused != nullptr ? (*fused)(call) : PlainAttention(device_, call);
+    device_.NoteImplementation(fused != nullptr ? "cuDNN" : "plain");
   }
 
   const FusedAttention* FusedKernelFor(const AttentionCall& call) {
     // In generation the keys grow at every call, and each would compile a kernel.
     const bool generating = call.shape.queries != call.shape.keys || call.shape.queries == 1;
-    if (call.out.dtype != DType::kBF16 || generating) return nullptr;
+    if (!compiler_ || call.out.dtype != DType::kBF16 || generating) return nullptr;
     if (!IsAligned(call)) {
       WarnOnce(call, "its rows are not aligned to 16 bytes");
       return nullptr;
@@ -107,13 +105,10 @@ class CudaAttention final : public AttentionKernels {
     device_.EndCapture();
     try {
       FusedAttention fused = compiler_(call);
-      AttentionCall trial = call;
-      trial.shape.batch = std::min(call.shape.batch, kTrialBatch);
-      CompareWithPlainAttention(
-          device_, trial.shape.batch == call.shape.batch ? fused : compiler_(trial), trial);
+      CompareWithPlainAttention(device_, fused, call);
       return fused;
     } catch (const Error& error) {
-      device_.Synchronize();  // Throws if the attempt left the device unusable.
+      Check(cudaStreamSynchronize(device_.Stream()), "a trial of cuDNN, which cuda.cudnn=false skips");
       WarnOnce(call, error.what());
       return nullptr;
     }

@@ -15,6 +15,7 @@
 #include "engine/cuda/attention.h"
 #include "engine/cuda/cutlass/product.h"
 #include "engine/cuda/device.h"
+#include "engine/cuda/event_timeline.h"
 #include "engine/cuda/families.h"
 #include "engine/cuda/nccl.h"
 
@@ -38,7 +39,7 @@ AttentionCompiler NewAttentionCompiler([[maybe_unused]] Device& device) {
 // Names the kernels for Nsight. Without a profiler these calls return at once.
 class NvtxRanges final : public KernelWatcher {
   void Begin(const KernelCall& call) override { nvtxRangePushA(call.name); }
-  void End() override { nvtxRangePop(); }
+  void End(const KernelCall& /*call*/, const char* /*implementation*/) override { nvtxRangePop(); }
 };
 
 class CudaBackend final : public ComposedBackend {
@@ -49,7 +50,7 @@ class CudaBackend final : public ComposedBackend {
     device_.Synchronize();
     const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
     families_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
-                 .attention = NewAttentionKernels(device_, NewAttentionCompiler(device_)),
+                 .attention = NewAttentionKernels(device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
                  .norm = NewNormKernels(device_),
                  .elementwise = NewElementwiseKernels(device_),
                  .encoder = NewEncoderKernels(device_),
@@ -89,6 +90,9 @@ class CudaBackend final : public ComposedBackend {
     return device_.StartDownload(device, host, bytes);
   }
   void Synchronize() override { device_.Synchronize(); }
+
+  std::unique_ptr<Timeline> NewTimeline() override { return NewEventTimeline(device_); }
+  const char* LastImplementation() const override { return device_.last_implementation(); }
 
   void RunPhase(const char* name, const std::function<void()>& work) override {
     nvtxRangePushA(name);

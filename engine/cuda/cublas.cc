@@ -10,7 +10,7 @@ namespace {
 // What NVIDIA recommends for Hopper.
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
 
-void Check(cublasStatus_t status, const char* call) {
+void CheckCublas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   Fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
        "cuBLASLt failed in {}: {}", call, cublasLtGetStatusString(status));
@@ -19,7 +19,7 @@ void Check(cublasStatus_t status, const char* call) {
 template <typename Value>
 void Prefer(cublasLtMatmulPreferenceOpaque_t& preference,
             cublasLtMatmulPreferenceAttributes_t attribute, Value value) {
-  Check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
+  CheckCublas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
         "cublasLtMatmulPreferenceSetAttribute");
 }
 
@@ -45,7 +45,7 @@ struct Cublas::Descriptors {
 
   explicit Descriptors(const Problem& problem) {
     // TF32 would be a compute type of its own.
-    Check(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+    CheckCublas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F),
           "cublasLtMatmulDescInit");
     SetOperation(CUBLASLT_MATMUL_DESC_TRANSA, problem[0].operation);
     SetOperation(CUBLASLT_MATMUL_DESC_TRANSB, problem[1].operation);
@@ -55,12 +55,12 @@ struct Cublas::Descriptors {
   }
 
   void SetOperation(cublasLtMatmulDescAttributes_t attribute, int32_t operation) {
-    Check(cublasLtMatmulDescSetAttribute(&product, attribute, &operation, sizeof(operation)),
+    CheckCublas(cublasLtMatmulDescSetAttribute(&product, attribute, &operation, sizeof(operation)),
           "cublasLtMatmulDescSetAttribute");
   }
 
   static void Describe(const Operand& x, cublasLtMatrixLayoutOpaque_t& layout) {
-    Check(cublasLtMatrixLayoutInit(&layout, x.type, x.rows, x.cols, x.leading),
+    CheckCublas(cublasLtMatrixLayoutInit(&layout, x.type, x.rows, x.cols, x.leading),
           "cublasLtMatrixLayoutInit");
   }
 };
@@ -68,14 +68,14 @@ struct Cublas::Descriptors {
 Cublas::Cublas(Device& device) : device_(device) {
   device_.MakeCurrent();
   cublasLtHandle_t handle = nullptr;
-  Check(cublasLtCreate(&handle), "cublasLtCreate");
+  CheckCublas(cublasLtCreate(&handle), "cublasLtCreate");
   handle_.reset(handle);
   device_.Scratch(kWorkspaceBytes);  // Before the tensors can take all the memory.
 }
 
 Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descriptors) const {
   cublasLtMatmulPreferenceOpaque_t preference;
-  Check(cublasLtMatmulPreferenceInit(&preference), "cublasLtMatmulPreferenceInit");
+  CheckCublas(cublasLtMatmulPreferenceInit(&preference), "cublasLtMatmulPreferenceInit");
   Prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
   Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem[0].alignment);
   Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem[1].alignment);
@@ -93,7 +93,7 @@ Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descrip
       handle_.get(), &descriptors.product, &descriptors.left, &descriptors.right,
       &descriptors.result, &descriptors.result, &preference, 1, &best, &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
-  Check(status, "cublasLtMatmulAlgoGetHeuristic");
+  CheckCublas(status, "cublasLtMatmulAlgoGetHeuristic");
   if (count == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
   return best.algo;
 }
@@ -113,7 +113,7 @@ bool Cublas::TryGemm(View a, Transposed a_form, View b, Transposed b_form, View 
   if (!choice) return false;
   const float alpha = 1;
   const float beta = write == Write::kAdd ? 1 : 0;
-  Check(cublasLtMatmul(handle_.get(), &descriptors.product, &alpha, b.data, &descriptors.left,
+  CheckCublas(cublasLtMatmul(handle_.get(), &descriptors.product, &alpha, b.data, &descriptors.left,
                        a.data, &descriptors.right, &beta, c.data, &descriptors.result, c.data,
                        &descriptors.result, &*choice, device_.Scratch(kWorkspaceBytes),
                        kWorkspaceBytes, stream),

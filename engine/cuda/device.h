@@ -24,6 +24,10 @@ class Device {
   int multiprocessors() const { return multiprocessors_; }
   int compute_capability() const { return compute_capability_; }  // 90 for 9.0.
 
+  // For Backend::LastImplementation. The name must be a literal.
+  void NoteImplementation(const char* name) { last_implementation_ = name; }
+  const char* last_implementation() const { return last_implementation_; }
+
   // CUDA keeps a current device for each host thread. Every method below sets it.
   void MakeCurrent() const;
 
@@ -58,6 +62,7 @@ class Device {
   std::string description_;
   int multiprocessors_;
   int compute_capability_;
+  const char* last_implementation_ = "";
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
 
   Graphs graphs_;

@@ -27,19 +27,8 @@ class CudaGemm final : public GemmKernels {
       : device_(device), cublas_(device), grouped_(std::move(grouped)) {}
 
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
-    if (c.size() == 0) return;
-    if (a.size() == 0) {
-      if (write == Write::kReplace) Fill(device_, c, 0);
-      return;
-    }
-    if (cublas_.TryGemm(a, a_form, b, b_form, c, write)) return;
-    if (!std::exchange(warned_of_cublas_, true)) {
-      Warn(
-          "cuBLASLt has no algorithm for a {} product of [{}, {}] and [{}, {}]; such products use "
-          "a much slower kernel",
-          Name(a.dtype), a.rows, a.cols, b.rows, b.cols);
-    }
-    PlainGemm(device_, a, a_form, b, b_form, c, write);
+    device_.NoteImplementation("");
+    Multiply(a, a_form, b, b_form, c, write);
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
@@ -52,9 +41,33 @@ class CudaGemm final : public GemmKernels {
   }
 
  private:
+  // Among the groups of one call, the slow kernel is the one to report.
+  void Multiply(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+    if (c.size() == 0) return;
+    if (a.size() == 0) {
+      if (write == Write::kReplace) Fill(device_, c, 0);
+      return;
+    }
+    if (cublas_.TryGemm(a, a_form, b, b_form, c, write)) {
+      if (*device_.last_implementation() == 0) device_.NoteImplementation("cuBLASLt");
+      return;
+    }
+    if (!std::exchange(warned_of_cublas_, true)) {
+      Warn(
+          "cuBLASLt has no algorithm for a {} product of [{}, {}] and [{}, {}]; such products use "
+          "a much slower kernel",
+          Name(a.dtype), a.rows, a.cols, b.rows, b.cols);
+    }
+    PlainGemm(device_, a, a_form, b, b_form, c, write);
+    device_.NoteImplementation("plain");
+  }
+
   void Run(const GroupedCall& call) {
-    if (grouped_ && SuitsGroupedKernel(call) && PassesTrial())
-      return RunGrouped(device_, grouped_, call);
+    if (grouped_ && SuitsGroupedKernel(call) && PassesTrial()) {
+      RunGrouped(device_, grouped_, call);
+      device_.NoteImplementation("CUTLASS");
+      return;
+    }
     if (grouped_ && call.a.dtype == DType::kBF16 && call.a.size() > 0 &&
         !std::exchange(warned_of_widths_, true)) {
       Warn("experts run one by one in cuBLASLt where their widths are not multiples of 8");
@@ -83,13 +96,14 @@ class CudaGemm final : public GemmKernels {
   void OneByOne(const GroupedCall& call) {
     const auto& [pass, a, b, c, groups, write] = call;
     const std::vector<int32_t> offsets = HostOffsets(groups, a.rows);
+    device_.NoteImplementation("");
     for (int64_t group = 0; group < groups.count(); ++group) {
       const auto rows = [&](View x) { return RowsOfGroup(x, offsets, group); };
       if (pass == GroupedPass::kWeightGradient) {
-        Gemm(rows(a), Transposed::kYes, rows(b), Transposed::kNo, MatrixOfGroup(c, groups, group),
+        Multiply(rows(a), Transposed::kYes, rows(b), Transposed::kNo, MatrixOfGroup(c, groups, group),
              write);
       } else {
-        Gemm(rows(a), Transposed::kNo, MatrixOfGroup(b, groups, group),
+        Multiply(rows(a), Transposed::kNo, MatrixOfGroup(b, groups, group),
              pass == GroupedPass::kForward ? Transposed::kYes : Transposed::kNo, rows(c), write);
       }
     }

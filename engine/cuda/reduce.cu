@@ -6,7 +6,7 @@ namespace {
 
 // A block takes a strip of columns one 32-byte sector wide, which suits as few as 8 experts.
 constexpr int kStripCols = 8;
-constexpr int kStripRows = kBlockThreads / kStripCols;
+constexpr int kReducedRows = kBlockThreads / kStripCols;
 
 template <typename Op>
 __global__ void ReduceEachRow(Matrix<float> x, float* y) {
@@ -21,18 +21,18 @@ __global__ void ReduceEachRow(Matrix<float> x, float* y) {
 // Each slice of the grid reduces its share of the rows of x to one row of y.
 template <typename Op>
 __global__ void ReduceEachColumn(Matrix<float> x, Matrix<float> y, Write write) {
-  __shared__ float strip[kStripRows][kStripCols];
+  __shared__ float strip[kReducedRows][kStripCols];
   const int strip_row = threadIdx.x / kStripCols;
   const int strip_col = threadIdx.x % kStripCols;
   const int64_t col = int64_t{blockIdx.x} * kStripCols + strip_col;
-  const Steps rows = {blockIdx.y * kStripRows + strip_row, col < x.cols ? x.rows : 0,
-                      gridDim.y * kStripRows};
+  const Steps rows = {blockIdx.y * kReducedRows + strip_row, col < x.cols ? x.rows : 0,
+                      gridDim.y * kReducedRows};
   float value = Op::kIdentity;
   for (const int64_t row : rows) value = Op::Of(value, *x.At(row, col));
   strip[strip_row][strip_col] = value;
   __syncthreads();
   if (strip_row > 0 || col >= x.cols) return;
-  for (int row = 1; row < kStripRows; ++row) value = Op::Of(value, strip[row][strip_col]);
+  for (int row = 1; row < kReducedRows; ++row) value = Op::Of(value, strip[row][strip_col]);
   float* result = y.At(blockIdx.y, col);
   *result = write == Write::kAdd ? *result + value : value;
 }
@@ -62,7 +62,7 @@ void ReduceWith(Device& device, View x, View y) {
   } else if (y.cols == 1) {
     Launch(device, ReduceEachRow<Op>, WarpForEach(device, x.rows), x, y.Row<float>());
   } else {
-    const int64_t slices = Min(CeilDiv(x.rows, kStripRows), 2 * device.multiprocessors());
+    const int64_t slices = Min(CeilDiv(x.rows, kReducedRows), 2 * device.multiprocessors());
     const View partials = device.ScratchMatrix(DType::kF32, slices, x.cols);
     ReduceColumns<Op>(device, x, partials, Write::kReplace);
     ReduceColumns<Op>(device, partials, y, Write::kReplace);

@@ -27,25 +27,6 @@ std::string Hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
   Fail(ErrorCode::kDataLoss, "{} is damaged: {}", file.string(), problem);
 }
 
-void WriteTensors(const Path& file, const NamedParts& parts) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const auto& [name, part] : parts)
-    entries.push_back({name, DType::kF32, part.values.shape()});
-  SafetensorsWriter writer(file, entries);
-  for (const auto& [name, part] : parts) {
-    const Tensor& tensor = part.values;
-    for (int64_t first = 0; first < tensor.size(); first += kTransferElements) {
-      const std::vector<float> values =
-          tensor.Slice(first, {std::min(kTransferElements, tensor.size() - first)}).ToFloats();
-      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-        Fail(ErrorCode::kAborted, "training diverged: {} is not finite, so it was not saved", name);
-      }
-      writer.Append(std::as_bytes(std::span(values)));
-    }
-  }
-  writer.Finish();
-}
-
 json FileRecord(const Path& file) {
   return {{"bytes", std::filesystem::file_size(file)}, {"xxh3", Hex(HashFile(file))}};
 }
@@ -58,7 +39,7 @@ json WriteOwnFiles(const Path& folder, const CheckpointContents& contents, int64
       return entry.second.is_copy || entry.second.values.size() == 0;
     });
     const std::string file = fmt::format("{}-{:05}.safetensors", group, rank);
-    WriteTensors(folder / file, parts);
+    SaveTensors(folder / file, parts, SyncToDisk::kYes);
     own["files"][file] = FileRecord(folder / file);
     for (const auto& [name, part] : parts) {
       own["tensors"][name] = {

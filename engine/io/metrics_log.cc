@@ -13,7 +13,7 @@
 namespace starmoe {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 double WallTime() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -37,13 +37,13 @@ void ForEachRecord(const Path& path, const Visit& visit) {
   const std::string logged = std::filesystem::exists(path) ? ReadFile(path) : "";
   for (const auto line : absl::StrSplit(logged, '\n')) {
     if (IsNestedTooDeeply({line.data(), line.size()})) continue;
-    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    const OrderedJson record = OrderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!record.contains("step") || !record["step"].is_number_integer()) continue;
     Metrics metrics;
     for (const auto& [name, value] : record.items()) {
       if (name != "step" && value.is_number()) metrics.Set(name, value.template get<double>());
       if (value.is_array() &&
-          std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_number))) {
+          std::all_of(value.begin(), value.end(), std::mem_fn(&OrderedJson::is_number))) {
         metrics.Set(name, value.template get<std::vector<double>>());
       }
     }
@@ -86,7 +86,7 @@ MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
       lines_(KeepUpTo(last_step, folder / kMetricsFile, events_), OutputFile::Mode::kAppend) {}
 
 void MetricsLog::Write(int64_t step, const Metrics& metrics) {
-  Json record = {{"step", step}};
+  OrderedJson record = {{"step", step}};
   for (const Metrics::Entry& entry : metrics.entries()) {
     STARMOE_CHECK(entry.first != "step", "no metric may be called 'step'");
     std::visit([&](const auto& value) { record[entry.first] = value; }, entry.second);

@@ -4,7 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
+
+#include "engine/base/error.h"
 
 namespace starmoe {
 
@@ -23,6 +26,25 @@ void LoadTensor(const StoredTensor& from, const Part& to, int64_t first) {
     const size_t width = from.bytes.size() / ElementCount(from.shape);
     ForgetMappedPages(from.bytes.subspan((i - first) * width, values.size() * width));
   }
+}
+
+void SaveTensors(const Path& file, const NamedParts& parts, SyncToDisk sync) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const auto& [name, part] : parts)
+    entries.push_back({name, DType::kF32, part.values.shape()});
+  SafetensorsWriter writer(file, entries);
+  for (const auto& [name, part] : parts) {
+    const Tensor& tensor = part.values;
+    for (int64_t first = 0; first < tensor.size(); first += kTransferElements) {
+      const std::vector<float> values =
+          tensor.Slice(first, {std::min(kTransferElements, tensor.size() - first)}).ToFloats();
+      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+        Fail(ErrorCode::kAborted, "training diverged: {} is not finite, so it was not saved", name);
+      }
+      writer.Append(std::as_bytes(std::span(values)));
+    }
+  }
+  if (sync == SyncToDisk::kYes) writer.Finish();
 }
 
 }  // namespace starmoe

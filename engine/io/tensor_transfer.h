@@ -14,4 +14,9 @@ void ForgetMappedPages(std::span<const std::byte> bytes);
 // `from` is the whole's elements from `first` on. Reads those of them that belong in `to`.
 void LoadTensor(const StoredTensor& from, const Part& to, int64_t first);
 
+enum class SyncToDisk : bool { kNo, kYes };
+
+// Writes this rank's fp32 parts as a safetensors file. Throws if a value is not finite.
+void SaveTensors(const Path& file, const NamedParts& parts, SyncToDisk sync);
+
 }  // namespace starmoe

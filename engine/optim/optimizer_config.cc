@@ -35,6 +35,7 @@ double OptimizerConfig::LearningRate(int64_t step, int64_t steps) const {
   if (step <= warmup_steps)
     return lr * static_cast<double>(step) / static_cast<double>(warmup_steps);
   if (schedule == Schedule::kConstant) return lr;
+  if (step > steps) return min_lr;  // A benchmark that runs for a set time may get so far.
   const double done =
       static_cast<double>(step - warmup_steps) / static_cast<double>(steps - warmup_steps);
   const double left =

@@ -12,6 +12,8 @@
 
 namespace starmoe::selftest {
 
+constexpr DType kF32 = DType::kF32, kI32 = DType::kI32;
+
 // Flags that say in which forms a case is listed.
 constexpr unsigned kFp32 = 1, kBf16 = 2, kBothTypes = kFp32 | kBf16;
 constexpr unsigned kUnaligned = 4;  // Listed a second time, as KernelCase::unaligned.
@@ -20,6 +22,7 @@ constexpr unsigned kLarge = 8;
 struct Cases {
   void Add(const std::string& name, unsigned variants, const std::function<void(Trial&)>& call);
 
+  std::string family;  // Of the cases that are added next.
   std::vector<KernelCase> list;
 };
 
@@ -37,10 +40,13 @@ inline const char* Suffix(Write write) { return write == Write::kAdd ? "_add" : 
 inline char Letter(Transposed form) { return form == Transposed::kYes ? 'T' : 'N'; }
 
 void AddGemmCases(Cases& cases);
+void AddGroupedGemmCases(Cases& cases);
 void AddAttentionCases(Cases& cases);
 void AddElementwiseCases(Cases& cases);
 void AddEncoderCases(Cases& cases);
 void AddRoutingCases(Cases& cases);
-void AddTrainingCases(Cases& cases);  // Norms, the loss and the optimizer.
+void AddNormCases(Cases& cases);
+void AddLossCases(Cases& cases);
+void AddOptimizerCases(Cases& cases);
 
 }  // namespace starmoe::selftest

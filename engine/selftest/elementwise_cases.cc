@@ -5,8 +5,6 @@
 namespace starmoe::selftest {
 namespace {
 
-constexpr DType kF32 = DType::kF32;
-
 constexpr Extent kExtents[] = {{7, 13}, {3, 64, kUnaligned}, {5, 24}, {1, 1}, {0, 8},
                                {3, 0},  {1100, 531, kLarge}};
 

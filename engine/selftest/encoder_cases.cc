@@ -6,9 +6,7 @@
 namespace starmoe::selftest {
 namespace {
 
-constexpr DType kF32 = DType::kF32;
-
-struct Grouping {
+struct RowGroups {
   const char* name;
   std::vector<int32_t> sizes;  // None for null offsets.
   int64_t rows, cols;          // Any rows beyond the sizes are in no group.
@@ -25,7 +23,7 @@ struct Grouping {
   }
 };
 
-void AddBiases(Cases& cases, const Grouping& g) {
+void AddBiases(Cases& cases, const RowGroups& g) {
   cases.Add(fmt::format("AddBias_{}", g.name), kBothTypes | g.variants, [=](Trial& t) {
     const View x = t.Input(t.Uniform(t.dtype(), g.rows, g.cols));
     const View bias = t.Input(t.Uniform(kF32, g.count(), g.cols));
@@ -111,7 +109,7 @@ void AddExtractPatches(Cases& cases, int64_t images, int64_t side, int64_t patch
 }  // namespace
 
 void AddEncoderCases(Cases& cases) {
-  const Grouping groupings[] = {
+  const RowGroups groupings[] = {
       {"ungrouped", {}, 7, 13},
       {"ungrouped_tall", {}, 531, 24},
       {"ungrouped_wide", {}, 3, 1032},
@@ -124,7 +122,7 @@ void AddEncoderCases(Cases& cases) {
       {"ungrouped_large", {}, 1100, 531, kLarge},
       {"one_heavy_group", {3, 1100, 0, 260}, 1400, 776, kLarge},
   };
-  for (const Grouping& grouping : groupings) AddBiases(cases, grouping);
+  for (const RowGroups& grouping : groupings) AddBiases(cases, grouping);
 
   for (const Extent e :
        {Extent{7, 13}, {3, 64, kUnaligned}, {1, 1}, {0, 8}, {3, 0}, {700, 531, kLarge}}) {

@@ -125,8 +125,9 @@ void AddGroupedProducts(Cases& cases, const Grouping& g) {
 
 }  // namespace
 
-void AddGemmCases(Cases& cases) {
-  AddPlainProducts(cases);
+void AddGemmCases(Cases& cases) { AddPlainProducts(cases); }
+
+void AddGroupedGemmCases(Cases& cases) {
   const Grouping groupings[] = {
       {"ragged", {0, 1, 127, 0, 129, 0}, 0, 13, 7},
       {"ragged_with_spare_rows", {0, 129, 1, 0, 127, 0}, 6, 16, 64},

@@ -5,8 +5,6 @@
 namespace starmoe::selftest {
 namespace {
 
-constexpr DType kF32 = DType::kF32, kI32 = DType::kI32;
-
 void AddTopK(Cases& cases, Extent e, int64_t k, bool of_columns = false) {
   const std::string kernel = e.Named(of_columns ? "TopKOfColumns" : "TopK");
   for (const bool hostile : {false, true}) {

@@ -17,21 +17,23 @@ void selftest::Cases::Add(const std::string& name, unsigned variants,
   for (const DType dtype : {DType::kF32, DType::kBF16}) {
     if ((variants & (dtype == DType::kF32 ? kFp32 : kBf16)) == 0) continue;
     const std::string typed = fmt::format("{}_{}", name, Name(dtype));
-    list.push_back({typed, large, dtype, false, call});
+    list.push_back({typed, large, dtype, false, call, family});
     if ((variants & kUnaligned) != 0)
-      list.push_back({typed + "_unaligned", large, dtype, true, call});
+      list.push_back({typed + "_unaligned", large, dtype, true, call, family});
   }
 }
 
 const std::vector<KernelCase>& KernelCases() {
   static const selftest::Cases cases = [] {
-    selftest::Cases all;
-    AddGemmCases(all);
-    AddAttentionCases(all);
-    AddElementwiseCases(all);
-    AddEncoderCases(all);
-    AddRoutingCases(all);
-    AddTrainingCases(all);
+    using namespace selftest;
+    Cases all;
+    for (const auto& [family, add] : {std::pair("gemm", &AddGemmCases), {"grouped_gemm", AddGroupedGemmCases},
+                                      {"attention", AddAttentionCases}, {"elementwise", AddElementwiseCases},
+                                      {"encoder", AddEncoderCases}, {"routing", AddRoutingCases},
+                                      {"norm", AddNormCases}, {"loss", AddLossCases}, {"optimizer", AddOptimizerCases}}) {
+      all.family = family;
+      add(all);
+    }
     return all;
   }();
   return cases.list;

@@ -21,6 +21,7 @@ struct KernelCase {
   DType dtype;       // Of the views whose type the contract leaves open.
   bool unaligned;    // Repeats the call with each buffer in turn aligned only to its element.
   std::function<void(selftest::Trial&)> call;
+  std::string family;  // Kernels that share a library or a source file, such as "attention".
 };
 
 const std::vector<KernelCase>& KernelCases();

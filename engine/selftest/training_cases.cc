@@ -6,8 +6,6 @@
 namespace starmoe::selftest {
 namespace {
 
-constexpr DType kF32 = DType::kF32;
-
 void AddRmsNorm(Cases& cases, Extent e) {
   cases.Add(e.Named("RmsNorm"), kBothTypes | e.variants, [=](Trial& t) {
     Matrix rows = t.Uniform(t.dtype(), e.rows, e.cols);
@@ -151,7 +149,7 @@ void AddAdamW(Cases& cases, const std::string& name, Extent e, float size, float
 
 }  // namespace
 
-void AddTrainingCases(Cases& cases) {
+void AddNormCases(Cases& cases) {
   for (const Extent e : {Extent{7, 13},
                          {3, 64, kUnaligned},
                          {131, 24},
@@ -166,6 +164,9 @@ void AddTrainingCases(Cases& cases) {
     AddLayerNorm(cases, e);
   }
   AddLayerNorm(cases, {5, 77}, 50);  // The mean square less the squared mean would lose 3 digits.
+}
+
+void AddLossCases(Cases& cases) {
   for (const Extent e : {Extent{7, 13},
                          {5, 64, kUnaligned},
                          {3, 1},
@@ -179,6 +180,9 @@ void AddTrainingCases(Cases& cases) {
     AddCrossEntropy(cases, e, 0, 0);
   }
   for (const float center : {-120.0F, 120.0F}) AddCrossEntropy(cases, {6, 301}, center, 0.3F);
+}
+
+void AddOptimizerCases(Cases& cases) {
   for (const Extent e :
        {Extent{1, 0}, {1, 1}, {1, 64, kUnaligned}, {1, 1031}, {1, 5000}, {1, 1200007, kLarge}}) {
     AddAddSquares(cases, e);

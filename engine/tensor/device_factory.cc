@@ -8,6 +8,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/cpu/cpu_backend.h"
+#include "engine/reference/reference_backend.h"
 
 namespace starmoe {
 namespace {
@@ -27,8 +28,14 @@ int GpuCount() {
 std::unique_ptr<Backend> LoadCudaBackend(int64_t local_rank, CudaOptions options) {
   void* entry = FindInCudaModule(kCudaModuleEntry);
   if (entry == nullptr) {
-    Reject("the CUDA back end cannot be loaded ({}); it is built when CMake finds a CUDA toolkit",
-           dlerror());
+    const std::string_view reason = dlerror();
+    if (!reason.starts_with(fmt::format("{}: cannot open", kCudaModuleFile))) {
+      Reject("the CUDA back end cannot be loaded: {}", reason);
+    }
+    Reject(
+        "this build has no CUDA back end. With the CUDA toolkit installed, run tools/build on the "
+        "machine that has the GPU, or elsewhere name its architecture, as in "
+        "`tools/build -DCMAKE_CUDA_ARCHITECTURES=90` for an H100");
   }
   const int index = GpuCount() == 1 ? 0 : static_cast<int>(local_rank);
   return std::unique_ptr<Backend>(
@@ -50,6 +57,7 @@ void DeviceConfig::Describe(Fields& f) {
 
 void DeviceConfig::Cuda::Describe(Fields& f) {
   f.Add("cutlass", cutlass, "On Hopper in bf16, run all experts as one grouped product.");
+  f.Add("cudnn", cudnn, "In bf16, run causal attention in cuDNN.");
   f.Add("graphs", graphs, "On one GPU, launch each phase of a training step as a CUDA graph.");
 }
 
@@ -82,6 +90,11 @@ DType DeviceConfig::ComputeType(const Backend& backend) const {
   const bool bf16 =
       precision == Precision::kAuto ? backend.HasNativeBf16() : precision == Precision::kBf16;
   return bf16 ? DType::kBF16 : DType::kF32;
+}
+
+std::unique_ptr<Backend> NewBaselineFor(const Backend& checked) {
+  std::unique_ptr<Backend> cpu = NewCpuBackend();
+  return cpu->Description() == checked.Description() ? NewReferenceBackend() : std::move(cpu);
 }
 
 }  // namespace starmoe

@@ -42,4 +42,7 @@ struct DeviceConfig {
   }
 };
 
+// The fastest back end that shares no kernel with `checked`: the CPU's, or else the reference.
+std::unique_ptr<Backend> NewBaselineFor(const Backend& checked);
+
 }  // namespace starmoe

@@ -35,9 +35,9 @@ const char* CaBundleVariable() {
 
 // One request and its answer. Redirects are left to the caller, because libcurl before 7.83 passes
 // credentials on to another port or scheme.
-class Exchange {
+class HttpExchange {
  public:
-  Exchange(const HttpRequest& request, const std::string& url, bool with_token)
+  HttpExchange(const HttpRequest& request, const std::string& url, bool with_token)
       : request_(request) {
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
     STARMOE_CHECK(started == CURLE_OK);
@@ -102,7 +102,7 @@ class Exchange {
   }
 
   static size_t OnHeader(char* data, size_t /*one*/, size_t size, void* exchange) {
-    Exchange& self = *static_cast<Exchange*>(exchange);
+    HttpExchange& self = *static_cast<HttpExchange*>(exchange);
     const std::string line(data, size);
     if (line.starts_with("HTTP/")) {
       long status = 0;
@@ -117,7 +117,7 @@ class Exchange {
   }
 
   static size_t OnBody(char* data, size_t /*one*/, size_t size, void* exchange) {
-    Exchange& self = *static_cast<Exchange*>(exchange);
+    HttpExchange& self = *static_cast<HttpExchange*>(exchange);
     try {
       if (self.response_.status == 200 || self.response_.status == 206) {
         self.request_.take(self.response_, {data, size});
@@ -132,7 +132,7 @@ class Exchange {
 
   // Called about once a second even when nothing moves, from the name lookup on.
   static int OnTick(void* exchange, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-    const Exchange& self = *static_cast<Exchange*>(exchange);
+    const HttpExchange& self = *static_cast<HttpExchange*>(exchange);
     return Clock::now() - self.last_heard_ > self.request_.patience ? 1 : 0;
   }
 
@@ -172,7 +172,7 @@ HttpResponse Send(const HttpRequest& request) {
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     const std::optional<std::string> origin = OriginOf(url);
     if (!origin) return {.failure = "redirected to an address that is not http or https"};
-    Exchange exchange(request, url, !request.token.empty() && origin == home);
+    HttpExchange exchange(request, url, !request.token.empty() && origin == home);
     HttpResponse response = exchange.Run();
     route_headers.insert(response.headers.begin(), response.headers.end());
     url = exchange.RedirectUrl();

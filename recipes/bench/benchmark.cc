@@ -6,10 +6,9 @@
 #include <cmath>
 
 #include "engine/base/message.h"
-#include "engine/train/trainer.h"
+#include "engine/io/tensor_transfer.h"
 #include "recipes/bench/timing.h"
-#include "recipes/run/run_data.h"
-#include "recipes/run/starting_point.h"
+#include "recipes/run/training_setup.h"
 
 namespace starmoe {
 namespace {
@@ -41,30 +40,33 @@ RunData OpenData(Recipe& recipe, bool own_data) {
     model.labels = data.labels;
     return data;
   }
-  model.vocab_size = KnownVocabSize(recipe);
-  if (model.vocab_size == 0) model.vocab_size = kDefaultVocabSize;
-  if (model.IsEncoder() && model.labels.empty()) model.labels = {"0", "1"};
+  SettleWithoutData(recipe);
   return RandomData(recipe);
 }
 
 // In a few runs of steps, with the library's product between them. A step returns while the device
 // is still updating, so that part is timed with the next step, or with the wait that ends the run.
-void TimeSteps(Trainer& trainer, Device& device, int64_t steps, BenchmarkResult& result) {
-  constexpr int64_t kRuns = 5;
+void TimeSteps(Trainer& trainer, Device& device, const BenchmarkOptions& options,
+               BenchmarkResult& result) {
+  constexpr double kRuns = 5;
   Backend& backend = device.backend();
   std::optional<GemmMeter> meter;
   backend.Synchronize();
-  for (int64_t step = 1; step <= steps; ++step) {
-    const bool ends_run = step % CeilDiv(steps, kRuns) == 0 || step == steps;
+  double tokens = 0, spent = 0, runs_done = 0;
+  for (double step = 1; runs_done < kRuns; ++step) {
     Trainer::StepReport report{};
-    result.step_seconds.push_back(SecondsOf([&] {
-      report = trainer.Step(/*diagnose=*/false);
-      if (ends_run) backend.Synchronize();
-    }));
-    result.tokens_per_step += report.tokens / static_cast<double>(steps);
-    result.loss = report.loss;
-    if (MessagesReachTerminal()) WriteStatus(fmt::format("step {} of {}", step, steps));
+    double seconds = SecondsOf([&] { report = trainer.Step(/*diagnose=*/false); });
+    const double done = std::min(step / static_cast<double>(options.steps),
+                                 options.seconds > 0 ? (spent + seconds) / options.seconds : 1);
+    const bool ends_run = std::floor(kRuns * done) > runs_done;
+    if (ends_run) seconds += SecondsOf([&] { backend.Synchronize(); });
+    spent += result.step_seconds.emplace_back(seconds);
+    tokens += report.tokens;
+    result.tokens_per_step = tokens / step;
+    result.losses.push_back(report.loss);
+    if (MessagesReachTerminal()) WriteStatus(fmt::format("step {}: {:.0f}%", step, 100 * done));
     if (!ends_run) continue;
+    runs_done = std::floor(kRuns * done);
     if (!meter) {  // Its matrices are no part of the peak.
       result.tensor_bytes = device.allocator().usage().held_bytes;
       result.resident_bytes = PeakResidentBytes();
@@ -75,22 +77,12 @@ void TimeSteps(Trainer& trainer, Device& device, int64_t steps, BenchmarkResult&
   }
 }
 
-void MeasureRouting(Trainer& trainer, Task& task, BenchmarkResult& result) {
+void MeasureRouting(TrainingSetup& setup, BenchmarkResult& result) {
   Metrics metrics;
-  trainer.Step(/*diagnose=*/true);
-  task.Diagnose(metrics);
+  setup.trainer.Step(/*diagnose=*/true);
+  setup.task->Diagnose(metrics);
   result.load_entropy = MeanOverLayers(metrics, "load_entropy");
   result.experts_per_token = MeanOverLayers(metrics, "experts_per_token");
-}
-
-void TimeKernels(Trainer& trainer, Backend& backend, KernelTimer& timer, BenchmarkResult& result) {
-  backend.Synchronize();
-  timer.Start(backend);
-  const double seconds = SecondsOf([&] {
-    for (int64_t i = 0; i < kWatchedSteps; ++i) trainer.Step(/*diagnose=*/false);
-  });
-  result.watched_step_seconds = seconds / kWatchedSteps;
-  result.kernels = timer.Stop(kWatchedSteps);
 }
 
 }  // namespace
@@ -100,6 +92,9 @@ double BenchmarkResult::StepSeconds(double quantile) const {
 }
 
 BenchmarkResult Benchmark(Recipe recipe, const BenchmarkOptions& options) {
+  if (std::filesystem::exists(options.weights_file)) {
+    Reject("{} exists already; remove it or name another file", options.weights_file.string());
+  }
   recipe.parallel.expert_ranks = 1;
   LayOut(recipe, /*ranks=*/1);
   KernelTimer timer;
@@ -107,24 +102,24 @@ BenchmarkResult Benchmark(Recipe recipe, const BenchmarkOptions& options) {
   Backend& backend = device.backend();
   const RunData data = OpenData(recipe, options.own_data);
   recipe.train.FitTo(data.samples());
-  // The learning rate follows the recipe's schedule, which must not end first.
+  // The learning rate follows the recipe's schedule, which should not end first.
   recipe.train.steps =
       std::max(recipe.train.steps, options.warmup + options.steps + 1 + kWatchedSteps);
 
   BenchmarkResult result{backend.Description(), MeasureFootprint(recipe)};
   CheckFits(result.footprint, backend);
-  Parameters parameters(device, result.footprint.compute_type);
-  const std::unique_ptr<Model> model = NewModel(recipe.model, Scope(parameters));
-  parameters.Allocate(Parameters::Use::kTraining);
-  const std::unique_ptr<ModelTask> task = data.NewTask(*model, recipe.seed);
-  Trainer trainer(recipe.train, recipe.optimizer, parameters, *task);
-  recipe.source ? StartFrom(*recipe.source, *model, parameters, recipe.seed)
-                : parameters.Initialize(recipe.seed);
+  TrainingSetup setup(recipe, data, device, result.footprint.compute_type);
+  setup.InitializeWeights(recipe);
+  if (!options.weights_file.empty()) {
+    // A peer reads the file at once, so it is not synced to disk.
+    SaveTensors(options.weights_file, setup.parameters.Stored(), SyncToDisk::kNo);
+  }
 
-  for (int64_t step = 0; step < options.warmup; ++step) trainer.Step(/*diagnose=*/false);
-  TimeSteps(trainer, device, options.steps, result);
-  MeasureRouting(trainer, *task, result);
-  TimeKernels(trainer, backend, timer, result);
+  const auto step = [&] { return setup.trainer.Step(/*diagnose=*/false).loss; };
+  for (int64_t i = 0; i < options.warmup; ++i) result.losses.push_back(step());
+  TimeSteps(setup.trainer, device, options, result);
+  timer.CountRows(backend, [&] { MeasureRouting(setup, result); });
+  result.profile = timer.Time(backend, kWatchedSteps, step);
   if (result.experts_per_token) {  // Some routers, and a capacity, do not keep to top_k.
     const MoeConfig& moe = recipe.model.moe;
     const double more = *result.experts_per_token - static_cast<double>(moe.top_k);

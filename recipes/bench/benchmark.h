@@ -11,9 +11,11 @@
 namespace starmoe {
 
 struct BenchmarkOptions {
-  int64_t steps;
+  int64_t steps;   // The fewest to time.
+  double seconds;  // The least time to spend in them.
   int64_t warmup;  // At least 1.
   bool own_data;   // The recipe's, in place of random samples.
+  Path weights_file;  // Gets the initial weights, unless it is empty.
 };
 
 struct BenchmarkResult {
@@ -24,11 +26,10 @@ struct BenchmarkResult {
   GemmRate gemm;
   int64_t tensor_bytes;    // All that the device's allocator came to hold.
   int64_t resident_bytes;  // The process's peak, on the host.
-  double loss;             // Of the last timed step.
+  std::vector<double> losses;  // Of the warm-up and the timed steps.
   // Means over the layers of the step after that; absent without experts.
   std::optional<double> load_entropy, experts_per_token;
-  std::vector<KernelTime> kernels;  // From further steps.
-  double watched_step_seconds;      // Of those.
+  Profile profile;  // From further steps.
 
   double StepSeconds(double quantile = 0.5) const;
   double TokensPerSecond(double quantile = 0.5) const {

@@ -1,38 +1,87 @@
 #include "recipes/bench/kernel_times.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <functional>
+#include <numeric>
+#include <tuple>
 #include <utility>
 
 namespace starmoe {
 
+void KernelCost::Add(const KernelCost& other) {
+  calls += other.calls;
+  seconds += other.seconds;
+  flops += other.flops;
+  bytes += other.bytes;
+}
+
+void KernelTimer::CountRows(Backend& backend, const std::function<void()>& step) {
+  counting_on_ = &backend;
+  step();
+  counting_on_ = nullptr;
+}
+
 void KernelTimer::Begin(const KernelCall& call) {
-  if (backend_ == nullptr) return;
-  int32_t rows = 1;
-  if (call.used_rows) backend_->Download(call.used_rows.data, &rows, sizeof(rows));
-  running_ = &totals_[call.name];
-  running_->calls += 1;
-  running_->flops += call.flops * rows;
-  backend_->Synchronize();
-  began_ = std::chrono::steady_clock::now();
+  if (timeline_) timeline_->Mark();
+  if (counting_on_ == nullptr || !call.used_rows) return;
+  int32_t used = 0;
+  counting_on_->Download(call.used_rows.data, &used, sizeof(used));
+  rows_[call.name].used += used;
+  rows_[call.name].all += call.rows;
 }
 
-void KernelTimer::End() {
-  if (backend_ == nullptr) return;
-  backend_->Synchronize();
-  running_->seconds +=
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
+void KernelTimer::End(const KernelCall& call, const char* implementation) {
+  if (!timeline_) return;
+  timeline_->Mark();
+  calls_.push_back({call, implementation});
 }
 
-std::vector<KernelTime> KernelTimer::Stop(int64_t steps) {
-  backend_ = nullptr;
-  const auto count = static_cast<double>(steps);
-  std::vector<KernelTime> times;
-  for (const auto& [name, total] : std::exchange(totals_, {})) {
-    times.push_back({name, total.calls / count, total.seconds / count, total.flops / count});
+double KernelTimer::ShareOfRowsUsed(const KernelCall& call) const {
+  const auto counted = rows_.find(call.name);
+  if (!call.used_rows || counted == rows_.end() || counted->second.all == 0) return 1;
+  return static_cast<double>(counted->second.used) / static_cast<double>(counted->second.all);
+}
+
+Profile KernelTimer::Time(Backend& backend, int64_t steps, const std::function<void()>& step) {
+  std::unique_ptr<Timeline> timeline = backend.NewTimeline();
+  timeline->Mark();
+  timeline_.swap(timeline);
+  try {
+    for (int64_t i = 0; i < steps; ++i) step();
+  } catch (...) {
+    timeline_.reset();  // It must not outlive the device.
+    throw;
   }
-  std::ranges::sort(times, std::greater(), &KernelTime::seconds);
-  return times;
+  timeline_.swap(timeline);
+  timeline->Mark();
+  const std::vector<double> intervals = timeline->Intervals();  // Gaps and kernels, by turns.
+
+  const double per_step = 1 / static_cast<double>(steps);
+  std::map<std::string, std::map<std::tuple<std::string, DType, std::string>, KernelCost>> costs;
+  for (size_t i = 0; i < calls_.size(); ++i) {
+    const auto& [call, implementation] = calls_[i];
+    const std::string shape =
+        fmt::format("{}{}{}", call.form, *call.form != 0 ? " " : "", fmt::join(call.sizes, "x"));
+    const double share = per_step * ShareOfRowsUsed(call);
+    costs[call.name][{shape, call.dtype, implementation}].Add(
+        {per_step, per_step * intervals[2 * i + 1], share * call.flops, share * call.bytes});
+  }
+  calls_.clear();
+
+  Profile profile{.step_seconds = per_step * std::reduce(intervals.begin(), intervals.end())};
+  for (const auto& [name, by_shape] : costs) {
+    KernelTime& kernel = profile.kernels.emplace_back(KernelTime{{}, name});
+    for (const auto& [key, cost] : by_shape) {
+      const auto& [shape, dtype, implementation] = key;
+      kernel.Add(cost);
+      kernel.shapes.push_back({cost, shape, dtype, implementation});
+    }
+    std::ranges::sort(kernel.shapes, std::greater(), &KernelCost::seconds);
+  }
+  std::ranges::sort(profile.kernels, std::greater(), &KernelCost::seconds);
+  return profile;
 }
 
 }  // namespace starmoe

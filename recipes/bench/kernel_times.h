@@ -1,7 +1,8 @@
 #pragma once
 
-#include <chrono>
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,28 +10,56 @@
 
 namespace starmoe {
 
-// For one step.
-struct KernelTime {
-  std::string name;
-  double calls = 0, seconds = 0, flops = 0;
+// What some calls of a kernel take in one step.
+struct KernelCost {
+  double calls = 0, seconds = 0, flops = 0, bytes = 0;
+
+  void Add(const KernelCost& other);
 };
 
-// Waits for the device around each kernel, which slows a GPU's short kernels, so it starts idle.
+struct ShapeTime : KernelCost {
+  std::string shape;  // "NT 2048x768x256"; see KernelCall::sizes.
+  DType dtype;
+  std::string implementation;
+};
+
+struct KernelTime : KernelCost {
+  std::string name;
+  std::vector<ShapeTime> shapes;  // The slowest first.
+};
+
+struct Profile {
+  std::vector<KernelTime> kernels;  // The slowest first.
+  double step_seconds;              // With the gaps between kernels.
+};
+
+// Times each kernel by the device's own clock, so that the host runs ahead as it does in training.
 class KernelTimer final : public KernelWatcher {
  public:
-  void Start(Backend& backend) { backend_ = &backend; }
+  // Runs a step to learn what share of their rows the experts' kernels use. The counts are on the
+  // device, and reading them waits for it, so this step is not timed.
+  void CountRows(Backend& backend, const std::function<void()>& step);
 
-  // The slowest first.
-  std::vector<KernelTime> Stop(int64_t steps);
+  Profile Time(Backend& backend, int64_t steps, const std::function<void()>& step);
 
   void Begin(const KernelCall& call) override;
-  void End() override;
+  void End(const KernelCall& call, const char* implementation) override;
 
  private:
-  Backend* backend_ = nullptr;
-  std::map<std::string, KernelTime> totals_;
-  KernelTime* running_ = nullptr;
-  std::chrono::steady_clock::time_point began_;
+  struct Rows {
+    int64_t used = 0, all = 0;
+  };
+  struct FinishedCall {
+    KernelCall call;
+    const char* implementation;
+  };
+
+  double ShareOfRowsUsed(const KernelCall& call) const;
+
+  Backend* counting_on_ = nullptr;
+  std::map<std::string, Rows> rows_;  // By kernel.
+  std::unique_ptr<Timeline> timeline_;
+  std::vector<FinishedCall> calls_;
 };
 
 }  // namespace starmoe

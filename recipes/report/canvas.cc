@@ -21,7 +21,7 @@ std::string Shortened(const std::string& raw) {
          text.substr(CharacterStart(text, text.size() - kKept));
 }
 
-std::string Points(std::span<const Canvas::Place> places) {
+std::string PointList(std::span<const Canvas::Place> places) {
   std::string points;
   for (const auto& [x, y] : places) points += fmt::format("{:.1f},{:.1f} ", x, y);
   return points;
@@ -106,7 +106,7 @@ void Canvas::UpwardText(Place middle, const std::string& text) {
 
 void Canvas::Line(std::span<const Place> places, const Pen& pen, double width) {
   markup_ += fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="{}"{}/>)",
-                         Points(places), pen.colour, width,
+                         PointList(places), pen.colour, width,
                          pen.is_null ? R"( stroke-dasharray="4 3")" : "");
 }
 
@@ -115,7 +115,7 @@ void Canvas::Line(Place from, Place to, const Pen& pen, double width) {
 }
 
 void Canvas::Band(std::span<const Place> outline, const std::string& colour) {
-  markup_ += fmt::format(R"(<polygon points="{}" fill="{}" fill-opacity=".16"/>)", Points(outline),
+  markup_ += fmt::format(R"(<polygon points="{}" fill="{}" fill-opacity=".16"/>)", PointList(outline),
                          colour);
 }
 

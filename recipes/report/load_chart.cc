@@ -11,7 +11,7 @@ namespace {
 using Align = Canvas::Align;
 using History = std::map<int64_t, std::vector<double>>;
 
-constexpr double kLeft = 56, kRight = Canvas::kWidth - 20;
+constexpr double kBandLeft = 56, kBandRight = Canvas::kWidth - 20;
 
 // From an eighth of the even share or less to eight times it or more, in powers of the root of 2.
 constexpr std::array kShades = {"#1b4f8f", "#2f6db0", "#4f8fc6", "#7cb0d8", "#abcde6",
@@ -71,7 +71,7 @@ void DrawLayer(const History& history, const Scale& x, double top, double height
 }
 
 void DrawKey(Canvas& canvas) {
-  constexpr double kEach = 16, kFirst = kRight - kEach * kShades.size();
+  constexpr double kEach = 16, kFirst = kBandRight - kEach * kShades.size();
   constexpr std::array kLabels = {"⅛", "¼", "½", "1", "2", "4", "8"};
   canvas.Text({kFirst - 8, 7}, "load over an even share", Align::kEnd, Canvas::kInk);
   for (size_t shade = 0; shade < kShades.size(); ++shade) {
@@ -89,19 +89,19 @@ std::string LoadChart(const Loads& loads) {
   Canvas canvas;
   DrawKey(canvas);
   const History& first = loads.begin()->second;
-  const Scale x(std::array{0.0, static_cast<double>(first.rbegin()->first)}, 0, kLeft, kRight);
+  const Scale x(std::array{0.0, static_cast<double>(first.rbegin()->first)}, 0, kBandLeft, kBandRight);
   const double height =
       std::clamp(8 * static_cast<double>(first.begin()->second.size()), 40.0, 64.0);
   double top = 36;
   for (const auto& [layer, history] : loads) {
-    canvas.Text({kLeft - 6, top + height / 2}, fmt::format("layer {}", layer), Align::kEnd,
+    canvas.Text({kBandLeft - 6, top + height / 2}, fmt::format("layer {}", layer), Align::kEnd,
                 Canvas::kInk);
     DrawLayer(history, x, top, height, canvas);
     top += height + kGap;
   }
   for (const auto& [value, label] : x.Ticks(1))
     canvas.Text({x(value), top + 3}, label, Align::kMiddle);
-  canvas.Text({(kLeft + kRight) / 2, top + 20}, "step", Align::kMiddle, Canvas::kInk);
+  canvas.Text({(kBandLeft + kBandRight) / 2, top + 20}, "step", Align::kMiddle, Canvas::kInk);
   return canvas.Finish(top + 30);
 }
 

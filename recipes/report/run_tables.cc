@@ -34,7 +34,7 @@ std::string StepsDone(const RunGroup& group) {
   return done == wanted ? done : done + " of " + wanted;
 }
 
-std::string Percent(std::vector<double> shares) {
+std::string MeanPercent(std::vector<double> shares) {
   for (double& share : shares) share *= 100;
   const Summary summary = Summarize(shares);
   if (summary.count == 0) return "";
@@ -48,7 +48,7 @@ std::string ClassifierScores(const Records& records) {
     if (!group.runs[0].curves.contains("valid_score")) continue;
     rows.push_back({group.name, group.runs[0].Setting("data.task")});
     for (const std::string name : {"score", "acc", "f1", "matthews", "pearson", "spearman"}) {
-      rows.back().push_back(Percent(group.Finals("valid_" + name)));
+      rows.back().push_back(MeanPercent(group.Finals("valid_" + name)));
     }
   }
   const bool is_glue =
@@ -78,7 +78,7 @@ TextTable MetricTable(const Records& records, const std::string& folder,
     rows.push_back({name});
     for (const RunGroup& group : records.groups) {
       for (const std::string& variant : variants) {
-        rows.back().push_back(Percent(group.Finals(
+        rows.back().push_back(MeanPercent(group.Finals(
             fmt::format("{}{}{}/{}", folder, variant.empty() ? "" : "_", variant, name))));
       }
     }

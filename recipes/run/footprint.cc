@@ -4,32 +4,27 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
-#include "engine/train/trainer.h"
-#include "recipes/run/run_data.h"
+#include "recipes/run/training_setup.h"
 
 namespace starmoe {
 
 Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   Device device(recipe.device.NewDryRun(), {mesh});
-  Parameters parameters(device, recipe.device.ComputeType(device.backend()));
-  ModelConfig config = recipe.model;
-  if (config.IsEncoder() && config.labels.empty())
-    config.labels.resize(2);  // Until the data has decided.
-  const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
-  parameters.Allocate(Parameters::Use::kTraining);
-  const std::unique_ptr<ModelTask> task = RandomData(recipe).NewTask(*model, recipe.seed);
-  TrainConfig train = recipe.train;
+  Recipe brief = recipe;
+  SettleWithoutData(brief);
+  TrainConfig& train = brief.train;
   // Further micro-batches only repeat the second.
   train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
   train.steps = 1;  // Which epochs may have left open.
-  Trainer trainer(train, recipe.optimizer, parameters, *task);
+  TrainingSetup setup(brief, RandomData(brief), device, recipe.device.ComputeType(device.backend()));
+  const Parameters& parameters = setup.parameters;
 
   const Allocator::Usage& usage = device.allocator().usage();
   const int64_t state_bytes = usage.held_bytes;
-  trainer.Step(/*diagnose=*/true);
+  setup.trainer.Step(/*diagnose=*/true);
   // A router may need more rows outside training than in it.
   Metrics unused;
-  if (recipe.data.HasValid()) task->Evaluate(train.micro_batch_size, unused);
+  if (recipe.data.HasValid()) setup.task->Evaluate(train.micro_batch_size, unused);
   return {.compute_type = parameters.compute_type(),
           .total_parameters = parameters.trained_count(),
           .active_parameters = parameters.trained_count() - recipe.model.IdleParameters(),

@@ -18,19 +18,42 @@ std::vector<int32_t> RandomTokens(const Random& random, int64_t first, int64_t c
   return ids;
 }
 
-ClassifierInput RandomInput(const Random& random, const ModelConfig& model, int64_t seq_len,
-                            int64_t count) {
-  if (model.family == Family::kBert) {
-    return {std::vector(count, seq_len), RandomTokens(random, 0, count * seq_len, model.vocab_size),
+using LoadExamples = std::function<ClassifierInput(std::span<const Examples::Draw>)>;
+
+LoadExamples RandomTexts(const Random& random, int64_t seq_len, int64_t vocab_size) {
+  return [=](std::span<const Examples::Draw> draws) -> ClassifierInput {
+    const int64_t count = std::ssize(draws);
+    return {std::vector(count, seq_len),
+            RandomTokens(random, draws.front().position * seq_len, count * seq_len, vocab_size),
             std::vector<int32_t>(count * seq_len)};
-  }
-  std::vector<int32_t> pixels(count * model.image.size * model.image.size);
-  for (size_t i = 0; i < pixels.size(); ++i)
-    pixels[i] = static_cast<int32_t>(random.Bits(i) & 0xffffff);
-  return ClassifierInput::OfImages(std::move(pixels), model.image);
+  };
+}
+
+// The images are windows on one run of noise, as drawing each would take longer than a GPU's step.
+LoadExamples RandomImages(const Random& random, const ImageConfig& image) {
+  constexpr int64_t kWindows = 4099;
+  const int64_t area = image.size * image.size;
+  std::vector<int32_t> noise(area + kWindows);
+  for (size_t i = 0; i < noise.size(); ++i) noise[i] = static_cast<int32_t>(random.Bits(i) & 0xffffff);
+  return [=](std::span<const Examples::Draw> draws) {
+    std::vector<int32_t> pixels;
+    pixels.reserve(draws.size() * area);
+    for (const Examples::Draw& draw : draws) {
+      const auto window = noise.begin() + draw.position % kWindows;
+      pixels.insert(pixels.end(), window, window + area);
+    }
+    return ClassifierInput::OfImages(std::move(pixels), image);
+  };
 }
 
 }  // namespace
+
+void SettleWithoutData(Recipe& recipe) {
+  ModelConfig& model = recipe.model;
+  model.vocab_size = KnownVocabSize(recipe);
+  if (model.vocab_size == 0) model.vocab_size = kDefaultVocabSize;
+  if (model.IsEncoder() && model.labels.empty()) model.labels = {"0", "1"};
+}
 
 RunData RandomData(const Recipe& recipe) {
   const int64_t seq_len = recipe.data.seq_len, size = recipe.train.micro_batch_size;
@@ -39,10 +62,10 @@ RunData RandomData(const Recipe& recipe) {
     const auto ids = RandomTokens(random, first * seq_len, count * seq_len + 1, vocab_size);
     return TokenBatch{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
   };
-  const auto inputs = [=, model = recipe.model](std::span<const Examples::Draw> draws) {
-    return RandomInput(random, model, seq_len, std::ssize(draws));
-  };
-  const Examples examples{.size = size, .targets = std::vector<double>(size), .load = inputs};
+  Examples examples{.size = size};
+  for (int64_t i = 0; i < size; ++i) examples.targets.push_back(static_cast<double>(i % 2));
+  examples.load = recipe.model.family == Family::kVit ? RandomImages(random, recipe.model.image)
+                                                      : RandomTexts(random, seq_len, recipe.model.vocab_size);
   return {.batches = {seq_len, {size, tokens}, {size, tokens}}, .examples = {examples, examples}};
 }
 

@@ -55,6 +55,9 @@ RunData OpenLabelledImages(const Recipe& recipe);
 // Whichever of these the recipe asks for.
 RunData OpenRunData(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);
 
+// Gives the model a vocabulary and labels where only its data could tell them.
+void SettleWithoutData(Recipe& recipe);
+
 // For a dry run or a benchmark: random samples of the greatest length, with tokens as uneven in
 // frequency as words are. Evaluation gets one micro-batch.
 RunData RandomData(const Recipe& recipe);

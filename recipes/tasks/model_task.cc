@@ -12,7 +12,7 @@ void ModelTask::Forward(const MicroBatch& batch) {
     routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose, batch.epoch_steps);
     loss_ = aux_loss_ = Tensor::Full(model().device(), {}, 0);
   }
-  RouteDriver& driver = driver_.emplace(*routes_, batch.first_sample, batch.share);
+  RouteDriver& driver = driver_.emplace(*routes_, batch.first_sample, batch.share, interceptor_);
   const BatchLoss loss = TrainingLoss(
       batch,
       {.driver = driver, .recompute = batch.recompute, .dropouts = {seed_, batch.first_sample}});

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "data/text/token_loader.h"
 #include "data/text/tokenizer.h"
@@ -18,6 +19,9 @@ class ModelTask : public Task {
   StepResult FinishStep() final;
   void UpdateState() final { routes_->UpdateRouters(); }
   void Diagnose(Metrics& metrics) final { routes_->Report(metrics); }
+
+  // For every training pass from now on.
+  void InterceptSelections(RouteDriver::Interceptor interceptor) { interceptor_ = std::move(interceptor); }
 
   virtual const Model& model() const = 0;
   virtual const Tokenizer* tokenizer() const = 0;  // May be null.
@@ -43,6 +47,7 @@ class ModelTask : public Task {
 
  private:
   uint64_t seed_;
+  RouteDriver::Interceptor interceptor_;
 
   // Of the step under way. The sums stay on the device, so that no micro-batch waits for it.
   std::unique_ptr<RouteStep> routes_;

@@ -18,12 +18,14 @@ Tensor Plus(const Tensor& a, const Tensor& b) {
   return a ? a : b;
 }
 
-RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens) {
+RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens, const RouteDriver::Interceptor& intercept) {
   const NoTape no_tape;
-  const Selection selection = router.Select(scores, tokens);
+  Selection selection = router.Select(scores, tokens);
   STARMOE_CHECK(selection.mask.shape() == scores.shape(), "a router gave a mask {} for scores {}",
                 ToString(selection.mask.shape()), ToString(scores.shape()));
-  const Selection kept = tokens.training() ? WithinCapacity(router, scores, selection) : selection;
+  if (intercept) selection = intercept(selection);
+  Selection kept = tokens.training() ? WithinCapacity(router, scores, selection) : selection;
+  if (intercept && router.setup().capacity_factor > 0) kept = intercept(kept);
   const Plan plan = BuildPlan(kept.mask, kept.most_pairs);
   return {selection, plan, Exchange(plan)};
 }
@@ -96,7 +98,7 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
   if (adaptation_rate_ > 0) Adapt(router, tokens);
 
   const Tensor scores = router.Score(tokens);
-  if (first_pass) choices_[layer] = Choose(router, scores, tokens);
+  if (first_pass) choices_[layer] = Choose(router, scores, tokens, interceptor_);
   Choice& choice = choices_[layer];
   const Tensor weights = router.Weigh(scores, choice.selection);
   Routing routing{tokens, scores, choice.selection, choice.plan, weights, choice.exchange};

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <utility>
 
 #include "routing/core/route_step.h"
 #include "routing/core/router.h"
@@ -31,9 +32,17 @@ class RouteDriver {
   };
   static RouteDriver ForReplay(std::map<int64_t, Frozen> routes);
 
+  // Sees each selection of a first pass, and again once a capacity has cut it. What it returns is
+  // used in its place.
+  using Interceptor = std::function<Selection(const Selection&)>;
+
   // For the micro-batch that starts at `first_sample` of the run, and is `share` of the step.
-  RouteDriver(RouteStep& step, int64_t first_sample, double share)
-      : purpose_(Purpose::kTraining), step_(&step), first_sample_(first_sample), share_(share) {}
+  RouteDriver(RouteStep& step, int64_t first_sample, double share, Interceptor interceptor = {})
+      : purpose_(Purpose::kTraining),
+        interceptor_(std::move(interceptor)),
+        step_(&step),
+        first_sample_(first_sample),
+        share_(share) {}
 
   // x[T,D] has no padding.
   Routing Route(int64_t layer, Router& router, const Tensor& x, const Sequences& sequences);
@@ -63,6 +72,7 @@ class RouteDriver {
   double adaptation_rate_ = 0;
   bool counts_ = true;
   Watcher watcher_;
+  Interceptor interceptor_;
   std::map<int64_t, Frozen> frozen_;
   RouteStep* step_ = nullptr;
   int64_t first_sample_ = 0;

@@ -85,12 +85,12 @@ class AttentionChoice : public OnHost {
 
 TEST_F(AttentionChoice, EachDirectionIsCompiledAndTriedOnceAndThenUsed) {
   EXPECT_THAT(Train(kShape), IsEmpty());
-  EXPECT_THAT(compiled_batches_, ElementsAre(3, 2, 3, 2));
-  EXPECT_THAT(run_batches_, ElementsAre(2, 3, 2, 3, 3, 3));
+  EXPECT_THAT(compiled_batches_, ElementsAre(3, 3));
+  EXPECT_THAT(run_batches_, ElementsAre(3, 3, 3, 3, 3, 3));  // The kernel that trains is the one tried.
 }
 
 TEST_F(AttentionChoice, OtherStridesNeedAnotherKernel) {
-  const AttentionShape small = {1, 9, 9, 2, 1, 8};  // Its own kernel is the one tried.
+  const AttentionShape small = {1, 9, 9, 2, 1, 8};
   Train(small);
   Train(small);
   EXPECT_EQ(compiled_batches_.size(), 2);

@@ -160,6 +160,13 @@ TEST_F(Equivalence, RankZeroTrainsTheTokenizerAndTheOthersUseIt) {
   ExpectSameRun("run", "one");
 }
 
+TEST_F(Equivalence, SelftestFindsEveryShardsGradientsRight) {
+  const nlohmann::json report =
+      work.RunForJson({"selftest", "--device", "cpu", "--ranks", "2", "--family", "gradients", "--quick"});
+  EXPECT_EQ(report["ranks"], 2);
+  EXPECT_EQ(report["passed"], 6);
+}
+
 class OnNccl : public Equivalence {
  protected:
   void SetUp() override {
@@ -201,9 +208,9 @@ TEST_F(OnNccl, AnAsynchronousErrorEndsTheWait) {
 TEST_F(OnNccl, SelftestChecksEveryCollectiveAndTrainsInBothPrecisions) {
   const Arguments selftest = {"selftest", "--device", "cuda", "--ranks", "4", "--only"};
   EXPECT_THAT(work.Run(selftest + Arguments{"Collective"}, on_host).out,
-              HasSubstr("24 passed, 0 failed"));
+              HasSubstr("\n24 passed, 0 failed"));
   EXPECT_THAT(work.Run(selftest + Arguments{"Training"}, on_host).out,
-              HasSubstr("2 passed, 0 failed"));
+              HasSubstr("\n2 passed, 0 failed"));
 }
 
 }  // namespace

@@ -216,7 +216,7 @@ TEST_F(Ranks, ASignalToAnyOneMakesAllSaveTheSameStep) {
 // Each kill leaves a meeting behind, and most an unfinished checkpoint.
 TEST_F(Ranks, KilledAtRandomMomentsEndWithTheBitsOfAnUnbrokenRun) {
   const Random random(0, "kill");
-  for (int round = 0; round < kKills; ++round) {
+  for (int round = 0; round < KillCount(); ++round) {
     const std::vector<pid_t> processes =
         StartEach(2, endless + On(2, 2) + Arguments{"checkpoint={every: 1, keep: 1}"});
     AwaitNewCheckpoint();
@@ -271,7 +271,7 @@ TEST_F(Ranks, SelftestChecksACluster) {
                            work.Start({"selftest", "--quick"}, AsRank(1, 2))}),
               Each(Exits(2, "--quick on rank 1")));
   EXPECT_THAT(work.Run({"selftest", "--ranks", "3", "--only", "Training"}).out,
-              HasSubstr("2 passed, 0 failed"));
+              HasSubstr("\n2 passed, 0 failed"));
 }
 
 }  // namespace

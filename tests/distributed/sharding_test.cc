@@ -26,9 +26,19 @@ Tensor Drawn(Device& device, const std::string& name, const Shape& shape, double
 class EveryRouterAcrossRanks : public WithEveryRouter {};
 STARMOE_FOR_EVERY_ROUTER(EveryRouterAcrossRanks);
 
+// A straight-through gradient is no derivative, so finite differences cannot check it.
+std::vector<RouterCase> DifferentiableRouters() {
+  std::vector<RouterCase> cases = RouterCases();
+  std::erase_if(cases, [](const RouterCase& c) { return c.straight_through; });
+  return cases;
+}
+
+class DifferentiableRouterAcrossRanks : public WithEveryRouter {};
+INSTANTIATE_TEST_SUITE_P(Routers, DifferentiableRouterAcrossRanks, testing::ValuesIn(DifferentiableRouters()),
+                         [](const auto& test) { return test.param.name; });
+
 // Through the exchange and back, with the selection replayed. Each tensor moves along its gradient.
-TEST_P(EveryRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences) {
-  if (GetParam().straight_through) GTEST_SKIP() << "its gradient is no derivative";
+TEST_P(DifferentiableRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences) {
   const ModelConfig model = TinyRecipe(With({})).model;
   OnThreads(2, 2, [&](const Rendezvous& ranks) {
     Device device(TinyRecipe().device.NewBackend(), ranks);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
+#include "engine/io/safetensors.h"
 #include "tests/support/classifiers.h"
 #include "tests/support/program.h"
 
@@ -49,6 +51,45 @@ TEST_F(Bench, TheOpsArithmeticAddsUpToTheModels) {
   EXPECT_EQ(calls["GroupedOuterProduct"], 3 * 2);
   EXPECT_EQ(calls["AddRmsNorm"], 3 * 2);
   EXPECT_EQ(result["experts_per_token"], 2);
+}
+
+TEST_F(Bench, TheProfileTellsTheHeadFromTheOtherMatmuls) {
+  const json result =
+      work.RunForJson({"bench", "model={layers: 3, width: 32, vocab_size: 50}", "data.seq_len=12",
+                       "model.moe.expert_width=8", "precision=bf16", "--steps", "1"});
+  std::map<std::string, json> shapes;
+  for (const json& op : result["ops"]) {
+    for (const json& time : op["shapes"]) {
+      shapes[fmt::format("{} {} {}", op["name"].get<std::string>(), time["shape"].get<std::string>(), time["dtype"].get<std::string>())] = time;
+    }
+  }
+  EXPECT_EQ(shapes.at("Gemm NT 96x50x32 bf16")["flops"], 2 * 96 * 50 * 32);
+  EXPECT_EQ(shapes.at("Gemm TN 50x32x96 bf16")["calls"], 1);
+  EXPECT_EQ(shapes.at("Gemm NT 96x8x32 fp32")["calls"], 3);  // The routers.
+  EXPECT_EQ(shapes.at("GroupedGemm NT 8x192x16x32 bf16")["calls"], 3);
+  EXPECT_EQ(shapes.at("SwiGlu 192x16 bf16")["bytes"], 3 * 192 * (16 + 8) * 2);
+}
+
+TEST_F(Bench, GoesOnUntilTheSecondsHavePassed) {
+  const json result = work.RunForJson({"bench", "tiny.yaml", "--steps", "1", "--seconds", "0.3"});
+  const std::vector<double> seconds = result["step_seconds"];
+  EXPECT_GE(std::reduce(seconds.begin(), seconds.end()), 0.3 - 1e-9);
+  EXPECT_LT(std::reduce(seconds.begin(), seconds.end() - 1), 0.3);
+  EXPECT_EQ(result["losses"].size(), 3 + seconds.size());
+}
+
+TEST_F(Bench, SavesTheWeightsThatTrainingStartsFrom) {
+  const Arguments bench = {"bench", "tiny.yaml", "--own-data", "--steps", "1", "--save-weights", "start"};
+  ASSERT_THAT(work.Run(bench), Exits(0));
+  ASSERT_THAT(work.Train({"train.steps=1", "optimizer.lr=0", "model.moe.router.gha_rate=0"}), Exits(0));
+  const SafetensorsFile saved(work / "start"),
+      trained(work / "run/checkpoints/step-00000001/model-00000.safetensors");
+  ASSERT_EQ(saved.tensors().size(), trained.tensors().size());
+  for (const auto& [name, tensor] : trained.tensors()) {
+    if (name.ends_with("basis")) continue;  // A step normalises it again.
+    EXPECT_TRUE(std::ranges::equal(saved.Get(name).bytes, tensor.bytes)) << name;
+  }
+  EXPECT_THAT(work.Run(bench), Exits(2, "start exists already"));
 }
 
 TEST_F(Bench, CountsOnlyTheExpertsThatRun) {

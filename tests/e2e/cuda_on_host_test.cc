@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <map>
 
 #include "tests/support/classifiers.h"
 #include "tests/support/probes.h"
@@ -120,7 +121,31 @@ TEST_F(CudaOnHost, TiesGoToTheFirstExperts) {
 TEST_F(CudaOnHost, SelftestTrainsAgainstTheReference) {
   const Outcome outcome = work.Run({"selftest", "--device", "cuda", "--only", "Training"}, on_host);
   EXPECT_THAT(outcome, Exits(0));
-  EXPECT_THAT(outcome.out, testing::HasSubstr("2 passed, 0 failed"));
+  EXPECT_THAT(outcome.out, testing::HasSubstr("\n2 passed, 0 failed"));
+}
+
+TEST_F(CudaOnHost, SelftestChecksGradientsAndSaysWhatRan) {
+  const auto ran = [&](const Arguments& more) {
+    Arguments command = {"selftest", "--device", "cuda", "--recipe", "tiny.yaml", "precision=bf16",
+                         "model.vocab_size=64", "model.layers=1", "data.seq_len=8"};
+    command.insert(command.end(), more.begin(), more.end());
+    const auto kernels = work.RunForJson(command, on_host)["implementations"]["Gradients_recipe_bf16"];
+    return nlohmann::json{kernels.at("AttentionBackward"), kernels.at("GroupedOuterProduct")}.dump();
+  };
+  EXPECT_EQ(ran({"cuda.graphs=true"}), R"([["cuDNN"],["CUTLASS"]])");
+  EXPECT_EQ(ran({"cuda={cudnn: false, cutlass: false}"}), R"([["plain"],["cuBLASLt"]])");
+  EXPECT_EQ(ran({"model.head_dim=6", "model.moe.expert_width=10"}), R"([["plain"],["cuBLASLt"]])");
+}
+
+TEST_F(CudaOnHost, BenchTimesKernelsByEvents) {
+  const nlohmann::json result = work.RunForJson({"bench", "tiny.yaml", "device=cuda", "precision=bf16", "cuda.graphs=true",
+       "model={layers: 1, vocab_size: 64}", "data.seq_len=8", "--steps", "1", "--warmup", "1"}, on_host);
+  std::map<std::string, std::string> implementations;
+  for (const nlohmann::json& op : result["ops"]) {
+    EXPECT_GT(op["seconds"], 0) << op["name"];
+    implementations[op["name"]] = op["shapes"][0]["implementation"];
+  }
+  EXPECT_THAT(implementations, testing::IsSupersetOf({testing::Pair("Attention", "cuDNN"), testing::Pair("GroupedGemm", "CUTLASS"), testing::Pair("Gemm", "cuBLASLt"), testing::Pair("AdamW", "")}));
 }
 
 }  // namespace

@@ -13,10 +13,6 @@ namespace {
 
 class Memory : public testing::Test {
  protected:
-  void SetUp() override {
-    if (kSanitized) GTEST_SKIP() << "AddressSanitizer holds on to freed memory";
-  }
-
   // The process's peak resident bytes, once it has saved that step.
   int64_t PeakAt(pid_t process, int64_t step) const {
     const Path checkpoint = work / fmt::format("run/checkpoints/step-{:08}", step);

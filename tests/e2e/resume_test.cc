@@ -76,7 +76,7 @@ TEST_P(EveryRouterResumes, WithItsStateAndItsNoise) {
 TEST_F(Resume, AfterKillsAtRandomMoments) {
   const Random random(0, "kill");
   int inside_saves = 0;
-  for (int round = 0; round < kKills; ++round) {
+  for (int round = 0; round < KillCount() || (inside_saves == 0 && round < 200); ++round) {
     const pid_t process =
         StartAndAwaitCheckpoint({kConstant, kEndless, "checkpoint={every: 1, keep: 1}"});
     std::this_thread::sleep_for(std::chrono::microseconds(random.Bits(round) % 30000));
@@ -86,7 +86,7 @@ TEST_F(Resume, AfterKillsAtRandomMoments) {
     ASSERT_THAT(outcome.err, testing::Not(testing::HasSubstr("damaged")));
     inside_saves += fs::exists(work / "run/checkpoints/unfinished") ? 1 : 0;
   }
-  EXPECT_TRUE(kSanitized || inside_saves > 0);
+  EXPECT_GT(inside_saves, 0);
   std::cout << inside_saves << " of the kills fell inside a save or its pruning\n";
   const Arguments rest = {kConstant, fmt::format("train.steps={}", work.LastSavedStep() + 3)};
   ASSERT_THAT(work.Train(rest), Exits(0, "resuming"));

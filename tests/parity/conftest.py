@@ -16,12 +16,32 @@ pytest.register_assert_rewrite("checks")
 def pytest_addoption(parser):
     parser.addoption("--starmoe", type=Path, default=DEFAULT_PROGRAM, help="the program to test")
     parser.addoption("--device", help="where starmoe trains, whatever the test says")
-    parser.addoption(
-        "--pretrained-logits",
-        action="store_true",
-        help="also hold a real model's logits to 1e-4, which is about fp32's own rounding there",
-    )
-    parser.addoption("--all-text", action="store_true", help="tokenize all of the real text")
+    parser.addoption("--long", action="store_true", help="run the long form of every test")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: it runs only with --long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With STARMOE_NO_SKIPS set, as in CI, a test that cannot run fails."""
+    report = yield
+    if report.skipped and os.environ.get("STARMOE_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"STARMOE_NO_SKIPS is set, so this test must run: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def long(request):
+    return request.config.getoption("--long")
 
 
 @pytest.fixture(scope="session")

@@ -187,7 +187,7 @@ def test_harmless_leftovers_are_passed_over(starmoe, parent):
     assert_same_logits(our_logits(starmoe, parent), their_logits(model))
 
 
-def test_a_pretrained_model_by_its_hub_name(starmoe, real_data, tmp_path, request):
+def test_a_pretrained_model_by_its_hub_name(starmoe, real_data, tmp_path, long):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         hf_hub_download(name, "config.json")
@@ -206,5 +206,5 @@ def test_a_pretrained_model_by_its_hub_name(starmoe, real_data, tmp_path, reques
     report = json.loads(starmoe(*command, "--seq-len", str(len(tokens) - 1), "--json"))
     loss = torch.nn.functional.cross_entropy(torch.tensor(expected[:-1]), torch.tensor(tokens[1:]))
     assert report["loss"] == pytest.approx(loss.item(), rel=1e-5)
-    if request.config.getoption("--pretrained-logits"):
+    if long:  # 1e-4 is about fp32's own rounding in this model.
         assert_same_logits(our_logits(starmoe, name, tokens), expected)

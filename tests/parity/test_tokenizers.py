@@ -1,6 +1,6 @@
 """`starmoe prepare` against the `tokenizers`, transformers and sentencepiece packages.
 
-With --all-text, every tokenizer also reads all of the real text, and far more random text.
+With --long, every tokenizer also reads all of the real text, and far more random text.
 """
 
 import json
@@ -54,11 +54,6 @@ def _assert_prepared(starmoe, case, documents, folder):
     _assert_same(documents, ours, case.encode(documents))
 
 
-@pytest.fixture(scope="module")
-def all_text(request):
-    return request.config.getoption("--all-text")
-
-
 @pytest.fixture(scope="module", params=[*cases.BUILT, *cases.SENTENCEPIECE, *cases.PUBLISHED])
 def case(request, sentences, tmp_path_factory):
     folder = scratch = tmp_path_factory.mktemp("tokenizer")
@@ -70,12 +65,12 @@ def case(request, sentences, tmp_path_factory):
     return Case(folder, cases.reference(folder, scratch))
 
 
-def test_random_text(starmoe, case, all_text, tmp_path):
-    _assert_prepared(starmoe, case, cases.random_texts(50_000 if all_text else 2000, 1), tmp_path)
+def test_random_text(starmoe, case, long, tmp_path):
+    _assert_prepared(starmoe, case, cases.random_texts(50_000 if long else 2000, 1), tmp_path)
 
 
-def test_each_character(starmoe, case, all_text, tmp_path):
-    known = [c for c in cases.characters() if all_text or not "\u3400" < c < "\ud7a3"]
+def test_each_character(starmoe, case, long, tmp_path):
+    known = [c for c in cases.characters() if long or not "\u3400" < c < "\ud7a3"]
     documents = [
         "".join(f"a{c}1{c}. {c}\u0323" for c in known[start : start + 16])
         for start in range(0, len(known), 16)
@@ -101,11 +96,11 @@ _UNICODE = {
 
 
 @pytest.mark.parametrize("name", _UNICODE)
-def test_only_recent_characters_differ(starmoe, all_text, tmp_path, name):
+def test_only_recent_characters_differ(starmoe, long, tmp_path, name):
     normalizer, pre_tokenizer, allowed = _UNICODE[name]
     cases.build_probe(normalizer, pre_tokenizer, tmp_path)
     planes = [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE1000)]
-    tried = [chr(code) for code in planes if all_text or code < 0x2000]
+    tried = [chr(code) for code in planes if long or code < 0x2000]
     documents = [
         f"a{c}a 1{c}1 .{c}. {c} a\u0345{c}\u0334 {unicodedata.normalize('NFD', c)}" for c in tried
     ]
@@ -121,11 +116,11 @@ def test_a_long_document_has_the_ids_of_the_whole(starmoe, case, sentences, tmp_
 
 
 @pytest.fixture(scope="module")
-def real_documents(real_data, all_text):
+def real_documents(real_data, long):
     """Of each file."""
     files = sorted(path for path in (real_data / "text").rglob("*") if path.is_file())
     assert files
-    if all_text:
+    if long:
         return [cases.read_documents(path) for path in files]
     return [[text[:8000] for path in files for text in cases.read_documents(path)[:4]]]
 

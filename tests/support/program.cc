@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <sstream>
 
 #include "engine/base/hash.h"
@@ -14,6 +15,8 @@
 namespace starmoe {
 
 Path ProgramPath() { return STARMOE_PROGRAM; }
+
+int KillCount() { return !kSanitized && std::getenv("STARMOE_LONG_TESTS") != nullptr ? 100 : 12; }
 
 void PrintTo(const Outcome& outcome, std::ostream* stream) {
   *stream << "status " << outcome.status << "\n" << outcome.out << outcome.err;

@@ -59,14 +59,14 @@ class Workspace : public ScratchFolder {
 
 Path ProgramPath();
 
-// Under the sanitizers the program is slow to start, and holds on to freed memory.
+// Under the sanitizers the program is slow.
 #ifdef __SANITIZE_ADDRESS__
 inline constexpr bool kSanitized = true;
 #else
 inline constexpr bool kSanitized = false;
 #endif
 
-// How often a fault test kills a run.
-inline constexpr int kKills = kSanitized ? 12 : 100;
+// How often a fault test kills a run: 100 times under `tools/test --long`, and otherwise 12.
+int KillCount();
 
 }  // namespace starmoe

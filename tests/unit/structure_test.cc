@@ -32,7 +32,7 @@ const std::map<std::string, Library> kLibraries = {
      {{"core", "parquet", "tokenizers", "text", "zero_shot", "glue", "synthetic", "vision"},
       {"engine"}}},
     {"recipes",
-     {{"tasks", "eval", "probe", "callbacks", "run", "bench", "study", "report"},
+     {{"tasks", "eval", "probe", "callbacks", "run", "selftest", "bench", "study", "report"},
       {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli", "manual"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };

@@ -10,6 +10,11 @@ double GemmShare(const BenchmarkResult& result) {
   return result.FlopsPerSecond() / result.gemm.flops_per_second;
 }
 
+Json WithCost(Json json, const KernelCost& cost) {
+  json.update({{"calls", cost.calls}, {"seconds", cost.seconds}, {"flops", cost.flops}, {"bytes", cost.bytes}});
+  return json;
+}
+
 Json ToJson(const BenchmarkResult& result) {
   const Footprint& footprint = result.footprint;
   Json json = {{"device", result.device},
@@ -26,12 +31,15 @@ Json ToJson(const BenchmarkResult& result) {
                {"state_bytes", footprint.state_bytes},
                {"peak_tensor_bytes", result.tensor_bytes},
                {"peak_resident_bytes", result.resident_bytes},
-               {"loss", result.loss}};
+               {"loss", result.losses.back()},
+ {"losses", result.losses}};
   if (result.load_entropy) json["load_entropy"] = *result.load_entropy;
   if (result.experts_per_token) json["experts_per_token"] = *result.experts_per_token;
-  for (const auto& [name, calls, seconds, flops] : result.kernels) {
-    json["ops"].push_back(
-        {{"name", name}, {"calls", calls}, {"seconds", seconds}, {"flops", flops}});
+  for (const KernelTime& kernel : result.profile.kernels) {
+    Json& op = json["ops"].emplace_back(WithCost({{"name", kernel.name}}, kernel));
+    for (const ShapeTime& time : kernel.shapes) {
+      op["shapes"].push_back(WithCost({{"shape", time.shape}, {"dtype", Name(time.dtype)}, {"implementation", time.implementation}}, time));
+    }
   }
   return json;
 }
@@ -58,41 +66,44 @@ void PrintSummary(const BenchmarkResult& result) {
              *result.experts_per_token, *result.load_entropy);
 }
 
-void PrintKernels(const BenchmarkResult& result) {
-  constexpr double kLeastShare = 0.002;
-  const double step = result.watched_step_seconds;
-  fmt::print("\n{:<24}{:>7}{:>11}{:>8}{:>10}\n", "op", "calls", "ms a step", "share", "GFLOP/s");
-  const auto print = [&](const KernelTime& time) {
-    fmt::print("{:<24}{:>7}{:>11.2f}{:>7.1f}%{}\n", time.name,
-               time.calls > 0 ? fmt::format("{:.0f}", time.calls) : "", 1e3 * time.seconds,
-               100 * time.seconds / step,
-               time.flops > 0 ? fmt::format("{:>10.0f}", time.flops / time.seconds / 1e9) : "");
+// Each op is followed by those of its shapes that are worth tuning.
+void PrintProfile(const Profile& profile) {
+  constexpr double kLeastOpShare = 0.002, kLeastShapeShare = 0.005;
+  const double step = profile.step_seconds;
+  fmt::print("\n{:<44}{:>7}{:>11}{:>8}{:>10}{:>8}\n", "op, and its shapes", "calls", "ms a step", "share", "GFLOP/s", "GB/s");
+  const auto print = [&](const std::string& label, const KernelCost& cost) {
+    const auto unless_zero = [](double value) { return value > 0 ? fmt::format("{:.0f}", value) : ""; };
+    fmt::print("{:<44}{:>7}{:>11.2f}{:>7.1f}%{:>10}{:>8}\n", label, unless_zero(cost.calls), 1e3 * cost.seconds,
+               100 * cost.seconds / step, unless_zero(cost.flops / cost.seconds / 1e9), unless_zero(cost.bytes / cost.seconds / 1e9));
   };
-  KernelTime rest{"other ops"}, outside{"between ops", 0, step};
-  for (const KernelTime& time : result.kernels) {
-    outside.seconds -= time.seconds;
-    if (time.seconds >= kLeastShare * step) {
-      print(time);
-    } else {
-      rest.calls += time.calls;
-      rest.seconds += time.seconds;
+  KernelCost rest, between{.seconds = step};
+  for (const KernelTime& kernel : profile.kernels) {
+    between.seconds -= kernel.seconds;
+    if (kernel.seconds < kLeastOpShare * step) {
+      rest.Add({kernel.calls, kernel.seconds});
+      continue;
+    }
+    print(kernel.name, kernel);
+    for (const ShapeTime& time : kernel.shapes) {
+      if (time.seconds < kLeastShapeShare * step) break;
+      print(fmt::format("  {} {} {}", time.shape, Name(time.dtype), time.implementation), time);
     }
   }
-  print(rest);
-  print(outside);
+  print("other ops", rest);
+  print("between ops", between);
 }
 
 }  // namespace
 
 int RunBench(const BenchArguments& arguments) {
   const BenchmarkResult result = Benchmark(LoadRecipe(arguments.recipe, arguments.overrides),
-                                           {arguments.steps, arguments.warmup, arguments.own_data});
+                                           {arguments.steps, arguments.seconds, arguments.warmup, arguments.own_data, arguments.weights_file});
   if (MessagesReachTerminal()) WriteMessage("");
   if (arguments.json) {
     PrintJson(ToJson(result));
   } else {
     PrintSummary(result);
-    PrintKernels(result);
+    PrintProfile(result.profile);
   }
   return 0;
 }

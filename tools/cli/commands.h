@@ -30,8 +30,10 @@ int RunCheck(const CheckArguments& arguments);
 
 struct BenchArguments : RecipeArguments {
   int64_t steps = 20;
+  double seconds = 0;
   int64_t warmup = 3;
   bool own_data = false;
+  std::string weights_file;
   bool json = false;
 };
 
@@ -123,12 +125,14 @@ struct ExportArguments {
 
 int RunExport(const ExportArguments& arguments);
 
-struct SelftestArguments {
+struct SelftestArguments : RecipeArguments {
   Settings device;
   std::optional<int64_t> ranks;
   std::string folder = ".";
+  std::string family;
   std::string only;
   bool quick = false;
+  bool list = false;
   bool json = false;
 };
 

@@ -1,16 +1,15 @@
-#include "engine/selftest/selftest.h"
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "engine/backend/watched.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/comm/team.h"
 #include "engine/ops/collectives.h"
-#include "engine/selftest/collective_cases.h"
-#include "engine/tensor/device_factory.h"
-#include "recipes/run/layout.h"
-#include "recipes/run/training_check.h"
+#include "recipes/selftest/suite.h"
 #include "tools/cli/json_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
@@ -18,33 +17,64 @@
 namespace starmoe::cli {
 namespace {
 
+// For each kernel that has a choice, what ran it. A fallback gives right results, and would
+// otherwise pass for a proof of the fast path.
+using Implementations = std::map<std::string, std::set<std::string>>;
+
+struct ImplementationWatcher final : KernelWatcher {
+  void Begin(const KernelCall& /*call*/) override {}
+  void End(const KernelCall& call, const char* implementation) override {
+    if (*implementation != 0) seen[call.name].insert(implementation);
+  }
+
+  Implementations seen;
+};
+
 class Tally {
  public:
   // Failures are told at once, in case the next case takes the device down.
-  void Add(const std::string& name, const CaseResult& result) {
-    Group& group = groups_[name.substr(0, name.find('_'))];
+  void Add(const SelftestCase& test, const CaseResult& result, const Implementations& ran) {
+    Group& group = groups_[test.name.substr(0, test.name.find('_'))];
     ++(result.passed ? group.passed : group.failed);
     group.worst = std::max(group.worst, result.error);
-    ++(result.passed ? passed_ : failed_);
-    if (result.passed) return;
-    failures_[name] = result.detail;
-    Inform("FAILED {}: {}", name, result.detail);
+    if (test.family == kGradientFamily) implementations_[test.name] = ran;
+    if (result.passed) {
+      ++passed_;
+      return;
+    }
+    failures_[test.name] = result.detail;
+    Inform("FAILED {}: {}", test.name, result.detail);
   }
 
-  void Print(const std::string& device, bool json) const {
-    if (json) {
-      return PrintJson(
-          {{"device", device}, {"passed", passed_}, {"failed", failed_}, {"failures", failures_}});
-    }
-    fmt::print("{}\n{:22}{:>7}{:>7}  worst error / tolerance\n", device, "", "passed", "failed");
+  void PrintAsJson(const Device& device) const {
+    std::map<std::string, double> worst;
+    for (const auto& [name, group] : groups_) worst[name] = group.worst;
+    PrintJson({{"device", device.backend().Description()},
+               {"ranks", device.mesh().ranks},
+               {"passed", passed_},
+               {"failed", failures_.size()},
+               {"failures", failures_},
+               {"worst", worst},
+               {"implementations", implementations_}});
+  }
+
+  void PrintAsTable(const Device& device) const {
+    fmt::print("{}\n{:24}{:>7}{:>7}  worst error / tolerance\n", device.backend().Description(), "",
+               "passed", "failed");
     for (const auto& [name, group] : groups_) {
-      fmt::print("{:22}{:7}{:7}  {:.2f}\n", name, group.passed, group.failed, group.worst);
+      fmt::print("{:24}{:7}{:7}  {:.2f}\n", name, group.passed, group.failed, group.worst);
     }
-    fmt::print("{} passed, {} failed\n", passed_, failed_);
+    for (const auto& [name, kernels] : implementations_) {
+      std::vector<std::string> uses;
+      for (const auto& [kernel, ran] : kernels) {
+        uses.push_back(fmt::format("{} by {}", kernel, fmt::join(ran, " and ")));
+      }
+      if (!uses.empty()) fmt::print("{} ran {}\n", name, fmt::join(uses, ", "));
+    }
+    fmt::print("{} passed, {} failed\n", passed_, failures_.size());
   }
 
-  bool empty() const { return groups_.empty(); }
-  bool passed() const { return failed_ == 0; }
+  bool passed() const { return failures_.empty(); }
 
  private:
   struct Group {
@@ -54,7 +84,8 @@ class Tally {
 
   std::map<std::string, Group> groups_;
   std::map<std::string, std::string> failures_;
-  int passed_ = 0, failed_ = 0;
+  std::map<std::string, Implementations> implementations_;
+  int passed_ = 0;
 };
 
 // The same on every rank: a failure if any had one, and otherwise the largest error.
@@ -68,44 +99,89 @@ CaseResult WorstOfRanks(Device& device, const CaseResult& own) {
   return worst;
 }
 
-int RunCases(const SelftestArguments& arguments, Device& device) {
-  Tally tally;
-  const auto run = [&](const std::string& name, const std::function<CaseResult()>& check) {
-    if (name.find(arguments.only) == std::string::npos) return;
-    tally.Add(name, WorstOfRanks(device, check()));
-  };
-  for (const CollectiveCase& collective : CollectiveCases(device.mesh())) {
-    run(collective.name, [&] { return collective.check(device); });
+std::vector<SelftestCase> ChosenCases(std::vector<SelftestCase> cases,
+                                      const SelftestArguments& arguments,
+                                      DeviceConfig::Precision precision) {
+  std::set<std::string> families;
+  for (const SelftestCase& test : cases) families.insert(test.family);
+  if (!arguments.family.empty() && !families.contains(arguments.family)) {
+    Reject("there is no family '{}'; {}", arguments.family,
+           Suggest(arguments.family, {families.begin(), families.end()}));
   }
-  for (const KernelCase& kernel_case : KernelCases()) {
-    if (arguments.quick && kernel_case.large) continue;
-    run(kernel_case.name, [&] { return RunKernelCase(kernel_case, device.backend()); });
+  using enum DeviceConfig::Precision;
+  std::erase_if(cases, [&](const SelftestCase& test) {
+    return (!arguments.family.empty() && test.family != arguments.family) ||
+           (arguments.quick && test.large) || test.name.find(arguments.only) == std::string::npos ||
+           (precision == kFp32 && test.dtype == DType::kBF16) ||
+           (precision == kBf16 && test.dtype == DType::kF32);
+  });
+  if (cases.empty()) Reject("no case has '{}' in its name; --list shows them", arguments.only);
+  return cases;
+}
+
+void ListCases(const std::vector<SelftestCase>& cases, bool json) {
+  Json families;
+  for (const SelftestCase& test : cases) {
+    families[test.family].push_back(test.name);
+    if (!json) fmt::print("{:14}{}\n", test.family, test.name);
   }
-  for (const DType dtype : {DType::kF32, DType::kBF16}) {
-    run(fmt::format("Training_{}", Name(dtype)), [&] { return CheckTraining(device, dtype); });
-  }
-  if (tally.empty()) Reject("no case has '{}' in its name", arguments.only);
-  tally.Print(device.backend().Description(), arguments.json);
-  return tally.passed() ? 0 : 1;
+  if (json) PrintJson({{"families", families}});
+}
+
+// What ranks must agree on before they start.
+ConfigNode Agenda(const std::vector<SelftestCase>& cases, const SelftestArguments& arguments,
+                  const std::optional<Recipe>& recipe) {
+  ConfigNode chosen{.kind = ConfigNode::Kind::kScalar, .is_string = true};
+  chosen.text = fmt::format("{} by --only '{}' --family '{}'{}", cases.size(), arguments.only,
+                            arguments.family, arguments.quick ? " --quick" : "");
+  ConfigNode agenda = Nest("cases", chosen);
+  if (recipe) Merge(agenda, Fields::Write(*recipe));
+  return agenda;
+}
+
+Mesh MeshFor(const Launch& launch, std::optional<Recipe>& recipe) {
+  if (!recipe) return {launch.rank, launch.ranks, launch.ranks % 2 == 0 ? 2 : 1};
+  recipe->train.batch_size = launch.ranks * recipe->train.micro_batch_size;
+  return LayOut(*recipe, launch.ranks, launch.rank);
 }
 
 }  // namespace
 
 int RunSelftest(const SelftestArguments& arguments) {
-  const auto config = ReadSettings<DeviceConfig>(arguments.device);
-  const Launch launch = TakeRank(arguments.ranks);
-  if (const int64_t ranks = RanksToStart(launch, arguments.ranks, config); ranks > 1) {
+  Launch launch = TakeRank(arguments.ranks);
+  Settings settings = arguments.overrides;
+  settings.insert(settings.end(), arguments.device.begin(), arguments.device.end());
+  std::optional<Recipe> recipe;
+  if (!arguments.recipe.empty()) recipe = LoadRecipe(arguments.recipe, settings);
+  const DeviceConfig config = recipe ? recipe->device : ReadSettings<DeviceConfig>(settings);
+  if (arguments.list) {
+    launch.ranks = arguments.ranks.value_or(launch.ranks);
+  } else if (const int64_t ranks = RanksToStart(launch, arguments.ranks, config); ranks > 1) {
     return RunLocalRanks(ranks, OwnArguments());
   }
-  Device device(config.NewBackend(launch.local_rank));
-  ConfigNode cases{.kind = ConfigNode::Kind::kScalar, .is_string = true};
-  cases.text = fmt::format("--only '{}'{}", arguments.only, arguments.quick ? " --quick" : "");
-  cases = Nest("cases", cases);
-  const Team team{{launch.rank, launch.ranks, launch.ranks % 2 == 0 ? 2 : 1},
-                  Path(arguments.folder) / ".starmoe-selftest",
-                  cases,
-                  Seconds(ParallelConfig().timeout_seconds)};
-  return team.Run(device, [&](const Path&) { return RunCases(arguments, device); });
+
+  const Mesh mesh = MeshFor(launch, recipe);
+  const std::vector<SelftestCase> cases =
+      ChosenCases(recipe ? RecipeCases(*recipe, mesh) : StandardCases(mesh), arguments, config.precision);
+  if (arguments.list) {
+    ListCases(cases, arguments.json);
+    return 0;
+  }
+
+  ImplementationWatcher watcher;
+  Device device(Watched(config.NewBackend(launch.local_rank), watcher));
+  const Team team{mesh, Path(arguments.folder) / ".starmoe-selftest",
+                  Agenda(cases, arguments, recipe), Seconds(ParallelConfig().timeout_seconds)};
+  return team.Run(device, [&](const Path&) {
+    Tally tally;
+    for (const SelftestCase& test : cases) {
+      watcher.seen.clear();
+      const CaseResult own = test.run(device);
+      tally.Add(test, WorstOfRanks(device, own), watcher.seen);
+    }
+    arguments.json ? tally.PrintAsJson(device) : tally.PrintAsTable(device);
+    return tally.passed() ? 0 : 1;
+  });
 }
 
 }  // namespace starmoe::cli

@@ -2,8 +2,11 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
+#include <optional>
 
 #include "tests/cuda_host/shim/checker.h"
 #include "tests/cuda_host/shim/finding.h"
@@ -90,10 +93,16 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* pStream, unsigned flags, 
   return cudaStreamCreateWithFlags(pStream, flags);
 }
 
-struct CUevent_st : host::Mark {};
+struct CUevent_st {
+  using Time = std::optional<std::chrono::steady_clock::time_point>;
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  host::Mark mark;
+  std::shared_ptr<Time> time;  // Null without timing. Empty until the stream has reached the event.
+};
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   *event = new CUevent_st;
+  if ((flags & cudaEventDisableTiming) == 0) (*event)->time = std::make_shared<CUevent_st::Time>();
   return cudaSuccess;
 }
 
@@ -103,17 +112,28 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  *event = {host::MarkOf(stream)};
+  if (event->time) {
+    host::Enqueue(stream, [time = event->time] { *time = std::chrono::steady_clock::now(); });
+  }
+  event->mark = host::MarkOf(stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->time || !end->time) return cudaErrorInvalidResourceHandle;
+  const CUevent_st::Time from = *start->time, to = *end->time;
+  if (!from || !to) return cudaErrorNotReady;
+  *ms = std::chrono::duration<float, std::milli>(*to - *from).count();
   return cudaSuccess;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  host::DrainTo(*event);
+  host::DrainTo(event->mark);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  host::EnqueueWait(stream, *event);
+  host::EnqueueWait(stream, event->mark);
   return cudaSuccess;
 }
 

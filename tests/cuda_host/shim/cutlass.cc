@@ -2,6 +2,7 @@
 // its turn on the stream comes.
 
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "engine/cuda/cutlass/product.h"
@@ -13,13 +14,14 @@
 namespace starmoe::cuda {
 namespace {
 
+using cuda_host::PlantedFault;
 using cuda_host::Require;
 
-constexpr const char* kActor = "CUTLASS";
+constexpr const char* kCutlass = "CUTLASS";
 
 template <typename T>
 T Entry(const T* array, int64_t index) {
-  cuda_host::CheckRead(kActor, static_cast<const void*>(array + index), sizeof(T));
+  cuda_host::CheckRead(kCutlass, static_cast<const void*>(array + index), sizeof(T));
   return array[index];
 }
 
@@ -34,13 +36,13 @@ View MatrixOf(const GroupTable::Operand& operand, int64_t group, DType dtype, in
 }
 
 // As [count, k], from a matrix that is stored so or as its transpose.
-std::vector<float> Read(const GroupTable::Operand& operand, int64_t group, int64_t count, int64_t k,
+std::vector<float> ReadOperand(const GroupTable::Operand& operand, int64_t group, int64_t count, int64_t k,
                         bool transposed) {
   const View x =
       MatrixOf(operand, group, DType::kBF16, transposed ? k : count, transposed ? count : k);
   std::vector<float> values(x.size());
   for (int64_t r = 0; r < x.rows; ++r) {
-    cuda_host::CheckRead(kActor, x.Row<BF16>(r), x.cols * sizeof(BF16));
+    cuda_host::CheckRead(kCutlass, x.Row<BF16>(r), x.cols * sizeof(BF16));
     for (int64_t c = 0; c < x.cols; ++c)
       values[transposed ? c * k + r : r * k + c] = float{x.Row<BF16>(r)[c]};
   }
@@ -48,22 +50,25 @@ std::vector<float> Read(const GroupTable::Operand& operand, int64_t group, int64
 }
 
 template <typename T>
-void MultiplyGroup(const GroupedLaunch& launch, int64_t group, DType dtype) {
+void MultiplyGroup(const GroupedLaunch& launch, int64_t group, DType dtype, PlantedFault fault = PlantedFault::kNone) {
   const auto [m, n, k] = Entry(launch.table.sizes, group);
   if (m == 0) return;
   Require(m > 0 && n > 0 && k > 0, "CUTLASS: group {} is {} x {} x {}", group, m, n, k);
-  const auto a = Read(launch.table.a, group, m, k, launch.pass == GroupedPass::kWeightGradient);
-  const auto b = Read(launch.table.b, group, n, k, launch.pass != GroupedPass::kForward);
+  const auto a = ReadOperand(launch.table.a, group, m, k, launch.pass == GroupedPass::kWeightGradient);
+  const auto b = ReadOperand(launch.table.b, group, n, k, launch.pass != GroupedPass::kForward);
   const View c = MatrixOf(launch.table.c, group, dtype, m, n);
   cuda_host::BeginBlock();  // An output that overlaps an input, or another group's, is now a race.
   for (int64_t i = 0; i < m; ++i) {
     T* row = c.Row<T>(i);
-    if (launch.write == Write::kAdd) cuda_host::CheckRead(kActor, row, n * sizeof(T));
-    cuda_host::CheckWrite(kActor, row, n * sizeof(T));
+    if (launch.write == Write::kAdd) cuda_host::CheckRead(kCutlass, row, n * sizeof(T));
+    cuda_host::CheckWrite(kCutlass, row, n * sizeof(T));
     for (int64_t j = 0; j < n; ++j) {
       float sum = 0;
       for (int64_t x = 0; x < k; ++x) sum += a[i * k + x] * b[j * k + x];
-      row[j] = T(launch.write == Write::kAdd ? sum + float{row[j]} : sum);
+      if (fault == PlantedFault::kZeroedGradients) sum = 0;
+      if (fault == PlantedFault::kNegatedGradients) sum = -sum;
+      const bool adds = launch.write == Write::kAdd && fault != PlantedFault::kOverwrittenGradients;
+      row[j] = T(adds ? sum + float{row[j]} : sum);
     }
   }
 }
@@ -74,11 +79,14 @@ template <GroupedPass kPass>
 const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
   Require(launch.pass == kPass && device.compute_capability() == 90,
           "CUTLASS: the kernel is for another pass or architecture");
-  ++cuda_host::TheMachine().grouped_launches;
+  constexpr int64_t kTrialLaunches = 4;
+  cuda_host::Machine& machine = cuda_host::TheMachine();
+  if (machine.fault == PlantedFault::kCutlassCrash) std::abort();
+  const PlantedFault fault = ++machine.grouped_launches > kTrialLaunches ? machine.fault : PlantedFault::kNone;
   cuda_host::Enqueue(device.Stream(), [=] {
-    cuda_host::CheckAllocated(kActor, launch.workspace, GroupedLaunch::kWorkspaceBytes);
+    cuda_host::CheckAllocated(kCutlass, launch.workspace, GroupedLaunch::kWorkspaceBytes);
     for (int64_t group = 0; group < launch.table.count; ++group) {
-      kPass == GroupedPass::kWeightGradient ? MultiplyGroup<float>(launch, group, DType::kF32)
+      kPass == GroupedPass::kWeightGradient ? MultiplyGroup<float>(launch, group, DType::kF32, fault)
                                             : MultiplyGroup<BF16>(launch, group, DType::kBF16);
     }
   });

@@ -13,9 +13,25 @@ enum class ThreadOrder { kForward, kReverse };
 // From STARMOE_THREAD_ORDER, which is `forward`, `reverse` or unset.
 ThreadOrder ThreadOrderOfEnvironment();
 
+// Faults of the libraries, planted to show that tools/gpu_check finds them. The first three spoil
+// the experts' weight gradients, but spare the trial that CUTLASS must pass at start-up.
+enum class PlantedFault {
+  kNone,
+  kZeroedGradients,
+  kNegatedGradients,
+  kOverwrittenGradients,  // A later micro-batch replaces the earlier ones'.
+  kLostRank,              // Reductions leave out the last rank's gradients.
+  kDeadRank,              // Rank 1 exits in its first reduction.
+  kCutlassCrash,
+};
+
+// From STARMOE_PLANTED_FAULT, which is unset or a name such as `zeroed_gradients`.
+PlantedFault PlantedFaultOfEnvironment();
+
 // The pretended machine. Tests may change it, and read what was asked of it.
 struct Machine {
   ThreadOrder order = ThreadOrderOfEnvironment();
+  PlantedFault fault = PlantedFaultOfEnvironment();
   cudaError_t driver_status = cudaSuccess;
   int compute_capability = 90;
   bool cublas_has_algorithms = true;

@@ -241,8 +241,11 @@ ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recv
   const size_t bytes = 4 * recvcount;
   host::CheckInPlace(recvbuff, bytes, sendbuff, bytes * comm->size, bytes * comm->rank);
   host::Launch(stream, [=] {
-    const auto all = host::Share(*comm, host::Describe("ncclReduceScatter", recvcount, datatype),
+    const host::PlantedFault fault = host::TheMachine().fault;
+    if (fault == host::PlantedFault::kDeadRank && comm->rank == 1) std::_Exit(EXIT_FAILURE);
+    auto all = host::Share(*comm, host::Describe("ncclReduceScatter", recvcount, datatype),
                                  host::Read(sendbuff, bytes * comm->size));
+    if (fault == host::PlantedFault::kLostRank) all.pop_back();
     host::Store(recvbuff, host::SumOf(all, recvcount * comm->rank, recvcount));
   });
   return ncclSuccess;

@@ -1,18 +1,16 @@
-#include "recipes/run/training_check.h"
+#include "recipes/selftest/training_check.h"
 
 #include <array>
 #include <cmath>
 
 #include "engine/config/yaml.h"
 #include "engine/reference/reference_backend.h"
-#include "engine/train/trainer.h"
-#include "recipes/run/recipe.h"
-#include "recipes/tasks/pretrain.h"
+#include "recipes/run/training_setup.h"
 
 namespace starmoe {
 namespace {
 
-constexpr const char* kRecipe = R"(
+constexpr const char* kTinyStar = R"(
 out: unused
 model:
   {layers: 2, width: 32, heads: 4, kv_heads: 2, ffn_width: 40, vocab_size: 72, init_std: 0.1,
@@ -26,14 +24,10 @@ optimizer: {lr: 0.01, eps: 1e-4}
 // Each step's loss, auxiliary loss and gradient norm.
 std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks) {
   Recipe recipe;
-  Fields::Read(ParseYaml(kRecipe, "selftest"), recipe);
+  Fields::Read(ParseYaml(kTinyStar, "selftest"), recipe);
   // The reference takes in one pass what all those ranks take at a time.
   recipe.train.batch_size *= ranks;
   recipe.train.micro_batch_size *= ranks / device.mesh().ranks;
-  Parameters parameters(device, compute_type);
-  const Llama model(recipe.model, Scope(parameters));
-  parameters.Allocate(Parameters::Use::kTraining);
-  parameters.Initialize(recipe.seed);
 
   // The target is the input plus one, which is quick to learn.
   const auto batch_at = [&](int64_t position, int64_t count) {
@@ -46,12 +40,12 @@ std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks
     }
     return batch;
   };
-  PretrainTask task(model, {.seq_len = recipe.data.seq_len, .train = {.get = batch_at}},
-                    recipe.seed);
-  Trainer trainer(recipe.train, recipe.optimizer, parameters, task);
+  const RunData data{.batches = {.seq_len = recipe.data.seq_len, .train = {.get = batch_at}}};
+  TrainingSetup setup(recipe, data, device, compute_type);
+  setup.InitializeWeights(recipe);
   std::vector<double> figures;
   for (int64_t step = 0; step < recipe.train.steps; ++step) {
-    const Trainer::StepReport report = trainer.Step(/*diagnose=*/false);
+    const Trainer::StepReport report = setup.trainer.Step(/*diagnose=*/false);
     figures.insert(figures.end(), {report.loss, report.aux_loss, report.gradient_norm});
   }
   return figures;
@@ -66,7 +60,6 @@ CaseResult CheckTraining(Device& device, DType compute_type) {
   const int64_t ranks = device.mesh().ranks;
   const std::vector<double> expected = Trajectory(reference, compute_type, ranks);
   CaseResult worst{.passed = true, .error = 0};
-  try {
     const std::vector<double> actual = Trajectory(device, compute_type, ranks);
     for (size_t i = 0; i < expected.size(); ++i) {
       const double error = std::abs(actual[i] / expected[i] - 1) / tolerance;
@@ -76,10 +69,6 @@ CaseResult CheckTraining(Device& device, DType compute_type) {
                fmt::format("{} of step {} is {}, not {}", kNames[i % 3], i / 3 + 1, actual[i],
                            expected[i])};
     }
-  } catch (const std::exception& error) {
-    if (ranks > 1) throw;  // The others are waiting in a collective.
-    worst = {false, HUGE_VAL, error.what()};
-  }
   return worst;
 }
 

@@ -1,0 +1,149 @@
+#include "recipes/selftest/suite.h"
+
+#include <memory>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/config/yaml.h"
+#include "engine/reference/reference_backend.h"
+#include "engine/selftest/collective_cases.h"
+#include "recipes/run/footprint.h"
+#include "recipes/selftest/gradient_check.h"
+#include "recipes/selftest/training_check.h"
+
+namespace starmoe {
+namespace {
+
+// Lengths of 128 and widths in multiples of 8 reach cuDNN and CUTLASS.
+constexpr const char* kDecoder = R"(
+model:
+  {layers: 1, width: 48, heads: 4, kv_heads: 2, head_dim: 64, vocab_size: 72, init_std: 0.1,
+   moe: {experts: 4, top_k: 2, expert_width: 24, shared_width: 16, z_loss_weight: 0.001,
+         router: {type: star, gha_rate: 0.01}}}
+data: {seq_len: 128}
+train: {micro_batch_size: 1}
+)";
+
+constexpr const char* kWideHeads = R"(
+model:
+  {layers: 2, width: 64, heads: 2, head_dim: 128, ffn_width: 72, vocab_size: 136, init_std: 0.1,
+   tie_embeddings: true, qk_norm: head,
+   moe: {layers: [1], experts: 16, top_k: 4, expert_width: 40, router: {type: linear}}}
+data: {seq_len: 128}
+train: {micro_batch_size: 2, recompute: true}
+)";
+
+constexpr const char* kBert = R"(
+task: text_classification
+model:
+  {layers: 2, width: 64, heads: 1, ffn_width: 40, vocab_size: 50, context: 16, init_std: 0.1,
+   dropout: 0.1, attention_dropout: 0.1, moe: {layers: [0], experts: 4, top_k: 2}}
+data: {seq_len: 12}
+train: {batch_size: 3, micro_batch_size: 3}
+)";
+
+constexpr const char* kVit = R"(
+task: image_classification
+model:
+  {layers: 2, width: 64, heads: 1, ffn_width: 40, image: {size: 12, patch: 4}, init_std: 0.1,
+   drop_path: 0.1, moe: {layers: [0], experts: 4, top_k: 2}}
+train: {batch_size: 3, micro_batch_size: 3}
+)";
+
+Recipe RecipeFrom(const char* yaml) {
+  Recipe recipe{.out = "unused"};
+  Fields::Read(ParseYaml(yaml, "selftest"), recipe);
+  return recipe;
+}
+
+// A lone rank can go on after a fault. Among several, the others are waiting in a collective.
+CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    if (device.mesh().ranks > 1 || error.input_at_fault()) throw;
+    return {false, HUGE_VAL, error.what()};
+  }
+}
+
+using NewGradientCheck = std::function<std::unique_ptr<GradientCheck>(Device&)>;
+
+// The two types share one baseline, which is made only if one of them runs.
+void AddGradientCases(const std::string& model, bool large, const NewGradientCheck& make,
+                      std::vector<SelftestCase>& cases) {
+  const auto shared = std::make_shared<std::unique_ptr<GradientCheck>>();
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    const auto run = [=](Device& device) {
+      if (!*shared) *shared = make(device);
+      return FailingIfItThrows(device, [&] { return (*shared)->Run(device, dtype); });
+    };
+    cases.push_back(
+        {kGradientFamily, fmt::format("Gradients_{}_{}", model, Name(dtype)), dtype, large, run});
+  }
+}
+
+void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trusted) {
+  constexpr double kMostReferenceFlops = 1e11;  // Some minutes.
+  SettleWithoutData(recipe);
+  recipe.device.precision = DeviceConfig::Precision::kFp32;
+  recipe.train.micro_batch_size *= ranks;
+  recipe.train.batch_size = 2 * recipe.train.micro_batch_size;
+  Footprint footprint = MeasureFootprint(recipe);
+  const double flops = static_cast<double>(footprint.flops_per_token) *
+                       static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
+  if (flops > kMostReferenceFlops && trusted.Description() == NewReferenceBackend()->Description()) {
+    Reject(
+        "a CPU is checked against the slow reference back end, which takes a step of at most {} "
+        "FLOPs, but this one has {}. Lower model.layers, data.seq_len or train.micro_batch_size",
+        HumanCount(kMostReferenceFlops), HumanCount(flops));
+  }
+  // The host also holds the gradients of three steps.
+  footprint.state_bytes += 3 * SizeOf(DType::kF32) * footprint.total_parameters;
+  CheckFits(footprint, trusted);
+}
+
+}  // namespace
+
+std::vector<SelftestModel> SelftestModels() {
+  return {{"decoder", false, RecipeFrom(kDecoder)},
+          {"wide_heads", true, RecipeFrom(kWideHeads)},
+          {"bert", false, RecipeFrom(kBert)},
+          {"vit", false, RecipeFrom(kVit)}};
+}
+
+std::vector<SelftestCase> StandardCases(const Mesh& mesh) {
+  std::vector<SelftestCase> cases;
+  for (const CollectiveCase& collective : CollectiveCases(mesh)) {
+    cases.push_back({"collectives", collective.name, std::nullopt, false, collective.check});
+  }
+  for (const KernelCase& kernel : KernelCases()) {
+    cases.push_back({kernel.family, kernel.name, kernel.dtype, kernel.large,
+                     [&kernel](Device& device) { return RunKernelCase(kernel, device.backend()); }});
+  }
+  for (const SelftestModel& model : SelftestModels()) {
+    const auto make = [recipe = model.recipe, mesh](Device&) {
+      return std::make_unique<GradientCheck>(recipe, NewReferenceBackend(), mesh.ranks);
+    };
+    AddGradientCases(model.name, model.large, make, cases);
+  }
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    const auto run = [dtype](Device& device) {
+      return FailingIfItThrows(device, [&] { return CheckTraining(device, dtype); });
+    };
+    cases.push_back({"training", fmt::format("Training_{}", Name(dtype)), dtype, false, run});
+  }
+  return cases;
+}
+
+std::vector<SelftestCase> RecipeCases(const Recipe& recipe, const Mesh& mesh) {
+  const auto make = [recipe, mesh](Device& device) {
+    std::unique_ptr<Backend> trusted = NewBaselineFor(device.backend());
+    CheckBaselineIsAffordable(recipe, mesh.ranks, *trusted);
+    return std::make_unique<GradientCheck>(recipe, std::move(trusted), mesh.ranks);
+  };
+  std::vector<SelftestCase> cases;
+  AddGradientCases("recipe", /*large=*/false, make, cases);
+  return cases;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,67 @@
+// The other tests run whatever cases there are. These see that no kernel is left without any.
+
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <gmock/gmock.h>
+
+#include <set>
+#include <string>
+
+#include "engine/backend/watched.h"
+#include "engine/cpu/cpu_backend.h"
+#include "engine/selftest/selftest.h"
+#include "tests/support/files.h"
+
+namespace starmoe {
+namespace {
+
+std::set<std::string> DeclaredKernels() {
+  const std::string header = ReadFile(SourceFolder() / "engine/backend/kernels.h");
+  std::set<std::string> kernels;
+  for (absl::string_view line : absl::StrSplit(header, '\n')) {
+    if (!absl::ConsumePrefix(&line, "  virtual ") || line[0] == '~') continue;
+    line = line.substr(0, line.find('('));
+    kernels.emplace(line.substr(line.rfind(' ') + 1));
+  }
+  return kernels;
+}
+
+struct CalledKernels final : KernelWatcher {
+  void Begin(const KernelCall& call) override {
+    if (call.flops + call.bytes > 0) names.insert(call.name);
+  }
+  void End(const KernelCall& /*call*/, const char* /*implementation*/) override {}
+
+  std::set<std::string> names;
+};
+
+// Those that no small case both is named after and gives some work to.
+std::set<std::string> KernelsWithoutACase(const std::vector<KernelCase>& cases) {
+  std::set<std::string> left = DeclaredKernels();
+  CalledKernels called;
+  const std::unique_ptr<Backend> cpu = Watched(NewCpuBackend(), called);
+  for (const KernelCase& c : cases) {
+    const std::string kernel = c.name.substr(0, c.name.find('_'));
+    if (c.large || !left.contains(kernel)) continue;
+    called.names.clear();
+    RunKernelCase(c, *cpu);
+    if (called.names.contains(kernel)) left.erase(kernel);
+  }
+  return left;
+}
+
+TEST(Coverage, EveryKernelHasACase) {
+  EXPECT_THAT(KernelsWithoutACase(KernelCases()), testing::IsEmpty());
+}
+
+TEST(Coverage, AKernelWhoseCasesAreGoneOrEmptyIsNamed) {
+  std::vector<KernelCase> cases = KernelCases();
+  std::erase_if(cases, [](const KernelCase& c) { return c.name.starts_with("Tril_"); });
+  for (KernelCase& c : cases) {
+    if (c.name.starts_with("AdamW_")) c.call = [](selftest::Trial&) {};
+  }
+  EXPECT_THAT(KernelsWithoutACase(cases), testing::ElementsAre("AdamW", "Tril"));
+}
+
+}  // namespace
+}  // namespace starmoe
