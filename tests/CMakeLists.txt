@@ -17,6 +17,15 @@ target_precompile_headers(starmoe_test_support
 set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/units/support.cc PROPERTY COMPILE_DEFINITIONS
   STARMOE_PROGRAM="$<TARGET_FILE:starmoe>" STARMOE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 
+# starmoe_register(PROGRAM [ARGUMENT...]): tells CTest of the program's tests.
+if(STARMOE_SANITIZE)
+  include(sanitized.cmake)
+else()
+  function(starmoe_register program)
+    gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES ${ARGN})
+  endfunction()
+endif()
+
 # starmoe_test_program(NAME [SOURCE...])
 function(starmoe_test_program name)
   add_executable(${name} ${ARGN})
@@ -40,22 +49,17 @@ function(starmoe_test name folder units)
   foreach(unit RANGE 1 ${units})
     starmoe_add_unit(${name} ${name}_${unit}.cc ${unit_${unit}})
   endforeach()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES ${ARGN})
+  starmoe_register(${name} ${ARGN})
 endfunction()
-
-# The sanitizers' build has no CUDA, and AddressSanitizer holds on to freed memory.
-if(STARMOE_SANITIZE)
-  set(filter TEST_FILTER "-CudaOnHost.*:*OnCuda.*:OnNccl.*:Memory.*")
-endif()
 
 starmoe_test(starmoe_unit_tests unit 3)
 starmoe_test(starmoe_conformance_tests conformance 1)
 target_link_libraries(starmoe_conformance_tests PRIVATE hwy::hwy)
-starmoe_test(starmoe_e2e_tests e2e 1 ${filter})
+starmoe_test(starmoe_e2e_tests e2e 1)
 add_dependencies(starmoe_e2e_tests starmoe)
 
 if(TARGET gloo)
-  starmoe_test(starmoe_distributed_tests distributed 1 ${filter})
+  starmoe_test(starmoe_distributed_tests distributed 1)
   add_dependencies(starmoe_distributed_tests starmoe)
   target_compile_definitions(starmoe_distributed_tests
     PRIVATE STARMOE_HAS_NCCL_DOUBLE=$<BOOL:${STARMOE_NCCL_INCLUDE_DIR}>)

@@ -22,8 +22,10 @@ target_compile_options(starmoe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${STARMOE_WERROR}>>:-Werror>")
 if(STARMOE_SANITIZE)
-  target_compile_options(starmoe_options INTERFACE
-    "$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+  # The three checks that are left out are slow to compile, and AddressSanitizer sees their accesses.
+  target_compile_options(starmoe_options INTERFACE -fsanitize=address,undefined
+    -fno-sanitize=null,object-size,pointer-overflow -fno-sanitize-recover=all)
   # AddressSanitizer calls dlopen itself, which then heeds the program's RPATH but not its RUNPATH.
   target_link_options(starmoe_options INTERFACE
     -fsanitize=address,undefined LINKER:--disable-new-dtags)

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ and CUDA source, except those that passed with the same content."""
+"""Runs clang-tidy on every unit of C++ and CUDA, except those that passed with the same content."""
 
 import argparse
 import functools
@@ -17,12 +17,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CLANG = "clang++-22"
 CLANG_TIDY = "clang-tidy-22"
-GCC_ONLY = ("--param", "-fsanitize", "-fno-sanitize", "-Wno-maybe", "-Werror")
+GCC_ONLY = ("--param", "-fsanitize", "-fno-sanitize", "-Wno-maybe", "-Wno-subobject", "-Werror")
 
 # Most of the time goes into parsing libraries, so sources that use the same ones share that work.
 STANDARD_HEADERS = ("algorithm", "cmath", "filesystem", "functional", "map", "memory", "vector")
-LARGE_HEADERS = ("absl/status/status.h", "fmt/format.h", "nlohmann/json.hpp", "gmock/gmock.h")
-FLAGS_OF_HEADERS = ("-std", "-O", "-f", "-DNDEBUG", "-DFMT", "-DGTEST")
+LARGE_HEADERS = (
+    "absl/container/inlined_vector.h",
+    "fmt/format.h",
+    "nlohmann/json.hpp",
+    "gmock/gmock.h",
+)
+FLAGS_OF_HEADERS = ("-std", "-f", "-DNDEBUG", "-DFMT", "-DGTEST")
 FEWEST_TO_SHARE = 4
 
 
@@ -38,9 +43,13 @@ def flags_by_source(build: Path) -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         compiler, *words = shlex.split(entry["command"])
-        if Path(compiler).name != "nvcc":
-            kept = [word for word in words[: words.index("-o")] if not word.startswith(GCC_ONLY)]
-            flags[Path(entry["file"])] = ["-x", "c++", *kept, *openmp]
+        if Path(compiler).name == "nvcc" or "cmake_pch" in entry["file"]:
+            continue
+        words = words[: words.index("-o")]
+        if "-include" in words:  # Clang cannot read GCC's precompiled header.
+            del words[words.index("-include") : words.index("-include") + 2]
+        kept = [word for word in words if not word.startswith((*GCC_ONLY, "-O"))]
+        flags[Path(entry["file"])] = ["-x", "c++", *kept, *openmp]
     return flags
 
 
@@ -121,7 +130,7 @@ def main() -> int:
             for source, words in precompile_headers(changed, Path(folder)).items()
         ]
     failed = sum(not job.result() for job in jobs)
-    print(f"clang-tidy: findings in {failed} of {len(flags)} sources")
+    print(f"clang-tidy: findings in {failed} of {len(flags)} units")
     return 1 if failed or not flags else 0
 
 

@@ -26,7 +26,9 @@ KernelCall PassOver(const char* name, std::initializer_list<View> operands, View
 KernelCall MatMulCall(const char* name, View a, Transposed a_form, Transposed b_form, View c) {
   constexpr const char* kForms[2][2] = {{"NN", "NT"}, {"TN", "TT"}};
   const int64_t depth = a_form == Transposed::kYes ? a.rows : a.cols;
-  return {name, a.dtype, {c.rows, c.cols, depth},
+  return {name,
+          a.dtype,
+          {c.rows, c.cols, depth},
           kForms[static_cast<int>(a_form)][static_cast<int>(b_form)],
           2.0 * static_cast<double>(c.size()) * static_cast<double>(depth)};
 }
@@ -41,14 +43,20 @@ KernelCall InGroups(KernelCall whole, View a, const Groups& groups) {
 
 // Forward has two matmuls and backward four, over the scores that the mask leaves.
 KernelCall CausalCall(const char* name, int matmuls, const AttentionShape& s, const Qkv& in) {
-  return {name, in.q.dtype, {s.batch, s.heads, s.kv_heads, s.keys, s.head_dim}, "",
+  return {name,
+          in.q.dtype,
+          {s.batch, s.heads, s.kv_heads, s.keys, s.head_dim},
+          "",
           1.0 * matmuls * s.batch * s.heads * s.head_dim * s.queries * (2 * s.keys - s.queries)};
 }
 
 // The lengths are on the device, so the arithmetic is known only if all are the longest.
 KernelCall PackedCall(const char* name, int matmuls, const PackedShape& s, const Qkv& in) {
   const bool equal_lengths = in.q.rows == s.batch() * s.longest;
-  return {name, in.q.dtype, {s.batch(), s.heads, s.heads, s.longest, s.head_dim}, "",
+  return {name,
+          in.q.dtype,
+          {s.batch(), s.heads, s.heads, s.longest, s.head_dim},
+          "",
           equal_lengths ? 2.0 * matmuls * in.q.size() * s.longest : 0};
 }
 
@@ -119,26 +127,28 @@ class WatchedBackend final : public Backend,
 
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
     WatchChoice(MatMulCall(__func__, a, a_form, b_form, c),
-          [&] { inner_->gemm().Gemm(a, a_form, b, b_form, c, write); });
+                [&] { inner_->gemm().Gemm(a, a_form, b, b_form, c, write); });
   }
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
     WatchChoice(InGroups(MatMulCall(__func__, a, Transposed::kNo, b_form, c), a, groups),
-          [&] { inner_->gemm().GroupedGemm(a, b, b_form, groups, c); });
+                [&] { inner_->gemm().GroupedGemm(a, b, b_form, groups, c); });
   }
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
     const View one = c.Rows(0, a.cols);
-    WatchChoice(InGroups(MatMulCall(__func__, a, Transposed::kYes, Transposed::kNo, one), a, groups),
-          [&] { inner_->gemm().GroupedOuterProduct(a, b, groups, c, write); });
+    WatchChoice(
+        InGroups(MatMulCall(__func__, a, Transposed::kYes, Transposed::kNo, one), a, groups),
+        [&] { inner_->gemm().GroupedOuterProduct(a, b, groups, c, write); });
   }
 
   void Attention(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp) override {
     WatchChoice(CausalCall(__func__, 2, shape, in),
-          [&] { inner_->attention().Attention(shape, in, out, log_sum_exp); });
+                [&] { inner_->attention().Attention(shape, in, out, log_sum_exp); });
   }
   void AttentionBackward(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp,
                          View d_out, const Qkv& d_in) override {
-    WatchChoice(CausalCall(__func__, 4, shape, in),
-          [&] { inner_->attention().AttentionBackward(shape, in, out, log_sum_exp, d_out, d_in); });
+    WatchChoice(CausalCall(__func__, 4, shape, in), [&] {
+      inner_->attention().AttentionBackward(shape, in, out, log_sum_exp, d_out, d_in);
+    });
   }
   void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
                        View out, View log_sum_exp) override {
@@ -157,11 +167,13 @@ class WatchedBackend final : public Backend,
   }
 
   void RmsNorm(View x, View weight, float eps, View y, View inverse_rms) override {
-    Watch(PassOver(__func__, {x, y}), [&] { inner_->norm().RmsNorm(x, weight, eps, y, inverse_rms); });
+    Watch(PassOver(__func__, {x, y}),
+          [&] { inner_->norm().RmsNorm(x, weight, eps, y, inverse_rms); });
   }
   void AddRmsNorm(View a, View b, View sum, View weight, float eps, View y,
                   View inverse_rms) override {
-    Watch(PassOver(__func__, {a, b, sum, y}), [&] { inner_->norm().AddRmsNorm(a, b, sum, weight, eps, y, inverse_rms); });
+    Watch(PassOver(__func__, {a, b, sum, y}),
+          [&] { inner_->norm().AddRmsNorm(a, b, sum, weight, eps, y, inverse_rms); });
   }
   void RmsNormBackward(View x, View weight, View inverse_rms, View d_y, View d_x, Write d_x_write,
                        View d_weight) override {
@@ -170,7 +182,8 @@ class WatchedBackend final : public Backend,
     });
   }
   void LayerNorm(View x, View weight, View bias, float eps, View y, View moments) override {
-    Watch(PassOver(__func__, {x, y}), [&] { inner_->norm().LayerNorm(x, weight, bias, eps, y, moments); });
+    Watch(PassOver(__func__, {x, y}),
+          [&] { inner_->norm().LayerNorm(x, weight, bias, eps, y, moments); });
   }
   void LayerNormBackward(View x, View weight, View moments, View d_y, View d_x, Write d_x_write,
                          View d_weight, View d_bias) override {
@@ -189,13 +202,16 @@ class WatchedBackend final : public Backend,
     Watch(PassOver(__func__, {x, y}, used_rows), [&] { inner_->encoder().Gelu(x, y, used_rows); });
   }
   void GeluBackward(View x, View d_y, View d_x, View used_rows) override {
-    Watch(PassOver(__func__, {x, d_y, d_x}, used_rows), [&] { inner_->encoder().GeluBackward(x, d_y, d_x, used_rows); });
+    Watch(PassOver(__func__, {x, d_y, d_x}, used_rows),
+          [&] { inner_->encoder().GeluBackward(x, d_y, d_x, used_rows); });
   }
   void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) override {
-    Watch(PassOver(__func__, {x, y}, used_rows), [&] { inner_->encoder().Dropout(x, mask, unit, y, used_rows); });
+    Watch(PassOver(__func__, {x, y}, used_rows),
+          [&] { inner_->encoder().Dropout(x, mask, unit, y, used_rows); });
   }
   void ExtractPatches(View pixels, int64_t patch, const PixelScale& scale, View y) override {
-    Watch(PassOver(__func__, {y, pixels}), [&] { inner_->encoder().ExtractPatches(pixels, patch, scale, y); });
+    Watch(PassOver(__func__, {y, pixels}),
+          [&] { inner_->encoder().ExtractPatches(pixels, patch, scale, y); });
   }
 
   void Copy(View from, View to, Write write) override {
@@ -205,7 +221,8 @@ class WatchedBackend final : public Backend,
     Watch(PassOver(__func__, {a, b, y}), [&] { inner_->elementwise().Add(a, b, y); });
   }
   void SwiGlu(View gate_up, View y, View used_rows) override {
-    Watch(PassOver(__func__, {gate_up, y}, used_rows), [&] { inner_->elementwise().SwiGlu(gate_up, y, used_rows); });
+    Watch(PassOver(__func__, {gate_up, y}, used_rows),
+          [&] { inner_->elementwise().SwiGlu(gate_up, y, used_rows); });
   }
   void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
     Watch(PassOver(__func__, {gate_up, d_y, d_gate_up}, used_rows),
@@ -215,7 +232,8 @@ class WatchedBackend final : public Backend,
     Watch(PassOver(__func__, {y}), [&] { inner_->elementwise().Fill(y, value); });
   }
   void Draw(const Noise& noise, View sequence, View position, View y) override {
-    Watch(PassOver(__func__, {y}), [&] { inner_->elementwise().Draw(noise, sequence, position, y); });
+    Watch(PassOver(__func__, {y}),
+          [&] { inner_->elementwise().Draw(noise, sequence, position, y); });
   }
   void Unary(UnaryOp op, View x, View y) override {
     Watch(PassOver(__func__, {x, y}), [&] { inner_->elementwise().Unary(op, x, y); });
@@ -237,19 +255,23 @@ class WatchedBackend final : public Backend,
     Watch(PassOver(__func__, {scores, mask}), [&] { inner_->routing().TopK(scores, k, mask); });
   }
   void TopKOfColumns(View scores, int64_t k, View mask) override {
-    Watch(PassOver(__func__, {scores, mask}), [&] { inner_->routing().TopKOfColumns(scores, k, mask); });
+    Watch(PassOver(__func__, {scores, mask}),
+          [&] { inner_->routing().TopKOfColumns(scores, k, mask); });
   }
   void BuildPlan(View mask, const PlanViews& plan) override {
-    Watch(PassOver(__func__, {mask, plan.row_of, plan.token_of_row}), [&] { inner_->routing().BuildPlan(mask, plan); });
+    Watch(PassOver(__func__, {mask, plan.row_of, plan.token_of_row}),
+          [&] { inner_->routing().BuildPlan(mask, plan); });
   }
   void GatherRows(View x, View index, View y, View used_rows) override {
-    Watch(PassOver(__func__, {y, y}, used_rows), [&] { inner_->routing().GatherRows(x, index, y, used_rows); });
+    Watch(PassOver(__func__, {y, y}, used_rows),
+          [&] { inner_->routing().GatherRows(x, index, y, used_rows); });
   }
   void ScatterAddRows(View x, View index, View y) override {
     Watch(PassOver(__func__, {x, x, x}), [&] { inner_->routing().ScatterAddRows(x, index, y); });
   }
   void Combine(View x, View row_of, View weights, View y, Write write) override {
-    Watch(PassOver(__func__, {x, y}), [&] { inner_->routing().Combine(x, row_of, weights, y, write); });
+    Watch(PassOver(__func__, {x, y}),
+          [&] { inner_->routing().Combine(x, row_of, weights, y, write); });
   }
   void CombineBackward(View x, View row_of, View weights, View d_y, View d_x,
                        View d_weights) override {
@@ -267,9 +289,10 @@ class WatchedBackend final : public Backend,
   }
   void AdamW(const AdamWStep& step, View squares, View gradient, View mean, View variance,
              View weight, View rounded) override {
-    Watch(PassOver(__func__, {weight, weight, gradient, mean, mean, variance, variance, rounded}), [&] {
-      inner_->optimizer().AdamW(step, squares, gradient, mean, variance, weight, rounded);
-    });
+    Watch(PassOver(__func__, {weight, weight, gradient, mean, mean, variance, variance, rounded}),
+          [&] {
+            inner_->optimizer().AdamW(step, squares, gradient, mean, variance, weight, rounded);
+          });
   }
 
   std::unique_ptr<Backend> inner_;

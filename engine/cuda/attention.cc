@@ -108,7 +108,8 @@ class CudaAttention final : public AttentionKernels {
       CompareWithPlainAttention(device_, fused, call);
       return fused;
     } catch (const Error& error) {
-      Check(cudaStreamSynchronize(device_.Stream()), "a trial of cuDNN, which cuda.cudnn=false skips");
+      Check(cudaStreamSynchronize(device_.Stream()),
+            "a trial of cuDNN, which cuda.cudnn=false skips");
       WarnOnce(call, error.what());
       return nullptr;
     }

@@ -33,8 +33,8 @@ using FusedAttention = std::function<void(const AttentionCall&)>;
 // Throws an Error that says why if it has no kernel for calls like this one.
 using AttentionCompiler = std::function<FusedAttention(const AttentionCall&)>;
 
-// Runs `fused` and the plain kernels on random inputs laid out as the call's are, and throws an Error
-// that names the output in which they differ. It overwrites the call's outputs.
+// Runs `fused` and the plain kernels on random inputs laid out as the call's are, and throws an
+// Error that names the output in which they differ. It overwrites the call's outputs.
 void CompareWithPlainAttention(Device& device, const FusedAttention& fused, AttentionCall call);
 
 // Uses the compiler's kernels where it has them and they pass that comparison. It may be null.

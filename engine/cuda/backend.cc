@@ -50,7 +50,8 @@ class CudaBackend final : public ComposedBackend {
     device_.Synchronize();
     const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
     families_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
-                 .attention = NewAttentionKernels(device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
+                 .attention = NewAttentionKernels(
+                     device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
                  .norm = NewNormKernels(device_),
                  .elementwise = NewElementwiseKernels(device_),
                  .encoder = NewEncoderKernels(device_),

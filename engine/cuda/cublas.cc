@@ -20,7 +20,7 @@ template <typename Value>
 void Prefer(cublasLtMatmulPreferenceOpaque_t& preference,
             cublasLtMatmulPreferenceAttributes_t attribute, Value value) {
   CheckCublas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
-        "cublasLtMatmulPreferenceSetAttribute");
+              "cublasLtMatmulPreferenceSetAttribute");
 }
 
 }  // namespace
@@ -46,7 +46,7 @@ struct Cublas::Descriptors {
   explicit Descriptors(const Problem& problem) {
     // TF32 would be a compute type of its own.
     CheckCublas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-          "cublasLtMatmulDescInit");
+                "cublasLtMatmulDescInit");
     SetOperation(CUBLASLT_MATMUL_DESC_TRANSA, problem[0].operation);
     SetOperation(CUBLASLT_MATMUL_DESC_TRANSB, problem[1].operation);
     Describe(problem[0], left);
@@ -56,12 +56,12 @@ struct Cublas::Descriptors {
 
   void SetOperation(cublasLtMatmulDescAttributes_t attribute, int32_t operation) {
     CheckCublas(cublasLtMatmulDescSetAttribute(&product, attribute, &operation, sizeof(operation)),
-          "cublasLtMatmulDescSetAttribute");
+                "cublasLtMatmulDescSetAttribute");
   }
 
   static void Describe(const Operand& x, cublasLtMatrixLayoutOpaque_t& layout) {
     CheckCublas(cublasLtMatrixLayoutInit(&layout, x.type, x.rows, x.cols, x.leading),
-          "cublasLtMatrixLayoutInit");
+                "cublasLtMatrixLayoutInit");
   }
 };
 
@@ -114,10 +114,10 @@ bool Cublas::TryGemm(View a, Transposed a_form, View b, Transposed b_form, View 
   const float alpha = 1;
   const float beta = write == Write::kAdd ? 1 : 0;
   CheckCublas(cublasLtMatmul(handle_.get(), &descriptors.product, &alpha, b.data, &descriptors.left,
-                       a.data, &descriptors.right, &beta, c.data, &descriptors.result, c.data,
-                       &descriptors.result, &*choice, device_.Scratch(kWorkspaceBytes),
-                       kWorkspaceBytes, stream),
-        "cublasLtMatmul");
+                             a.data, &descriptors.right, &beta, c.data, &descriptors.result, c.data,
+                             &descriptors.result, &*choice, device_.Scratch(kWorkspaceBytes),
+                             kWorkspaceBytes, stream),
+              "cublasLtMatmul");
   return true;
 }
 

@@ -43,8 +43,9 @@ Device::Device(int index, int64_t staging_bytes) : index_(index), staging_bytes_
     Reject("CUDA device {} ({}) has compute capability {}.{}, but 8.0 (Ampere) or later is needed",
            index, properties.name, properties.major, properties.minor);
   }
-  description_ = fmt::format("CUDA device {}, {}, compute capability {}.{}, {}", index, properties.name, properties.major, properties.minor,
-                             HumanBytes(properties.totalGlobalMem));
+  description_ =
+      fmt::format("CUDA device {}, {}, compute capability {}.{}, {}", index, properties.name,
+                  properties.major, properties.minor, HumanBytes(properties.totalGlobalMem));
 
   // Fails if, say, another process holds the device in exclusive mode.
   if (const cudaError_t status = cudaSetDevice(index); status != cudaSuccess) {

@@ -100,11 +100,12 @@ class CudaGemm final : public GemmKernels {
     for (int64_t group = 0; group < groups.count(); ++group) {
       const auto rows = [&](View x) { return RowsOfGroup(x, offsets, group); };
       if (pass == GroupedPass::kWeightGradient) {
-        Multiply(rows(a), Transposed::kYes, rows(b), Transposed::kNo, MatrixOfGroup(c, groups, group),
-             write);
+        Multiply(rows(a), Transposed::kYes, rows(b), Transposed::kNo,
+                 MatrixOfGroup(c, groups, group), write);
       } else {
         Multiply(rows(a), Transposed::kNo, MatrixOfGroup(b, groups, group),
-             pass == GroupedPass::kForward ? Transposed::kYes : Transposed::kNo, rows(c), write);
+                 pass == GroupedPass::kForward ? Transposed::kYes : Transposed::kNo, rows(c),
+                 write);
       }
     }
   }

@@ -27,10 +27,15 @@ const std::vector<KernelCase>& KernelCases() {
   static const selftest::Cases cases = [] {
     using namespace selftest;
     Cases all;
-    for (const auto& [family, add] : {std::pair("gemm", &AddGemmCases), {"grouped_gemm", AddGroupedGemmCases},
-                                      {"attention", AddAttentionCases}, {"elementwise", AddElementwiseCases},
-                                      {"encoder", AddEncoderCases}, {"routing", AddRoutingCases},
-                                      {"norm", AddNormCases}, {"loss", AddLossCases}, {"optimizer", AddOptimizerCases}}) {
+    for (const auto& [family, add] : {std::pair("gemm", &AddGemmCases),
+                                      {"grouped_gemm", AddGroupedGemmCases},
+                                      {"attention", AddAttentionCases},
+                                      {"elementwise", AddElementwiseCases},
+                                      {"encoder", AddEncoderCases},
+                                      {"routing", AddRoutingCases},
+                                      {"norm", AddNormCases},
+                                      {"loss", AddLossCases},
+                                      {"optimizer", AddOptimizerCases}}) {
       all.family = family;
       add(all);
     }

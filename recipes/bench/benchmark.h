@@ -11,10 +11,10 @@
 namespace starmoe {
 
 struct BenchmarkOptions {
-  int64_t steps;   // The fewest to time.
-  double seconds;  // The least time to spend in them.
-  int64_t warmup;  // At least 1.
-  bool own_data;   // The recipe's, in place of random samples.
+  int64_t steps;      // The fewest to time.
+  double seconds;     // The least time to spend in them.
+  int64_t warmup;     // At least 1.
+  bool own_data;      // The recipe's, in place of random samples.
   Path weights_file;  // Gets the initial weights, unless it is empty.
 };
 
@@ -24,8 +24,8 @@ struct BenchmarkResult {
   double tokens_per_step;
   std::vector<double> step_seconds;  // In order.
   GemmRate gemm;
-  int64_t tensor_bytes;    // All that the device's allocator came to hold.
-  int64_t resident_bytes;  // The process's peak, on the host.
+  int64_t tensor_bytes;        // All that the device's allocator came to hold.
+  int64_t resident_bytes;      // The process's peak, on the host.
   std::vector<double> losses;  // Of the warm-up and the timed steps.
   // Means over the layers of the step after that; absent without experts.
   std::optional<double> load_entropy, experts_per_token;

@@ -115,8 +115,8 @@ void Canvas::Line(Place from, Place to, const Pen& pen, double width) {
 }
 
 void Canvas::Band(std::span<const Place> outline, const std::string& colour) {
-  markup_ += fmt::format(R"(<polygon points="{}" fill="{}" fill-opacity=".16"/>)", PointList(outline),
-                         colour);
+  markup_ += fmt::format(R"(<polygon points="{}" fill="{}" fill-opacity=".16"/>)",
+                         PointList(outline), colour);
 }
 
 void Canvas::Dot(Place place, const Pen& pen, double radius, double opacity) {

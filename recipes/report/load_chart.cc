@@ -89,7 +89,8 @@ std::string LoadChart(const Loads& loads) {
   Canvas canvas;
   DrawKey(canvas);
   const History& first = loads.begin()->second;
-  const Scale x(std::array{0.0, static_cast<double>(first.rbegin()->first)}, 0, kBandLeft, kBandRight);
+  const Scale x(std::array{0.0, static_cast<double>(first.rbegin()->first)}, 0, kBandLeft,
+                kBandRight);
   const double height =
       std::clamp(8 * static_cast<double>(first.begin()->second.size()), 40.0, 64.0);
   double top = 36;

@@ -51,7 +51,7 @@ std::function<void(double)> ReportingAs(const std::string& task) {
 }
 
 Scores RunPlan(const EvaluationPlan& plan, const LoadedModel& model, const Adaptation& adaptation,
-           const std::function<void()>& after_each) {
+               const std::function<void()>& after_each) {
   Scores scores;
   for (const auto& [name, run, examples] : plan.jobs) {
     scores.tasks.push_back(
@@ -137,8 +137,9 @@ Evaluation Evaluate(const EvaluationConfig& config, const ModelSource& source, D
     Warn("there is nothing to adapt in {}, so these scores are without adaptation",
          moe.layers.empty() ? "a dense model" : fmt::format("this {} router", moe.router.type()));
   }
-  Evaluation result{RunPlan(plan, model, {}, [] {}), std::nullopt,         plan.corrupted, plan.seq_len,
-                    source.config().family,      model.compute_type(), moe.IsCausal()};
+  Evaluation result{
+      RunPlan(plan, model, {}, [] {}), std::nullopt,         plan.corrupted, plan.seq_len,
+      source.config().family,          model.compute_type(), moe.IsCausal()};
   if (!config.adapt || trained.empty()) return result;
   result.adapted = RunPlan(plan, model, config.adaptation, [&] {
     if (!config.adapt_carry) trained.Restore();

@@ -16,7 +16,8 @@ Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   // Further micro-batches only repeat the second.
   train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
   train.steps = 1;  // Which epochs may have left open.
-  TrainingSetup setup(brief, RandomData(brief), device, recipe.device.ComputeType(device.backend()));
+  TrainingSetup setup(brief, RandomData(brief), device,
+                      recipe.device.ComputeType(device.backend()));
   const Parameters& parameters = setup.parameters;
 
   const Allocator::Usage& usage = device.allocator().usage();

@@ -34,7 +34,8 @@ LoadExamples RandomImages(const Random& random, const ImageConfig& image) {
   constexpr int64_t kWindows = 4099;
   const int64_t area = image.size * image.size;
   std::vector<int32_t> noise(area + kWindows);
-  for (size_t i = 0; i < noise.size(); ++i) noise[i] = static_cast<int32_t>(random.Bits(i) & 0xffffff);
+  for (size_t i = 0; i < noise.size(); ++i)
+    noise[i] = static_cast<int32_t>(random.Bits(i) & 0xffffff);
   return [=](std::span<const Examples::Draw> draws) {
     std::vector<int32_t> pixels;
     pixels.reserve(draws.size() * area);
@@ -64,8 +65,9 @@ RunData RandomData(const Recipe& recipe) {
   };
   Examples examples{.size = size};
   for (int64_t i = 0; i < size; ++i) examples.targets.push_back(static_cast<double>(i % 2));
-  examples.load = recipe.model.family == Family::kVit ? RandomImages(random, recipe.model.image)
-                                                      : RandomTexts(random, seq_len, recipe.model.vocab_size);
+  examples.load = recipe.model.family == Family::kVit
+                      ? RandomImages(random, recipe.model.image)
+                      : RandomTexts(random, seq_len, recipe.model.vocab_size);
   return {.batches = {seq_len, {size, tokens}, {size, tokens}}, .examples = {examples, examples}};
 }
 

@@ -77,14 +77,16 @@ CaseResult CompareObjectives(double actual, DType compute_type, const GradientBa
   Squares squares;
   squares.Add(actual, baseline.fp32.objective, baseline.bf16.objective);
   const double share = squares.ShareOfTolerance(compute_type);
-  return {share <= 1, share, fmt::format("the loss is {}, not {}", actual, baseline.fp32.objective)};
+  return {share <= 1, share,
+          fmt::format("the loss is {}, not {}", actual, baseline.fp32.objective)};
 }
 
 // Pinned routes would otherwise hide a router that selects wrongly.
 CaseResult CompareRoutes(double rerouted, DType compute_type, const GradientBaseline& baseline) {
   const double near_ties = compute_type == DType::kF32 ? 0 : baseline.bf16.rerouted;
   const double share = rerouted / (kTimesBaselineRerouted * near_ties + kShareRerouted);
-  return {share <= 1, share, fmt::format("{:.1f}% of the tokens chose other experts", 100 * rerouted)};
+  return {share <= 1, share,
+          fmt::format("{:.1f}% of the tokens chose other experts", 100 * rerouted)};
 }
 
 Recipe WithTwoMicroBatches(Recipe recipe, int64_t ranks) {
@@ -107,10 +109,10 @@ CaseResult CompareGradients(const StepGradients& actual, DType compute_type,
     if (result.error > worst.error) worst = std::move(result);
   }
   if (wrong.size() > 1) {
-    worst.detail += fmt::format("; {} of {} tensors are wrong: {}{}", wrong.size(),
-                                actual.tensors.size(),
-                                fmt::join(std::span(wrong).first(std::min(wrong.size(), kMostNamed)), ", "),
-                                wrong.size() > kMostNamed ? ", ..." : "");
+    worst.detail +=
+        fmt::format("; {} of {} tensors are wrong: {}{}", wrong.size(), actual.tensors.size(),
+                    fmt::join(std::span(wrong).first(std::min(wrong.size(), kMostNamed)), ", "),
+                    wrong.size() > kMostNamed ? ", ..." : "");
   }
   for (const CaseResult& result : {CompareObjectives(actual.objective, compute_type, baseline),
                                    CompareRoutes(actual.rerouted, compute_type, baseline)}) {

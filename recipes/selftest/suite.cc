@@ -91,7 +91,8 @@ void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trus
   Footprint footprint = MeasureFootprint(recipe);
   const double flops = static_cast<double>(footprint.flops_per_token) *
                        static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
-  if (flops > kMostReferenceFlops && trusted.Description() == NewReferenceBackend()->Description()) {
+  if (flops > kMostReferenceFlops &&
+      trusted.Description() == NewReferenceBackend()->Description()) {
     Reject(
         "a CPU is checked against the slow reference back end, which takes a step of at most {} "
         "FLOPs, but this one has {}. Lower model.layers, data.seq_len or train.micro_batch_size",
@@ -117,8 +118,9 @@ std::vector<SelftestCase> StandardCases(const Mesh& mesh) {
     cases.push_back({"collectives", collective.name, std::nullopt, false, collective.check});
   }
   for (const KernelCase& kernel : KernelCases()) {
-    cases.push_back({kernel.family, kernel.name, kernel.dtype, kernel.large,
-                     [&kernel](Device& device) { return RunKernelCase(kernel, device.backend()); }});
+    cases.push_back(
+        {kernel.family, kernel.name, kernel.dtype, kernel.large,
+         [&kernel](Device& device) { return RunKernelCase(kernel, device.backend()); }});
   }
   for (const SelftestModel& model : SelftestModels()) {
     const auto make = [recipe = model.recipe, mesh](Device&) {

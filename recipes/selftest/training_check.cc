@@ -60,15 +60,15 @@ CaseResult CheckTraining(Device& device, DType compute_type) {
   const int64_t ranks = device.mesh().ranks;
   const std::vector<double> expected = Trajectory(reference, compute_type, ranks);
   CaseResult worst{.passed = true, .error = 0};
-    const std::vector<double> actual = Trajectory(device, compute_type, ranks);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const double error = std::abs(actual[i] / expected[i] - 1) / tolerance;
-      if (error <= worst.error) continue;
-      constexpr std::array kNames = {"loss", "aux_loss", "grad_norm"};
-      worst = {error <= 1, error,
-               fmt::format("{} of step {} is {}, not {}", kNames[i % 3], i / 3 + 1, actual[i],
-                           expected[i])};
-    }
+  const std::vector<double> actual = Trajectory(device, compute_type, ranks);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double error = std::abs(actual[i] / expected[i] - 1) / tolerance;
+    if (error <= worst.error) continue;
+    constexpr std::array kNames = {"loss", "aux_loss", "grad_norm"};
+    worst = {error <= 1, error,
+             fmt::format("{} of step {} is {}, not {}", kNames[i % 3], i / 3 + 1, actual[i],
+                         expected[i])};
+  }
   return worst;
 }
 

@@ -21,7 +21,9 @@ class ModelTask : public Task {
   void Diagnose(Metrics& metrics) final { routes_->Report(metrics); }
 
   // For every training pass from now on.
-  void InterceptSelections(RouteDriver::Interceptor interceptor) { interceptor_ = std::move(interceptor); }
+  void InterceptSelections(RouteDriver::Interceptor interceptor) {
+    interceptor_ = std::move(interceptor);
+  }
 
   virtual const Model& model() const = 0;
   virtual const Tokenizer* tokenizer() const = 0;  // May be null.

@@ -18,7 +18,8 @@ Tensor Plus(const Tensor& a, const Tensor& b) {
   return a ? a : b;
 }
 
-RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens, const RouteDriver::Interceptor& intercept) {
+RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens,
+                           const RouteDriver::Interceptor& intercept) {
   const NoTape no_tape;
   Selection selection = router.Select(scores, tokens);
   STARMOE_CHECK(selection.mask.shape() == scores.shape(), "a router gave a mask {} for scores {}",

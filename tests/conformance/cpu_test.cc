@@ -6,6 +6,7 @@
 
 #include "engine/cpu/cpu_backend.h"
 #include "engine/selftest/selftest.h"
+#include "tests/support/program.h"
 
 namespace starmoe {
 namespace {
@@ -25,6 +26,8 @@ TEST_P(CpuKernel, MatchesTheReference) {
   const std::unique_ptr<Backend> cpu = NewCpuBackend();
   for (const KernelCase& c : KernelCases()) {
     if (KernelOf(c) != GetParam()) continue;
+    // The reference is slow under the sanitizers, so their short form has no large cases.
+    if (c.large && kSanitized && !IsLongRun()) continue;
     const CaseResult result = RunKernelCase(c, *cpu);
     EXPECT_TRUE(result.passed) << c.name << ": " << result.detail << "; " << result.error
                                << " times the tolerance";

@@ -86,7 +86,8 @@ class AttentionChoice : public OnHost {
 TEST_F(AttentionChoice, EachDirectionIsCompiledAndTriedOnceAndThenUsed) {
   EXPECT_THAT(Train(kShape), IsEmpty());
   EXPECT_THAT(compiled_batches_, ElementsAre(3, 3));
-  EXPECT_THAT(run_batches_, ElementsAre(3, 3, 3, 3, 3, 3));  // The kernel that trains is the one tried.
+  EXPECT_THAT(run_batches_,
+              ElementsAre(3, 3, 3, 3, 3, 3));  // The kernel that trains is the one tried.
 }
 
 TEST_F(AttentionChoice, OtherStridesNeedAnotherKernel) {

@@ -8,8 +8,10 @@
 #include <tuple>
 
 #include "engine/backend/cuda_module.h"
+#include "engine/base/hash.h"
 #include "engine/selftest/selftest.h"
 #include "tests/cuda_host/fixture.h"
+#include "tests/support/program.h"
 
 namespace starmoe::cuda {
 namespace {
@@ -24,11 +26,14 @@ std::set<std::string> Kernels() {
   return kernels;
 }
 
+// Of the large cases, the short form takes one in three, by their names.
 void ExpectCasesPass(const std::string& kernel, bool with_large) {
   const std::unique_ptr<Backend> backend(StarmoeNewCudaBackend(0));
   int count = 0;
   for (const KernelCase& kernel_case : KernelCases()) {
-    if (KernelOf(kernel_case) != kernel || (kernel_case.large && !with_large)) continue;
+    if (KernelOf(kernel_case) != kernel) continue;
+    if (kernel_case.large && !(with_large && (IsLongRun() || Hash(kernel_case.name) % 3 == 0)))
+      continue;
     const CaseResult result = RunKernelCase(kernel_case, *backend);
     EXPECT_TRUE(result.passed) << kernel_case.name << ": " << result.detail;
     ++count;

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
+#include "engine/base/hash.h"
 #include "tests/distributed/ranks.h"
 #include "tests/support/routers.h"
 
@@ -15,7 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 using testing::HasSubstr;
 
-constexpr std::array<std::pair<int, int>, 4> kLayouts = {{{2, 1}, {2, 2}, {4, 2}, {4, 4}}};
+// Ranks and expert ranks. The short form has the layout that is parallel in both ways, and one more
+// that the test's name picks.
+std::vector<std::pair<int, int>> Layouts() {
+  std::vector<std::pair<int, int>> layouts = {{4, 2}, {2, 1}, {2, 2}, {4, 4}};
+  if (IsLongRun() && !kSanitized) return layouts;
+  const std::string_view name = testing::UnitTest::GetInstance()->current_test_info()->name();
+  return {layouts[0], layouts[1 + Hash(name) % 3]};
+}
 
 class Equivalence : public WithRanks {
  protected:
@@ -31,7 +38,7 @@ class Equivalence : public WithRanks {
              Arguments{fmt::format("train.micro_batch_size={}", pooled ? 8 / ranks : 2)};
     };
     ASSERT_THAT(work.Train(passes(1) + Arguments{"out=one"}), Exits(0));
-    for (const auto& [ranks, expert_ranks] : kLayouts) {
+    for (const auto& [ranks, expert_ranks] : Layouts()) {
       const std::string out = fmt::format("on-{}-{}", ranks, expert_ranks);
       ASSERT_THAT(work.Train(passes(ranks) + On(ranks, expert_ranks) + Arguments{"out=" + out}),
                   Exits(0, fmt::format("ranks: {} of", ranks)));
@@ -79,7 +86,7 @@ TEST_F(Equivalence, WhenReductionsStartDuringBackward) {
 TEST_F(Equivalence, ARankWhoseExpertsGetNoTokenStillTakesPart) {
   ExpectEveryLayoutMatches(
       one_gradient + Arguments{"model.moe.router={type: dynmoe, initial_experts: 1}"}, true);
-  EXPECT_EQ(work.Metrics("on-2-2")[0]["router/0/load"], nlohmann::json({1, 0, 0, 0}));
+  EXPECT_EQ(work.Metrics("on-4-2")[0]["router/0/load"], nlohmann::json({1, 0, 0, 0}));
 }
 
 // Normalised top-1 weights leave the balance loss as the router's only teacher.
@@ -161,8 +168,8 @@ TEST_F(Equivalence, RankZeroTrainsTheTokenizerAndTheOthersUseIt) {
 }
 
 TEST_F(Equivalence, SelftestFindsEveryShardsGradientsRight) {
-  const nlohmann::json report =
-      work.RunForJson({"selftest", "--device", "cpu", "--ranks", "2", "--family", "gradients", "--quick"});
+  const nlohmann::json report = work.RunForJson(
+      {"selftest", "--device", "cpu", "--ranks", "2", "--family", "gradients", "--quick"});
   EXPECT_EQ(report["ranks"], 2);
   EXPECT_EQ(report["passed"], 6);
 }
@@ -183,7 +190,7 @@ TEST_F(OnNccl, KernelsOnTheHostAndTheDoubleTrainAsOneCpuRankDoes) {
   const Arguments recipe = {"train={steps: 2, recompute: true}",
                             "data={seq_len: 8, valid_samples: 3}", "optimizer.eps=1e-4"};
   ASSERT_THAT(work.Train(recipe + Arguments{"out=one"}), Exits(0));
-  for (const auto& [ranks, expert_ranks] : kLayouts) {
+  for (const auto& [ranks, expert_ranks] : Layouts()) {
     const std::string out = fmt::format("on-{}-{}", ranks, expert_ranks);
     ASSERT_THAT(
         work.Train(recipe + On(ranks, expert_ranks) + Arguments{"device=cuda", "out=" + out},

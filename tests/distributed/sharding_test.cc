@@ -34,7 +34,8 @@ std::vector<RouterCase> DifferentiableRouters() {
 }
 
 class DifferentiableRouterAcrossRanks : public WithEveryRouter {};
-INSTANTIATE_TEST_SUITE_P(Routers, DifferentiableRouterAcrossRanks, testing::ValuesIn(DifferentiableRouters()),
+INSTANTIATE_TEST_SUITE_P(Routers, DifferentiableRouterAcrossRanks,
+                         testing::ValuesIn(DifferentiableRouters()),
                          [](const auto& test) { return test.param.name; });
 
 // Through the exchange and back, with the selection replayed. Each tensor moves along its gradient.

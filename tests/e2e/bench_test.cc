@@ -60,7 +60,9 @@ TEST_F(Bench, TheProfileTellsTheHeadFromTheOtherMatmuls) {
   std::map<std::string, json> shapes;
   for (const json& op : result["ops"]) {
     for (const json& time : op["shapes"]) {
-      shapes[fmt::format("{} {} {}", op["name"].get<std::string>(), time["shape"].get<std::string>(), time["dtype"].get<std::string>())] = time;
+      shapes[fmt::format("{} {} {}", op["name"].get<std::string>(),
+                         time["shape"].get<std::string>(), time["dtype"].get<std::string>())] =
+          time;
     }
   }
   EXPECT_EQ(shapes.at("Gemm NT 96x50x32 bf16")["flops"], 2 * 96 * 50 * 32);
@@ -79,9 +81,11 @@ TEST_F(Bench, GoesOnUntilTheSecondsHavePassed) {
 }
 
 TEST_F(Bench, SavesTheWeightsThatTrainingStartsFrom) {
-  const Arguments bench = {"bench", "tiny.yaml", "--own-data", "--steps", "1", "--save-weights", "start"};
+  const Arguments bench = {"bench", "tiny.yaml",      "--own-data", "--steps",
+                           "1",     "--save-weights", "start"};
   ASSERT_THAT(work.Run(bench), Exits(0));
-  ASSERT_THAT(work.Train({"train.steps=1", "optimizer.lr=0", "model.moe.router.gha_rate=0"}), Exits(0));
+  ASSERT_THAT(work.Train({"train.steps=1", "optimizer.lr=0", "model.moe.router.gha_rate=0"}),
+              Exits(0));
   const SafetensorsFile saved(work / "start"),
       trained(work / "run/checkpoints/step-00000001/model-00000.safetensors");
   ASSERT_EQ(saved.tensors().size(), trained.tensors().size());

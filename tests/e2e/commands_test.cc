@@ -168,7 +168,9 @@ TEST_F(Commands, WithNoGpuAutoTakesTheCpuAndCudaSaysWhyNot) {
 // Held to AVX2, oneDNN has no bf16 products, as on most processors.
 TEST_F(Commands, SelftestPassesWhereBf16MustBeWidened) {
   const std::string older = "export ONEDNN_MAX_CPU_ISA=AVX2";
-  const json report = work.RunForJson({"selftest", "--device", "cpu", "--only", "bf16"}, older);
+  Arguments selftest = {"selftest", "--device", "cpu", "--only", "bf16"};
+  if (!IsLongRun()) selftest.emplace_back("--quick");
+  const json report = work.RunForJson(selftest, older);
   EXPECT_GT(report["passed"], 100);
   EXPECT_EQ(report["failed"], 0);
   EXPECT_EQ(work.RunForJson({"check", "quickstart", "device=cpu"}, older)["compute_type"], "fp32");

@@ -126,11 +126,20 @@ TEST_F(CudaOnHost, SelftestTrainsAgainstTheReference) {
 
 TEST_F(CudaOnHost, SelftestChecksGradientsAndSaysWhatRan) {
   const auto ran = [&](const Arguments& more) {
-    Arguments command = {"selftest", "--device", "cuda", "--recipe", "tiny.yaml", "precision=bf16",
-                         "model.vocab_size=64", "model.layers=1", "data.seq_len=8"};
+    Arguments command = {"selftest",
+                         "--device",
+                         "cuda",
+                         "--recipe",
+                         "tiny.yaml",
+                         "precision=bf16",
+                         "model.vocab_size=64",
+                         "model.layers=1",
+                         "data.seq_len=8"};
     command.insert(command.end(), more.begin(), more.end());
-    const auto kernels = work.RunForJson(command, on_host)["implementations"]["Gradients_recipe_bf16"];
-    return nlohmann::json{kernels.at("AttentionBackward"), kernels.at("GroupedOuterProduct")}.dump();
+    const auto kernels =
+        work.RunForJson(command, on_host)["implementations"]["Gradients_recipe_bf16"];
+    return nlohmann::json{kernels.at("AttentionBackward"), kernels.at("GroupedOuterProduct")}
+        .dump();
   };
   EXPECT_EQ(ran({"cuda.graphs=true"}), R"([["cuDNN"],["CUTLASS"]])");
   EXPECT_EQ(ran({"cuda={cudnn: false, cutlass: false}"}), R"([["plain"],["cuBLASLt"]])");
@@ -138,14 +147,19 @@ TEST_F(CudaOnHost, SelftestChecksGradientsAndSaysWhatRan) {
 }
 
 TEST_F(CudaOnHost, BenchTimesKernelsByEvents) {
-  const nlohmann::json result = work.RunForJson({"bench", "tiny.yaml", "device=cuda", "precision=bf16", "cuda.graphs=true",
-       "model={layers: 1, vocab_size: 64}", "data.seq_len=8", "--steps", "1", "--warmup", "1"}, on_host);
+  const nlohmann::json result = work.RunForJson(
+      {"bench", "tiny.yaml", "device=cuda", "precision=bf16", "cuda.graphs=true",
+       "model={layers: 1, vocab_size: 64}", "data.seq_len=8", "--steps", "1", "--warmup", "1"},
+      on_host);
   std::map<std::string, std::string> implementations;
   for (const nlohmann::json& op : result["ops"]) {
     EXPECT_GT(op["seconds"], 0) << op["name"];
     implementations[op["name"]] = op["shapes"][0]["implementation"];
   }
-  EXPECT_THAT(implementations, testing::IsSupersetOf({testing::Pair("Attention", "cuDNN"), testing::Pair("GroupedGemm", "CUTLASS"), testing::Pair("Gemm", "cuBLASLt"), testing::Pair("AdamW", "")}));
+  EXPECT_THAT(implementations,
+              testing::IsSupersetOf(
+                  {testing::Pair("Attention", "cuDNN"), testing::Pair("GroupedGemm", "CUTLASS"),
+                   testing::Pair("Gemm", "cuBLASLt"), testing::Pair("AdamW", "")}));
 }
 
 }  // namespace

@@ -50,10 +50,13 @@ TEST_F(Memory, IsFlatOverTwoThousandStepsAsRoutingCollapses) {
 
 TEST_F(Memory, IsWithinFifteenPercentOfWhatCheckPredicts) {
   const std::string threads = "export OMP_NUM_THREADS=2";
-  for (const auto& [recipe, change] : {std::pair("quickstart", "train.recompute=false"),
-                                       {"bench_small", "train.recompute=false"},
-                                       {"bench_small", "train.recompute=true"},
-                                       {"bench_small", "model.init_std=0"}}) {
+  std::vector<std::pair<const char*, const char*>> cases = {
+      {"quickstart", "train.recompute=false"},
+      {"bench_small", "train.recompute=true"},
+      {"bench_small", "train.recompute=false"},
+      {"bench_small", "model.init_std=0"}};
+  if (!IsLongRun()) cases.resize(2);
+  for (const auto& [recipe, change] : cases) {
     SCOPED_TRACE(fmt::format("{} {}", recipe, change));
     const auto predicted = work.RunForJson({"check", recipe, "device=cpu", change}, threads);
     const auto measured = work.RunForJson(

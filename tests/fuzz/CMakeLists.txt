@@ -5,7 +5,7 @@ target_precompile_headers(starmoe_fuzz_readers REUSE_FROM starmoe_test_support)
 
 starmoe_test_program(starmoe_mutation_tests mutation_test.cc)
 target_link_libraries(starmoe_mutation_tests PRIVATE starmoe_fuzz_readers)
-gtest_discover_tests(starmoe_mutation_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+starmoe_register(starmoe_mutation_tests)
 
 # Compiled in every build, so that it cannot rot. Only the script `run` has libFuzzer to link it to.
 add_library(starmoe_fuzz_entry OBJECT entry.cc)

@@ -87,6 +87,13 @@ def test_the_first_command_is_green(rehearse, starmoe):
     assert len(list(visit.folder.iterdir())) == 4
 
 
+def test_the_ranks_and_encoders_are_green(rehearse):
+    visit = rehearse("ranks", "encoders", "--only=expert_ranks=1|encoders")
+    assert not visit.not_passed()
+    assert {"ranks: expert_ranks=1", "encoders: bert", "encoders: vit"} <= visit.steps.keys()
+
+
+@pytest.mark.long
 def test_the_second_command_is_green(rehearse):
     visit = rehearse("rest")
     assert not visit.not_passed()

@@ -149,10 +149,10 @@ def test_framing(starmoe, tmp_path, sides, resample):
         assert_same(starmoe, file, size, resize, sides, resample)
 
 
-def test_real_photos(starmoe, real_data):
+def test_real_photos(starmoe, real_data, long):
     photos = sorted(real_data.glob("images/imagenet_sample/*/*"))
     assert photos
-    for photo in photos:
+    for photo in photos[:: 1 if long else 5]:
         assert_same(starmoe, photo)
         assert_same(starmoe, photo, 224, 256, "shorter", "bicubic")
         assert_same(starmoe, photo, 224, 224, "both", "bilinear")

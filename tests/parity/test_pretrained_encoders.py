@@ -91,16 +91,25 @@ def test_logits(starmoe, pretrained):
     assert_close_logits(ours, pretrained.logits, _TOLERANCE)
 
 
-# A split is exact if all experts get the same weight, as from the hash router.
+_CONVERSIONS = {
+    "copy": {"top_k": 2, "router": {"type": "star", "normalize_weights": True}},
+    # A split is exact if all experts get the same weight, as from the hash router.
+    "split": {"top_k": 4, "router": {"type": "hash"}},
+}
+
+
 @pytest.mark.parametrize(
-    "moe",
+    ("pretrained", "from_dense"),
     [
-        {"from_dense": "copy", "top_k": 2, "router": {"type": "star", "normalize_weights": True}},
-        {"from_dense": "split", "top_k": 4, "router": {"type": "hash"}},
+        pytest.param("bert", "copy", marks=pytest.mark.long),
+        ("bert", "split"),
+        ("vit", "copy"),
+        pytest.param("vit", "split", marks=pytest.mark.long),
     ],
-    ids=["copy", "split"],
+    indirect=["pretrained"],
 )
-def test_conversion_keeps_the_logits(starmoe, pretrained, out, moe):
+def test_conversion_keeps_the_logits(starmoe, pretrained, out, from_dense):
+    moe = {"from_dense": from_dense} | _CONVERSIONS[from_dense]
     model = {"init_from": pretrained.source, "moe": {"layers": [10], "experts": 4} | moe}
     run = pretrained.batch.step(starmoe, out, model, "train.batch_size=1")
     assert "router/10/load" in run.curves()

@@ -7,13 +7,14 @@ import pytest
 from follow import MODEL, corpus_for, follow, training_of
 
 
-def test_validation_loss_follows_pytorch(starmoe, real_data, tmp_path):
-    training = training_of(steps=100, eval_every=20, batch_size=8)
+def test_validation_loss_follows_pytorch(starmoe, real_data, tmp_path, long):
+    steps = 100 if long else 30
+    training = training_of(steps, eval_every=20, batch_size=8)
     corpus = corpus_for(real_data / "text/wikipedia.jsonl.gz", tmp_path, training)
     curves = follow(starmoe, tmp_path, training, corpus, seed=0)
     pytorch, fp32, bf16 = (side["valid_loss"] for side in curves.values())
 
-    assert pytorch[100] < math.log(MODEL.vocab_size) - 1
+    assert pytorch[steps] < math.log(MODEL.vocab_size) - 1
     # Rounding changes a route sooner or later, and from then on the runs drift apart a little.
     assert fp32 == pytest.approx(pytorch, abs=0.01)
     assert bf16 == pytest.approx(fp32, abs=0.02)

@@ -54,7 +54,14 @@ def _assert_prepared(starmoe, case, documents, folder):
     _assert_same(documents, ours, case.encode(documents))
 
 
-@pytest.fixture(scope="module", params=[*cases.BUILT, *cases.SENTENCEPIECE, *cases.PUBLISHED])
+_NAMES = [*cases.BUILT, *cases.SENTENCEPIECE, *cases.PUBLISHED]
+_EVERY_THIRD = [
+    pytest.param(name, marks=[pytest.mark.long] if index % 3 else [])
+    for index, name in enumerate(_NAMES)
+]
+
+
+@pytest.fixture(scope="module", params=_NAMES)
 def case(request, sentences, tmp_path_factory):
     folder = scratch = tmp_path_factory.mktemp("tokenizer")
     if request.param not in cases.PUBLISHED:
@@ -111,6 +118,7 @@ def test_only_recent_characters_differ(starmoe, long, tmp_path, name):
     assert len(differing) <= allowed
 
 
+@pytest.mark.parametrize("case", _EVERY_THIRD, indirect=True)
 def test_a_long_document_has_the_ids_of_the_whole(starmoe, case, sentences, tmp_path):
     _assert_prepared(starmoe, case, [cases.long_text(sentences)], tmp_path)
 

@@ -18,7 +18,6 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks._yaml_loader import load_yaml
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer
 
-_SLICE = 24
 _CONTEXT = 256  # Shorter than most of RACE.
 
 # The harness's definition, and the file under zeroshot/.
@@ -102,10 +101,10 @@ def byte_level(real_data, tmp_path_factory):
     return folder
 
 
-def test_every_item_of_every_task(starmoe, byte_level, real_data, tmp_path):
-    data = real_data / "zeroshot"
-    expected = harness(byte_level, {task: _hub_rows(task, data, _SLICE) for task in _TASKS})
-    options = ("--limit", str(_SLICE), "--ranks", "2", "--expert-ranks", "2", "--folder", tmp_path)
+def test_every_item_of_every_task(starmoe, byte_level, real_data, tmp_path, long):
+    data, count = real_data / "zeroshot", 24 if long else 3
+    expected = harness(byte_level, {task: _hub_rows(task, data, count) for task in _TASKS})
+    options = ("--limit", str(count), "--ranks", "2", "--expert-ranks", "2", "--folder", tmp_path)
     report, items = ours(starmoe, byte_level, "zero_shot", data, tmp_path / "items", *options)
     headlines = []
     for task in _TASKS:
@@ -115,20 +114,21 @@ def test_every_item_of_every_task(starmoe, byte_level, real_data, tmp_path):
         found = {name: value for name, value in report["tasks"][task].items() if name in metrics}
         assert found == pytest.approx({m: theirs[m] for m in metrics if m in theirs}, rel=1e-4)
         headlines.append(theirs.get("acc_norm", theirs["acc"]))
-    assert report["examples"] == 7 * _SLICE
+    assert report["examples"] == 7 * count
     assert report["mean"] == pytest.approx(np.mean(headlines))
 
 
-def test_the_hubs_parquet_files_and_wikihows_markup(starmoe, byte_level, real_data, tmp_path):
-    data = real_data / "zeroshot"
-    rows = {task: _hub_rows(task, data, 6) for task in _TASKS}
-    rows["hellaswag"] = [r for r in _hub_rows("hellaswag", data, None) if "[" in r["ctx_a"]][:12]
+def test_the_hubs_parquet_files_and_wikihows_markup(starmoe, byte_level, real_data, tmp_path, long):
+    data, count = real_data / "zeroshot", 6 if long else 2
+    rows = {task: _hub_rows(task, data, count) for task in _TASKS}
+    marked_up = [row for row in _hub_rows("hellaswag", data, None) if "[" in row["ctx_a"]]
+    rows["hellaswag"] = marked_up[: 2 * count]
     for task, records in rows.items():
         (tmp_path / task / "data").mkdir(parents=True)
         table = pa.Table.from_pylist(records)
         split = "validation" if task in ("boolq", "hellaswag", "piqa") else "test"
-        pq.write_table(table[:4], tmp_path / task / f"data/{split}-00000-of-00002.parquet")
-        pq.write_table(table[4:], tmp_path / task / f"data/{split}-00001-of-00002.parquet")
+        pq.write_table(table[:1], tmp_path / task / f"data/{split}-00000-of-00002.parquet")
+        pq.write_table(table[1:], tmp_path / task / f"data/{split}-00001-of-00002.parquet")
         pq.write_table(table[:1], tmp_path / task / "data/train-00000-of-00001.parquet")
     expected = harness(byte_level, rows)["samples"]
     _, items = ours(starmoe, byte_level, "zero_shot", tmp_path, tmp_path / "items")
@@ -136,7 +136,7 @@ def test_the_hubs_parquet_files_and_wikihows_markup(starmoe, byte_level, real_da
         assert_same_items([item for item in items if item["task"] == task], expected[task])
 
 
-def test_a_start_token_and_greedy_answers(starmoe, real_data, tmp_path):
+def test_a_start_token_and_greedy_answers(starmoe, real_data, tmp_path, long):
     model = _random_model(tmp_path / "model", 32000)
     (model / "tokenizer.model").symlink_to(real_data / "tokenizers/llama2/tokenizer.model")
     config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "legacy": False}
@@ -145,7 +145,7 @@ def test_a_start_token_and_greedy_answers(starmoe, real_data, tmp_path):
     assert tokenizer("a").input_ids[0] == 1
     network = AutoModelForCausalLM.from_pretrained(model)
     pieces = sentencepiece.SentencePieceProcessor(str(model / "tokenizer.model"))
-    rows = _hub_rows("lambada_openai", real_data / "zeroshot", 16)
+    rows = _hub_rows("lambada_openai", real_data / "zeroshot", 16 if long else 6)
     for row in list(rows):
         likeliest = network(torch.tensor([tokenizer(row["text"]).input_ids])).logits[0, -1].argmax()
         rows.append({"text": row["text"] + pieces.id_to_piece(likeliest.item()).replace("▁", " ")})

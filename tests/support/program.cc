@@ -16,7 +16,7 @@ namespace starmoe {
 
 Path ProgramPath() { return STARMOE_PROGRAM; }
 
-int KillCount() { return !kSanitized && std::getenv("STARMOE_LONG_TESTS") != nullptr ? 100 : 12; }
+bool IsLongRun() { return std::getenv("STARMOE_LONG_TESTS") != nullptr; }
 
 void PrintTo(const Outcome& outcome, std::ostream* stream) {
   *stream << "status " << outcome.status << "\n" << outcome.out << outcome.err;

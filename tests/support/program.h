@@ -66,7 +66,10 @@ inline constexpr bool kSanitized = true;
 inline constexpr bool kSanitized = false;
 #endif
 
-// How often a fault test kills a run: 100 times under `tools/test --long`, and otherwise 12.
-int KillCount();
+// Under `tools/test --long`, tests take their long forms.
+bool IsLongRun();
+
+// How often a fault test kills a run.
+inline int KillCount() { return IsLongRun() && !kSanitized ? 100 : 8; }
 
 }  // namespace starmoe

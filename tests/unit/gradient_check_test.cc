@@ -80,8 +80,10 @@ TEST(GradientCheck, PinnedRoutesAreFollowedAndCounted) {
   const StepGradients free = TakeFirstStep(recipe, RandomData(recipe), device, DType::kF32);
   StepRoutes turned = free.routes;
   ASSERT_EQ(turned.size(), 1);
-  for (auto row = turned[0].begin(); row != turned[0].end(); row += 4) std::rotate(row, row + 1, row + 4);
-  const StepGradients pinned = TakeFirstStep(recipe, RandomData(recipe), device, DType::kF32, &turned);
+  for (auto row = turned[0].begin(); row != turned[0].end(); row += 4)
+    std::rotate(row, row + 1, row + 4);
+  const StepGradients pinned =
+      TakeFirstStep(recipe, RandomData(recipe), device, DType::kF32, &turned);
   EXPECT_EQ(pinned.rerouted, 1);
   EXPECT_NE(pinned.objective, free.objective);
 }

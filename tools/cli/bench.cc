@@ -11,7 +11,10 @@ double GemmShare(const BenchmarkResult& result) {
 }
 
 Json WithCost(Json json, const KernelCost& cost) {
-  json.update({{"calls", cost.calls}, {"seconds", cost.seconds}, {"flops", cost.flops}, {"bytes", cost.bytes}});
+  json.update({{"calls", cost.calls},
+               {"seconds", cost.seconds},
+               {"flops", cost.flops},
+               {"bytes", cost.bytes}});
   return json;
 }
 
@@ -32,13 +35,16 @@ Json ToJson(const BenchmarkResult& result) {
                {"peak_tensor_bytes", result.tensor_bytes},
                {"peak_resident_bytes", result.resident_bytes},
                {"loss", result.losses.back()},
- {"losses", result.losses}};
+               {"losses", result.losses}};
   if (result.load_entropy) json["load_entropy"] = *result.load_entropy;
   if (result.experts_per_token) json["experts_per_token"] = *result.experts_per_token;
   for (const KernelTime& kernel : result.profile.kernels) {
     Json& op = json["ops"].emplace_back(WithCost({{"name", kernel.name}}, kernel));
     for (const ShapeTime& time : kernel.shapes) {
-      op["shapes"].push_back(WithCost({{"shape", time.shape}, {"dtype", Name(time.dtype)}, {"implementation", time.implementation}}, time));
+      op["shapes"].push_back(WithCost({{"shape", time.shape},
+                                       {"dtype", Name(time.dtype)},
+                                       {"implementation", time.implementation}},
+                                      time));
     }
   }
   return json;
@@ -70,11 +76,16 @@ void PrintSummary(const BenchmarkResult& result) {
 void PrintProfile(const Profile& profile) {
   constexpr double kLeastOpShare = 0.002, kLeastShapeShare = 0.005;
   const double step = profile.step_seconds;
-  fmt::print("\n{:<44}{:>7}{:>11}{:>8}{:>10}{:>8}\n", "op, and its shapes", "calls", "ms a step", "share", "GFLOP/s", "GB/s");
+  fmt::print("\n{:<44}{:>7}{:>11}{:>8}{:>10}{:>8}\n", "op, and its shapes", "calls", "ms a step",
+             "share", "GFLOP/s", "GB/s");
   const auto print = [&](const std::string& label, const KernelCost& cost) {
-    const auto unless_zero = [](double value) { return value > 0 ? fmt::format("{:.0f}", value) : ""; };
-    fmt::print("{:<44}{:>7}{:>11.2f}{:>7.1f}%{:>10}{:>8}\n", label, unless_zero(cost.calls), 1e3 * cost.seconds,
-               100 * cost.seconds / step, unless_zero(cost.flops / cost.seconds / 1e9), unless_zero(cost.bytes / cost.seconds / 1e9));
+    const auto unless_zero = [](double value) {
+      return value > 0 ? fmt::format("{:.0f}", value) : "";
+    };
+    fmt::print("{:<44}{:>7}{:>11.2f}{:>7.1f}%{:>10}{:>8}\n", label, unless_zero(cost.calls),
+               1e3 * cost.seconds, 100 * cost.seconds / step,
+               unless_zero(cost.flops / cost.seconds / 1e9),
+               unless_zero(cost.bytes / cost.seconds / 1e9));
   };
   KernelCost rest, between{.seconds = step};
   for (const KernelTime& kernel : profile.kernels) {
@@ -97,7 +108,8 @@ void PrintProfile(const Profile& profile) {
 
 int RunBench(const BenchArguments& arguments) {
   const BenchmarkResult result = Benchmark(LoadRecipe(arguments.recipe, arguments.overrides),
-                                           {arguments.steps, arguments.seconds, arguments.warmup, arguments.own_data, arguments.weights_file});
+                                           {arguments.steps, arguments.seconds, arguments.warmup,
+                                            arguments.own_data, arguments.weights_file});
   if (MessagesReachTerminal()) WriteMessage("");
   if (arguments.json) {
     PrintJson(ToJson(result));

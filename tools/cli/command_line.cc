@@ -334,30 +334,36 @@ class CommandLine {
     command->add_option("--steps", arguments->steps, "Steps to time.")
         ->check(some)
         ->capture_default_str();
-    command->add_option("--seconds", arguments->seconds, "Time more steps until they have taken so long.")
+    command
+        ->add_option("--seconds", arguments->seconds,
+                     "Time more steps until they have taken so long.")
         ->check(CLI::Range(0.0, 86'400.0));
     command->add_option("--warmup", arguments->warmup, "Steps to take before the timed ones.")
         ->check(some)
         ->capture_default_str();
     command->add_flag("--own-data", arguments->own_data,
                       "Read the recipe's data, in place of random samples.");
-    command->add_option("--save-weights", arguments->weights_file,
-                        "Write the initial weights to this new safetensors file, for a peer to start from.");
+    command->add_option(
+        "--save-weights", arguments->weights_file,
+        "Write the initial weights to this new safetensors file, for a peer to start from.");
     AddJson(command, &arguments->json);
   }
 
   void AddSelftest() {
     const auto [command, arguments] =
-        Add("selftest", RunSelftest, "Check kernels, collectives and a whole step's gradients against the reference.",
+        Add("selftest", RunSelftest,
+            "Check kernels, collectives and a whole step's gradients against the reference.",
             "--device cuda cuda.graphs=true");
-    command->add_option("--recipe", arguments->recipe,
-                        "Check only the gradients of this recipe's model. Any KEY=VALUE overrides a key.");
+    command->add_option(
+        "--recipe", arguments->recipe,
+        "Check only the gradients of this recipe's model. Any KEY=VALUE overrides a key.");
     command->allow_extras()->parse_complete_callback(
         [command, arguments] { arguments->overrides = command->remaining(); });
     AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
     command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
-    command->add_option("--family", arguments->family, "Run one family of cases, such as gradients.");
+    command->add_option("--family", arguments->family,
+                        "Run one family of cases, such as gradients.");
     command->add_option("--only", arguments->only, "Run the cases with this in their name.");
     command->add_flag("--quick", arguments->quick, "Leave out the large cases.");
     command->add_flag("--list", arguments->list, "List the cases and their families; run none.");

@@ -161,8 +161,8 @@ int RunSelftest(const SelftestArguments& arguments) {
   }
 
   const Mesh mesh = MeshFor(launch, recipe);
-  const std::vector<SelftestCase> cases =
-      ChosenCases(recipe ? RecipeCases(*recipe, mesh) : StandardCases(mesh), arguments, config.precision);
+  const std::vector<SelftestCase> cases = ChosenCases(
+      recipe ? RecipeCases(*recipe, mesh) : StandardCases(mesh), arguments, config.precision);
   if (arguments.list) {
     ListCases(cases, arguments.json);
     return 0;

@@ -22,7 +22,8 @@ float RoundedToBf16(float value) { return float{BF16(value)}; }
 // A bf16 matrix [positions, heads * head_dim], held in fp32.
 class HeadMatrix {
  public:
-  HeadMatrix(View view, int64_t head_dim) : view_(view), head_dim_(head_dim), values_(view.size()) {}
+  HeadMatrix(View view, int64_t head_dim)
+      : view_(view), head_dim_(head_dim), values_(view.size()) {}
 
   HeadMatrix& Load() {
     for (int64_t row = 0; row < view_.rows; ++row) {
@@ -124,7 +125,9 @@ class FusedKernel {
     return scores;
   }
 
-  float Dot(const float* a, const float* b) const { return std::inner_product(a, a + width_, b, 0.0F); }
+  float Dot(const float* a, const float* b) const {
+    return std::inner_product(a, a + width_, b, 0.0F);
+  }
 
   void AddScaled(float factor, const float* x, float* y) const {
     for (int64_t i = 0; i < width_; ++i) y[i] += factor * x[i];
@@ -144,9 +147,10 @@ AttentionCompiler NewCudnnCompiler(Device& device) {
       Fail(ErrorCode::kUnimplemented, "cuDNN needs a head width that is a multiple of 8");
     }
     return [&device, like](const AttentionCall& call) {
-      cuda_host::Require(call.shape.batch == like.shape.batch && call.shape.keys == like.shape.keys &&
-                             call.in.q.stride == like.in.q.stride && call.backward() == like.backward(),
-                         "cuDNN: the plan was built for another call");
+      cuda_host::Require(
+          call.shape.batch == like.shape.batch && call.shape.keys == like.shape.keys &&
+              call.in.q.stride == like.in.q.stride && call.backward() == like.backward(),
+          "cuDNN: the plan was built for another call");
       cuda_host::Enqueue(device.Stream(), [call] {
         FusedKernel kernel(call);
         call.backward() ? kernel.Backward() : kernel.Forward();

@@ -36,8 +36,8 @@ View MatrixOf(const GroupTable::Operand& operand, int64_t group, DType dtype, in
 }
 
 // As [count, k], from a matrix that is stored so or as its transpose.
-std::vector<float> ReadOperand(const GroupTable::Operand& operand, int64_t group, int64_t count, int64_t k,
-                        bool transposed) {
+std::vector<float> ReadOperand(const GroupTable::Operand& operand, int64_t group, int64_t count,
+                               int64_t k, bool transposed) {
   const View x =
       MatrixOf(operand, group, DType::kBF16, transposed ? k : count, transposed ? count : k);
   std::vector<float> values(x.size());
@@ -50,11 +50,13 @@ std::vector<float> ReadOperand(const GroupTable::Operand& operand, int64_t group
 }
 
 template <typename T>
-void MultiplyGroup(const GroupedLaunch& launch, int64_t group, DType dtype, PlantedFault fault = PlantedFault::kNone) {
+void MultiplyGroup(const GroupedLaunch& launch, int64_t group, DType dtype,
+                   PlantedFault fault = PlantedFault::kNone) {
   const auto [m, n, k] = Entry(launch.table.sizes, group);
   if (m == 0) return;
   Require(m > 0 && n > 0 && k > 0, "CUTLASS: group {} is {} x {} x {}", group, m, n, k);
-  const auto a = ReadOperand(launch.table.a, group, m, k, launch.pass == GroupedPass::kWeightGradient);
+  const auto a =
+      ReadOperand(launch.table.a, group, m, k, launch.pass == GroupedPass::kWeightGradient);
   const auto b = ReadOperand(launch.table.b, group, n, k, launch.pass != GroupedPass::kForward);
   const View c = MatrixOf(launch.table.c, group, dtype, m, n);
   cuda_host::BeginBlock();  // An output that overlaps an input, or another group's, is now a race.
@@ -82,12 +84,14 @@ const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
   constexpr int64_t kTrialLaunches = 4;
   cuda_host::Machine& machine = cuda_host::TheMachine();
   if (machine.fault == PlantedFault::kCutlassCrash) std::abort();
-  const PlantedFault fault = ++machine.grouped_launches > kTrialLaunches ? machine.fault : PlantedFault::kNone;
+  const PlantedFault fault =
+      ++machine.grouped_launches > kTrialLaunches ? machine.fault : PlantedFault::kNone;
   cuda_host::Enqueue(device.Stream(), [=] {
     cuda_host::CheckAllocated(kCutlass, launch.workspace, GroupedLaunch::kWorkspaceBytes);
     for (int64_t group = 0; group < launch.table.count; ++group) {
-      kPass == GroupedPass::kWeightGradient ? MultiplyGroup<float>(launch, group, DType::kF32, fault)
-                                            : MultiplyGroup<BF16>(launch, group, DType::kBF16);
+      kPass == GroupedPass::kWeightGradient
+          ? MultiplyGroup<float>(launch, group, DType::kF32, fault)
+          : MultiplyGroup<BF16>(launch, group, DType::kBF16);
     }
   });
   return nullptr;

@@ -18,7 +18,9 @@ ThreadOrder ThreadOrderOfEnvironment() {
 }
 
 PlantedFault PlantedFaultOfEnvironment() {
-  constexpr auto kNames = std::to_array<std::string_view>({"", "zeroed_gradients", "negated_gradients", "overwritten_gradients", "lost_rank", "dead_rank", "cutlass_crash"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"", "zeroed_gradients", "negated_gradients", "overwritten_gradients", "lost_rank",
+       "dead_rank", "cutlass_crash"});
   const char* value = std::getenv("STARMOE_PLANTED_FAULT");
   const std::string_view name = value == nullptr ? "" : value;
   const auto found = std::ranges::find(kNames, name);

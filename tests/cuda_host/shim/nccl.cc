@@ -244,7 +244,7 @@ ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recv
     const host::PlantedFault fault = host::TheMachine().fault;
     if (fault == host::PlantedFault::kDeadRank && comm->rank == 1) std::_Exit(EXIT_FAILURE);
     auto all = host::Share(*comm, host::Describe("ncclReduceScatter", recvcount, datatype),
-                                 host::Read(sendbuff, bytes * comm->size));
+                           host::Read(sendbuff, bytes * comm->size));
     if (fault == host::PlantedFault::kLostRank) all.pop_back();
     host::Store(recvbuff, host::SumOf(all, recvcount * comm->rank, recvcount));
   });
