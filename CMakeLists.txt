@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(starmoe VERSION 0.1.0 LANGUAGES C CXX)
 
 set(STARMOE_CUDA AUTO CACHE STRING
-  "Build the CUDA back end: ON, OFF, or AUTO for where there is a GPU or an architecture is named")
+  "Build the CUDA back end: ON for every GPU, OFF, or AUTO for those that are present or named")
 option(STARMOE_FETCH "Download Apache Arrow, CUTLASS and cuDNN's frontend with pip where needed" ON)
 option(STARMOE_TESTS "Build the tests" OFF)
 option(STARMOE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)

@@ -8,7 +8,7 @@ target_precompile_headers(starmoe_shared REUSE_FROM starmoe_base)
 add_library(starmoe::starmoe ALIAS starmoe_shared)
 # The linker keeps the first copy of each template, so the most optimised parts go first.
 set(parts starmoe_data starmoe_routing starmoe_base starmoe_engine starmoe_layers starmoe_recipes)
-list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
+list(TRANSFORM parts REPLACE ".+" "'$<TARGET_FILE:\\0>'" OUTPUT_VARIABLE archives)
 target_link_options(starmoe_shared PRIVATE
   "SHELL:-Wl,--whole-archive $<JOIN:${archives}, > -Wl,--no-whole-archive"
   LINKER:-Bsymbolic-functions)

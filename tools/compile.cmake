@@ -16,7 +16,7 @@ target_link_libraries(starmoe_options INTERFACE absl::inlined_vector fmt::fmt Op
 target_compile_options(starmoe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>" # False alarms in InlinedVector.
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>" # It takes a unit's files for headers.
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>" # It takes included sources for headers.
   # GCC would spend a tenth of its time collecting garbage below this size, in KiB.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=700000>"
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"

@@ -11,8 +11,8 @@ struct KernelCall {
   const char* name;
   DType dtype;
 
-  // Of a matmul, [M, N, K], after the number of groups if it has any. Of attention, [batch, heads,
-  // key and value heads, positions, head width]. Of the rest, the main operand's rows and columns.
+  // A matmul has [M, N, K], after any number of groups. Attention has [batch, heads, key and value
+  // heads, positions, head width]. The rest have their main operand's rows and columns.
   Shape sizes;
   const char* form = "";  // Which of a matmul's two operands are transposed, as in "NT".
 

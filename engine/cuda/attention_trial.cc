@@ -112,7 +112,7 @@ void CompareWithPlainAttention(Device& device, const FusedAttention& fused, Atte
   fused(call);
   for (const auto& [name, view, expected] : outputs) {
     if (AreClose(ReadFloats(device, view), expected)) continue;
-    Fail(ErrorCode::kInternal, "in a trial, cuDNN's {} differed from theirs", name);
+    Fail(ErrorCode::kInternal, "in a trial, cuDNN's {} differed from the plain kernels'", name);
   }
 }
 

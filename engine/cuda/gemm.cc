@@ -41,7 +41,7 @@ class CudaGemm final : public GemmKernels {
   }
 
  private:
-  // Among the groups of one call, the slow kernel is the one to report.
+  // If any group of a call falls back to the plain kernel, the call is reported as plain.
   void Multiply(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
     if (c.size() == 0) return;
     if (a.size() == 0) {

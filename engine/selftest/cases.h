@@ -22,7 +22,7 @@ constexpr unsigned kLarge = 8;
 struct Cases {
   void Add(const std::string& name, unsigned variants, const std::function<void(Trial&)>& call);
 
-  std::string family;  // Of the cases that are added next.
+  std::string family;  // The cases that are added next belong to it.
   std::vector<KernelCase> list;
 };
 

@@ -26,7 +26,7 @@ struct BenchmarkResult {
   GemmRate gemm;
   int64_t tensor_bytes;        // All that the device's allocator came to hold.
   int64_t resident_bytes;      // The process's peak, on the host.
-  std::vector<double> losses;  // Of the warm-up and the timed steps.
+  std::vector<double> losses;  // One for each warm-up and timed step.
   // Means over the layers of the step after that; absent without experts.
   std::optional<double> load_entropy, experts_per_token;
   Profile profile;  // From further steps.

@@ -15,7 +15,7 @@ Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   TrainConfig& train = brief.train;
   // Further micro-batches only repeat the second.
   train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
-  train.steps = 1;  // Which epochs may have left open.
+  train.steps = 1;  // A recipe that gives epochs leaves this unset.
   TrainingSetup setup(brief, RandomData(brief), device,
                       recipe.device.ComputeType(device.backend()));
   const Parameters& parameters = setup.parameters;

@@ -21,7 +21,7 @@ constexpr double kTimesBaselineError = 3, kShareOfNorm = 0x1p-6;
 // fp32 has 16 more bits. Half of them are left for long sums, which is still too tight for TF32.
 constexpr double kFp32OverBf16 = 0x1p-8;
 
-// A router may turn so many more near ties than the baseline does in bf16.
+// Rounding flips near ties, so a step may reroute this many times the baseline's share, plus 2%.
 constexpr double kTimesBaselineRerouted = 3, kShareRerouted = 0.02;
 
 // Squared norms over some elements.
@@ -91,7 +91,7 @@ CaseResult CompareRoutes(double rerouted, DType compute_type, const GradientBase
 
 Recipe WithTwoMicroBatches(Recipe recipe, int64_t ranks) {
   recipe.train.batch_size = 2 * ranks * recipe.train.micro_batch_size;
-  recipe.train.steps = 1;  // Which epochs may have left open.
+  recipe.train.steps = 1;  // A recipe that gives epochs leaves this unset.
   SettleWithoutData(recipe);
   return recipe;
 }
@@ -146,9 +146,10 @@ CaseResult GradientCheck::Run(Device& device, DType compute_type) {
   const GradientBaseline& baseline = Baseline();
   WaitForRanks(device);
   device.communicator().SetPatient(false);
-  return CompareGradients(
-      TakeFirstStep(recipe_, data_, device, compute_type, &baseline.fp32.routes), compute_type,
-      baseline);
+  StepGradients step = TakeFirstStep(recipe_, data_, device, compute_type, &baseline.fp32.routes);
+  // Expert choice and a capacity select within each rank's tokens, where the baseline pools them.
+  if (ranks_ > 1) step.rerouted = 0;
+  return CompareGradients(step, compute_type, baseline);
 }
 
 }  // namespace starmoe

@@ -91,16 +91,18 @@ void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trus
   Footprint footprint = MeasureFootprint(recipe);
   const double flops = static_cast<double>(footprint.flops_per_token) *
                        static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
-  if (flops > kMostReferenceFlops &&
-      trusted.Description() == NewReferenceBackend()->Description()) {
+  const std::unique_ptr<Backend> reference = NewReferenceBackend();
+  if (flops > kMostReferenceFlops && trusted.Description() == reference->Description()) {
     Reject(
         "a CPU is checked against the slow reference back end, which takes a step of at most {} "
         "FLOPs, but this one has {}. Lower model.layers, data.seq_len or train.micro_batch_size",
         HumanCount(kMostReferenceFlops), HumanCount(flops));
   }
-  // The host also holds the gradients of three steps.
+  // Each rank also holds the gradients of three steps, and all ranks may share this host.
   footprint.state_bytes += 3 * SizeOf(DType::kF32) * footprint.total_parameters;
-  CheckFits(footprint, trusted);
+  footprint.state_bytes *= ranks;
+  footprint.activation_bytes *= ranks;
+  CheckFits(footprint, *NewBaselineFor(*reference));  // The CPU knows how much memory there is.
 }
 
 }  // namespace
@@ -138,6 +140,10 @@ std::vector<SelftestCase> StandardCases(const Mesh& mesh) {
 }
 
 std::vector<SelftestCase> RecipeCases(const Recipe& recipe, const Mesh& mesh) {
+  if (mesh.ranks > 1 &&
+      recipe.model.moe.balance_loss.Is(BalanceLossConfig::Type::kLoadImportance)) {
+    Reject("each rank has its own load_importance loss, so check this recipe with --ranks 1");
+  }
   const auto make = [recipe, mesh](Device& device) {
     std::unique_ptr<Backend> trusted = NewBaselineFor(device.backend());
     CheckBaselineIsAffordable(recipe, mesh.ranks, *trusted);

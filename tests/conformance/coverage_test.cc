@@ -35,7 +35,7 @@ struct CalledKernels final : KernelWatcher {
   std::set<std::string> names;
 };
 
-// Those that no small case both is named after and gives some work to.
+// Returns the kernels that no small case of their name gives any work.
 std::set<std::string> KernelsWithoutACase(const std::vector<KernelCase>& cases) {
   std::set<std::string> left = DeclaredKernels();
   CalledKernels called;

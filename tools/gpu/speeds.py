@@ -46,7 +46,7 @@ def _keep(work: Work, report: dict[str, Any]) -> str:
 def _check_implementations(target: Target, report: dict[str, Any], is_decoder: bool) -> None:
     target.check_device(report["device"])
     ran = {
-        op["name"]: sorted({shape["implementation"] for shape in op["shapes"]})
+        op["name"]: sorted({shape["implementation"] for shape in op["shapes"]} - {""})
         for op in report["ops"]
     }
     if fallbacks := target.fallbacks(report["device"], ran, is_decoder):
