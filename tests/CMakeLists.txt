@@ -2,6 +2,10 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+# Every target from here down has this property, which tools/compile.cmake reads.
+define_property(TARGET PROPERTY STARMOE_TEST_CODE INHERITED BRIEF_DOCS "Test code" FULL_DOCS "Test code")
+set_directory_properties(PROPERTIES STARMOE_TEST_CODE ON)
+
 # Its main() is used by the programs that have none of their own.
 file(GLOB sources CONFIGURE_DEPENDS support/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
@@ -20,6 +24,7 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/units/support.cc PROPERTY COMPIL
 # starmoe_register(PROGRAM [ARGUMENT...]): tells CTest of the program's tests.
 if(STARMOE_SANITIZE)
   include(sanitized.cmake)
+  target_compile_definitions(starmoe_test_support PUBLIC STARMOE_SANITIZED)
 else()
   function(starmoe_register program)
     gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES ${ARGN})

@@ -60,7 +60,7 @@ class Workspace : public ScratchFolder {
 Path ProgramPath();
 
 // Under the sanitizers the program is slow.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef STARMOE_SANITIZED
 inline constexpr bool kSanitized = true;
 #else
 inline constexpr bool kSanitized = false;
