@@ -24,7 +24,9 @@ set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/units/support.cc PROPERTY COMPIL
 # starmoe_register(PROGRAM [ARGUMENT...]): tells CTest of the program's tests.
 if(STARMOE_SANITIZE)
   include(sanitized.cmake)
-  target_compile_definitions(starmoe_test_support PUBLIC STARMOE_SANITIZED)
+  # Eigen allocates in this way in instrumented code, and the tests' own code must agree with it.
+  target_compile_definitions(starmoe_test_support
+    PUBLIC STARMOE_SANITIZED EIGEN_MALLOC_ALREADY_ALIGNED=0)
 else()
   function(starmoe_register program)
     gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES ${ARGN})
