@@ -15,6 +15,7 @@ import sentencepiece
 import torch
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer
 
@@ -64,7 +65,8 @@ def harness(model, rows_by_task, **options):
         config["custom_dataset"] = lambda splits=splits, **_: splits
         tasks.append(ConfigurableTask(config=config))
     wrapped = HFLM(str(model), device="cpu", dtype="float32", batch_size=8, **options)
-    return lm_eval.simple_evaluate(wrapped, tasks=tasks, bootstrap_iters=10)
+    manager = TaskManager(include_defaults=False)  # The default one reads 14,000 definitions.
+    return lm_eval.simple_evaluate(wrapped, tasks=tasks, task_manager=manager, bootstrap_iters=10)
 
 
 def ours(starmoe, model, task, data, examples, *options):

@@ -131,21 +131,24 @@ class Layer:
             )
             return u[:, values > 1e-5]
 
+        @functools.cache
+        def residual(t, experts):
+            z = self.z[t] / np.linalg.norm(self.z[t])
+            u = span(experts) if experts else np.zeros((len(z), 0))
+            return np.sum((z - u @ (u.T @ z)) ** 2)
+
         rows = defaultdict(list)
         tokens = [int(t) for t in self.order(len(self.z), "measured") if not self.fit[t]]
         for t in tokens[: self.c["measured_tokens"]]:
-            z = self.z[t] / np.linalg.norm(self.z[t])
-
-            def rho(experts, z=z):
-                u = span(frozenset(experts)) if experts else np.zeros((len(z), 0))
-                return np.sum((z - u @ (u.T @ z)) ** 2)
-
             if self.routes[t] and set(self.routes[t]) <= set(self.eligible):
-                for key, value, weight in self._read(t, rho):
+                for key, value, weight in self._read(t, residual):
                     rows[key].append((self.sources[t], value, weight))
         return rows
 
-    def _read(self, t, rho):
+    def _read(self, t, residual):
+        def rho(experts):
+            return residual(t, frozenset(experts))
+
         def gain(c, prefix):
             return rho(prefix) - rho([*prefix, c])
 
