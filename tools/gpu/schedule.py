@@ -14,7 +14,7 @@ from pathlib import Path
 from processes import Command, Ended, run_together
 from results import Outcome, Results
 
-CORES = len(os.sched_getaffinity(0))
+CORES = min(len(os.sched_getaffinity(0)), 16)  # A container may show far more than it may use.
 _MOST_OVERRUN = 2  # A stage may take so many times its budget, if the later ones can spare it.
 _LEAST_SIDE_BY_SIDE = 4  # With fewer, one step that hangs would hold up its whole stage.
 _LOGGED_CHARACTERS = 40_000  # The log keeps so much from the end of each output.

@@ -19,7 +19,7 @@ import speeds
 import trainings
 from processes import Command
 from results import Outcome, Results
-from schedule import Failure, NotRun, Schedule, Stage, Work
+from schedule import CORES, Failure, NotRun, Schedule, Stage, Work
 from target import EMULATION, Target
 
 _ROOT = Path(__file__).resolve().parents[2]
@@ -171,6 +171,7 @@ def main() -> int:
     schedule = Schedule(results, options.deadline - _CLOSING_SECONDS)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: schedule.interrupted.set())
+    os.environ.setdefault("OMP_NUM_THREADS", str(CORES))
     # Every step has a folder of its own, from which a relative path would find nothing.
     if libraries := os.environ.get("LD_LIBRARY_PATH"):
         os.environ["LD_LIBRARY_PATH"] = ":".join(map(os.path.abspath, libraries.split(":")))
