@@ -253,7 +253,7 @@ float AtomicAdd(float* address, float value) {
   return old;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the compiler calls these names.
+// NOLINTBEGIN(clang-diagnostic-reserved-*): the compiler calls these names.
 #define STARMOE_ACCESS_HOOKS(bytes)                                      \
   void __tsan_read##bytes(void* address) {                               \
     OnAccess(Kind::kRead, address, bytes, __builtin_return_address(0));  \
@@ -278,6 +278,6 @@ void __tsan_write_range(void* address, size_t bytes) {
 void __tsan_vptr_update(void* /*address*/, void* /*value*/) {}
 void __tsan_init() {}
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)
 
 }  // namespace starmoe::cuda_host

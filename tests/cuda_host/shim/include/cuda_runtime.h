@@ -15,7 +15,7 @@
 #include "tests/cuda_host/shim/checker.h"
 #include "tests/cuda_host/shim/scheduler.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
+// NOLINTBEGIN(clang-diagnostic-reserved-*): the names are CUDA's.
 
 // Blocks run one at a time, so one copy serves them all. Thread-local storage gathers these
 // variables, those of templates too, in one range that the checker can find.
@@ -67,7 +67,7 @@ inline void __stwb(uint4* address, uint4 value) { *address = value; }
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)
 
 inline float atomicAdd(float* address, float value) {
   return starmoe::cuda_host::AtomicAdd(address, value);
