@@ -53,16 +53,14 @@ std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks
 
 }  // namespace
 
-CaseResult CheckTraining(Device& device, DType compute_type) {
+CaseResult CompareTrajectories(std::span<const double> actual, std::span<const double> expected,
+                               DType compute_type) {
   // In bf16 a different rounding can send a token to another expert.
   const double tolerance = compute_type == DType::kF32 ? 1e-4 : 3e-2;
-  Device reference(NewReferenceBackend());
-  const int64_t ranks = device.mesh().ranks;
-  const std::vector<double> expected = Trajectory(reference, compute_type, ranks);
   CaseResult worst{.passed = true, .error = 0};
-  const std::vector<double> actual = Trajectory(device, compute_type, ranks);
   for (size_t i = 0; i < expected.size(); ++i) {
-    const double error = std::abs(actual[i] / expected[i] - 1) / tolerance;
+    const double gap = std::abs(actual[i] / expected[i] - 1);
+    const double error = std::isnan(gap) ? HUGE_VAL : gap / tolerance;
     if (error <= worst.error) continue;
     constexpr std::array kNames = {"loss", "aux_loss", "grad_norm"};
     worst = {error <= 1, error,
@@ -70,6 +68,13 @@ CaseResult CheckTraining(Device& device, DType compute_type) {
                          expected[i])};
   }
   return worst;
+}
+
+CaseResult CheckTraining(Device& device, DType compute_type) {
+  Device reference(NewReferenceBackend());
+  const int64_t ranks = device.mesh().ranks;
+  const std::vector<double> expected = Trajectory(reference, compute_type, ranks);
+  return CompareTrajectories(Trajectory(device, compute_type, ranks), expected, compute_type);
 }
 
 }  // namespace starmoe
