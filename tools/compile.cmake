@@ -23,12 +23,13 @@ target_compile_options(starmoe_options INTERFACE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${STARMOE_WERROR}>>:-Werror>")
 if(STARMOE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
-  # The three checks that are left out are slow to compile, and AddressSanitizer sees their accesses.
-  set(checks -fsanitize=address,undefined -fno-sanitize=null,object-size,pointer-overflow
-    -fno-sanitize-recover=all)
-  # Instrumenting the tests' own code would take a quarter of the build.
-  target_compile_options(starmoe_options INTERFACE
-    "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:STARMOE_TEST_CODE>>>:${checks}>")
+  set(checks -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # Only FULL has three checks that are slow to compile, and instruments the tests' own code.
+  if(NOT STARMOE_SANITIZE STREQUAL FULL)
+    list(APPEND checks -fno-sanitize=null,object-size,pointer-overflow)
+    set(checks "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:STARMOE_TEST_CODE>>>:${checks}>")
+  endif()
+  target_compile_options(starmoe_options INTERFACE "${checks}")
   # AddressSanitizer calls dlopen itself, which then heeds the program's RPATH but not its RUNPATH.
   target_link_options(starmoe_options INTERFACE
     -fsanitize=address,undefined LINKER:--disable-new-dtags)
