@@ -5,6 +5,7 @@ reason under each planted fault.
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import time
@@ -154,6 +155,12 @@ def test_a_silent_fallback(rehearse, switch, reason):
     assert "Speed of bench_182m: starmoe" in visit.verdict
 
 
+def test_a_fallback_on_the_second_rank_alone(rehearse):
+    prelude = '[ "$RANK" != 1 ] || set -- "$@" cuda.cutlass=false'
+    visit = rehearse("ranks", "--only=ranks: gradients", prelude=prelude)
+    assert "ran as CUTLASS and cuBLASLt, not CUTLASS" in visit.steps["ranks: gradients"]
+
+
 def test_a_differing_loss(rehearse):
     visit = rehearse("bench-182m", prelude=adding("bench", "optimizer.lr=0.01"))
     assert visit.not_passed() == {"bench-182m: PyTorch eager"}
@@ -168,6 +175,20 @@ def test_a_crash_in_cutlass_hides_no_later_step(rehearse):
     assert visit.steps["gradients: bench_182m"].startswith("passed")
     assert "Speed of bench_182m: starmoe" in visit.verdict
     assert "NOT SHOWN" in visit.verdict
+
+
+def test_a_missed_tolerance_switches_nothing_off(rehearse):
+    visit = rehearse("--only=grouped_gemm", fault="negated_gradients")
+    assert visit.not_passed() == {"kernels: grouped_gemm"}
+    assert "cuda.cutlass=false" not in visit.verdict
+
+
+def test_only_a_given_deadline_stretches_the_budgets(monkeypatch):
+    monkeypatch.syspath_prepend(GPU_CHECK.with_name("gpu"))
+    time_limit = runpy.run_module("schedule")["time_limit"]
+    for stretch, most in ((False, 40), (True, 100)):
+        limits = [time_limit(20, 80, left, stretch) for left in (50, 110, 150, 500)]
+        assert limits == [10, 30, 40, most]
 
 
 def test_a_hang_is_cut_off_with_its_children(rehearse, tmp_path):

@@ -99,6 +99,15 @@ CaseResult WorstOfRanks(Device& device, const CaseResult& own) {
   return worst;
 }
 
+// Each rank makes its own choices, and may fall back alone.
+Implementations UnionOfRanks(Device& device, Implementations ran) {
+  if (device.mesh().ranks == 1) return ran;
+  for (const std::string& text : GatherFromRanks(device, Json(ran).dump())) {
+    for (auto& [kernel, names] : Json::parse(text).get<Implementations>()) ran[kernel].merge(names);
+  }
+  return ran;
+}
+
 std::vector<SelftestCase> ChosenCases(std::vector<SelftestCase> cases,
                                       const SelftestArguments& arguments,
                                       DeviceConfig::Precision precision) {
@@ -176,8 +185,8 @@ int RunSelftest(const SelftestArguments& arguments) {
     Tally tally;
     for (const SelftestCase& test : cases) {
       watcher.seen.clear();
-      const CaseResult own = test.run(device);
-      tally.Add(test, WorstOfRanks(device, own), watcher.seen);
+      const CaseResult worst = WorstOfRanks(device, test.run(device));
+      tally.Add(test, worst, UnionOfRanks(device, watcher.seen));
     }
     arguments.json ? tally.PrintAsJson(device) : tally.PrintAsTable(device);
     return tally.passed() ? 0 : 1;

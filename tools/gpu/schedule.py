@@ -80,16 +80,19 @@ class Stage:
     steps: dict[str, Step]
 
 
-def time_limit(budget: float, later_budgets: float, left: float) -> float:
-    """If the budgets exceed the time that is left, they all shrink alike."""
-    if budget + later_budgets > left:
-        return left * budget / (budget + later_budgets)
-    return min(_MOST_OVERRUN * budget, left - later_budgets)
+def time_limit(budget: float, later_budgets: float, left: float, stretch: bool) -> float:
+    """The budgets all shrink alike to fit the time that is left, and with `stretch` also grow."""
+    share = left * budget / (budget + later_budgets)
+    if share < budget:
+        return share
+    overrun = min(_MOST_OVERRUN * budget, left - later_budgets)
+    return max(overrun, share) if stretch else overrun
 
 
 class Schedule:
-    def __init__(self, results: Results, seconds: float) -> None:
+    def __init__(self, results: Results, seconds: float, stretch: bool) -> None:
         self.results = results
+        self.stretch = stretch
         self.deadline = time.monotonic() + seconds
         self.interrupted = threading.Event()
 
@@ -97,7 +100,7 @@ class Schedule:
         for index, stage in enumerate(stages):
             later = sum(other.budget for other in stages[index + 1 :])
             now = time.monotonic()
-            end = now + time_limit(stage.budget, later, self.deadline - now)
+            end = now + time_limit(stage.budget, later, self.deadline - now, self.stretch)
             with ThreadPoolExecutor(max(CORES, _LEAST_SIDE_BY_SIDE)) as pool:
                 futures = [pool.submit(self._take, stage, name, end) for name in stage.steps]
             for future in futures:

@@ -11,7 +11,7 @@ from typing import Any
 
 import tiny
 from processes import Command, Ended
-from schedule import CORES, Failure, Stage, Step, Work
+from schedule import CORES, Failure, Stage, Step, TimedOut, Work
 from target import Target
 
 # These families train a model, so they wait until it is known which fast paths can be used.
@@ -29,6 +29,10 @@ _SANITIZER_FLAGS = (
     "--report-api-errors no --print-limit 10 --error-exitcode 86"
 )
 _SANITIZER_PREFIX = "========="
+
+
+class Broke(Failure):
+    """A case crashed, threw, or gave a result that no tolerance could excuse."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ class Selftest:
             raise Failure(f"{report['ranks']} of {self.ranks} ranks took part")
         if faults := self._faults(report):
             more = f"; and {len(faults) - _NAMED_FAILURES} more" * (len(faults) > _NAMED_FAILURES)
-            raise Failure("; ".join(faults[:_NAMED_FAILURES]) + more)
+            kind = Broke if None in report["worst"].values() else Failure  # JSON has no infinity.
+            raise kind("; ".join(faults[:_NAMED_FAILURES]) + more)
         if any(ended.status != 0 for ended in endings):
             raise Failure(_complaints(endings))
         return f"{report['passed']} cases, worst error {max(report['worst'].values()):.2f} of 1"
@@ -124,17 +129,18 @@ def _report_of(endings: list[Ended]) -> dict[str, Any]:
         with suppress(json.JSONDecodeError):
             report: dict[str, Any] = json.JSONDecoder().raw_decode(output[start.start() :])[0]
             return report
-    raise Failure(f"there is no report: {_complaints(endings)}")
+    raise Broke(f"there is no report: {_complaints(endings)}")
 
 
 def _kernel_families(target: Target) -> list[str]:
     return [name for name in target.families if name not in (*_MODEL_FAMILIES, "collectives")]
 
 
-def _switch_off_on_failure(step: Selftest, switch: str, work: Work) -> str:
+def _switch_off_if_broken(step: Selftest, switch: str, work: Work) -> str:
+    """A missed tolerance leaves the fast path on: the later steps exist to prove and time it."""
     try:
         return step(work)
-    except Failure as failure:
+    except (Broke, TimedOut) as failure:
         if not step.target.is_on(switch):
             raise
         step.target.overrides.append(f"{switch}=false")
@@ -150,7 +156,7 @@ def kernels(target: Target) -> list[Stage]:
         only = tiny.KERNEL_CASES.get(family, "bf16") if target.rehearsal else ""
         steps[family] = step = Selftest(target, family, only=only, threads=CORES // 4)
         if switch := _SWITCH_OF_FAMILY.get(family):
-            steps[family] = partial(_switch_off_on_failure, step, switch)
+            steps[family] = partial(_switch_off_if_broken, step, switch)
     return [Stage("kernels", 45, steps)]
 
 
@@ -167,8 +173,13 @@ def gradients(target: Target) -> list[Stage]:
     return [Stage("gradients", 55, steps)]
 
 
-def gradients_with_graphs(target: Target) -> Step:
-    return replace(_models(target, "gradients"), overrides=["cuda.graphs=true"])
+def with_graphs(target: Target) -> Stage:
+    """Pinning the routes ends the gradient cases' forward graph, so training covers that pass."""
+    steps: dict[str, Step] = {
+        f"{family} with graphs": replace(_models(target, family), overrides=["cuda.graphs=true"])
+        for family in _MODEL_FAMILIES
+    }
+    return Stage("variants", 22, steps)
 
 
 def ranks(target: Target) -> list[Stage]:

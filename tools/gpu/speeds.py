@@ -11,7 +11,7 @@ import tiny
 from contest import BF16_PEER, Measurement, Task
 from losses import LOSS_TOLERANCES, difference, largest_gap
 from schedule import Failure, NotRun, Stage, Step, Work
-from selftests import gradients_with_graphs
+from selftests import with_graphs
 from target import Target
 from turns import Timing, check_shape, make_task, peer_turn, starmoe_turn, weights_of
 from variants import variants_of
@@ -148,9 +148,8 @@ class Variants:
         self.plain: dict[str, Any] = {}
 
     def stages(self) -> list[Stage]:
-        steps: dict[str, Step] = {"gradients with graphs": gradients_with_graphs(self.target)}
-        steps |= dict.fromkeys(["plain", *_VARIANTS], self._time)
-        return [Stage("variants", 22, {name: step}) for name, step in steps.items()]
+        timings = [Stage("variants", 22, {name: self._time}) for name in ("plain", *_VARIANTS)]
+        return [with_graphs(self.target), *timings]
 
     def _time(self, work: Work) -> str:
         target, name = self.target, work.step

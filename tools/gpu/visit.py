@@ -156,6 +156,7 @@ def _options() -> argparse.Namespace:
         parser.error("the check picks device and precision; write other keys as cuda.KEY=VALUE")
     if options.text and not options.text.exists():
         parser.error(f"{options.text} does not exist")
+    options.stretch = options.deadline is not None
     if options.deadline is None:
         options.deadline = _OTHER_SECONDS if named else _FIRST_SECONDS
     try:
@@ -168,7 +169,7 @@ def _options() -> argparse.Namespace:
 def main() -> int:
     options = _options()
     results = Results(options.out)
-    schedule = Schedule(results, options.deadline - _CLOSING_SECONDS)
+    schedule = Schedule(results, options.deadline - _CLOSING_SECONDS, options.stretch)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: schedule.interrupted.set())
     os.environ.setdefault("OMP_NUM_THREADS", str(CORES))
