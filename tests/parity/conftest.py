@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import sys
@@ -11,6 +12,7 @@ from program import DEFAULT_PROGRAM, Program
 from tokens import train_tokenizer
 
 pytest.register_assert_rewrite("checks")
+gc.set_threshold(100_000)  # At the default, scanning PyTorch's objects is a tenth of Python's time.
 
 
 def pytest_addoption(parser):

@@ -107,7 +107,7 @@ std::string Describe(const Access& access) {
 }
 
 // Whether any GPU would complete the stamped access before the present one.
-bool IsEarlier(Stamp stamp) {
+inline bool IsEarlier(Stamp stamp) {
   if (stamp.time < state.task_start) return true;
   if (stamp.time < state.block_start) return false;
   const unsigned warp = state.thread / kWarpLanes;
@@ -122,7 +122,7 @@ bool IsEarlier(Stamp stamp) {
       access);
 }
 
-void Record(History& history, const Access& access) {
+inline void Record(History& history, const Access& access) {
   const Stamp now = {state.clock, state.thread, access.kind == Kind::kAtomic};
   if (access.kind != Kind::kWrite && history.write.time == 0) {
     ReportAccess("read of memory that was never written", access);
@@ -142,7 +142,7 @@ void Record(History& history, const Access& access) {
   if (follows_write) history.write = now;
 }
 
-void CheckBounds(const Access& access) {
+inline void CheckBounds(const Access& access) {
   if (!state.device->Contains(access.address)) {
     ReportAccess("host pointer used on the device", access);
   }

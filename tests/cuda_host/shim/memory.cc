@@ -46,6 +46,8 @@ DeviceMemory::DeviceMemory()
     : base_(static_cast<std::byte*>(ReserveZeros(kCapacity))),
       allocated_bytes_(
           static_cast<uint16_t*>(ReserveZeros(kCapacity / kAlignment * sizeof(uint16_t)))) {
+  // Open and Close take time for each page in use. The hint may be refused, at no harm.
+  madvise(base_, kCapacity, MADV_HUGEPAGE);
   Close();
   struct sigaction action = {};
   action.sa_sigaction = OnSegmentationFault;
@@ -76,9 +78,9 @@ void* DeviceMemory::Allocate(size_t bytes) {
   next_ = start + size;
   used_bytes_ += size;
 
-  Protect(base_ + start, size, PROT_READ | PROT_WRITE);
+  Open();  // Opening only these pages would split the huge ones.
   std::memset(base_ + start, kPoison, size);
-  Protect(base_ + start, size, PROT_NONE);
+  Close();
 
   // Aligned as cudaMalloc promises, and no better.
   const size_t offset = start + kAlignment;
