@@ -7,6 +7,7 @@ dependencies:
   - cmake
   - ninja
   - pip  # To fetch Apache Arrow.
+  - bzip2
   - cli11
   - eigen
   - fmt
@@ -15,6 +16,7 @@ dependencies:
   - libcurl
   - libhwy
   - libjpeg-turbo
+  - liblzma-devel
   - libpng
   - libsentencepiece
   - libutf8proc
@@ -23,6 +25,7 @@ dependencies:
   - xxhash
   - yaml-cpp
   - zlib
+  - zstd
   # These must share the program's OpenMP threads.
   - libopenblas=*=*openmp*
   - openblas

@@ -1,7 +1,8 @@
 starmoe_library(starmoe_data core tokenizers text zero_shot glue synthetic vision)
 target_link_libraries(starmoe_data
   PUBLIC starmoe_engine Threads::Threads
-  PRIVATE LibArchive::LibArchive nlohmann_json::nlohmann_json absl::strings
+  PRIVATE ZLIB::ZLIB external::zstd LibLZMA::LibLZMA BZip2::BZip2
+          nlohmann_json::nlohmann_json absl::strings
           absl::flat_hash_map JPEG::JPEG PNG::PNG
           external::sentencepiece_train external::sentencepiece external::pcre2-8 external::utf8proc)
 target_link_libraries(starmoe_data PRIVATE ${CMAKE_DL_LIBS})

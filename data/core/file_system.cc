@@ -1,24 +1,151 @@
 #include "data/core/file_system.h"
 
-#include <glob.h>
+#include <absl/strings/str_split.h>
+#include <fnmatch.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <deque>
+#include <set>
 #include <system_error>
+#include <utility>
+
+#include "data/core/sidecar.h"
 
 namespace starmoe {
+namespace {
+
+// While a pattern is matched, a folder is the text that precedes a name in it: empty for the
+// working folder, and otherwise with a final slash.
+const char* FolderPath(const std::string& folder) { return folder.empty() ? "." : folder.c_str(); }
+
+// A path that leads nowhere is merely no match. Any other error could hide one.
+void FailUnlessAbsent(int number, const Path& path) {
+  if (number == ENOENT || number == ENOTDIR || number == ELOOP || number == ENAMETOOLONG) return;
+  errno = number;
+  FailOnFile("read", path);
+}
+
+struct FolderEntry {
+  std::string path;
+  bool is_folder;  // A link to a folder counts.
+  bool is_link;
+};
+
+// The entries of a folder that match one part of a pattern, in byte order.
+std::vector<FolderEntry> MatchEntries(const std::string& folder, const std::string& part) {
+  std::vector<FolderEntry> entries;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(FolderPath(folder), error), end;
+       !error && entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) != 0 || IsSidecar(name)) continue;
+    std::error_code unknown;
+    const bool is_link = entry->is_symlink(unknown), is_folder = entry->is_directory(unknown);
+    if (unknown) FailUnlessAbsent(unknown.value(), folder + name);
+    entries.push_back({folder + name, is_folder, is_link});
+  }
+  if (error) FailUnlessAbsent(error.value(), FolderPath(folder));
+  std::ranges::sort(entries, {}, &FolderEntry::path);
+  return entries;
+}
+
+// Tells folders apart by what they are, whatever links lead to them.
+class VisitedFolders {
+ public:
+  // Whether the folder exists and is new.
+  bool Visit(const std::string& folder) {
+    struct stat status{};
+    if (stat(FolderPath(folder), &status) == 0) {
+      return visited_.emplace(status.st_dev, status.st_ino).second;
+    }
+    FailUnlessAbsent(errno, FolderPath(folder));
+    return false;
+  }
+
+ private:
+  std::set<std::pair<dev_t, ino_t>> visited_;
+};
+
+// The roots and all folders below them. Links are followed last, so a folder keeps its own name.
+std::vector<std::string> FoldersBelow(const std::vector<std::string>& roots) {
+  std::vector<std::string> folders;
+  VisitedFolders visited;
+  for (std::deque<std::string> pending(roots.begin(), roots.end()); !pending.empty();) {
+    std::string folder = std::move(pending.front());
+    pending.pop_front();
+    if (!visited.Visit(folder)) continue;
+    for (const FolderEntry& entry : MatchEntries(folder, "*")) {
+      if (!entry.is_folder) continue;
+      pending.insert(entry.is_link ? pending.end() : pending.begin(), entry.path + "/");
+    }
+    folders.push_back(std::move(folder));
+  }
+  return folders;
+}
+
+enum class Wanted { kFolders, kFiles, kAnything };
+
+// What one part of a pattern, between slashes, matches in each of the folders.
+std::vector<std::string> MatchPart(const std::vector<std::string>& folders, const std::string& part,
+                                   Wanted wanted) {
+  const std::string slash = wanted == Wanted::kFolders ? "/" : "";
+  std::vector<std::string> matches;
+  for (const std::string& folder : folders) {
+    if (part.find_first_of("*?[\\") != std::string::npos) {
+      for (const FolderEntry& entry : MatchEntries(folder, part)) {
+        if (wanted == (entry.is_folder ? Wanted::kFiles : Wanted::kFolders)) continue;
+        matches.push_back(entry.path + slash);
+      }
+      continue;
+    }
+    const std::string path = folder + part;
+    if (struct stat status{}; lstat(path.c_str(), &status) == 0) {
+      matches.push_back(path + slash);
+    } else {
+      FailUnlessAbsent(errno, path);
+    }
+  }
+  return matches;
+}
+
+// The home folder that "~" or "~user" stands for. Any other part is unchanged.
+std::string HomeOf(const std::string& part) {
+  if (!part.starts_with('~')) return part;
+  if (std::string home = ExpandHome(part); home != part) return home;
+  const passwd* user = part == "~" ? getpwuid(getuid()) : getpwnam(part.c_str() + 1);
+  return user != nullptr ? user->pw_dir : part;
+}
+
+}  // namespace
 
 std::vector<Path> Glob(const std::string& pattern) {
   if (access(pattern.c_str(), F_OK) == 0) return {pattern};
-  glob_t found{};
-  glob(pattern.c_str(), GLOB_NOSORT | GLOB_TILDE, nullptr, &found);
-  std::vector<std::string> names(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  std::ranges::sort(names);  // glob's own order depends on the locale.
-  return {names.begin(), names.end()};
+  std::deque<std::string> parts = absl::StrSplit(pattern, '/');
+  std::vector<std::string> matches = {""};
+  if (const std::string root = HomeOf(parts[0]); root != parts[0] || pattern.starts_with('/')) {
+    matches = {root + "/"};
+    parts.pop_front();
+  }
+  if (parts.empty() || parts.back() == "**") parts.emplace_back(parts.empty() ? "" : "*");
+  const std::string name = std::move(parts.back());
+  parts.pop_back();
+
+  for (const std::string& part : parts) {
+    matches = part == "**" ? FoldersBelow(matches) : MatchPart(matches, part, Wanted::kFolders);
+  }
+  if (std::ranges::count(parts, "**") > 0) {
+    VisitedFolders visited;
+    std::erase_if(matches, [&](const std::string& folder) { return !visited.Visit(folder); });
+  }
+  const bool whole_tree = !parts.empty() && parts.back() == "**" && name == "*";
+  matches = MatchPart(matches, name, whole_tree ? Wanted::kFiles : Wanted::kAnything);
+  std::ranges::sort(matches);
+  return {matches.begin(), matches.end()};
 }
 
 FileStamp StampOf(const Path& file) {

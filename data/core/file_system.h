@@ -9,6 +9,9 @@
 namespace starmoe {
 
 // What a shell pattern matches, in byte order. A name that exists as written matches itself alone.
+// `**` between slashes stands for any number of folders, except hidden ones; it follows links, and
+// takes each folder once. A pattern that ends in `**` or `**/*` gives files only. No wildcard
+// matches a sidecar. Throws if a folder that could hold a match cannot be read.
 std::vector<Path> Glob(const std::string& pattern);
 
 // Changes whenever the file's content does. Times are in nanoseconds.

@@ -7,16 +7,22 @@
 
 #include "engine/base/file.h"
 
-struct archive;
-
 namespace starmoe {
 
-// The bytes of a file, decompressed if they are gzip, zstd, xz or bzip2.
+class BufferedInput;
+
+// The bytes of a file, decompressed for as long as their magic bytes are those of gzip, zstd, xz or
+// bzip2. Archives, other compressions and Git LFS pointers are rejected by name.
 class InputFile {
  public:
   explicit InputFile(Path path);
+  InputFile(InputFile&&) noexcept;
+  InputFile& operator=(InputFile&&) noexcept;
+  ~InputFile();
 
-  // The next block, valid until the following call; empty at the end. Rejects a truncated file.
+  // The next block, valid until the following call; empty at the end. All blocks but the last have
+  // 64 KiB. Rejects a truncation, a wrong checksum and bytes left over, so the content is known to
+  // be sound only once the end is reached.
   std::string_view Read();
 
   // How much of the file on disk has been used.
@@ -25,11 +31,9 @@ class InputFile {
   const Path& path() const { return path_; }
 
  private:
-  [[noreturn]] void RejectFile() const;
-
   Path path_;
-  std::unique_ptr<archive, int (*)(archive*)> archive_;
-  bool ended_ = false;
+  std::unique_ptr<BufferedInput> content_;
+  const BufferedInput* stored_;  // The file on disk, which is `content_` or owned by it.
 };
 
 // "a.JSONL.gz" gives ".jsonl".

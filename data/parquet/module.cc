@@ -12,6 +12,7 @@
 #include <parquet/schema.h>
 
 #include <algorithm>
+#include <fstream>
 #include <memory>
 #include <numeric>
 #include <type_traits>
@@ -19,6 +20,7 @@
 
 #include "data/core/parquet_module.h"
 #include "engine/base/error.h"
+#include "engine/base/git_lfs.h"
 
 namespace starmoe {
 namespace {
@@ -163,6 +165,9 @@ class ArrowRows final : public ParquetRows {
   }
 
   [[noreturn]] void RejectFile(const std::exception& error) const {
+    std::string start(64, '\0');
+    std::ifstream(file_, std::ios::binary).read(start.data(), std::ssize(start));
+    RejectLfsPointer(file_, start);
     Reject("{} cannot be read as Parquet: {}", file_.string(), error.what());
   }
 

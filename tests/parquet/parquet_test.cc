@@ -94,6 +94,10 @@ TEST_F(Parquet, RejectsDamage) {
   for (const std::string& bad : {std::string(), whole.substr(0, whole.size() - 1), changed}) {
     EXPECT_THAT([&] { Read(folder.Write("bad.parquet", bad)); }, IsRejected("bad.parquet"));
   }
+  EXPECT_THAT([&] { Read(folder.Write("bad.parquet", changed)); }, IsRejected("checksum"));
+  const Path pointer = folder.Write(
+      "lfs.parquet", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n");
+  EXPECT_THAT([&] { Read(pointer); }, IsRejected("lfs.parquet is a Git LFS pointer"));
   arrow::StringBuilder strings;
   PARQUET_THROW_NOT_OK(strings.AppendValues(std::vector<std::string>{"", "caf\xe9"}));
   const Path latin = Write(*arrow::StructArray::Make({*strings.Finish()}, columns));
