@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <cstdio>
 
+#include "engine/base/terminal.h"
+
 namespace starmoe {
 namespace {
 
@@ -16,7 +18,7 @@ std::atomic<bool> is_muted = false;
 // A closed or full standard error must not end a run, so the outcome is ignored.
 void Write(std::string_view line, char ending) {
   const std::string text =
-      fmt::format("{}{}{}", MessagesReachTerminal() ? "\x1b[K" : "", line, ending);
+      fmt::format("{}{}{}", MessagesReachTerminal() ? "\x1b[K" : "", EscapeControls(line), ending);
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 

@@ -141,6 +141,9 @@ int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments) {
   sigset_t signals, usual_mask;
   sigemptyset(&signals);
   for (const int signal : {SIGCHLD, SIGALRM, SIGTERM, SIGUSR1, SIGINT}) sigaddset(&signals, signal);
+  struct sigaction on_hangup{};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // nohup ignores it.
   std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, no child could be waited for.
   pthread_sigmask(SIG_BLOCK, &signals, &usual_mask);
   setenv("WORLD_SIZE", std::to_string(ranks).c_str(), 1);

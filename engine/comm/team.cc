@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/comm/watchdog.h"
 #include "engine/ops/collectives.h"
+#include "engine/base/folder_handle.h"
 
 namespace starmoe {
 namespace {
@@ -28,14 +28,14 @@ void UseEveryConnection(Device& device) {
 }
 
 int RunWatched(const Rendezvous& ranks, Seconds timeout, Device& device,
-               const std::function<int(const Path&)>& work) {
+               const std::function<int(const Team::Context&)>& work) {
   Watchdog watchdog(ranks, timeout);
   try {
     device.Connect(device.backend().NewCommunicator(ranks));
     watchdog.Follow(device.communicator());
     UseEveryConnection(device);
     WaitForRanks(device);
-    const int result = work(ranks.folder);
+    const int result = work({ranks.folder, &watchdog});
     WaitForRanks(device);
     return result;
   } catch (const Error& error) {
@@ -47,15 +47,18 @@ int RunWatched(const Rendezvous& ranks, Seconds timeout, Device& device,
 
 }  // namespace
 
-int Team::Run(Device& device, const std::function<int(const Path&)>& work) const {
+int Team::Run(Device& device, const std::function<int(const Context&)>& work) const {
   if (mesh.ranks == 1) return work({});
   // `device: auto` may have meant a GPU on one machine and not on another.
   ConfigNode all_settings = settings, transport{.kind = ConfigNode::Kind::kScalar};
   transport.text = device.backend().Transport();
   Merge(all_settings, Nest("transport", std::move(transport)));
-  const int result = RunWatched(Meet(mesh, folder, all_settings, timeout), timeout, device, work);
+  Rendezvous ranks = Meet(mesh, folder, all_settings, timeout);
+  const FolderHandle held(folder);  // It may lie in a run folder that the user renames.
+  ranks.folder = held.path() / ranks.folder.filename();
+  const int result = RunWatched(ranks, timeout, device, work);
   std::error_code ignored;
-  if (mesh.leads()) std::filesystem::remove_all(folder, ignored);
+  if (mesh.leads()) std::filesystem::remove_all(held.CurrentName(), ignored);
   return result;
 }
 

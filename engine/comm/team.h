@@ -4,6 +4,7 @@
 
 #include "engine/comm/meeting.h"
 #include "engine/tensor/device.h"
+#include "engine/comm/watchdog.h"
 
 namespace starmoe {
 
@@ -14,9 +15,15 @@ struct Team {
   ConfigNode settings;  // That all must share.
   Seconds timeout;
 
-  // Connects the device to the other ranks' and returns work(a folder for passing files). If any
-  // rank throws from there on, every process says why and exits. A lone rank simply does the work.
-  int Run(Device& device, const std::function<int(const Path&)>& work) const;
+  // What the work is given. A lone rank has neither.
+  struct Context {
+    Path shared_folder;  // For passing files.
+    Watchdog* watchdog = nullptr;
+  };
+
+  // Connects the device to the other ranks' and returns what the work does. If any rank throws from
+  // there on, every process says why and exits. A lone rank simply does the work.
+  int Run(Device& device, const std::function<int(const Context&)>& work) const;
 };
 
 }  // namespace starmoe

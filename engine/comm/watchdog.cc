@@ -62,6 +62,17 @@ Watchdog::~Watchdog() {
   watcher_.join();
 }
 
+bool Watchdog::AllArriveAt(int64_t place) const {
+  const auto deadline = Clock::now() + std::min(timeout_ / 2, Seconds(10));
+  for (int64_t rank = 0; rank < ranks_.mesh.ranks; ++rank) {
+    while (ReadPulse(rank).place != place) {
+      if (Clock::now() > deadline) return false;
+      std::this_thread::sleep_for(kTick / 4);
+    }
+  }
+  return true;
+}
+
 void Watchdog::Abandon(const Error& error) const {
   const std::string own = fmt::format("rank {}: {}", ranks_.mesh.rank, error.what());
   if (error.code() != ErrorCode::kCancelled) Conclude(error.exit_status(), own);
@@ -73,7 +84,7 @@ void Watchdog::Abandon(const Error& error) const {
 void Watchdog::Beat() {
   for (int64_t beat = 1; Pause(); ++beat) {
     std::fstream(PulseFile(ranks_.mesh.rank))
-        << fmt::format("{:19} {:19}", beat, ranks_.activity->progress.load());
+        << fmt::format("{:19} {:19} {:19}", beat, ranks_.activity->progress.load(), place_.load());
   }
 }
 
@@ -131,7 +142,7 @@ Path Watchdog::PulseFile(int64_t rank) const {
 
 Watchdog::Pulse Watchdog::ReadPulse(int64_t rank) const {
   Pulse pulse;
-  std::ifstream(PulseFile(rank)) >> pulse.beat >> pulse.progress;
+  std::ifstream(PulseFile(rank)) >> pulse.beat >> pulse.progress >> pulse.place;
   return pulse;
 }
 

@@ -27,6 +27,13 @@ class Watchdog {
   // From now on it also asks the transport, which must outlive it.
   void Follow(const Communicator& communicator) { communicator_ = &communicator; }
 
+  // Tells the other ranks that this one has come to a numbered place in the work. It costs nothing.
+  void ArriveAt(int64_t place) { place_ = place; }
+
+  // Waits up to ten seconds for all ranks to be there. It needs no collective, so a rank that has
+  // failed can use it to learn whether the others are stuck in one.
+  bool AllArriveAt(int64_t place) const;
+
   // For an error on this rank. It exits without unwinding, which could wait for the others forever.
   [[noreturn]] void Abandon(const Error& error) const;
 
@@ -34,6 +41,7 @@ class Watchdog {
   struct Pulse {
     int64_t beat = 0;
     int64_t progress = 0;
+    int64_t place = 0;
   };
 
   void Beat();
@@ -58,6 +66,7 @@ class Watchdog {
   Seconds timeout_;
   OutputFile pulse_;  // Locked while this rank lives.
   std::atomic<const Communicator*> communicator_ = nullptr;
+  std::atomic<int64_t> place_ = 0;
 
   std::mutex mutex_;
   std::condition_variable wake_;

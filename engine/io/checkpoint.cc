@@ -12,6 +12,7 @@
 #include "engine/io/safetensors.h"
 #include "engine/io/tensor_transfer.h"
 #include "engine/ops/collectives.h"
+#include "engine/io/metrics_log.h"
 
 namespace starmoe {
 namespace {
@@ -79,6 +80,12 @@ void VerifyFile(const Path& file, const json& record) {
   if (record.at("xxh3") != Hex(HashFile(file))) FailDamaged(file, "its checksum is wrong");
 }
 
+void WriteManifest(const Path& folder, json manifest) {
+  const std::string checksum = Hex(Hash(manifest.dump()));
+  manifest["xxh3"] = checksum;
+  WriteFileAtomically(folder / kManifest, manifest.dump(1) + "\n");
+}
+
 }  // namespace
 
 void WriteCheckpoint(Device& device, const Path& folder, const CheckpointContents& contents) {
@@ -91,13 +98,23 @@ void WriteCheckpoint(Device& device, const Path& folder, const CheckpointContent
   for (const std::string& own : ranks) AddRank(json::parse(own), manifest);
   for (const auto& [name, record] : manifest["files"].items()) VerifySize(folder / name, record);
   if (contents.attach) contents.attach(folder);
+  if (!contents.unreported_metrics.empty()) {
+    WriteFileAtomically(folder / kMetricsFile, contents.unreported_metrics);
+  }
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
     json& record = manifest["files"][file.path().filename().string()];
     if (record.is_null()) record = FileRecord(file.path());
   }
-  const std::string checksum = Hex(Hash(manifest.dump()));
-  manifest["xxh3"] = checksum;
-  WriteFileAtomically(folder / kManifest, manifest.dump(1) + "\n");
+  WriteManifest(folder, std::move(manifest));
+}
+
+void MarkReported(const Path& folder, const Counters& counters) {
+  json manifest = ReadJsonObject(folder / kManifest);
+  manifest.erase("xxh3");
+  manifest["files"].erase(kMetricsFile);
+  manifest["counters"] = counters;
+  WriteManifest(folder, std::move(manifest));
+  std::filesystem::remove(folder / kMetricsFile);
 }
 
 bool IsCheckpoint(const Path& folder) { return std::filesystem::exists(folder / kManifest); }
@@ -129,6 +146,7 @@ void Checkpoint::ReadManifest(bool verify) {
 
   for (const auto& [name, record] : manifest.at("files").items()) {
     if (verify) VerifyFile(folder_ / name, record);
+    checksums_[name] = record.at("xxh3");
   }
   manifest.at("counters").get_to(counters_);
   for (const auto& [name, record] : manifest.at("tensors").items()) {
@@ -150,6 +168,19 @@ void Checkpoint::ReadManifest(bool verify) {
 int64_t Checkpoint::Counter(const std::string& name) const {
   if (!counters_.contains(name)) FailDamaged(folder_ / kManifest, "it has no " + name);
   return counters_.at(name);
+}
+
+bool Checkpoint::IsIntact(const std::string& file) const {
+  return HasFile(file) && std::filesystem::exists(folder_ / file) &&
+         checksums_.at(file) == Hex(HashFile(folder_ / file));
+}
+
+uint64_t Checkpoint::ModelFingerprint() const {
+  uint64_t hash = 0;
+  for (const auto& [file, checksum] : checksums_) {
+    if (file.starts_with("model-")) hash = Hash(checksum, hash);
+  }
+  return hash;
 }
 
 void Checkpoint::Load(const NamedParts& parts) const {

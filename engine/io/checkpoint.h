@@ -23,11 +23,15 @@ struct CheckpointContents {
   Counters counters;
   std::map<std::string, NamedParts> groups;  // A file for each and each rank: "model", "optimizer".
   std::function<void(const Path&)> attach;   // May add files on rank 0, and must sync them.
+  std::string unreported_metrics;  // A line of metrics.jsonl, if the step is yet to be reported.
 };
 
 // Fills an empty folder and syncs it. All ranks write their parts at once, and then rank 0 the
 // manifest. Refuses tensors that are not finite.
 void WriteCheckpoint(Device& device, const Path& folder, const CheckpointContents& contents);
+
+// Atomically replaces a checkpoint's counters and drops its unreported metrics. One rank calls it.
+void MarkReported(const Path& folder, const Counters& counters);
 
 bool IsCheckpoint(const Path& folder);
 
@@ -36,7 +40,7 @@ class Checkpoint {
   // Checks every file against its checksum. Damage is an Error with the code kDataLoss.
   explicit Checkpoint(Path folder) : Checkpoint(std::move(folder), /*verify=*/true) {}
 
-  // For one that another rank has just checked.
+  // Checks only the manifest, as for a checkpoint that another rank has just checked.
   static Checkpoint Trusted(Path folder) { return {std::move(folder), /*verify=*/false}; }
 
   const Path& folder() const { return folder_; }
@@ -45,6 +49,14 @@ class Checkpoint {
     return counters_.contains(name) ? counters_.at(name) : otherwise;
   }
   bool Has(const std::string& tensor) const { return tensors_.contains(tensor); }
+
+  bool HasFile(const std::string& name) const { return checksums_.contains(name); }
+
+  // Whether one file of a Trusted checkpoint has its checksum.
+  bool IsIntact(const std::string& file) const;
+
+  // A hash of the checksums of its weights' files.
+  uint64_t ModelFingerprint() const;
 
   // Rejects a tensor that is absent or has another shape.
   void Load(const NamedParts& parts) const;
@@ -67,6 +79,7 @@ class Checkpoint {
 
   Path folder_;
   Counters counters_;
+  std::map<std::string, std::string> checksums_;  // By the file's name.
   std::map<std::string, Entry> tensors_;
 };
 

@@ -58,16 +58,27 @@ std::optional<Checkpoint> CheckpointHistory::Selected() const {
   if (best == 0 || best == newest->Counter("step")) return newest;
   const auto checkpoints = NewestFirst(folder_);
   if (checkpoints.contains(best)) return Checkpoint(checkpoints.at(best));
-  Warn("the best checkpoint, of step {}, is gone from {}; taking the newest", best,
-       folder_.string());
-  return newest;
+  Reject("the best checkpoint, of step {}, is gone; to take another, name its folder, such as {}",
+         best, newest->folder().string());
+}
+
+std::optional<Path> CheckpointHistory::NewestFile(const std::string& name) const {
+  for (const auto& [step, path] : NewestFirst(folder_)) {
+    try {
+      if (Checkpoint::Trusted(path).IsIntact(name)) return path / name;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kDataLoss) throw;
+    }
+  }
+  return std::nullopt;
 }
 
 void CheckpointHistory::SetAsideAfter(int64_t step) const {
   for (const auto& [later, path] : NewestFirst(folder_)) {
     if (later <= step) break;
-    const Path aside = folder_ / ("damaged-" + path.filename().string());
-    fs::remove_all(aside);
+    const std::string name = "damaged-" + path.filename().string();
+    Path aside = folder_ / name;
+    for (int i = 2; fs::exists(aside); ++i) aside = folder_ / fmt::format("{}-{}", name, i);
     Publish(path, aside);
   }
 }
@@ -79,12 +90,15 @@ Path CheckpointHistory::Save(Device& device, int64_t step,
   // folder, though it has been published since.
   const Path unfinished = folder_ / kUnfinished, draft = unfinished / path.filename();
   const bool leads = device.mesh().leads();
-  if (leads) {
+  const bool exists = leads && IsCheckpoint(path);
+  if (exists) {
+    MarkReported(path, contents.counters);
+  } else if (leads) {
     fs::remove_all(unfinished);
     fs::create_directories(draft);
     SyncFolder(folder_ / "..");
   }
-  WaitForRanks(device);
+  if (GatherFromRanks(device, exists ? 1 : 0)[0] != 0) return path;
   try {
     WriteCheckpoint(device, draft, contents);
   } catch (...) {
@@ -101,12 +115,13 @@ Path CheckpointHistory::Save(Device& device, int64_t step,
   return path;
 }
 
-void CheckpointHistory::Prune(int64_t keep, int64_t spared) const {
+void CheckpointHistory::Prune(int64_t keep, const std::function<bool(int64_t)>& is_spared) const {
   const Path unfinished = folder_ / kUnfinished;
   fs::remove_all(unfinished);
+  if (keep == 0) return;
   int64_t seen = 0;
   for (const auto& [step, path] : NewestFirst(folder_)) {
-    if (keep == 0 || ++seen <= keep || step == spared) continue;
+    if (++seen <= keep || is_spared(step)) continue;
     Publish(path, unfinished);
     fs::remove_all(unfinished);
   }

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "engine/io/checkpoint.h"
+#include <functional>
+#include <string>
 
 namespace starmoe {
 
@@ -23,17 +25,20 @@ class CheckpointHistory {
   // The run's model: the one that Newest names as the best, and otherwise Newest itself.
   std::optional<Checkpoint> Selected() const;
 
+  // The newest intact copy of a small file that every checkpoint has. It reads no tensors.
+  std::optional<Path> NewestFile(const std::string& name) const;
+
   // The one that Newest has found on another rank.
   Checkpoint Trusted(const std::string& name) const { return Checkpoint::Trusted(folder_ / name); }
 
   // Renames the checkpoints after `step`, which Newest passed over, so that they count no more.
   void SetAsideAfter(int64_t step) const;
 
-  // Every rank calls this. Only rank 0 may call the others that write.
+  // Every rank calls this. A step that has a checkpoint already is only marked as reported. Only rank 0 may call the others that write.
   Path Save(Device& device, int64_t step, const CheckpointContents& contents) const;
 
-  // Deletes all but the newest `keep` and that of the `spared` step; 0 keeps all.
-  void Prune(int64_t keep, int64_t spared) const;
+  // Deletes all but the newest `keep` and those whose steps are spared; 0 keeps all.
+  void Prune(int64_t keep, const std::function<bool(int64_t step)>& is_spared) const;
 
  private:
   Path folder_;

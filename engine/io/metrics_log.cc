@@ -85,13 +85,17 @@ MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
     : events_(ReplaceEventFile(folder)),
       lines_(KeepUpTo(last_step, folder / kMetricsFile, events_), OutputFile::Mode::kAppend) {}
 
-void MetricsLog::Write(int64_t step, const Metrics& metrics) {
+std::string MetricsLine(int64_t step, const Metrics& metrics) {
   OrderedJson record = {{"step", step}};
   for (const Metrics::Entry& entry : metrics.entries()) {
     STARMOE_CHECK(entry.first != "step", "no metric may be called 'step'");
     std::visit([&](const auto& value) { record[entry.first] = value; }, entry.second);
   }
-  lines_.Write(record.dump() + "\n");
+  return record.dump() + "\n";
+}
+
+void MetricsLog::Write(int64_t step, const Metrics& metrics) {
+  lines_.Write(MetricsLine(step, metrics));
   events_.Write(step, metrics, WallTime());
 }
 

@@ -6,6 +6,7 @@
 #include "engine/base/file.h"
 #include "engine/io/metrics.h"
 #include "engine/io/tensorboard.h"
+#include <string>
 
 namespace starmoe {
 
@@ -17,6 +18,9 @@ void VisitLoggedSteps(const Path& folder,
 
 // What a run logged at one step; empty if nothing.
 Metrics ReadScalars(const Path& folder, int64_t step);
+
+// One line of metrics.jsonl, with its ending.
+std::string MetricsLine(int64_t step, const Metrics& metrics);
 
 // A run's metrics.jsonl and its TensorBoard events.
 class MetricsLog {

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "engine/io/metrics.h"
+#include <map>
+#include <string>
 
 namespace starmoe {
 
@@ -18,6 +20,10 @@ struct Progress {
 class Callback {
  public:
   virtual ~Callback() = default;
+
+  // For each file that the callback scores, a name and a hash of its content. A resume or a study
+  // is refused if a name's hash has changed.
+  virtual std::map<std::string, uint64_t> Inputs() const { return {}; }
 
   // After every step. Metrics that are added get the step logged.
   virtual void OnStep(const Progress&, Metrics&) {}

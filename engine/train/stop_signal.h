@@ -2,8 +2,9 @@
 
 namespace starmoe {
 
-// While it exists, SIGTERM, SIGUSR1 and SIGINT are noted instead of ending the process, so that the
-// step in hand can be finished and saved. A second SIGINT ends the process at once.
+// While it exists, SIGTERM, SIGUSR1, SIGINT and SIGHUP are noted instead of ending the process, so
+// that the step in hand can be finished and saved. A second SIGINT ends the process at once. Under
+// nohup, SIGHUP stays ignored.
 class StopSignal {
  public:
   StopSignal();

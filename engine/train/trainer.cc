@@ -10,6 +10,10 @@
 #include "engine/ops/collectives.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
+#include <exception>
+#include <utility>
+#include "engine/base/message.h"
+#include "engine/io/metrics_log.h"
 
 namespace starmoe {
 namespace {
@@ -17,6 +21,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* kBestScoreCounter = "best_score";  // A double's bits.
+constexpr const char* kHealthyStepCounter = "healthy_step";
+constexpr double kFailed = 1000;  // Ranks exchange this in place of a signal's number.
+
+// Every step has these, so they alone are no reason to log it.
+constexpr std::array kBasicMetrics = {"loss",       "aux_loss",          "grad_norm", "lr",
+                                      "sent_bytes", "tokens_per_second", "epoch"};
 
 void RequireFinite(const char* what, double value, int64_t step) {
   if (std::isfinite(value)) return;
@@ -24,6 +34,16 @@ void RequireFinite(const char* what, double value, int64_t step) {
        "training diverged: {} is not finite ({}) at step {}. Checkpoints are left as they were. "
        "Continue with a lower optimizer.lr; if that fails at once, remove the newest checkpoint",
        what, value, step);
+}
+
+bool HasDiverged(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::kAborted;
+  } catch (...) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -40,10 +60,15 @@ void Trainer::Resume(const Checkpoint& checkpoint) {
   checkpoint.Load(parameters_.Stored());
   checkpoint.Load(optimizer_.Stored());
   parameters_.RoundMasters();
-  step_ = checkpoint.Counter("step");
+  step_ = saved_step_ = checkpoint.Counter("step");
   samples_ = checkpoint.Counter("samples");
   best_step_ = checkpoint.CounterOr(kBestStepCounter, 0);
   best_score_ = std::bit_cast<double>(checkpoint.CounterOr(kBestScoreCounter, 0));
+  healthy_step_ = checkpoint.CounterOr(kHealthyStepCounter, 0);
+  monitor_.Resume(checkpoint);
+  if (!checkpoint.HasFile(kMetricsFile)) return;
+  VisitLoggedSteps(checkpoint.folder(),
+                   [&](int64_t, const Metrics& metrics) { unreported_ = metrics; });
 }
 
 void Trainer::RunPasses(int64_t step, bool diagnose) {
@@ -66,13 +91,15 @@ void Trainer::RunPasses(int64_t step, bool diagnose) {
 }
 
 Trainer::StepReport Trainer::Step(bool diagnose) {
-  const int64_t step = step_ + 1;
+  const int64_t sent_before = parameters_.device().communicator().sent_bytes();
+  RunPasses(step_ + 1, diagnose);
+  return Update(step_ + 1, sent_before);
+}
+
+Trainer::StepReport Trainer::Update(int64_t step, int64_t sent_before) {
   const double learning_rate = optimizer_config_.LearningRate(step, config_.steps);
   Device& device = parameters_.device();
   Backend& backend = device.backend();
-  const int64_t sent_before = device.communicator().sent_bytes();
-  RunPasses(step, diagnose);
-
   Tensor totals;
   backend.RunPhase("totals", [&] {
     const Task::StepResult own = task_.FinishStep();
@@ -99,58 +126,120 @@ Trainer::StepReport Trainer::Step(bool diagnose) {
 }
 
 int Trainer::Run(const Hooks& hooks) {
-  Device& device = parameters_.device();
   if (!hooks.saves_best) best_step_ = 0;
-  double seconds = 0, tokens = 0;  // Of the steps since the last logged one.
-  bool unproven = step_ > 0;       // The weights are those of the newest checkpoint.
-  while (step_ < config_.steps) {
-    const bool evaluate = IsDue(step_ + 1, config_.eval_every) || EndsEpoch(step_ + 1);
-    const bool diagnose = evaluate || IsDue(step_ + 1, config_.log_every);
-    const Clock::time_point start = Clock::now();
-    const StepReport report = Step(diagnose);
-    if (diagnose) device.backend().Synchronize();  // Else the update is timed with the next step.
-    seconds += std::chrono::duration<double>(Clock::now() - start).count();
-    tokens += report.tokens;
-    if (unproven) hooks.prune(best_step_);
-
-    Metrics metrics;
-    metrics.Set("loss", report.loss);
-    metrics.Set("aux_loss", report.aux_loss);
-    metrics.Set("grad_norm", report.gradient_norm);
-    metrics.Set("lr", report.learning_rate);
-    metrics.Set("tokens_per_second", tokens / seconds);
-    if (device.mesh().ranks > 1) metrics.Set("sent_bytes", static_cast<double>(report.sent_bytes));
-    if (config_.epoch_steps > 0) {
-      metrics.Set("epoch", static_cast<double>(step_) / static_cast<double>(config_.epoch_steps));
-    }
-    const size_t basic = metrics.entries().size();
-    if (evaluate) task_.Evaluate(config_.micro_batch_size, metrics);
-    if (const double* loss = metrics.Scalar("valid_loss"))
-      RequireFinite("valid_loss", *loss, step_);
-    if (hooks.saves_best) TrackBest(metrics);
-    if (diagnose) task_.Diagnose(metrics);
-    for (const auto& callback : hooks.callbacks) callback->OnStep(progress(), metrics);
-
-    if (metrics.entries().size() > basic || IsDue(step_, config_.log_every)) {
-      for (const auto& callback : hooks.callbacks) callback->OnLog(progress(), metrics);
-      seconds = tokens = 0;
-    }
-    const double signal = std::ranges::max(GatherFromRanks(device, hooks.stop_signal()));
-    unproven = signal != 0 || IsDue(step_, hooks.save_every) || best_step_ == step_;
-    if (unproven) Save(hooks);
-    if (step_ == config_.steps) hooks.prune(best_step_);
-    if (signal != 0 && step_ < config_.steps) return static_cast<int>(signal);
+  while (last_reported_step() < config_.steps) {
+    if (!unreported_) TrainOneStep(hooks);
+    const int signal = FinishStep(hooks);
+    if (signal != 0 && step_ < config_.steps) return signal;
   }
+  if (monitor_.has_blown_up()) WarnOfBlowUp("has not recovered from a blow-up by");
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());
   return 0;
+}
+
+void Trainer::TrainOneStep(const Hooks& hooks) {
+  Device& device = parameters_.device();
+  const int64_t step = step_ + 1, sent_before = device.communicator().sent_bytes();
+  const bool diagnose = Evaluates(step) || IsDue(step, config_.log_every);
+  const Clock::time_point start = Clock::now();
+  try {
+    RunPasses(step, diagnose);
+  } catch (...) {
+    // The passes change no weight. Other ranks are in the middle of theirs, and cannot save.
+    if (device.mesh().ranks == 1 && step_ > saved_step_) SaveAfterFailure(hooks);
+    throw;
+  }
+  const StepReport report = Update(step, sent_before);
+  if (diagnose) device.backend().Synchronize();  // Else the update is timed with the next step.
+  unlogged_seconds_ += std::chrono::duration<double>(Clock::now() - start).count();
+  unlogged_tokens_ += report.tokens;
+  WatchLoss(report.loss, hooks);
+
+  Metrics& metrics = unreported_.emplace();
+  metrics.Set("loss", report.loss);
+  metrics.Set("aux_loss", report.aux_loss);
+  metrics.Set("grad_norm", report.gradient_norm);
+  metrics.Set("lr", report.learning_rate);
+  metrics.Set("tokens_per_second", unlogged_tokens_ / unlogged_seconds_);
+  if (device.mesh().ranks > 1) metrics.Set("sent_bytes", static_cast<double>(report.sent_bytes));
+  if (config_.epoch_steps > 0) {
+    metrics.Set("epoch", static_cast<double>(step_) / static_cast<double>(config_.epoch_steps));
+  }
+  if (diagnose) task_.Diagnose(metrics);
+}
+
+void Trainer::WatchLoss(double loss, const Hooks& hooks) {
+  const bool had_blown_up = monitor_.has_blown_up();
+  monitor_.Add(loss);
+  if (monitor_.has_blown_up() && !had_blown_up) WarnOfBlowUp("has blown up at");
+  const bool proves_health = monitor_.IsOrdinary(loss) && healthy_step_ != saved_step_;
+  if (proves_health) healthy_step_ = saved_step_;
+  if (proves_health || (saved_step_ > 0 && saved_step_ == step_ - 1)) {
+    hooks.prune({best_step_, healthy_step_});
+  }
+}
+
+void Trainer::WarnOfBlowUp(std::string_view when) const {
+  Warn("the loss {} step {}, and averages {:.4g}. {}", when, step_, monitor_.average(),
+       healthy_step_ == 0
+           ? "No checkpoint is from before that"
+           : fmt::format("The healthy checkpoint of step {} is kept; to go back to it, remove the "
+                         "later ones and continue with a lower optimizer.lr",
+                         healthy_step_));
+}
+
+int Trainer::FinishStep(const Hooks& hooks) {
+  Device& device = parameters_.device();
+  const bool is_due = IsDue(step_, hooks.save_every);
+  // A rank that fails within an evaluation leaves the others stuck in it, and unable to save.
+  if (device.mesh().ranks > 1 && is_due && Evaluates(step_) && saved_step_ < step_) Save(hooks);
+
+  std::exception_ptr failure;
+  try {
+    Report(unreported_.value(), hooks);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if ((failure && HasDiverged(failure)) || !hooks.leave_report(step_, failure != nullptr)) {
+    std::rethrow_exception(failure);
+  }
+  const double signal =
+      std::ranges::max(GatherFromRanks(device, failure ? kFailed : hooks.stop_signal()));
+  if (signal == kFailed) {
+    SaveAfterFailure(hooks);
+    if (failure) std::rethrow_exception(failure);
+    Fail(ErrorCode::kCancelled, "another rank has failed");
+  }
+
+  unreported_.reset();
+  if (signal != 0 || is_due || best_step_ == step_ || saved_step_ == step_) Save(hooks);
+  if (step_ == config_.steps) {
+    hooks.prune({best_step_, monitor_.has_blown_up() ? healthy_step_ : step_});
+  }
+  return static_cast<int>(signal);
+}
+
+void Trainer::Report(Metrics metrics, const Hooks& hooks) {
+  if (Evaluates(step_)) task_.Evaluate(config_.micro_batch_size, metrics);
+  if (const double* loss = metrics.Scalar("valid_loss")) RequireFinite("valid_loss", *loss, step_);
+  if (hooks.saves_best) TrackBest(metrics);
+  for (const auto& callback : hooks.callbacks) callback->OnStep(progress(), metrics);
+
+  const auto is_basic = [](const Metrics::Entry& entry) {
+    return std::ranges::find(kBasicMetrics, entry.first) != kBasicMetrics.end();
+  };
+  if (std::ranges::all_of(metrics.entries(), is_basic) && !IsDue(step_, config_.log_every)) return;
+  for (const auto& callback : hooks.callbacks) callback->OnLog(progress(), metrics);
+  unlogged_seconds_ = unlogged_tokens_ = 0;
 }
 
 bool Trainer::IsDue(int64_t step, int64_t every) const {
   return Progress{step, config_.steps}.IsDue(every);
 }
 
-bool Trainer::EndsEpoch(int64_t step) const {
-  return config_.epoch_steps > 0 && step % config_.epoch_steps == 0;
+bool Trainer::Evaluates(int64_t step) const {
+  return IsDue(step, config_.eval_every) ||
+         (config_.epoch_steps > 0 && step % config_.epoch_steps == 0);
 }
 
 // Of equal scores the earliest stands.
@@ -165,16 +254,39 @@ void Trainer::TrackBest(Metrics& metrics) {
   metrics.Set("best_step", static_cast<double>(best_step_));
 }
 
-void Trainer::Save(const Hooks& hooks) const {
+void Trainer::Save(const Hooks& hooks) {
   for (const auto& callback : hooks.callbacks) callback->OnSave(progress());
-  Counters counters = {{"step", step_}, {"samples", samples_}};
+  WriteState(hooks);
+}
+
+// The error to report is the first one, so any further one is only mentioned.
+void Trainer::SaveAfterFailure(const Hooks& hooks) {
+  const auto attempt = [](const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      Warn("while saving after a failure: {}", error.what());
+    }
+  };
+  for (const auto& callback : hooks.callbacks) attempt([&] { callback->OnSave(progress()); });
+  attempt([&] {
+    if (saved_step_ < step_) WriteState(hooks);
+    Inform("saved at step {}; once the error below is mended, the same command continues", step_);
+  });
+}
+
+void Trainer::WriteState(const Hooks& hooks) {
+  CheckpointContents contents{
+      .counters = {{"step", step_}, {"samples", samples_}, {kHealthyStepCounter, healthy_step_}},
+      .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_.Stored()}}};
+  monitor_.Save(contents.counters);
   if (best_step_ > 0) {
-    counters[kBestStepCounter] = best_step_;
-    counters[kBestScoreCounter] = std::bit_cast<int64_t>(best_score_);
+    contents.counters[kBestStepCounter] = best_step_;
+    contents.counters[kBestScoreCounter] = std::bit_cast<int64_t>(best_score_);
   }
-  hooks.save(step_,
-             {.counters = counters,
-              .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_.Stored()}}});
+  if (unreported_) contents.unreported_metrics = MetricsLine(step_, *unreported_);
+  hooks.save(step_, std::move(contents));
+  saved_step_ = step_;
 }
 
 }  // namespace starmoe

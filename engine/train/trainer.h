@@ -2,29 +2,39 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "engine/io/checkpoint.h"
 #include "engine/optim/adamw.h"
 #include "engine/train/callback.h"
+#include "engine/train/loss_monitor.h"
 #include "engine/train/task.h"
 #include "engine/train/train_config.h"
 
 namespace starmoe {
 
 // The one training loop. What differs between uses is a Task or a Callback.
+//
+// A step has two parts: the update, and then its report (evaluation, callbacks and logging). If a
+// report fails, the checkpoint holds the step's metrics so far, and a resume makes the report again.
 class Trainer {
  public:
   struct Hooks {
     std::vector<std::unique_ptr<Callback>> callbacks;
     int64_t save_every = 0;
     bool saves_best = false;  // By valid_score if the task has one, and otherwise by valid_loss.
+    // Writes a checkpoint. For the step of the newest one, only the counters need to be replaced.
     std::function<void(int64_t step, CheckpointContents)> save;
     // Called once the newest checkpoint is known to be good: finite weights may still overflow in
-    // the next step, and then an older one is needed. It is told which step's to spare.
-    std::function<void(int64_t best_step)> prune;
+    // the next step, and then an older one is needed. It is told which steps' to spare.
+    std::function<void(const std::set<int64_t>& spared)> prune;
     // The signal on which this rank wants to stop, or 0. If any does, all do.
     std::function<int()> stop_signal;
+    // Announces that this rank has left a step's report. After a failure it also returns whether
+    // all ranks have, since only then can they save together.
+    std::function<bool(int64_t step, bool failed)> leave_report;
   };
 
   // The parameters must be allocated for training.
@@ -34,9 +44,10 @@ class Trainer {
   void Resume(const Checkpoint& checkpoint);
 
   Progress progress() const { return {step_, config_.steps}; }
+  int64_t last_reported_step() const { return unreported_ ? step_ - 1 : step_; }
 
-  // To the last step, or until told to stop; either way it ends with a checkpoint. Returns the
-  // signal, or 0.
+  // Trains to the last step, or until told to stop; either way it ends with a checkpoint. Returns
+  // the signal, or 0. It also saves before it passes on an error, unless training has diverged.
   int Run(const Hooks& hooks);
 
   struct StepReport {
@@ -52,10 +63,20 @@ class Trainer {
 
  private:
   void RunPasses(int64_t step, bool diagnose);
-  bool IsDue(int64_t step, int64_t every) const;
-  bool EndsEpoch(int64_t step) const;
+  StepReport Update(int64_t step, int64_t sent_before);
+
+  void TrainOneStep(const Hooks& hooks);  // Leaves its metrics in `unreported_`.
+  void WatchLoss(double loss, const Hooks& hooks);
+  void WarnOfBlowUp(std::string_view when) const;
+  int FinishStep(const Hooks& hooks);  // Reports and saves. Returns the signal to stop on, or 0.
+  void Report(Metrics metrics, const Hooks& hooks);
   void TrackBest(Metrics& metrics);
-  void Save(const Hooks& hooks) const;
+  void Save(const Hooks& hooks);
+  void SaveAfterFailure(const Hooks& hooks);
+  void WriteState(const Hooks& hooks);
+
+  bool IsDue(int64_t step, int64_t every) const;
+  bool Evaluates(int64_t step) const;
 
   TrainConfig config_;
   OptimizerConfig optimizer_config_;
@@ -64,8 +85,15 @@ class Trainer {
   AdamW optimizer_;
   int64_t step_ = 0;
   int64_t samples_ = 0;
+  std::optional<Metrics> unreported_;
+  double unlogged_seconds_ = 0, unlogged_tokens_ = 0;  // Of the steps since the last logged one.
+
+  // The steps of three checkpoints; 0 for none.
+  int64_t saved_step_ = 0;
   int64_t best_step_ = 0;
+  int64_t healthy_step_ = 0;  // The newest that an ordinary loss has followed.
   double best_score_ = 0;
+  LossMonitor monitor_;
 };
 
 }  // namespace starmoe

@@ -2,8 +2,10 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <memory>
 #include <utility>
@@ -14,6 +16,7 @@
 #include "engine/config/scalars.h"
 #include "recipes/run/installation.h"
 #include "tools/cli/commands.h"
+#include "engine/base/terminal.h"
 
 namespace starmoe::cli {
 namespace {
@@ -374,6 +377,19 @@ class CommandLine {
   std::function<int()> command_;
 };
 
+// While it exists, all that commands and callbacks print passes through a result stream.
+class GuardedStandardOutput {
+ public:
+  GuardedStandardOutput() : plain_(std::exchange(stdout, stream_.get())) { std::fflush(plain_); }
+  ~GuardedStandardOutput() { stdout = plain_; }
+  GuardedStandardOutput(const GuardedStandardOutput&) = delete;
+  GuardedStandardOutput& operator=(const GuardedStandardOutput&) = delete;
+
+ private:
+  Stream stream_ = OpenResultStream(STDOUT_FILENO);
+  std::FILE* plain_;
+};
+
 int Complain(const char* message, int status) {
   WriteError(message);
   return status;
@@ -383,7 +399,9 @@ int Complain(const char* message, int status) {
 }  // namespace starmoe::cli
 
 int starmoe::RunCommandLine(int argc, char** argv) {
+  std::signal(SIGPIPE, SIG_IGN);  // `starmoe train ... | head` must not end the run.
   try {
+    const cli::GuardedStandardOutput guarded;
     const int status = cli::CommandLine().Run(argc, argv);
     if (std::fflush(stdout) != 0) FailOnFile("write", "standard output");
     return status;

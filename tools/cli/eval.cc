@@ -53,7 +53,7 @@ int RunEval(const EvalArguments& arguments) {
   const uint64_t command = Hash(fmt::format("{}", fmt::join(OwnArguments(), "\n")));
   const Team team{mesh, Path(arguments.folder) / fmt::format(".starmoe-eval-{:x}", command),
                   settings, Seconds(ParallelConfig().timeout_seconds)};
-  return team.Run(device, [&](const Path&) {
+  return team.Run(device, [&](const Team::Context&) {
     const Evaluation evaluation = Evaluate(config, source, device);
     arguments.json ? PrintJson(AsJson(evaluation, config)) : PrintTable(evaluation, config);
     if (!mesh.leads()) return 0;

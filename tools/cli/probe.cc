@@ -114,7 +114,7 @@ int RunProbe(const ProbeArguments& arguments) {
   Merge(settings, Nest("model", Fields::Write(source.config())));
   const Team team{mesh, Path(arguments.out) / ".ranks", settings,
                   Seconds(ParallelConfig().timeout_seconds)};
-  return team.Run(device, [&](const Path&) {
+  return team.Run(device, [&](const Team::Context&) {
     device.communicator().SetPatient(true);  // Downloading may take hours.
     const LoadedModel model(source, device, reading.device);
     Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));

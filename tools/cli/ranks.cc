@@ -1,8 +1,8 @@
 #include "tools/cli/ranks.h"
 
 #include <absl/strings/str_split.h>
-
-#include <cstdio>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
@@ -17,7 +17,9 @@ Launch TakeRank(std::optional<int64_t> asked) {
   }
   if (launch.rank > 0) {
     MuteMessages(true);
-    if (std::freopen("/dev/null", "w", stdout) == nullptr) FailOnFile("open", "/dev/null");
+    const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    if (nowhere < 0 || dup2(nowhere, STDOUT_FILENO) < 0) FailOnFile("open", "/dev/null");
+    close(nowhere);
   }
   return launch;
 }

@@ -181,7 +181,7 @@ int RunSelftest(const SelftestArguments& arguments) {
   Device device(Watched(config.NewBackend(launch.local_rank), watcher));
   const Team team{mesh, Path(arguments.folder) / ".starmoe-selftest",
                   Agenda(cases, arguments, recipe), Seconds(ParallelConfig().timeout_seconds)};
-  return team.Run(device, [&](const Path&) {
+  return team.Run(device, [&](const Team::Context&) {
     Tally tally;
     for (const SelftestCase& test : cases) {
       watcher.seen.clear();

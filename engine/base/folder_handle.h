@@ -1,0 +1,27 @@
+#pragma once
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+// An open folder, which stays within reach when the user renames or moves it.
+class FolderHandle {
+ public:
+  explicit FolderHandle(const Path& folder);
+  ~FolderHandle();
+  FolderHandle(const FolderHandle&) = delete;
+  FolderHandle& operator=(const FolderHandle&) = delete;
+
+  // A path under /proc that leads into the folder for as long as this object exists.
+  const Path& path() const { return path_; }
+
+  // The folder's name for messages: the one that it was opened by, unless it has moved.
+  Path CurrentName() const;
+
+ private:
+  Path opened_as_;
+  int descriptor_;
+  Path path_;
+};
+
+}  // namespace starmoe
