@@ -121,6 +121,13 @@ std::string HomeOf(const std::string& part) {
   return user != nullptr ? user->pw_dir : part;
 }
 
+FileStamp StampFrom(const struct stat& status) {
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<int64_t>(time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec);
+  };
+  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
 }  // namespace
 
 std::vector<Path> Glob(const std::string& pattern) {
@@ -151,10 +158,13 @@ std::vector<Path> Glob(const std::string& pattern) {
 FileStamp StampOf(const Path& file) {
   struct stat status{};
   if (stat(file.c_str(), &status) != 0) FailOnFile("open", file);
-  const auto nanoseconds = [](const timespec& time) {
-    return static_cast<int64_t>(time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec);
-  };
-  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+  return StampFrom(status);
+}
+
+FileStamp StampOf(int descriptor, const Path& name) {
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) FailOnFile("read", name);
+  return StampFrom(status);
 }
 
 void CreateFolder(const Path& folder) {

@@ -22,6 +22,7 @@ struct FileStamp {
 };
 
 FileStamp StampOf(const Path& file);
+FileStamp StampOf(int descriptor, const Path& name);  // The name is for messages.
 
 // Creates a folder and those above it, unless they exist.
 void CreateFolder(const Path& folder);

@@ -7,8 +7,7 @@
 
 namespace starmoe {
 
-// A CSV or TSV as people save them. The header is found by the schema's names, and shows whether
-// commas, semicolons or tabs separate the cells. Lines above it and blank rows are left out.
+// Reads a CSV or TSV, whose header is found by the schema's names.
 std::vector<Row> ReadDelimitedRows(const Path& file, const Schema& schema);
 
 }  // namespace starmoe

@@ -9,11 +9,11 @@
 #include <iterator>
 #include <utility>
 
-#include "data/glue/cells.h"
 #include "data/glue/glue_files.h"
 #include "data/glue/glue_rows.h"
 #include "data/glue/labels.h"
-#include "data/text/records.h"
+#include "data/tables/cells.h"
+#include "data/tables/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "data/core/input_file.h"
-#include "data/text/records.h"
+#include "data/tables/records.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
@@ -26,7 +26,7 @@ struct FileName {
 
 std::optional<FileName> ParseName(const Path& file) {
   const std::string extension = ContentExtension(file);
-  if (extension != ".tsv" && !HoldsRecords(file)) return std::nullopt;
+  if (extension != ".tsv" && !HasRecordsExtension(file)) return std::nullopt;
   const std::string lower = absl::AsciiStrToLower(file.filename().string());
   const Words words = absl::StrSplit(lower.substr(0, lower.rfind(extension)), '-');
   FileName name{words[0]};

@@ -9,11 +9,11 @@
 #include <utility>
 
 #include "data/core/input_file.h"
-#include "data/glue/cells.h"
+#include "data/core/text_file.h"
 #include "data/glue/delimited_rows.h"
 #include "data/glue/record_rows.h"
-#include "data/text/records.h"
-#include "data/text/text_file.h"
+#include "data/tables/cells.h"
+#include "data/tables/records.h"
 #include "engine/base/message.h"
 
 namespace starmoe {

@@ -10,7 +10,7 @@
 #include <optional>
 #include <variant>
 
-#include "data/glue/cells.h"
+#include "data/tables/cells.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

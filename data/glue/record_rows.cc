@@ -4,9 +4,10 @@
 #include <optional>
 #include <utility>
 
-#include "data/glue/cells.h"
-#include "data/text/records.h"
+#include "data/tables/cells.h"
+#include "data/tables/records.h"
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 
 namespace starmoe {
 namespace {
@@ -17,14 +18,17 @@ bool IsMissing(const Json& value) {
   return value.is_null() || (value.is_number_float() && std::isnan(value.get<double>()));
 }
 
-Cells CellsOf(const Json& record, const Header& header, const std::string& location) {
+// Nothing if a text is missing.
+std::optional<Cells> CellsOf(const Json& record, const Header& header,
+                             const std::string& location) {
   Cells cells(record.size());
   size_t column = 0;
   for (auto value = record.begin(); value != record.end(); ++value, ++column) {
-    if (!header.IsUsed(column) || (IsMissing(*value) && !header.IsText(column))) continue;
-    if (IsMissing(*value) || value->is_structured() || value->is_binary()) {
+    if (IsMissing(*value) && header.IsText(column)) return std::nullopt;
+    if (IsMissing(*value) || !header.IsUsed(column)) continue;
+    if (value->is_structured() || value->is_binary()) {
       Reject("{}: {} must be a string or a number, found {}", location, Shown(value.key()),
-             IsMissing(*value) ? "null" : value->type_name());
+             value->type_name());
     }
     cells[column] = value->is_string() ? value->get<std::string>() : value->dump();
   }
@@ -34,16 +38,29 @@ Cells CellsOf(const Json& record, const Header& header, const std::string& locat
 }  // namespace
 
 std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema) {
-  RecordReader reader(file);
+  RecordReader reader(file, {}, schema.encoding);
   std::vector<Row> rows;
   std::optional<Header> header;
+  int64_t skipped = 0, skipped_lately = 0;
   while (const std::optional<Json> record = reader.Next()) {
     const std::string location = reader.Location();
     Cells names;
     for (const auto& field : record->items()) names.push_back(field.key());
-    if (!header || header->names() != names) header.emplace(std::move(names), schema, location);
-    rows.push_back(header->Take(CellsOf(*record, *header, location), location));
+    // The first record must have the columns. A later one without any text is skipped.
+    const bool has_text = !header || header->names() == names || CountColumns(names, schema) > 0;
+    if (has_text && (!header || header->names() != names)) {
+      header.emplace(std::move(names), schema, location);
+    }
+    if (std::optional<Cells> cells =
+            has_text ? CellsOf(*record, *header, location) : std::nullopt) {
+      rows.push_back(header->Take(std::move(*cells), location));
+      rows.back().skipped_before = std::exchange(skipped_lately, 0);
+    } else {
+      ++skipped;
+      ++skipped_lately;
+    }
   }
+  if (skipped > 0) Warn("{}: skipped {} rows that have no text", file.string(), skipped);
   return rows;
 }
 

@@ -7,7 +7,8 @@
 
 namespace starmoe {
 
-// Numbers and booleans become their JSON text. A label or id that is null or NaN is none.
+// Numbers and booleans become their JSON text. A label or id that is null or NaN is none, and a
+// row whose text is so is skipped and counted.
 std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema);
 
 }  // namespace starmoe

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/glue/cells.h"
+#include "data/tables/cells.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
@@ -14,37 +14,26 @@ namespace {
 
 const Schema::Names kIdNames = {"idx", "id", "index"};
 
-// The columns that have the first of `wanted` to occur. An exact spelling outranks the others.
+// The columns that have the first of `wanted` to occur.
 std::vector<size_t> Matches(const Cells& names, const Schema::Names& wanted) {
   for (const std::string& name : wanted) {
-    std::vector<size_t> exact, similar;
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (Folded(names[i]) == Folded(name)) (names[i] == name ? exact : similar).push_back(i);
-    }
-    if (!exact.empty()) return exact;
-    if (!similar.empty()) return similar;
+    if (std::vector<size_t> columns = ColumnsNamed(names, name); !columns.empty()) return columns;
   }
   return {};
 }
 
-std::optional<size_t> FindColumn(const Cells& names, const Schema::Names& wanted,
-                                 const std::string& location) {
-  const std::vector<size_t> matches = Matches(names, wanted);
-  if (matches.size() > 1) {
-    Reject("{}: columns {} and {} are both named {}", location, matches[0] + 1, matches[1] + 1,
-           Shown(names[matches[0]]));
+std::optional<size_t> FindFirst(const Cells& names, const Schema::Names& wanted,
+                                const std::string& location) {
+  for (const std::string& name : wanted) {
+    if (const auto column = FindColumn(names, name, location)) return column;
   }
-  return matches.empty() ? std::nullopt : std::optional(matches[0]);
+  return std::nullopt;
 }
 
 size_t RequireColumn(const Cells& names, const Schema::Names& wanted, const std::string& location) {
-  if (const auto column = FindColumn(names, wanted, location)) return *column;
-  constexpr size_t kMaxShown = 30;
-  Cells shown;
-  for (size_t i = 0; i < std::min(names.size(), kMaxShown); ++i) shown.push_back(Shown(names[i]));
-  if (names.size() > kMaxShown) shown.emplace_back("...");
+  if (const auto column = FindFirst(names, wanted, location)) return *column;
   Reject("{}: no column is named '{}'; the names there are: {}", location,
-         fmt::join(wanted, "' or '"), fmt::join(shown, ", "));
+         fmt::join(wanted, "' or '"), ShownList(names));
 }
 
 }  // namespace
@@ -55,7 +44,7 @@ Header::Header(Cells names, const Schema& schema, const std::string& location)
     texts_.push_back(RequireColumn(names_, text, location));
   }
   label_ = schema.needs_label ? RequireColumn(names_, schema.label, location)
-                              : FindColumn(names_, schema.label, location);
+                              : FindFirst(names_, schema.label, location);
   if (label_ && IsText(*label_)) {
     Reject("{}: the column {} cannot be both a text and the label", location,
            Shown(names_[*label_]));
@@ -97,8 +86,9 @@ int64_t CountColumns(const Cells& names, const Schema& schema) {
 std::vector<LabelledText> ExamplesOf(std::vector<Row> rows) {
   std::vector<LabelledText> examples;
   examples.reserve(rows.size());
-  for (Row& row : rows) {
-    if (row.example.id.empty()) row.example.id = std::to_string(examples.size());
+  for (int64_t skipped = 0; Row& row : rows) {
+    skipped += row.skipped_before;
+    if (row.example.id.empty()) row.example.id = std::to_string(std::ssize(examples) + skipped);
     examples.push_back(std::move(row.example));
   }
   return examples;

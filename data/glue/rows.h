@@ -7,12 +7,11 @@
 #include <vector>
 
 #include "data/glue/labelled_texts.h"
+#include "data/tables/cells.h"
 
 // What the readers of all formats share: finding columns by name, and taking them from a row.
 
 namespace starmoe {
-
-using Cells = std::vector<std::string>;
 
 // The columns to read. Each goes by the first of its names that a file has, in any letter case.
 struct Schema {
@@ -21,6 +20,7 @@ struct Schema {
   std::vector<Names> texts;  // One or two.
   Names label;
   bool needs_label = false;
+  std::string encoding;  // As TextFile takes it.
 };
 
 // An example whose label is still as the file spells it. Its id is empty if the file gives none.
@@ -28,6 +28,7 @@ struct Row {
   LabelledText example;
   std::string label;  // Trimmed; empty if there is none.
   std::string location;
+  int64_t skipped_before = 0;  // Rows without text, between this one and the one before.
 };
 
 // Where a schema's columns are among a file's.

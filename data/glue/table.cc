@@ -4,11 +4,11 @@
 #include <iterator>
 #include <utility>
 
-#include "data/glue/cells.h"
 #include "data/glue/delimited_rows.h"
 #include "data/glue/labels.h"
 #include "data/glue/record_rows.h"
-#include "data/text/records.h"
+#include "data/tables/cells.h"
+#include "data/tables/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 
@@ -22,7 +22,8 @@ std::vector<Row> ReadRows(const std::vector<Path>& files, const Schema& schema) 
     if (std::filesystem::is_directory(file)) {
       Reject("{} is a folder; name a CSV, TSV, JSON-lines or Parquet file", file.string());
     }
-    std::vector<Row> more = (HoldsRecords(file) ? ReadRecordRows : ReadDelimitedRows)(file, schema);
+    const auto read = HoldsRecords(file, schema.encoding) ? ReadRecordRows : ReadDelimitedRows;
+    std::vector<Row> more = read(file, schema);
     if (more.empty()) Reject("{} has no examples", file.string());
     std::ranges::move(more, std::back_inserter(rows));
   }
@@ -51,7 +52,9 @@ LabelledTexts ReadTable(const std::vector<Path>& files, const TableColumns& colu
   if (columns.texts.empty() || columns.texts.size() > 2) {
     Reject("name one column of text, or two for pairs, not {}", columns.texts.size());
   }
-  Schema schema{.label = {columns.label}, .needs_label = targets == Targets::kRequired};
+  Schema schema{.label = {columns.label},
+                .needs_label = targets == Targets::kRequired,
+                .encoding = columns.encoding};
   for (const std::string& name : columns.texts) schema.texts.push_back({name});
   std::vector<Row> rows = ReadRows(files, schema);
 

@@ -13,6 +13,7 @@ struct TableColumns {
   std::vector<std::string> texts = {"text"};  // One, or two for pairs.
   std::string label = "label";
   bool regression = false;
+  std::string encoding = "utf-8";
 };
 
 enum class Targets : bool { kOptional, kRequired };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "data/core/file_system.h"
+#include "data/text/shard_record.h"
 #include "data/text/spread_sample.h"
 #include "engine/base/error.h"
 
@@ -16,37 +17,38 @@ constexpr int64_t kCacheEntryBytes = 32 << 20;
 
 // The leading text files that share a cache entry. An entry for each small file would idle the
 // cores and use up memory maps; one for all would be rebuilt whole for any change.
-std::vector<Path> LeadingTextFiles(std::span<const Input> inputs) {
-  std::vector<Path> files;
+std::vector<Input> LeadingTextFiles(std::span<const Input> inputs) {
+  std::vector<Input> files;
   int64_t bytes = 0;
   for (const Input& input : inputs) {
-    if (input.kind != Input::Kind::kText) break;
+    if (input.is_shard()) break;
     bytes += StampOf(input.path).bytes;
     if (bytes > kCacheEntryBytes && !files.empty()) break;
-    files.push_back(input.path);
+    files.push_back(input);
   }
   return files;
 }
 
 }  // namespace
 
-Corpus::Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
-               const Path& cache_folder, const std::string& text_field) {
-  const std::vector<Input> inputs = FindInputs(patterns);
+Corpus::Corpus(std::span<const Input> inputs, const Tokenizer* tokenizer, const Path& cache_folder,
+               const TextOptions& options) {
   for (std::span<const Input> rest = inputs; !rest.empty();) {
-    if (rest.front().kind == Input::Kind::kShard) {
-      const auto reader = std::make_shared<const Shard>(rest.front().path, rest.front().format);
+    if (rest.front().is_shard()) {
+      const auto reader =
+          std::make_shared<const Shard>(rest.front().path, rest.front().shard_format);
+      CheckAgainstRecord(*reader);
       Add(reader->path(), reader->tokens(), reader, 0);
       rest = rest.subspan(1);
       continue;
     }
-    const std::vector<Path> files = LeadingTextFiles(rest);
-    if (tokenizer == nullptr) Reject("{} is text, which needs a tokenizer", files[0].string());
-    CachedTokens cached = TokenizeThroughCache(files, *tokenizer, cache_folder, text_field);
+    const std::vector<Input> files = LeadingTextFiles(rest);
+    if (tokenizer == nullptr) Reject("{} is text, which needs a tokenizer", files[0].path.string());
+    CachedTokens cached = TokenizeThroughCache(files, *tokenizer, cache_folder, options);
     const std::shared_ptr<const Shard> reader = std::move(cached.reader);
     const int64_t start = tokens_;
     for (size_t i = 0; i < files.size(); ++i) {
-      Add(files[i], cached.tokens_in_file.at(i), reader, tokens_ - start);
+      Add(files[i].path, cached.tokens_in_file.at(i), reader, tokens_ - start);
     }
     rest = rest.subspan(files.size());
   }
@@ -94,6 +96,20 @@ void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_siz
     first_token += std::ssize(part);
     out = out.subspan(part.size());
   }
+}
+
+// Each stretch is decoded after the token before it, which keeps its leading space.
+int64_t Corpus::TargetBytes(int64_t samples, int64_t seq_len, const Tokenizer& tokenizer) const {
+  constexpr int64_t kStretch = 1 << 16;
+  const int64_t targets = samples * seq_len;
+  int64_t bytes = 0;
+  std::vector<int32_t> ids;
+  for (int64_t first = 0; first < targets; first += kStretch) {
+    ids.resize(std::min(kStretch, targets - first) + 1);
+    Read(first, ids, kAnyVocabulary);
+    bytes += std::ssize(tokenizer.Decode(ids)) - std::ssize(tokenizer.Decode({ids.data(), 1}));
+  }
+  return bytes;
 }
 
 void Corpus::CheckVocabulary(int64_t vocab_size, int64_t budget) const {

@@ -21,7 +21,10 @@ class Corpus {
 
   // Text is tokenized through the cache. Shards need neither a tokenizer nor the cache.
   Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
-         const Path& cache_folder, const std::string& text_field = kDefaultTextField);
+         const Path& cache_folder, const TextOptions& options = {})
+      : Corpus(std::span<const Input>(FindInputs(patterns)), tokenizer, cache_folder, options) {}
+  Corpus(std::span<const Input> inputs, const Tokenizer* tokenizer, const Path& cache_folder,
+         const TextOptions& options);
 
   // A stretch of the stream, which shares this one's files.
   Corpus Slice(int64_t first_token, int64_t tokens) const;
@@ -36,6 +39,9 @@ class Corpus {
 
   // Rejects a token outside [0, vocab_size), naming the file that it came from.
   void Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_size) const;
+
+  // The bytes of the text that the first `samples` predict, as the tokenizer decodes it.
+  int64_t TargetBytes(int64_t samples, int64_t seq_len, const Tokenizer& tokenizer) const;
 
   // These three read all of a corpus of up to `budget` tokens, and that many spread over a larger
   // one.

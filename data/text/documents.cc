@@ -1,6 +1,5 @@
 #include "data/text/documents.h"
 
-#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,57 +7,219 @@
 #include <utility>
 
 #include "data/core/file_system.h"
-#include "data/text/records.h"
+#include "data/tables/delimited_file.h"
+#include "data/tables/file_format.h"
+#include "data/tables/records.h"
 #include "engine/base/error.h"
 #include "engine/base/tasks.h"
 
 namespace starmoe {
+
+struct DocumentReader::Chunk {
+  size_t file;
+  std::vector<Fragment> fragments;
+  int64_t skipped_rows = 0;
+
+  void AddRow(std::optional<std::string> text) {
+    if (text) fragments.push_back({std::move(*text), file, true});
+    skipped_rows += text ? 0 : 1;
+  }
+};
+
+class DocumentReader::Source {
+ public:
+  virtual ~Source() = default;
+
+  // Fills an empty chunk, perhaps on another thread, and sets `ended` with the last.
+  virtual std::future<Chunk> Read(Chunk chunk) = 0;
+  virtual int64_t stored_bytes_read() const = 0;
+
+  bool ended = false;
+};
+
 namespace {
+
+using Chunk = DocumentReader::Chunk;
 
 constexpr size_t kChunkBytes = 256 << 10;
 
-template <typename Locate>
-std::string TakeText(nlohmann::json& record, const std::string& field, Locate location) {
-  const auto text = record.find(field);
-  if (text == record.end()) {
-    std::vector<std::string> fields;
-    for (const auto& item : record.items()) fields.push_back(item.key());
-    Reject(
-        "{}: there is no '{}' field; the fields are [{}], and data.text_field or --text-field "
-        "chooses one",
-        location(), field, fmt::join(fields, ", "));
-  }
-  if (!text->is_string()) {
-    Reject("{}: '{}' must be a string, found {}", location(), field, text->type_name());
-  }
-  return std::move(text->template get_ref<std::string&>());
-}
-
-// `number` is that of the first line.
-std::vector<Fragment> ParseLines(const std::string& lines, int64_t number, const Path& file,
-                                 size_t index, const std::string& field) {
-  std::vector<Fragment> documents;
-  const auto location = [&] { return fmt::format("{}:{}", file.string(), number); };
-  for (const auto line : absl::StrSplit(lines, '\n')) {
-    if (auto record = ParseRecord({line.data(), line.size()}, file, number)) {
-      documents.push_back({TakeText(*record, field, location), index, true});
-    }
-    ++number;
-  }
-  return documents;
-}
-
-std::future<std::vector<Fragment>> Finished(std::vector<Fragment> fragments) {
-  std::promise<std::vector<Fragment>> promise;
-  promise.set_value(std::move(fragments));
+std::future<Chunk> Finished(Chunk chunk) {
+  std::promise<Chunk> promise;
+  promise.set_value(std::move(chunk));
   return promise.get_future();
+}
+
+[[noreturn]] void RejectFields(const std::string& location, const std::string& field,
+                               const Cells& names) {
+  Reject(
+      "{}: there is no '{}' field; the fields are {}, and data.text_field or --text-field chooses "
+      "one. To read a file as prose, write text: before its name",
+      location, field, ShownList(names));
+}
+
+Cells FieldsOf(const nlohmann::json& record) {
+  Cells names;
+  for (const auto& item : record.items()) names.push_back(item.key());
+  return names;
+}
+
+// The field's value, or null if the record lacks it.
+nlohmann::json* FindField(nlohmann::json& record, const std::string& field) {
+  if (const auto exact = record.find(field); exact != record.end()) return &*exact;
+  const Cells names = FieldsOf(record);
+  const std::vector<size_t> columns = ColumnsNamed(names, field);
+  return columns.size() == 1 ? &record[names[columns[0]]] : nullptr;
+}
+
+template <typename Locate>
+std::optional<std::string> TakeText(nlohmann::json* value, const std::string& field, Locate where) {
+  if (value == nullptr || value->is_null()) return std::nullopt;
+  if (value->is_string()) return std::move(value->get_ref<std::string&>());
+  Reject("{}: '{}' must be a string, found {}", where(), field, value->type_name());
+}
+
+class ProseSource final : public DocumentReader::Source {
+ public:
+  ProseSource(const Path& file, const TextOptions& options) : text_(file, options.encoding) {}
+
+  std::future<Chunk> Read(Chunk chunk) override {
+    std::string block = text_.ReadBlock();
+    ended = block.empty();
+    chunk.fragments.push_back({std::move(block), chunk.file, ended});
+    return Finished(std::move(chunk));
+  }
+
+  int64_t stored_bytes_read() const override { return text_.stored_bytes_read(); }
+
+ private:
+  TextFile text_;
+};
+
+class JsonSource final : public DocumentReader::Source {
+ public:
+  JsonSource(const Path& file, const TextOptions& options)
+      : file_(file), field_(options.field), splitter_(file, options.encoding) {}
+
+  std::future<Chunk> Read(Chunk chunk) override {
+    std::vector<RawRecord> records;
+    for (size_t bytes = 0; bytes < kChunkBytes && !ended;) {
+      std::optional<RawRecord> record = splitter_.Next();
+      ended = !record;
+      if (record) bytes += records.emplace_back(std::move(*record)).text.size();
+    }
+    return std::async(std::launch::async, Parse, std::move(records), file_, field_,
+                      std::exchange(at_start_, false), std::move(chunk));
+  }
+
+  int64_t stored_bytes_read() const override { return splitter_.stored_bytes_read(); }
+
+ private:
+  // Some rows may lack the field. If all of a file's first rows do, its name is wrong.
+  static Chunk Parse(const std::vector<RawRecord>& records, const Path& file,
+                     const std::string& field, bool needs_field, Chunk chunk) {
+    for (const RawRecord& raw : records) {
+      const auto location = [&] { return fmt::format("{}:{}", file.string(), raw.line); };
+      nlohmann::json record = ParseRecord(raw, file);
+      nlohmann::json* value = FindField(record, field);
+      if (value != nullptr) needs_field = false;
+      if (needs_field && &raw == &records.back()) RejectFields(location(), field, FieldsOf(record));
+      chunk.AddRow(TakeText(value, field, location));
+    }
+    return chunk;
+  }
+
+  Path file_;
+  std::string field_;
+  JsonSplitter splitter_;
+  bool at_start_ = true;
+};
+
+// For the formats whose rows are parsed as they are read.
+class RowSource : public DocumentReader::Source {
+ public:
+  std::future<Chunk> Read(Chunk chunk) final {
+    for (size_t bytes = 0; bytes < kChunkBytes;) {
+      std::optional<std::string> text = NextText();
+      if (ended) break;
+      bytes += sizeof(Fragment) + (text ? text->size() : 0);
+      chunk.AddRow(std::move(text));
+    }
+    return Finished(std::move(chunk));
+  }
+
+ private:
+  virtual std::optional<std::string> NextText() = 0;
+};
+
+class ParquetSource final : public RowSource {
+ public:
+  ParquetSource(const Path& file, const TextOptions& options)
+      : field_(options.field), rows_(file, {field_}) {}
+
+  int64_t stored_bytes_read() const override { return rows_.stored_bytes_read(); }
+
+ private:
+  std::optional<std::string> NextText() override {
+    std::optional<nlohmann::json> row = rows_.Next();
+    ended = !row;
+    if (!row) return std::nullopt;
+    nlohmann::json* value = FindField(*row, field_);
+    if (value == nullptr) RejectFields(rows_.Location(), field_, FieldsOf(*row));
+    return TakeText(value, field_, [&] { return rows_.Location(); });
+  }
+
+  std::string field_;
+  RecordReader rows_;
+};
+
+class DelimitedSource final : public RowSource {
+ public:
+  DelimitedSource(const Path& file, const TextOptions& options)
+      : table_(file, options.encoding, [&](const Cells& names) {
+          // A title may happen to be the column's name, and a header of several columns beats it.
+          return ColumnsNamed(names, options.field).empty() ? 0 : names.size() == 1 ? 1 : 2;
+        }) {
+    if (table_.names().empty()) return;
+    const std::optional<size_t> column =
+        FindColumn(table_.names(), options.field, table_.Location());
+    if (!column) RejectFields(table_.Location(), options.field, table_.names());
+    column_ = *column;
+  }
+
+  int64_t stored_bytes_read() const override { return table_.stored_bytes_read(); }
+
+ private:
+  std::optional<std::string> NextText() override {
+    std::optional<Cells> cells = table_.Next();
+    ended = !cells;
+    // An empty cell is how a table writes null. Joined files repeat their header.
+    if (!cells || (*cells)[column_].empty() || *cells == table_.names()) return std::nullopt;
+    return std::move((*cells)[column_]);
+  }
+
+  DelimitedFile table_;
+  size_t column_ = 0;
+};
+
+std::unique_ptr<DocumentReader::Source> OpenSource(const Input& input, const TextOptions& options) {
+  switch (input.Format(options)) {
+    case FileFormat::kParquet:
+      return std::make_unique<ParquetSource>(input.path, options);
+    case FileFormat::kJson:
+      return std::make_unique<JsonSource>(input.path, options);
+    case FileFormat::kDelimited:
+      return std::make_unique<DelimitedSource>(input.path, options);
+    case FileFormat::kProse:
+      break;
+  }
+  return std::make_unique<ProseSource>(input.path, options);
 }
 
 }  // namespace
 
-DocumentReader::DocumentReader(std::vector<Path> files, std::string text_field)
-    : files_(std::move(files)), text_field_(std::move(text_field)) {
-  for (const Path& file : files_) total_bytes_ += StampOf(file).bytes;
+DocumentReader::DocumentReader(std::vector<Input> files, TextOptions options)
+    : files_(std::move(files)), options_(std::move(options)), skipped_rows_(files_.size()) {
+  for (const Input& file : files_) total_bytes_ += StampOf(file.path).bytes;
 }
 
 DocumentReader::~DocumentReader() = default;
@@ -66,75 +227,25 @@ DocumentReader::~DocumentReader() = default;
 std::optional<Fragment> DocumentReader::Next() {
   while (taken_ == ready_.size()) {
     while (index_ < files_.size() && std::ssize(ahead_) <= ThreadCount()) {
-      ahead_.push_back(ReadChunk());
+      if (!source_) source_ = OpenSource(files_[index_], options_);
+      ahead_.push_back(source_->Read({index_}));
+      if (!source_->ended) continue;
+      source_.reset();
+      finished_bytes_ += StampOf(files_[index_++].path).bytes;
     }
     if (ahead_.empty()) return std::nullopt;
-    Chunk oldest = std::move(ahead_.front());
+    std::future<Chunk> oldest = std::move(ahead_.front());
     ahead_.pop_front();
-    ready_ = oldest.get();
+    Chunk chunk = oldest.get();
+    skipped_rows_[chunk.file] += chunk.skipped_rows;
+    ready_ = std::move(chunk.fragments);
     taken_ = 0;
   }
   return std::move(ready_[taken_++]);
 }
 
-DocumentReader::Chunk DocumentReader::ReadChunk() {
-  const Path& file = files_[index_];
-  if (IsParquet(file)) {
-    if (!rows_) rows_ = std::make_unique<RecordReader>(file, std::vector{text_field_});
-    return ReadRows(*rows_);
-  }
-  if (!text_) text_ = std::make_unique<TextFile>(file);
-  return HoldsRecords(file) ? ReadLines(*text_) : ReadPlainText(*text_);
-}
-
-DocumentReader::Chunk DocumentReader::ReadLines(TextFile& file) {
-  const int64_t first = file.lines_read() + 1;
-  std::string lines;
-  lines.reserve(2 * kChunkBytes);
-  for (std::string line; lines.size() < kChunkBytes && file.ReadLine(line);) {
-    lines.append(line).push_back('\n');
-  }
-  const bool ended = lines.size() < kChunkBytes;
-  Chunk chunk = std::async(std::launch::async, ParseLines, std::move(lines), first, files_[index_],
-                           index_, text_field_);
-  if (ended) CloseFile();
-  return chunk;
-}
-
-DocumentReader::Chunk DocumentReader::ReadRows(RecordReader& file) {
-  std::vector<Fragment> documents;
-  for (size_t bytes = 0; bytes < kChunkBytes;) {
-    std::optional<nlohmann::json> row = file.Next();
-    if (!row) {
-      CloseFile();
-      break;
-    }
-    std::string text = TakeText(*row, text_field_, [&] { return file.Location(); });
-    bytes += sizeof(Fragment) + text.size();
-    documents.push_back({std::move(text), index_, true});
-  }
-  return Finished(std::move(documents));
-}
-
-DocumentReader::Chunk DocumentReader::ReadPlainText(TextFile& file) {
-  std::vector<Fragment> block;
-  block.push_back({file.ReadBlock(), index_, false});
-  if (block[0].text.empty()) {
-    block[0].ends_document = true;
-    CloseFile();
-  }
-  return Finished(std::move(block));
-}
-
-void DocumentReader::CloseFile() {
-  finished_bytes_ += StampOf(files_[index_++]).bytes;
-  text_.reset();
-  rows_.reset();
-}
-
 double DocumentReader::Progress() const {
-  const int64_t read = finished_bytes_ + (text_ ? text_->stored_bytes_read() : 0) +
-                       (rows_ ? rows_->stored_bytes_read() : 0);
+  const int64_t read = finished_bytes_ + (source_ ? source_->stored_bytes_read() : 0);
   return static_cast<double>(read) / static_cast<double>(std::max<int64_t>(total_bytes_, 1));
 }
 

@@ -8,13 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "data/text/text_file.h"
+#include "data/text/inputs.h"
 
 namespace starmoe {
-
-class RecordReader;
-
-inline constexpr const char* kDefaultTextField = "text";
 
 // A document or, as a plain text file may not fit in memory, the next part of one.
 struct Fragment {
@@ -23,11 +19,11 @@ struct Fragment {
   bool ends_document;
 };
 
-// Streams the documents of text, JSON-lines and Parquet files, in order. It reads a little ahead,
-// and parses JSON on all cores.
+// Streams the documents of prose, JSON, CSV, TSV and Parquet files, in order. It reads a little
+// ahead, and parses JSON on all cores.
 class DocumentReader {
  public:
-  explicit DocumentReader(std::vector<Path> files, std::string text_field = kDefaultTextField);
+  explicit DocumentReader(std::vector<Input> files, TextOptions options = {});
   ~DocumentReader();
 
   std::optional<Fragment> Next();
@@ -35,26 +31,24 @@ class DocumentReader {
   // The share of the files' bytes that has been read.
   double Progress() const;
 
+  // For each file, the rows so far whose text is null or absent.
+  const std::vector<int64_t>& skipped_rows() const { return skipped_rows_; }
+
+  // A stretch of one file, and what reads a file stretch by stretch.
+  struct Chunk;
+  class Source;
+
  private:
-  using Chunk = std::future<std::vector<Fragment>>;
-
-  // Each takes the next stretch of the current file, and closes the file at its end.
-  Chunk ReadChunk();
-  Chunk ReadLines(TextFile& file);
-  Chunk ReadRows(RecordReader& file);
-  Chunk ReadPlainText(TextFile& file);
-  void CloseFile();
-
-  std::vector<Path> files_;
-  std::string text_field_;
+  std::vector<Input> files_;
+  TextOptions options_;
   int64_t total_bytes_ = 0;
   int64_t finished_bytes_ = 0;
+  std::vector<int64_t> skipped_rows_;
 
   size_t index_ = 0;
-  std::unique_ptr<TextFile> text_;  // One of these is files_[index_], once opened.
-  std::unique_ptr<RecordReader> rows_;
+  std::unique_ptr<Source> source_;  // Of files_[index_], once it is open.
 
-  std::deque<Chunk> ahead_;
+  std::deque<std::future<Chunk>> ahead_;
   std::vector<Fragment> ready_;
   size_t taken_ = 0;
 };

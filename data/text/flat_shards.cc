@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "engine/base/error.h"
-#include "engine/base/message.h"
 
 namespace starmoe {
 namespace {
@@ -85,8 +84,8 @@ ShardLayout LlmcFormat(const Path& file, std::span<const std::byte> content) {
 ShardLayout Uint16Format(const Path& file, std::span<const std::byte> content) {
   ShardLayout layout = BareLayout(file, content, TokenType::kU16);
   if (LooksLike32Bits(content)) {
-    Warn("every second token of {0} is below 8, as if they had 32 bits; try 'uint32:{0}'",
-         file.string());
+    Reject("every second token of {0} is below 8, as if they had 32 bits; write 'uint32:{0}'",
+           file.string());
   }
   return layout;
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/git_lfs.h"
 
 namespace starmoe {
 namespace {
@@ -46,6 +47,7 @@ void ForEachLength(const Path& file, Visit visit) {
 }
 
 Header ReadHeader(std::span<const std::byte> index, const std::string& name) {
+  RejectLfsPointer(name, {reinterpret_cast<const char*>(index.data()), index.size()});
   const Header expected;
   if (index.size() < sizeof expected ||
       std::memcmp(index.data(), expected.magic, sizeof expected.magic) != 0) {

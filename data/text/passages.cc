@@ -83,9 +83,9 @@ std::vector<int32_t> Encode(const Passage& passage, const Tokenizer& tokenizer) 
   return tokens;
 }
 
-PassageReader::PassageReader(std::vector<Path> files, const Tokenizer& tokenizer,
-                             std::string text_field)
-    : documents_(std::move(files), std::move(text_field)), tokenizer_(tokenizer) {}
+PassageReader::PassageReader(std::vector<Input> files, const Tokenizer& tokenizer,
+                             TextOptions options)
+    : documents_(std::move(files), std::move(options)), tokenizer_(tokenizer) {}
 
 std::optional<Passage> PassageReader::Next() {
   const size_t longest = context_size_ == 0 ? kWholeDocumentBytes : 2 * kPassageBytes;

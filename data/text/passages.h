@@ -26,12 +26,12 @@ std::vector<int32_t> Encode(const Passage& passage, const Tokenizer& tokenizer);
 // Streams documents as passages, cut where the tokenizer shows that no token spans the cut.
 class PassageReader {
  public:
-  PassageReader(std::vector<Path> files, const Tokenizer& tokenizer,
-                std::string text_field = kDefaultTextField);
+  PassageReader(std::vector<Input> files, const Tokenizer& tokenizer, TextOptions options = {});
 
   std::optional<Passage> Next();
 
   double Progress() const { return documents_.Progress(); }
+  const std::vector<int64_t>& skipped_rows() const { return documents_.skipped_rows(); }
 
  private:
   DocumentReader documents_;

@@ -27,12 +27,12 @@ constexpr int kThreadsPerLane = 4;  // About as many as one thread of gzip is su
 // Consecutive files, with a reader and an output of their own. A compressed file can only be read
 // in order, so many cores are kept busy by reading several lanes at once.
 struct Lane {
-  Lane(std::span<const Path> files, size_t first, const Tokenizer& tokenizer, const Path& prefix,
-       const std::string& text_field)
+  Lane(std::span<const Input> files, size_t first, const Tokenizer& tokenizer, const Path& prefix,
+       const TextOptions& options)
       : first_file(first),
-        reader({files.begin(), files.end()}, tokenizer, text_field),
+        reader({files.begin(), files.end()}, tokenizer, options),
         writer(prefix, tokenizer.vocab_size()) {
-    for (const Path& file : files) bytes += static_cast<double>(StampOf(file).bytes);
+    for (const Input& file : files) bytes += static_cast<double>(StampOf(file.path).bytes);
   }
 
   size_t first_file;
@@ -45,10 +45,11 @@ struct Lane {
 using Lanes = std::vector<std::unique_ptr<Lane>>;
 
 // Of about equal size. The first writes to `prefix`.
-Lanes SplitIntoLanes(std::span<const Path> files, const Tokenizer& tokenizer, const Path& prefix,
-                     const std::string& text_field) {
+Lanes SplitIntoLanes(std::span<const Input> files, const Tokenizer& tokenizer, const Path& prefix,
+                     const TextOptions& options) {
   std::vector<int64_t> bytes_before = {0};
-  for (const Path& file : files) bytes_before.push_back(bytes_before.back() + StampOf(file).bytes);
+  for (const Input& file : files)
+    bytes_before.push_back(bytes_before.back() + StampOf(file.path).bytes);
   const int64_t most = std::max(1, ThreadCount() / kThreadsPerLane);
   const int64_t lane_bytes = bytes_before.back() / most + 1;
   Lanes lanes;
@@ -57,8 +58,8 @@ Lanes SplitIntoLanes(std::span<const Path> files, const Tokenizer& tokenizer, co
     const bool same_lane = bytes_before[end] / lane_bytes == bytes_before[first] / lane_bytes;
     if (same_lane && end < files.size()) continue;
     const Path out = first == 0 ? prefix : Path(fmt::format("{}.lane{}", prefix.string(), first));
-    lanes.push_back(std::make_unique<Lane>(files.subspan(first, end - first), first, tokenizer, out,
-                                           text_field));
+    lanes.push_back(
+        std::make_unique<Lane>(files.subspan(first, end - first), first, tokenizer, out, options));
     first = end;
   }
   return lanes;
@@ -118,6 +119,16 @@ void WriteBatch(const Batch& batch, std::span<PrepareSummary> summaries) {
   }
 }
 
+void CountSkippedRows(const Lanes& lanes, std::span<const Input> files,
+                      std::span<PrepareSummary> summaries) {
+  for (const auto& lane : lanes) {
+    for (size_t file = lane->first_file; const int64_t rows : lane->reader.skipped_rows()) {
+      if (rows > 0) Warn("{}: skipped {} rows that have no text", files[file].path.string(), rows);
+      summaries[file++].skipped_rows = rows;
+    }
+  }
+}
+
 double ShareRead(const Lanes& lanes) {
   double read = 0, total = 0;
   for (const auto& lane : lanes) {
@@ -143,14 +154,14 @@ class ProgressLine {
 
 }  // namespace
 
-std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
+std::vector<PrepareSummary> TokenizeFiles(const std::vector<Input>& files,
                                           const Tokenizer& tokenizer, const Path& prefix,
-                                          bool append_end_of_text, const std::string& text_field) {
+                                          bool append_end_of_text, const TextOptions& options) {
   if (append_end_of_text && tokenizer.end_of_text() < 0) {
     Reject("the tokenizer has no end-of-text token to put after each document");
   }
   std::vector<PrepareSummary> summaries(files.size());
-  Lanes lanes = SplitIntoLanes(files, tokenizer, prefix, text_field);
+  Lanes lanes = SplitIntoLanes(files, tokenizer, prefix, options);
   ProgressLine progress;
   const int threads = ThreadCount();
   // While one batch is encoded, the next is read and the one before is written.
@@ -159,12 +170,13 @@ std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
     const double share = ShareRead(lanes);
     auto next = std::async(std::launch::async, [&] { return ReadBatch(lanes, threads); });
     EncodeBatch(batch, tokenizer, append_end_of_text);
-    progress.Show(files[batch[0].lane->first_file + batch[0].passage.file], share);
+    progress.Show(files[batch[0].lane->first_file + batch[0].passage.file].path, share);
     if (written.valid()) written.get();
     written = std::async(std::launch::async, WriteBatch, std::move(batch), std::span(summaries));
     batch = next.get();
   }
   if (written.valid()) written.get();
+  CountSkippedRows(lanes, files, summaries);
   MegatronWriter& writer = lanes[0]->writer;
   for (std::unique_ptr<Lane>& lane : std::span(lanes).subspan(1)) {
     writer.AppendDocumentsOf(lane->writer);
@@ -176,21 +188,20 @@ std::vector<PrepareSummary> TokenizeFiles(const std::vector<Path>& files,
 
 PrepareSummary PrepareTokens(const std::vector<std::string>& patterns, const Tokenizer& tokenizer,
                              const Path& prefix, bool append_end_of_text,
-                             const std::string& text_field) {
-  std::vector<Path> files;
-  for (const Input& input : FindInputs(patterns)) {
-    if (input.kind != Input::Kind::kText) {
-      Reject("{} holds tokens, and only text can be tokenized", input.path.string());
-    }
-    files.push_back(input.path);
+                             const TextOptions& options) {
+  const std::vector<Input> files = FindInputs(patterns);
+  for (const Input& file : files) {
+    if (file.is_shard())
+      Reject("{} holds tokens, and only text can be tokenized", file.path.string());
   }
   if (!prefix.has_filename()) Reject("the output prefix '{}' lacks a file name", prefix.string());
   if (prefix.has_parent_path()) CreateFolder(prefix.parent_path());
   PrepareSummary total;
   for (const PrepareSummary& file :
-       TokenizeFiles(files, tokenizer, prefix, append_end_of_text, text_field)) {
+       TokenizeFiles(files, tokenizer, prefix, append_end_of_text, options)) {
     total.documents += file.documents;
     total.tokens += file.tokens;
+    total.skipped_rows += file.skipped_rows;
   }
   return total;
 }

@@ -14,11 +14,10 @@
 #include <utility>
 
 #include "data/core/file_system.h"
+#include "data/core/input_file.h"
 #include "data/text/documents.h"
 #include "data/text/megatron.h"
 #include "data/text/prepare.h"
-#include "data/text/records.h"
-#include "data/text/spread_sample.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/base/message.h"
@@ -30,19 +29,19 @@
 namespace starmoe {
 namespace {
 
-constexpr uint64_t kFormatVersion = 1;  // Raise it when the same file would give other tokens.
+constexpr uint64_t kFormatVersion = 2;  // Raise it when the same file would give other tokens.
 constexpr int64_t kChecksumTokens = 1 << 20;
 
-std::string Key(const std::vector<Path>& files, const Tokenizer& tokenizer,
-                const std::string& text_field) {
+std::string Key(const std::vector<Input>& files, const Tokenizer& tokenizer,
+                const TextOptions& options) {
   uint64_t key = Hash(std::to_string(tokenizer.fingerprint()), kFormatVersion);
-  for (const Path& file : files) {
-    const FileStamp stamp = StampOf(file);
-    key =
-        Hash(fmt::format("{} {} {} {} {}", std::filesystem::canonical(file).string(),
-                         ContentExtension(file), stamp.bytes, stamp.modified, stamp.status_changed),
-             key);
-    if (HoldsRecords(file)) key = Hash(text_field, key);
+  key = Hash(options.field, Hash(options.encoding, key));
+  for (const Input& file : files) {
+    const FileStamp stamp = StampOf(file.path);
+    key = Hash(fmt::format("{} {} {} {} {} {}", std::filesystem::canonical(file.path).string(),
+                           ContentExtension(file.path), file.is_prose, stamp.bytes, stamp.modified,
+                           stamp.status_changed),
+               key);
   }
   return fmt::format("{:016x}", key);
 }
@@ -50,12 +49,9 @@ std::string Key(const std::vector<Path>& files, const Tokenizer& tokenizer,
 // The time stamp shows any later write, however large the file; the sample shows lost blocks.
 uint64_t Checksum(const CachedTokens& cached) {
   const Shard& reader = *cached.reader;
-  const uint64_t sample =
-      HashSpreadWindows(reader.tokens(), kChecksumTokens,
-                        [&](int64_t first, std::span<int32_t> out) { reader.Read(first, out); });
   return Hash(
       fmt::format("{} {}", StampOf(reader.path()).modified, fmt::join(cached.tokens_in_file, " ")),
-      sample);
+      reader.Checksum(kChecksumTokens));
 }
 
 // Nothing if the folder is missing or damaged.
@@ -73,12 +69,12 @@ std::optional<CachedTokens> Open(const Path& folder) {
   return std::nullopt;
 }
 
-void Build(const std::vector<Path>& files, const Tokenizer& tokenizer, const Path& folder,
-           const std::string& text_field) {
+void Build(const std::vector<Input>& files, const Tokenizer& tokenizer, const Path& folder,
+           const TextOptions& options) {
   CreateFolder(folder);
   CachedTokens cached;
   for (const PrepareSummary& file :
-       TokenizeFiles(files, tokenizer, folder / "tokens", true, text_field)) {
+       TokenizeFiles(files, tokenizer, folder / "tokens", true, options)) {
     cached.tokens_in_file.push_back(file.tokens);
   }
   cached.reader = std::make_unique<Shard>(folder / "tokens.bin", MegatronFormat);
@@ -114,15 +110,15 @@ Path DefaultCacheFolder() {
   return Path(home) / ".cache/starmoe/tokens";
 }
 
-CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenizer& tokenizer,
-                                  const Path& cache_folder, const std::string& text_field) {
-  const Path entry = cache_folder / Key(files, tokenizer, text_field);
+CachedTokens TokenizeThroughCache(const std::vector<Input>& files, const Tokenizer& tokenizer,
+                                  const Path& cache_folder, const TextOptions& options) {
+  const Path entry = cache_folder / Key(files, tokenizer, options);
   const Path ready = entry / "ready";
   if (auto cached = Open(ready)) return std::move(*cached);
 
   CreateFolder(entry);
   OutputFile lock(entry / "lock");
-  WaitForLock(lock, files.front());
+  WaitForLock(lock, files.front().path);
   std::error_code ignored;
   if (std::filesystem::exists(ready, ignored)) {
     if (auto cached = Open(ready)) return std::move(*cached);
@@ -131,7 +127,7 @@ CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenize
   }
   const Path draft = entry / fmt::format("{:08x}.partial", std::random_device()());
   try {
-    Build(files, tokenizer, draft, text_field);
+    Build(files, tokenizer, draft, options);
     Publish(draft, ready);
   } catch (const Error&) {
     std::filesystem::remove_all(draft, ignored);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/text/shard.h"
+#include "data/text/inputs.h"
 #include "data/text/tokenizer.h"
 
 namespace starmoe {
@@ -20,7 +20,7 @@ struct CachedTokens {
 
 // The documents of text files, each followed by the end-of-text token, from one entry of the
 // cache. Builds the entry if it is missing or damaged. Processes may do so at the same time.
-CachedTokens TokenizeThroughCache(const std::vector<Path>& files, const Tokenizer& tokenizer,
-                                  const Path& cache_folder, const std::string& text_field);
+CachedTokens TokenizeThroughCache(const std::vector<Input>& files, const Tokenizer& tokenizer,
+                                  const Path& cache_folder, const TextOptions& options);
 
 }  // namespace starmoe

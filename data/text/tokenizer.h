@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "data/text/inputs.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace starmoe {
 
 // Trains SentencePiece BPE with byte fallback on a sample of the text among the inputs. The
 // vocabulary is smaller than `vocab_size` if the text is too short to fill it.
-std::unique_ptr<Tokenizer> TrainTokenizer(const std::vector<std::string>& patterns,
-                                          int64_t vocab_size,
-                                          const std::string& text_field = "text");
+std::unique_ptr<Tokenizer> TrainTokenizer(std::vector<Input> inputs, int64_t vocab_size,
+                                          const TextOptions& options = {});
 
 }  // namespace starmoe

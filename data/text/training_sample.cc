@@ -57,7 +57,7 @@ std::unordered_set<std::string_view> CommonCharacters(const std::vector<std::str
 
 }  // namespace
 
-std::vector<std::string> SampleText(const std::vector<Path>& files, const std::string& text_field) {
+std::vector<std::string> SampleText(const std::vector<Input>& files, const TextOptions& options) {
   const Random random(0, "tokenizer_sample");
   std::vector<std::string> reservoir;
   uint64_t seen = 0;
@@ -68,7 +68,7 @@ std::vector<std::string> SampleText(const std::vector<Path>& files, const std::s
       reservoir[slot] = excerpt;
     }
   };
-  DocumentReader reader(files, text_field);
+  DocumentReader reader(files, options);
   std::string pending;
   while (const auto fragment = reader.Next()) {
     pending += fragment->text;

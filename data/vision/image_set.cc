@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "data/text/text_file.h"
+#include "data/core/text_file.h"
 #include "data/vision/folder_listing.h"
 #include "data/vision/image.h"
 #include "data/vision/workers.h"

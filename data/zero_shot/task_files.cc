@@ -1,16 +1,15 @@
 #include "data/zero_shot/task_files.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 
 #include "data/core/input_file.h"
-#include "data/text/records.h"
+#include "data/core/sidecar.h"
+#include "data/tables/records.h"
 #include "engine/base/error.h"
-#include "engine/base/message.h"
 
 namespace starmoe {
 namespace {
@@ -44,10 +43,12 @@ std::vector<Path> CandidatesIn(const ZeroShotTask& task, const Path& folder) {
   std::vector<Path> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
     const Path within = entry.path().lexically_relative(folder);
-    const bool is_hidden = absl::StrContains("/" + within.string(), "/.");
+    const bool is_hidden = std::any_of(within.begin(), within.end(), [](const Path& part) {
+      return part.string().starts_with('.') || IsSidecar(part.string());
+    });
     if (!entry.is_regular_file() || is_hidden || HasAny(WordsOf(within), task.other_parts))
       continue;
-    if (!HoldsRecords(within) && !IsArticle(task, within)) continue;
+    if (!HasRecordsExtension(within) && !IsArticle(task, within)) continue;
     // An article's split may be named above the folder that is given: RACE/test/high.
     const Path part = fs::absolute(entry.path()).lexically_normal().parent_path();
     const Path named = IsArticle(task, within) ? part.parent_path().filename() : within;
@@ -73,8 +74,10 @@ std::optional<Path> FolderOfTask(const ZeroShotTask& task, const Path& parent) {
 
 std::vector<Path> FilesOfTask(const ZeroShotTask& task, const Path& data) {
   const Path whole = fs::absolute(data).lexically_normal();
-  if (HasAny(WordsOf(whole.parent_path().filename() / whole.filename()), task.other_parts)) {
-    Warn("by its name, {} is not the data of {}", data.string(), task.name);
+  const Words words = WordsOf(whole.parent_path().filename() / whole.filename());
+  if (HasAny(words, task.other_parts) && !HasAny(WordsOf(whole.filename()), {task.part_word})) {
+    Reject("by its name, {} is not the data of {}; if it is, put '{}' in its name", data.string(),
+           task.name, task.part_word);
   }
   if (!fs::is_directory(data)) return {data};
   std::vector<Path> files = CandidatesIn(task, data);

@@ -10,8 +10,8 @@
 #include <optional>
 #include <span>
 
-#include "data/text/records.h"
-#include "data/text/text_file.h"
+#include "data/core/text_file.h"
+#include "data/tables/records.h"
 #include "data/zero_shot/python_text.h"
 #include "data/zero_shot/task_files.h"
 #include "engine/base/error.h"

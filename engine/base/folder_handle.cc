@@ -8,11 +8,18 @@
 
 namespace starmoe {
 
-FolderHandle::FolderHandle(const Path& folder)
-    : opened_as_(folder), descriptor_(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)) {
-  if (descriptor_ < 0) FailOnFile("open", folder);
-  // With the process's number in it, the path also serves the programs that a callback starts.
-  path_ = std::filesystem::canonical("/proc/self") / "fd" / std::to_string(descriptor_);
+// With the process's number in it, the path also serves the programs that a callback starts.
+FolderHandle::FolderHandle()
+    : descriptor_(open("/dev/null", O_PATH | O_CLOEXEC)),
+      path_(std::filesystem::canonical("/proc/self") / "fd" / std::to_string(descriptor_)) {
+  if (descriptor_ < 0) FailOnFile("open", "/dev/null");
+}
+
+void FolderHandle::Open(const Path& folder) {
+  const int opened = open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (opened < 0 || dup3(opened, descriptor_, O_CLOEXEC) < 0) FailOnFile("open", folder);
+  close(opened);
+  opened_as_ = folder;
 }
 
 FolderHandle::~FolderHandle() { close(descriptor_); }

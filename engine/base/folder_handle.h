@@ -7,10 +7,12 @@ namespace starmoe {
 // An open folder, which stays within reach when the user renames or moves it.
 class FolderHandle {
  public:
-  explicit FolderHandle(const Path& folder);
+  FolderHandle();  // Its path is settled at once, and leads somewhere after Open.
   ~FolderHandle();
   FolderHandle(const FolderHandle&) = delete;
   FolderHandle& operator=(const FolderHandle&) = delete;
+
+  void Open(const Path& folder);
 
   // A path under /proc that leads into the folder for as long as this object exists.
   const Path& path() const { return path_; }

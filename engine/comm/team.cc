@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "engine/ops/collectives.h"
 #include "engine/base/folder_handle.h"
+#include "engine/ops/collectives.h"
 
 namespace starmoe {
 namespace {
@@ -54,7 +54,8 @@ int Team::Run(Device& device, const std::function<int(const Context&)>& work) co
   transport.text = device.backend().Transport();
   Merge(all_settings, Nest("transport", std::move(transport)));
   Rendezvous ranks = Meet(mesh, folder, all_settings, timeout);
-  const FolderHandle held(folder);  // It may lie in a run folder that the user renames.
+  FolderHandle held;  // It may lie in a run folder that the user renames.
+  held.Open(folder);
   ranks.folder = held.path() / ranks.folder.filename();
   const int result = RunWatched(ranks, timeout, device, work);
   std::error_code ignored;

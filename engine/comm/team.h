@@ -3,15 +3,15 @@
 #include <functional>
 
 #include "engine/comm/meeting.h"
-#include "engine/tensor/device.h"
 #include "engine/comm/watchdog.h"
+#include "engine/tensor/device.h"
 
 namespace starmoe {
 
 // Processes that work as one, and fail as one.
 struct Team {
   Mesh mesh;
-  Path folder;          // That all can see. Rank 0 makes it, and removes it after a success.
+  Path folder;          // That all can see. Rank 0 makes it, and it stays only if a rank dies.
   ConfigNode settings;  // That all must share.
   Seconds timeout;
 

@@ -29,8 +29,20 @@ class Stillness {
   Clock::time_point since_ = Clock::now();
 };
 
+// The ranks' folder has the verdict, so only the last rank to leave may remove it.
+void LeaveFolder(const Rendezvous& ranks) {
+  const auto mark = [&](int64_t rank) { return ranks.folder / fmt::format("left-{}", rank); };
+  std::ofstream(mark(ranks.mesh.rank)).close();
+  std::error_code ignored;
+  for (int64_t rank = 0; rank < ranks.mesh.ranks; ++rank) {
+    if (!std::filesystem::exists(mark(rank), ignored)) return;
+  }
+  std::filesystem::remove_all(std::filesystem::canonical(ranks.folder, ignored).parent_path(),
+                              ignored);
+}
+
 // Either thread may come here; the second waits for the first.
-[[noreturn]] void Exit(int status, const std::string& message) {
+[[noreturn]] void Exit(const Rendezvous& ranks, int status, const std::string& message) {
   static std::mutex one_at_a_time;
   one_at_a_time.lock();
   // Standard error may be the very thing that is stuck.
@@ -39,6 +51,7 @@ class Stillness {
     std::_Exit(status);
   }).detach();
   WriteError(message);
+  LeaveFolder(ranks);
   std::_Exit(status);
 }
 
@@ -172,7 +185,7 @@ void Watchdog::ExitOnVerdict() const {
   std::ifstream file(ranks_.folder / kVerdict);
   int status = 0;
   std::string message;
-  if (file >> status >> std::ws && std::getline(file, message, '\0')) Exit(status, message);
+  if (file >> status >> std::ws && std::getline(file, message, '\0')) Exit(ranks_, status, message);
 }
 
 void Watchdog::Conclude(int status, const std::string& message) const {
@@ -182,7 +195,7 @@ void Watchdog::Conclude(int status, const std::string& message) const {
   std::ofstream(draft) << status << ' ' << message;
   std::error_code ignored;
   std::filesystem::rename(draft, ranks_.folder / kVerdict, ignored);
-  Exit(status, message);
+  Exit(ranks_, status, message);
 }
 
 }  // namespace starmoe

@@ -9,10 +9,10 @@
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/io/json_file.h"
+#include "engine/io/metrics_log.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/tensor_transfer.h"
 #include "engine/ops/collectives.h"
-#include "engine/io/metrics_log.h"
 
 namespace starmoe {
 namespace {

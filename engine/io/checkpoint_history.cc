@@ -62,10 +62,10 @@ std::optional<Checkpoint> CheckpointHistory::Selected() const {
          best, newest->folder().string());
 }
 
-std::optional<Path> CheckpointHistory::NewestFile(const std::string& name) const {
+std::optional<Checkpoint> CheckpointHistory::NewestWithIntact(const std::string& file) const {
   for (const auto& [step, path] : NewestFirst(folder_)) {
     try {
-      if (Checkpoint::Trusted(path).IsIntact(name)) return path / name;
+      if (Checkpoint found = Checkpoint::Trusted(path); found.IsIntact(file)) return found;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kDataLoss) throw;
     }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "engine/io/checkpoint.h"
-#include <functional>
-#include <string>
 
 namespace starmoe {
 
@@ -25,8 +25,8 @@ class CheckpointHistory {
   // The run's model: the one that Newest names as the best, and otherwise Newest itself.
   std::optional<Checkpoint> Selected() const;
 
-  // The newest intact copy of a small file that every checkpoint has. It reads no tensors.
-  std::optional<Path> NewestFile(const std::string& name) const;
+  // The newest in which the manifest and one small file are intact. It reads no tensors.
+  std::optional<Checkpoint> NewestWithIntact(const std::string& file) const;
 
   // The one that Newest has found on another rank.
   Checkpoint Trusted(const std::string& name) const { return Checkpoint::Trusted(folder_ / name); }
@@ -34,7 +34,8 @@ class CheckpointHistory {
   // Renames the checkpoints after `step`, which Newest passed over, so that they count no more.
   void SetAsideAfter(int64_t step) const;
 
-  // Every rank calls this. A step that has a checkpoint already is only marked as reported. Only rank 0 may call the others that write.
+  // Every rank calls this. A step that has a checkpoint already is only marked as reported. Only
+  // rank 0 may call the others that write.
   Path Save(Device& device, int64_t step, const CheckpointContents& contents) const;
 
   // Deletes all but the newest `keep` and those whose steps are spared; 0 keeps all.

@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include "engine/base/file.h"
 #include "engine/io/metrics.h"
 #include "engine/io/tensorboard.h"
-#include <string>
 
 namespace starmoe {
 

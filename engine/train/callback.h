@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-
-#include "engine/io/metrics.h"
 #include <map>
 #include <string>
+
+#include "engine/io/metrics.h"
 
 namespace starmoe {
 

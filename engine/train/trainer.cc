@@ -5,15 +5,15 @@
 #include <bit>
 #include <chrono>
 #include <cmath>
+#include <exception>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/io/metrics_log.h"
 #include "engine/ops/collectives.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
-#include <exception>
-#include <utility>
-#include "engine/base/message.h"
-#include "engine/io/metrics_log.h"
 
 namespace starmoe {
 namespace {

@@ -18,7 +18,8 @@ namespace starmoe {
 // The one training loop. What differs between uses is a Task or a Callback.
 //
 // A step has two parts: the update, and then its report (evaluation, callbacks and logging). If a
-// report fails, the checkpoint holds the step's metrics so far, and a resume makes the report again.
+// report fails, the checkpoint holds the step's metrics so far, and a resume makes the report
+// again.
 class Trainer {
  public:
   struct Hooks {

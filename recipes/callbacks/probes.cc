@@ -40,7 +40,7 @@ class Probes final : public Callback {
   Probes(int64_t every, const geometry::ProbeConfig& config, const CallbackContext& context)
       : every_(every),
         model_(context.task.model()),
-        folder_(context.folder),
+        folder_(context.folder_link),
         config_(config.Settled(ProbedShapeOf(model_.config(), context.seq_len))),
         sources_(context.task.HeldOutSources({config_.sources, config_.tokens})) {}
 

@@ -16,6 +16,7 @@ struct CallbackContext {
   std::FILE* results;  // Where to print them. Only rank 0's are kept.
   Path folder;         // The run's. Only rank 0 may write to it.
   int64_t seq_len;     // The most tokens in a sample.
+  Path folder_link;    // From the first hook on, this leads into `folder` even if that is moved.
 };
 
 // One entry of a recipe's `callbacks`.

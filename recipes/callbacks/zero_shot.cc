@@ -43,6 +43,12 @@ class ZeroShot final : public Callback {
                               model_.config().vocab_size});
   }
 
+  std::map<std::string, uint64_t> Inputs() const override {
+    std::map<std::string, uint64_t> inputs;
+    for (const ZeroShotSet& set : sets_) inputs["zero_shot/" + set.name()] = set.Fingerprint();
+    return inputs;
+  }
+
   void OnStep(const Progress& progress, Metrics& metrics) override {
     if (!progress.IsDue(every_)) return;
     std::vector<ZeroShotResult> results;

@@ -7,6 +7,7 @@
 #include "data/zero_shot/python_text.h"
 #include "data/zero_shot/task_files.h"
 #include "engine/base/error.h"
+#include "engine/base/hash.h"
 #include "engine/base/message.h"
 
 namespace starmoe {
@@ -72,6 +73,15 @@ ZeroShotSet::ZeroShotSet(const ZeroShotTask& task, const Path& data, const Token
   }
   if (overlong > 0)
     Warn("{}: {} are longer than that by themselves, and run whole", task.name, overlong);
+}
+
+uint64_t ZeroShotSet::Fingerprint() const {
+  uint64_t hash = 0;
+  for (const Question& question : questions_) {
+    hash = Hash(question.prompt, hash + question.gold);
+    for (const std::string& choice : question.choices) hash = Hash(choice, hash);
+  }
+  return hash;
 }
 
 int64_t ZeroShotSet::longest_input() const {

@@ -39,6 +39,9 @@ class ZeroShotSet {
 
   const std::string& name() const { return task_->name; }
 
+  // A hash of the questions and their answers.
+  uint64_t Fingerprint() const;
+
   // The most tokens that the model is given at once.
   int64_t longest_input() const;
 

@@ -9,7 +9,7 @@ using Align = Canvas::Align;
 using Place = Canvas::Place;
 using Points = std::map<double, Estimate>;
 
-constexpr double kLeft = 60, kRight = Canvas::kWidth - 20, kPlotHeight = 220;
+constexpr double kRight = Canvas::kWidth - 20, kPlotHeight = 220;
 
 // Means of runs of points, so that a long run does not make a large page.
 Points Thinned(const Points& points) {
@@ -30,21 +30,31 @@ Points Thinned(const Points& points) {
   return thinned;
 }
 
+// The plot starts far enough right for the axis's title and its widest label.
+double LeftEdge(const Scale& y) {
+  constexpr double kLeast = 60, kTitleAndGap = 24;
+  double left = kLeast;
+  for (const auto& [value, label] : y.Ticks())
+    left = std::max(left, kTitleAndGap + Canvas::WidthOf(label));
+  return left;
+}
+
 void DrawAxes(const Scale& x, const Scale& y, const Axes& axes, double top, Canvas& canvas) {
+  const double left = LeftEdge(y);
   const double bottom = top + kPlotHeight;
   for (const auto& [value, label] : y.Ticks()) {
-    canvas.Line({kLeft, y(value)}, {kRight, y(value)}, {Canvas::kRule});
-    canvas.Text({kLeft - 6, y(value)}, label, Align::kEnd);
+    canvas.Line({left, y(value)}, {kRight, y(value)}, {Canvas::kRule});
+    canvas.Text({left - 6, y(value)}, label, Align::kEnd);
   }
-  canvas.Line({kLeft, bottom}, {kRight, bottom}, {Canvas::kMuted});
+  canvas.Line({left, bottom}, {kRight, bottom}, {Canvas::kMuted});
   for (const auto& [value, label] : x.Ticks(1)) {
     canvas.Line({x(value), bottom}, {x(value), bottom + 4}, {Canvas::kMuted});
     canvas.Text({x(value), bottom + 13}, label, Align::kMiddle);
   }
-  canvas.Text({(kLeft + kRight) / 2, bottom + 30}, axes.x, Align::kMiddle, Canvas::kInk);
+  canvas.Text({(left + kRight) / 2, bottom + 30}, axes.x, Align::kMiddle, Canvas::kInk);
   canvas.UpwardText({8, top + kPlotHeight / 2}, axes.y);
   if (axes.reference)
-    canvas.Line({kLeft, y(*axes.reference)}, {kRight, y(*axes.reference)}, {Canvas::kMuted, true});
+    canvas.Line({left, y(*axes.reference)}, {kRight, y(*axes.reference)}, {Canvas::kMuted, true});
 }
 
 void DrawCurve(const Series& series, const Scale& x, const Scale& y, Canvas& canvas) {
@@ -99,7 +109,7 @@ std::string LineChart(std::vector<Series> series, const Axes& axes) {
   }
   Canvas canvas;
   const double top = canvas.Legend(legend) + 8;
-  const Scale x(xs, 0, kLeft, kRight), y(ys, 0.05, top + kPlotHeight, top);
+  const Scale y(ys, 0.05, top + kPlotHeight, top), x(xs, 0, LeftEdge(y), kRight);
   DrawAxes(x, y, axes, top, canvas);
   const auto count = static_cast<double>(series.size());
   for (double i = 0; const Series& one : series) {

@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -27,6 +28,7 @@ bool IsRun(const Path& folder) {
 RunRecord ReadRun(const Path& folder) {
   RunRecord run;
   if (IsRun(folder)) run = {ReadSavedRecipe(folder), ReadFile(folder / kRecipeFile)};
+  if (IsRun(folder)) run.inputs = ReadInputs(folder);
   Path probes = folder / kProbesFile;
   VisitLoggedSteps(folder, [&](int64_t step, const Metrics& metrics) {
     for (const auto& [name, value] : metrics.entries()) {
@@ -113,6 +115,7 @@ bool IsAnotherSeed(const RunGroup& group, const RunRecord& run) {
   return group.baseline.empty() && !run.Setting("seed").empty() &&
          !group.runs[0].Setting("seed").empty() &&
          std::ranges::none_of(group.runs, has_same_seed) &&
+         InputDifferences(group.runs[0].inputs, run.inputs).empty() &&
          std::ranges::all_of(Differences(group.runs[0].recipe, run.recipe), is_incidental);
 }
 
@@ -166,6 +169,15 @@ std::map<double, Estimate> RunGroup::Curve(const std::string& pattern) const {
                                          std::ranges::max(values)};
   }
   return points;
+}
+
+bool Records::MixesTokenizers() const {
+  std::set<uint64_t> tokenizers;
+  for (const RunGroup& group : groups) {
+    const RunInputs& inputs = group.runs[0].inputs;
+    if (inputs.contains(kTokenizerInput)) tokenizers.insert(inputs.at(kTokenizerInput).fingerprint);
+  }
+  return tokenizers.size() > 1;
 }
 
 Records ReadRecords(const std::vector<Path>& folders) {

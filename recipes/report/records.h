@@ -7,6 +7,7 @@
 #include "engine/base/file.h"
 #include "engine/config/node.h"
 #include "recipes/report/json_fields.h"
+#include "recipes/run/run_inputs.h"
 
 namespace starmoe::report {
 
@@ -17,6 +18,7 @@ struct RunRecord {
   std::map<std::string, std::map<int64_t, double>> curves;  // By metric and step.
   Loads loads;
   Json probes;  // The latest; null if there are none.
+  RunInputs inputs;
 
   std::string Setting(const std::string& key) const;  // Empty if there is none.
 
@@ -46,6 +48,9 @@ struct Records {
   std::vector<std::string> names;  // Of the folders.
   std::vector<RunGroup> groups;
   std::vector<StudyRecord> studies;
+
+  // Whether the language models have unlike tokenizers, whose losses cannot be set side by side.
+  bool MixesTokenizers() const;
 };
 
 // Rejects a folder that is of none of the three kinds.

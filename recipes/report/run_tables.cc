@@ -110,8 +110,9 @@ std::string WhatDiffers(const Records& records) {
 }  // namespace
 
 std::string Overview(const Records& records) {
+  const bool in_bytes = records.MixesTokenizers();
   TextTable rows = {{"run", "model", "router", "experts × width", "k", "seeds", "steps", "tokens/s",
-                     "validation loss"}};
+                     in_bytes ? "validation bits per byte" : "validation loss"}};
   for (const RunGroup& group : records.groups) {
     const RunRecord& run = group.runs[0];
     if (run.recipe.children.empty()) continue;
@@ -129,7 +130,7 @@ std::string Overview(const Records& records) {
          is_dense ? "" : moe("experts") + " × " + moe("expert_width"), is_dense ? "" : moe("top_k"),
          std::to_string(group.runs.size()), StepsDone(group),
          rates.empty() ? "" : HumanCount(rates[rates.size() / 2]),
-         MeanAndSpread(group.Finals("valid_loss"))});
+         MeanAndSpread(group.Finals(in_bytes ? "valid_bits_per_byte" : "valid_loss"))});
   }
   // The result goes second, where a narrow screen still shows it.
   for (auto& row : rows) std::rotate(row.begin() + 1, row.end() - 1, row.end());

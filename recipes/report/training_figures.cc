@@ -59,6 +59,14 @@ std::string LossFigures(const Overlay& overlay) {
              "The task's own figure on held-out data; higher is better." + bands));
 }
 
+std::string BitsPerByteFigure(const Overlay& overlay) {
+  return Grid(Figure("Validation bits per byte",
+                     LineChart(CurvesOf(overlay, "valid_bits_per_byte"),
+                               {"step", "bits per byte", Kind::kFalling}),
+                     "Lower is better. The tokenizers differ, so losses per token are not shown." +
+                         BandNote(overlay)));
+}
+
 // A series for each layer of a lone group, and otherwise for each group.
 std::vector<Series> RouterCurves(const Overlay& overlay, const std::string& name) {
   const Loads& layers = overlay[0]->runs[0].loads;
@@ -97,7 +105,9 @@ std::string LoadFigure(const RunRecord& run, const std::string& title) {
 
 }  // namespace
 
-std::string Training(const Records& records) { return ForEachOverlay(records, LossFigures); }
+std::string Training(const Records& records) {
+  return ForEachOverlay(records, records.MixesTokenizers() ? BitsPerByteFigure : LossFigures);
+}
 
 std::string Routers(const Records& records) {
   return ForEachOverlay(records, [](const Overlay& overlay) {

@@ -84,7 +84,8 @@ ImageSet Limited(const Path& folder, const EvaluationConfig& config) {
 }
 
 TableColumns ColumnsOf(const EvaluationConfig& config, const ModelSource& source) {
-  TableColumns columns{.regression = source.config().IsRegression()};
+  TableColumns columns{.regression = source.config().IsRegression(),
+                       .encoding = config.text.encoding};
   if (const ConfigNode* own = source.data().Find("text_columns"))
     Decode(*own, "data", columns.texts);
   if (const ConfigNode* own = source.data().Find("label_column"))

@@ -11,6 +11,9 @@
 namespace starmoe {
 namespace {
 
+constexpr const char* kEncodingHelp =
+    "The encoding of your files, such as cp1252. A byte-order mark overrules it.";
+
 std::optional<double> Number(const std::string& text) {
   double value = 0;
   if (!absl::SimpleAtod(text, &value) || !std::isfinite(value)) return std::nullopt;
@@ -51,7 +54,8 @@ void FilesConfig::Describe(Fields& f) {
   CheckWeights(f, "train", train);
   CheckWeights(f, "valid", valid);
   DescribeHoldOut(f, "In place of valid, hold out this share of each corpus, from its end.");
-  f.Add("text_field", text_field, "The field of JSON lines, or column of Parquet, with the text.");
+  f.Add("text_field", text.field, "The field of JSON, or the column of a table, with the text.");
+  f.Add("encoding", text.encoding, kEncodingHelp);
   f.Add("tokenizer", tokenizer,
         "Its file, folder or hub name. Default: init_from's, or one is trained.")
       .AsPath();
@@ -79,6 +83,7 @@ void TextsConfig::Describe(Fields& f) {
             "must name one or two columns");
   f.Add("label_column", columns.label, "Of your own table.");
   f.Add("regression", columns.regression, "Its labels are values to predict, not classes.");
+  f.Add("encoding", columns.encoding, kEncodingHelp);
 }
 
 void ImagesConfig::Describe(Fields& f) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
 #include "data/glue/table.h"
 #include "data/synthetic/ginc.h"
-#include "data/text/documents.h"
+#include "data/text/inputs.h"
 #include "data/vision/framing.h"
 #include "engine/config/fields.h"
 
@@ -26,7 +27,7 @@ struct FilesConfig {
   std::vector<std::string> train;
   std::vector<std::string> valid;
   double valid_fraction = 0;
-  std::string text_field = kDefaultTextField;
+  TextOptions text;
   std::string tokenizer;
   std::string cache;
 
@@ -71,6 +72,9 @@ struct DataConfig {
   bool IsGinc() const { return type == Type::kGinc; }
   bool IsLabelled() const { return type == Type::kTexts || type == Type::kImages; }
   bool HasTokenizer() const { return type == Type::kFiles || type == Type::kTexts; }
+  int64_t ValidSamplesOf(int64_t all) const {
+    return valid_samples > 0 ? std::min(all, valid_samples) : all;
+  }
   bool HasValid() const {
     if (IsGinc()) return ginc.valid_documents > 0;
     return !files.valid.empty() || files.valid_fraction > 0 || !texts.task.empty();

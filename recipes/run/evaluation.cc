@@ -70,7 +70,8 @@ void EvaluationConfig::Describe(Fields& f) {
   f.Add("limit", limit, "So many examples of each task; 0 for all.").AtLeast(0);
   f.Add("seq_len", seq_len, "The context; 0 for the model's.").Between(0, kMostBatchTokens);
   f.Add("expert_ranks", expert_ranks, "Ranks that share one set of experts.").AtLeast(1);
-  f.Add("text_field", text_field, "Of JSON lines and Parquet, for perplexity.");
+  f.Add("text_field", text.field, "The field or column with the text, for perplexity.");
+  f.Add("encoding", text.encoding, "The encoding of text files and tables.");
   f.Add("batch_tokens", batch_tokens, "In one forward pass.").Between(1, kMostBatchTokens);
   f.Add("batch_size", batch_size, "Examples at a time, over all ranks.").Between(1, 1 << 12);
   f.Choice("split", split, {"train", "dev", "test"}, "Of a GLUE task.");

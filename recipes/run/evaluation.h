@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/glue/glue.h"
+#include "data/text/inputs.h"
 #include "data/vision/imagenet_c.h"
 #include "engine/tensor/device_factory.h"
 #include "recipes/eval/figures.h"
@@ -30,7 +31,7 @@ struct EvaluationConfig {
   int64_t expert_ranks = 1;
 
   // For language models.
-  std::string text_field = "text";
+  TextOptions text;  // Its encoding is also that of a table.
   int64_t batch_tokens = ScoringOptions().batch_tokens;
 
   // For classifiers.

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "data/text/corpus.h"
 #include "recipes/run/evaluation.h"
 #include "recipes/run/loaded_model.h"
 
@@ -29,6 +30,14 @@ struct EvaluationPlan {
   int64_t seq_len = 0;
   std::vector<CorruptedSet> corrupted;
 };
+
+// The text or shards that `config` names, in the model's tokens.
+struct ScoredCorpus {
+  Corpus corpus;
+  std::unique_ptr<Tokenizer> tokenizer;  // Null for shards, unless the model has one that we read.
+};
+
+ScoredCorpus OpenCorpus(const EvaluationConfig& config, const ModelSource& source);
 
 // The arguments must outlive the plan.
 EvaluationPlan PlanTasks(const EvaluationConfig& config,

@@ -47,8 +47,12 @@ RunData GenerateGinc(const Recipe& recipe) {
                .tokens = std::ssize(train),
                .fingerprint = Hash(std::as_bytes(std::span(train)))};
   data.batches.train = SourceOf(std::move(train), config.seq_len, config.shuffle, recipe.seed);
-  data.batches.valid = SourceOf(ginc.Sample("valid", size.valid_documents, size.valid_length),
-                                config.seq_len, /*shuffle=*/false, recipe.seed);
+  const std::vector<GincToken> valid =
+      ginc.Sample("valid", size.valid_documents, size.valid_length);
+  data.batches.valid = SourceOf(valid, config.seq_len, /*shuffle=*/false, recipe.seed);
+  data.batches.valid.samples = config.ValidSamplesOf(data.batches.valid.samples);
+  data.inputs[kTrainInput] = {data.name, data.fingerprint};
+  if (!valid.empty()) data.RecordValid(data.name, Hash(std::as_bytes(std::span(valid))));
   return data;
 }
 

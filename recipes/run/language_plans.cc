@@ -1,8 +1,11 @@
+#include <numbers>
+
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "recipes/eval/perplexity.h"
 #include "recipes/eval/zero_shot.h"
 #include "recipes/run/evaluation_plan.h"
+#include "recipes/run/run_inputs.h"
 
 namespace starmoe {
 namespace {
@@ -42,25 +45,44 @@ std::vector<Figure> MeanOfTasks(const std::vector<TaskScores>& tasks) {
 
 }  // namespace
 
+ScoredCorpus OpenCorpus(const EvaluationConfig& config, const ModelSource& source) {
+  const std::vector<Input> inputs = FindInputs(config.data);
+  const bool has_text = NeedsTokenizer(inputs), is_named = !config.tokenizer.empty();
+  std::unique_ptr<Tokenizer> tokenizer =
+      has_text || is_named ? RequireTokenizer(source, config.tokenizer) : ReadableTokenizer(source);
+  if (std::ranges::any_of(inputs, &Input::is_shard)) {
+    CommonTokenizer(
+        inputs, is_named ? IdentityOf(*tokenizer, config.tokenizer) : TokenizerIdentityOf(source));
+  }
+  return {Corpus(std::span(inputs), tokenizer.get(), has_text ? DefaultCacheFolder() : Path(),
+                 config.text),
+          std::move(tokenizer)};
+}
+
 EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const ModelSource& source) {
   const int64_t seq_len = SettleLength(
       config, source,
       source.is_imported() ? std::min(source.context(), kUsualSeqLen) : source.seq_len());
-  const std::unique_ptr<Tokenizer> tokenizer =
-      NeedsTokenizer(config.data) ? RequireTokenizer(source, config.tokenizer) : nullptr;
-  const Corpus corpus(config.data, tokenizer.get(), tokenizer ? DefaultCacheFolder() : Path(),
-                      config.text_field);
+  const ScoredCorpus opened = OpenCorpus(config, source);
+  const Corpus& corpus = opened.corpus;
   int64_t samples = corpus.Samples(seq_len);
   if (samples == 0) {
     Reject("{} has {} tokens, but one sample needs {}; lower --seq-len", corpus.name(),
            corpus.tokens(), seq_len + 1);
   }
   if (config.limit > 0) samples = std::min(samples, config.limit);
+  const int64_t bytes =
+      opened.tokenizer ? corpus.TargetBytes(samples, seq_len, *opened.tokenizer) : 0;
   const auto run = [=, &config](const Context& c) {
     const std::vector<double> losses = SampleLosses(
         c.model.llama(), corpus, seq_len, samples, {config.batch_tokens, c.progress, c.adaptation});
     const Figure loss = MeanOf("loss", losses);
     TaskScores scores{.count = samples, .figures = {loss, PerplexityOf(loss)}};
+    if (bytes > 0) {
+      const double scale =
+          static_cast<double>(samples * seq_len) / static_cast<double>(bytes) / std::numbers::ln2;
+      scores.figures.push_back({"bits_per_byte", scale * loss.value, scale * loss.standard_error});
+    }
     for (const double value : losses) scores.examples.push_back({{"loss", value}});
     return scores;
   };

@@ -5,6 +5,7 @@
 #include "engine/config/scalars.h"
 #include "engine/tensor/device_factory.h"
 #include "recipes/run/run_folder.h"
+#include "recipes/run/run_inputs.h"
 
 namespace starmoe {
 namespace {
@@ -57,20 +58,28 @@ void ModelSource::CheckLength(int64_t seq_len) const {
 
 std::unique_ptr<Tokenizer> ModelSource::OwnTokenizer() const { return TokenizerIn(folder_); }
 
-void ModelSource::WarnIfForeign(const Tokenizer& tokenizer, const std::string& named) const {
-  try {
-    const std::unique_ptr<Tokenizer> own = OwnTokenizer();
-    if (!own || own->fingerprint() == tokenizer.fingerprint()) return;
-    Warn("the tokenizer {} is not the one that {} was trained with", named, name_);
-  } catch (const Error& error) {
-    Inform("{} replaces a tokenizer that cannot be read: {}", named, error.what());
-  }
+void ModelSource::CheckTokenizer(const Tokenizer& tokenizer, const std::string& named) const {
+  const std::optional<TokenizerIdentity> learned = TokenizerIdentityOf(*this);
+  if (!learned || learned->vocabulary == IdentityOf(tokenizer, named).vocabulary) return;
+  // Tokens may have been added to the model's own. Only if that is at hand can we tell.
+  const std::unique_ptr<Tokenizer> own = OwnTokenizer();
+  const std::string conflict = own ? FirstConflict(*own, tokenizer) : "its shards had other ids";
+  if (conflict.empty()) return;
+  Reject("the tokenizer {} is not the one that {} was trained with: {}", named, name_, conflict);
+}
+
+std::string ModelSource::Description() const {
+  return checkpoint_ ? fmt::format("{} at step {}", name_, checkpoint_->Counter("step")) : name_;
+}
+
+uint64_t ModelSource::Fingerprint() const {
+  return checkpoint_ ? checkpoint_->ModelFingerprint() : 0;
 }
 
 std::unique_ptr<Tokenizer> ModelSource::ChosenTokenizer(const std::string& named) const {
   if (named.empty()) return OwnTokenizer();
   std::unique_ptr<Tokenizer> tokenizer = OpenTokenizer(named);
-  WarnIfForeign(*tokenizer, named);
+  CheckTokenizer(*tokenizer, named);
   return tokenizer;
 }
 

@@ -23,7 +23,14 @@ class ModelSource {
   explicit ModelSource(const std::string& location);
 
   const std::string& name() const { return name_; }
+  Path folder() const { return folder_.path(); }  // For a run, that of its checkpoint.
   bool is_imported() const { return imported_.has_value(); }
+
+  // Its name, with the step if it is a checkpoint.
+  std::string Description() const;
+
+  // A hash of its weights.
+  uint64_t Fingerprint() const;
 
   // Its shape and router: as the model section of a recipe, and read.
   const ConfigNode& model() const { return model_; }
@@ -44,8 +51,8 @@ class ModelSource {
   // Null if it has none.
   std::unique_ptr<Tokenizer> OwnTokenizer() const;
 
-  // Of a tokenizer that the user has named, if its own is another.
-  void WarnIfForeign(const Tokenizer& tokenizer, const std::string& named) const;
+  // Rejects a tokenizer, named by the user, whose ids mean other text than the model has learned.
+  void CheckTokenizer(const Tokenizer& tokenizer, const std::string& named) const;
 
   // The one that is named, if `named` is not empty; else its own, or null.
   std::unique_ptr<Tokenizer> ChosenTokenizer(const std::string& named) const;

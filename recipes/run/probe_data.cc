@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "data/core/utf8.h"
-#include "data/text/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/base/portable.h"
@@ -55,9 +54,7 @@ class DocumentCutter {
 
  private:
   std::vector<TokenBatch> ReadFirst(const std::string& pattern, SourceBudget budget) const {
-    std::vector<Path> files;
-    for (const Input& input : FindInputs({pattern})) files.push_back(input.path);
-    DocumentReader reader(files, config_.text_field);
+    DocumentReader reader(FindInputs({pattern}), config_.text);
     const size_t enough_bytes = 64 * length_;  // A whole book need not be tokenized.
     std::vector<TokenBatch> texts;
     std::string text;
@@ -98,13 +95,13 @@ class DocumentCutter {
 std::function<Sources(const LoadedModel&)> OpenTexts(const EvaluationConfig& config,
                                                      const ModelSource& source,
                                                      SourceBudget budget) {
-  const std::unique_ptr<Tokenizer> tokenizer =
-      NeedsTokenizer(config.data) ? RequireTokenizer(source, config.tokenizer) : nullptr;
   const std::vector<Input> inputs = FindInputs(config.data);
-  const auto is_text = [](const Input& input) { return input.kind == Input::Kind::kText; };
-  if (std::ranges::all_of(inputs, is_text) &&
-      (inputs.size() >= kLeastDocuments ||
-       std::ranges::any_of(inputs, HoldsRecords, &Input::path))) {
+  const auto has_rows = [&](const Input& input) {
+    return input.Format(config.text) != FileFormat::kProse;
+  };
+  if (std::ranges::none_of(inputs, &Input::is_shard) &&
+      (inputs.size() >= kLeastDocuments || std::ranges::any_of(inputs, has_rows))) {
+    const std::unique_ptr<Tokenizer> tokenizer = RequireTokenizer(source, config.tokenizer);
     const std::vector<TokenBatch> texts = DocumentCutter(config, source, *tokenizer).Read(budget);
     if (texts.empty())
       Reject("{} has no document of two tokens or more", fmt::join(config.data, ", "));
@@ -112,8 +109,7 @@ std::function<Sources(const LoadedModel&)> OpenTexts(const EvaluationConfig& con
   }
 
   const int64_t length = ProbedLength(config, source), vocab_size = source.config().vocab_size;
-  const Corpus corpus(config.data, tokenizer.get(), tokenizer ? DefaultCacheFolder() : Path(),
-                      config.text_field);
+  const Corpus corpus = OpenCorpus(config, source).corpus;
   if (corpus.Samples(length) == 0) {
     Reject("{} has {} tokens, but one source needs {}; lower --seq-len", corpus.name(),
            corpus.tokens(), length + 1);

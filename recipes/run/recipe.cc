@@ -17,26 +17,6 @@ namespace {
 
 constexpr int64_t kUsualTextLength = 128;
 
-std::string PathAt(const ConfigNode& recipe, const std::string& key, std::string otherwise) {
-  if (const ConfigNode* node = recipe.Find(key)) Decode(*node, key, otherwise);
-  return ExpandHome(otherwise);
-}
-
-std::shared_ptr<const ModelSource> OpenSource(const ConfigNode& recipe, const Path& default_out) {
-  std::string location = PathAt(recipe, "model.init_from", "");
-  if (location.empty()) return nullptr;
-  // A run that has a checkpoint can go on without the model that it started from.
-  const std::string out = PathAt(recipe, "out", default_out);
-  if (CheckpointsOf(out).HasAny() && OwnCopyServes(out, "model.init_from", location))
-    location = out;
-  try {
-    return std::make_shared<ModelSource>(location);
-  } catch (const Error& error) {
-    Fail(error.code(), "{}: model.init_from: {}", recipe.Find("model.init_from")->origin,
-         error.what());
-  }
-}
-
 }  // namespace
 
 void Recipe::Describe(Fields& f) {
@@ -86,23 +66,41 @@ void Recipe::Describe(Fields& f) {
             tokens);
 }
 
-Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides) {
+RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides) {
   const Path path = FindConfigFile(kRecipes, name);
-  ConfigNode node = ReadConfigFile(kRecipes, path);
-  for (const std::string& argument : overrides) Merge(node, ParseOverride(argument));
-  Recipe recipe = ResolveRecipe(std::move(node), "runs" / path.stem());
+  RecipeLayers layers{ReadConfigFile(kRecipes, path), "runs" / path.stem()};
+  for (const std::string& argument : overrides) Merge(layers.keys, ParseOverride(argument));
   const Path beside = std::filesystem::absolute(path).parent_path();
-  if (CheckpointsOf(beside).HasAny() && !std::filesystem::exists(recipe.out)) {
+  const ConfigNode* out = layers.keys.Find("out");
+  if (CheckpointsOf(beside).HasAny() && out != nullptr &&
+      !std::filesystem::exists(ExpandHome(out->text))) {
     Warn("{} lies in a run folder, but its `out` is {}; to continue that run, add out={}",
-         path.string(), recipe.out, beside.string());
+         path.string(), out->text, beside.string());
   }
-  return recipe;
+  return layers;
+}
+
+Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides) {
+  auto [keys, default_out] = ReadRecipeLayers(name, overrides);
+  return ResolveRecipe(std::move(keys), default_out);
+}
+
+std::shared_ptr<const ModelSource> OpenParent(const ConfigNode& recipe) {
+  const ConfigNode* node = recipe.Find("model.init_from");
+  std::string location;
+  if (node != nullptr) Decode(*node, "model.init_from", location);
+  if (location.empty()) return nullptr;
+  try {
+    return std::make_shared<ModelSource>(ExpandHome(location));
+  } catch (const Error& error) {
+    Fail(error.code(), "{}: model.init_from: {}", node->origin, error.what());
+  }
 }
 
 Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
   Recipe recipe;
   recipe.out = default_out;
-  recipe.source = OpenSource(node, default_out);
+  recipe.source = OpenParent(node);
   if (recipe.source) {
     ConfigNode under = Nest("model", InheritedModel(*recipe.source, node.Find("model")));
     under.origin = node.origin;

@@ -37,6 +37,17 @@ struct Recipe {
 // starts from, the recipe that it extends, the recipe itself, and the KEY=VALUE `overrides`.
 Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides);
 
+// The keys that LoadRecipe starts from, merged.
+struct RecipeLayers {
+  ConfigNode keys;
+  Path default_out;
+};
+
+RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides);
+
+// The model that model.init_from names, or null.
+std::shared_ptr<const ModelSource> OpenParent(const ConfigNode& recipe);
+
 // From a tree whose `extends` has been applied.
 Recipe ResolveRecipe(ConfigNode node, const Path& default_out);
 

@@ -1,5 +1,6 @@
 #include "recipes/run/run_data.h"
 
+#include "engine/base/hash.h"
 #include "engine/base/message.h"
 
 namespace starmoe {
@@ -9,6 +10,11 @@ std::unique_ptr<ModelTask> RunData::NewTask(const Model& model, uint64_t seed) c
     return std::make_unique<ClassifyTask>(dynamic_cast<const Classifier&>(model), examples, seed);
   }
   return std::make_unique<PretrainTask>(dynamic_cast<const Llama&>(model), batches, seed);
+}
+
+void RunData::RecordValid(const std::string& valid_name, uint64_t valid_fingerprint) {
+  inputs[kValidInput] = {fmt::format("{} samples of {}", valid_samples(), valid_name),
+                         Hash(std::to_string(valid_samples()), valid_fingerprint)};
 }
 
 std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe) {
@@ -32,11 +38,7 @@ RunData OpenRunData(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, 
   if (config.type == DataConfig::Type::kTexts)
     return OpenLabelledTexts(recipe, std::move(tokenizer));
   if (config.type == DataConfig::Type::kImages) return OpenLabelledImages(recipe);
-  RunData data =
-      config.IsGinc() ? GenerateGinc(recipe) : OpenFiles(recipe, std::move(tokenizer), ranks);
-  int64_t& samples = data.batches.valid.samples;
-  if (config.valid_samples > 0) samples = std::min(samples, config.valid_samples);
-  return data;
+  return config.IsGinc() ? GenerateGinc(recipe) : OpenFiles(recipe, std::move(tokenizer), ranks);
 }
 
 }  // namespace starmoe

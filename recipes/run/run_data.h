@@ -5,6 +5,7 @@
 #include <string>
 
 #include "recipes/run/recipe.h"
+#include "recipes/run/run_inputs.h"
 #include "recipes/tasks/classify.h"
 #include "recipes/tasks/pretrain.h"
 
@@ -28,6 +29,11 @@ struct RunData {
   int64_t tokens;
   uint64_t fingerprint;
 
+  RunInputs inputs;
+
+  // Adds the held-out set to `inputs`, along with how much of it is scored.
+  void RecordValid(const std::string& valid_name, uint64_t valid_fingerprint);
+
   const Tokenizer* tokenizer() const {
     return (batches.tokenizer ? batches.tokenizer : examples.tokenizer).get();
   }
@@ -42,6 +48,10 @@ std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe);
 
 // Without reading data: the model's, or that tokenizer's. 0 if only the data can tell.
 int64_t KnownVocabSize(const Recipe& recipe);
+
+// Text that is equal for two language models' recipes if they will have the same tokenizer. It
+// reads no data and trains no tokenizer.
+std::string PlannedTokenizer(const Recipe& recipe);
 
 // Without a tokenizer, one is trained if the files have text.
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);

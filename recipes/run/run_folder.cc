@@ -11,9 +11,8 @@
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "engine/io/metrics_log.h"
-#include "layers/hf/hf_folder.h"
-#include "layers/models/model_config.h"
 #include "recipes/probe/probe_files.h"
+#include "recipes/run/run_inputs.h"
 
 namespace starmoe {
 namespace {
@@ -21,12 +20,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kResumes = "resumes";
 constexpr const char* kLockFile = ".lock";
 
-// The data's paths may change, since its tokens are compared instead.
-bool DefinesRun(const std::string& key) {
-  return (key.starts_with("model.") && key != "model.init_from") || key == "task" ||
-         key == "seed" || key == "data.seq_len" || key == "data.shuffle" || key == "data.task";
+// Creates the first of STEM1, STEM2, ... that does not exist.
+Path NewNumberedFolder(const Path& stem) {
+  for (int number = 1;; ++number) {
+    Path folder = fmt::format("{}{}", stem.string(), number);
+    if (fs::exists(folder)) continue;
+    CreateFolder(folder);
+    return folder;
+  }
 }
 
 std::vector<std::string> WithTokenizerFiles(std::vector<std::string> names) {
@@ -46,8 +50,8 @@ void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* t
 ConfigNode ReadSavedRecipe(const Path& folder) { return ReadYaml(folder / kRecipeFile); }
 
 bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location) {
-  if (!HfFolder::IsOnHub(location)) return !fs::exists(location);
-  if (!fs::exists(run / kRecipeFile)) return false;
+  if (location.empty()) return true;
+  if (fs::exists(location) || !fs::exists(run / kRecipeFile)) return false;
   const ConfigNode saved = ReadSavedRecipe(run);
   return saved.Find(key) != nullptr && saved.Find(key)->text == location;
 }
@@ -61,7 +65,8 @@ RunFolder::RunFolder(Path path, bool writes_probes) : path_(std::move(path)) {
     Lock();
     return;
   }
-  std::vector<std::string> names = WithTokenizerFiles({kRecipeFile, kCheckpoints, kMetricsFile});
+  std::vector<std::string> names =
+      WithTokenizerFiles({kRecipeFile, kInputsFile, kCheckpoints, kMetricsFile});
   if (writes_probes) names.emplace_back(kProbesFolder);
   for (const std::string& name : names) {
     if (!fs::exists(path_ / name)) continue;
@@ -81,52 +86,41 @@ void RunFolder::Create() {
   }
 }
 
-void RunFolder::SetAsideOtherRun(const ConfigNode& recipe) const {
-  if (!fs::exists(path_ / kRecipeFile) || Differences(ReadSavedRecipe(path_), recipe).empty())
-    return;
-  Path aside;
-  for (int i = 1; aside.empty() || fs::exists(aside); ++i)
-    aside = path_ / fmt::format("earlier-{}", i);
-  CreateFolder(aside);
-  for (const std::string& name :
-       WithTokenizerFiles({kMetricsFile, kProbesFolder, kReportFile, kRecipeFile})) {
+void RunFolder::SetAsideEarlierRun(const ConfigNode& recipe) const {
+  if (!fs::exists(path_ / kRecipeFile)) return;
+  const bool has_metrics = fs::exists(path_ / kMetricsFile) && !fs::is_empty(path_ / kMetricsFile);
+  if (!has_metrics && Differences(ReadSavedRecipe(path_), recipe).empty()) return;
+  const Path aside = NewNumberedFolder(path_ / "earlier-");
+  for (const std::string& name : WithTokenizerFiles(
+           {kMetricsFile, kProbesFolder, kReportFile, kResumes, kInputsFile, kRecipeFile})) {
     if (fs::exists(path_ / name)) Publish(path_ / name, aside / name);
   }
-  Inform("{} had another recipe but no checkpoint; its files are now in {}", path_.string(),
+  Inform("{} had a run's records but no checkpoint; they are now in {}", path_.string(),
          aside.string());
+}
+
+void RunFolder::SetAsideReplacedRecords(const ConfigNode& recipe, int64_t step) const {
+  std::string lines;
+  std::vector<int64_t> probed;
+  VisitLoggedSteps(path_, [&](int64_t logged, const Metrics& metrics) {
+    if (logged <= step) return;
+    lines += MetricsLine(logged, metrics);
+    if (fs::exists(ProbesOfStep(path_, logged))) probed.push_back(logged);
+  });
+  const std::string earlier = fs::exists(path_ / kRecipeFile) ? ReadFile(path_ / kRecipeFile) : "";
+  if (lines.empty() && (earlier.empty() || earlier == EmitYaml(recipe))) return;
+  const Path aside = NewNumberedFolder(path_ / kResumes / "");
+  WriteFileAtomically(aside / kRecipeFile, earlier);
+  if (!lines.empty()) WriteFileAtomically(aside / kMetricsFile, lines);
+  for (const int64_t later : probed) {
+    CreateFolder(aside / kProbesFolder);
+    Publish(ProbesOfStep(path_, later), ProbesOfStep(aside, later));
+  }
 }
 
 void RunFolder::Lock() {
   if (lock_.emplace(path_ / kLockFile, OutputFile::Mode::kAppend).TryLock()) return;
   Reject("another process is training in {}", path_.string());
-}
-
-void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
-  // Model keys that are newer than the run had their defaults.
-  ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
-  if (const ConfigNode* section = saved.Find("model")) {
-    ModelConfig model;
-    Fields::Read(*section, model, "model");
-    Merge(saved, Nest("model", Fields::Write(model)));
-  }
-  const auto has = [&](const char* key, const char* value) {
-    return saved.Find(key) != nullptr && saved.Find(key)->text == value;
-  };
-  const bool by_epochs = saved.Find("train.epochs") != nullptr && !has("train.epochs", "0");
-  std::string refused, allowed;
-  for (const auto& [key, before, after] : Differences(saved, recipe)) {
-    // The steps already taken would count for another number of epochs.
-    const bool defines_run = DefinesRun(key) || (by_epochs && key == "train.batch_size");
-    (defines_run ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
-    if (key.starts_with("data.valid") && has("checkpoint.select", "best")) {
-      Warn("{} has changed, but the best score so far is still the one to beat", key);
-    }
-  }
-  if (!refused.empty()) {
-    Reject("{} belongs to another run; set out=FOLDER to start a new one. What differs:{}",
-           checkpoint.folder().string(), refused);
-  }
-  if (!allowed.empty()) Inform("changed since the checkpoint:{}", allowed);
 }
 
 }  // namespace starmoe

@@ -19,7 +19,7 @@ void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* t
 ConfigNode ReadSavedRecipe(const Path& folder);
 
 // Whether a run may use its own copy of the model or tokenizer that `key` now gives as `location`:
-// a path that is gone, or the hub name that the run has already fetched.
+// nothing, or what it gave before if that is a hub name or a path that is gone.
 bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location);
 
 // The folder that this process trains in, held against other processes.
@@ -31,8 +31,12 @@ class RunFolder {
 
   void Create();
 
-  // For a start from step 0: moves the records of a different, checkpointless run out of the way.
-  void SetAsideOtherRun(const ConfigNode& recipe) const;
+  // For a start from step 0: moves what an earlier, checkpointless run has left out of the way.
+  void SetAsideEarlierRun(const ConfigNode& recipe) const;
+
+  // For a resume after `step`: puts the records that it would replace into resumes/N. They are the
+  // recipe, if it changes, and what was logged of later steps.
+  void SetAsideReplacedRecords(const ConfigNode& recipe, int64_t step) const;
 
   const Path& path() const { return path_; }
 
@@ -42,9 +46,5 @@ class RunFolder {
   Path path_;
   std::optional<OutputFile> lock_;
 };
-
-// Rejects a recipe that would make a different run of the one saved in `checkpoint`, and tells the
-// user of the changes that are allowed.
-void CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe);
 
 }  // namespace starmoe

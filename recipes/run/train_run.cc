@@ -1,5 +1,7 @@
 #include "recipes/run/train_run.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <bit>
 #include <chrono>
@@ -7,6 +9,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/folder_handle.h"
 #include "engine/base/message.h"
 #include "engine/comm/team.h"
 #include "engine/ops/collectives.h"
@@ -14,15 +17,13 @@
 #include "engine/train/trainer.h"
 #include "recipes/callbacks/reporting.h"
 #include "recipes/run/footprint.h"
+#include "recipes/run/resume.h"
 #include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/starting_point.h"
 
 namespace starmoe {
 namespace {
-
-constexpr const char* kDataCounter = "data_fingerprint";
-constexpr const char* kPooledCounter = "pooled_samples";
 
 // Whether `folder` has a tokenizer, and it is another one.
 bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
@@ -45,7 +46,7 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
         "new run",
         named, checkpoint->folder().string());
   }
-  if (recipe.source) recipe.source->WarnIfForeign(*tokenizer, named);
+  if (recipe.source && !checkpoint) recipe.source->CheckTokenizer(*tokenizer, named);
   return tokenizer;
 }
 
@@ -82,17 +83,14 @@ void Announce(const Recipe& recipe, const Footprint& footprint, const Device& de
 class Run {
  public:
   // Only rank 0 has the folder.
-  Run(Recipe recipe, Device& device, RunFolder* folder, const Path& shared_folder)
-      : recipe_(std::move(recipe)),
-        device_(device),
-        folder_(folder),
-        history_(CheckpointsOf(recipe_.out)) {
+  Run(Recipe recipe, Device& device, RunFolder* folder, const Team::Context& team)
+      : recipe_(std::move(recipe)), device_(device), folder_(folder), watchdog_(team.watchdog) {
     device_.communicator().SetPatient(true);  // Tokenizing and loading may take hours.
     if (leads()) {
-      checkpoint_ = history_.Newest();
+      checkpoint_ = CheckpointsOf(recipe_.out).Newest();
       OpenData(ChooseTokenizer(recipe_, checkpoint_));
     }
-    if (device_.mesh().ranks > 1) FollowLeader(shared_folder);
+    if (device_.mesh().ranks > 1) FollowLeader(team.shared_folder);
     recipe_.model.vocab_size = data_.vocab_size;
     recipe_.model.labels = data_.labels;
     recipe_.train.FitTo(data_.samples());
@@ -104,7 +102,7 @@ class Run {
     Announce(recipe_, footprint, device_, data_);
   }
 
-  int Execute(std::FILE* results) {
+  TrainOutcome Execute(std::FILE* results, const InputCheck& check_inputs) {
     Parameters parameters(device_, recipe_.device.ComputeType(device_.backend()));
     const std::unique_ptr<Model> model = NewModel(recipe_.model, Scope(parameters));
     parameters.Allocate(Parameters::Use::kTraining);
@@ -119,27 +117,30 @@ class Run {
     }
 
     const StopSignal stop;
-    Trainer::Hooks hooks{.save_every = recipe_.checkpoint.every,
-                         .saves_best = recipe_.checkpoint.select == CheckpointConfig::Select::kBest,
-                         .save = std::bind_front(&Run::Save, this),
-                         .prune = std::bind_front(&Run::Prune, this),
-                         .stop_signal = [&] {
-                           return stop.received() == 0 && IsLate() ? SIGALRM : stop.received();
-                         }};
+    Trainer::Hooks hooks = HooksOf(stop);
     for (const CallbackChoice& callback : recipe_.callbacks) {
       hooks.callbacks.push_back(
-          callback->NewCallback({*task, results, recipe_.out, recipe_.data.seq_len}));
+          callback->NewCallback({*task, results, recipe_.out, recipe_.data.seq_len, held_.path()}));
     }
-    if (leads()) Begin(trainer.progress(), hooks);
+    if (leads()) {
+      SettleInputs(hooks);
+      if (check_inputs) check_inputs(inputs_);
+      Begin(trainer, hooks);
+    }
     WaitForRanks(device_);
+    held_.Open(recipe_.out);
     device_.communicator().SetPatient(false);
-    const int signal = trainer.Run(hooks);
+    const int signal = RunInFolder(trainer, hooks);
     if (signal != 0) {
       Inform("{}stopped and saved at step {}; the same command continues",
              signal == SIGALRM ? "train.time_limit_minutes have passed: " : "",
              trainer.progress().step);
     }
-    return signal;
+    if (held_.CurrentName() != recipe_.out) {
+      Inform("{} was moved, so the run is in {}; give that as `out`", recipe_.out,
+             held_.CurrentName().string());
+    }
+    return {signal, held_.CurrentName()};
   }
 
  private:
@@ -147,7 +148,36 @@ class Run {
 
   bool leads() const { return device_.mesh().leads(); }
 
-  // That routers see at a time.
+  Trainer::Hooks HooksOf(const StopSignal& stop) const {
+    return {
+        .save_every = recipe_.checkpoint.every,
+        .saves_best = recipe_.checkpoint.select == CheckpointConfig::Select::kBest,
+        .save = std::bind_front(&Run::Save, this),
+        .prune = std::bind_front(&Run::Prune, this),
+        .stop_signal = [&] { return stop.received() == 0 && IsLate() ? SIGALRM : stop.received(); },
+        .leave_report =
+            [this](int64_t step, bool failed) {
+              if (watchdog_ == nullptr) return true;
+              watchdog_->ArriveAt(step);
+              return !failed || watchdog_->AllArriveAt(step);
+            }};
+  }
+
+  // Errors name the folder as the user knows it, and not by the handle's path.
+  int RunInFolder(Trainer& trainer, const Trainer::Hooks& hooks) const {
+    const auto renamed = [&](const char* message) {
+      return absl::StrReplaceAll(message, {{held_.path().string(), held_.CurrentName().string()}});
+    };
+    try {
+      return trainer.Run(hooks);
+    } catch (const Error& error) {
+      throw Error(error.code(), renamed(error.what()));
+    } catch (const std::filesystem::filesystem_error& error) {
+      throw Error(ErrorCode::kUnavailable, renamed(error.what()));
+    }
+  }
+
+  // Samples in one forward pass, over all ranks.
   int64_t PooledSamples() const { return device_.mesh().ranks * recipe_.train.micro_batch_size; }
 
   // For work that rightly takes long. Only a rank's death can then end the wait.
@@ -169,7 +199,7 @@ class Run {
     const std::string name =
         GatherFromRanks(device_, checkpoint_ ? checkpoint_->folder().filename().string() : "")[0];
     if (!leads()) {
-      if (!name.empty()) checkpoint_ = history_.Trusted(name);
+      if (!name.empty()) checkpoint_ = CheckpointsOf(recipe_.out).Trusted(name);
       OpenData(HasTokenizer(shared_folder) ? LoadTokenizer(shared_folder) : nullptr);
     }
     const std::vector<std::string> seen = GatherFromRanks(
@@ -185,8 +215,10 @@ class Run {
     data_ = OpenRunData(recipe_, std::move(tokenizer), device_.mesh().ranks);
   }
 
-  void CheckContinues(const Checkpoint& checkpoint) const {
-    CheckSameRun(checkpoint, resolved_);
+  void CheckContinues(const Checkpoint& checkpoint) {
+    const std::string changes = CheckSameRun(checkpoint, resolved_);
+    if (!changes.empty()) Inform("changed since the checkpoint:{}", changes);
+    kept_until_ = KeptUntil(checkpoint, recipe_.checkpoint);
     if (const int64_t before = checkpoint.Counter(kPooledCounter); before != PooledSamples()) {
       Warn(
           "ranks times train.micro_batch_size was {} and is now {}; balance losses and STAR's "
@@ -198,37 +230,65 @@ class Run {
            data_.name, checkpoint.folder().string());
   }
 
-  // A finished run is left exactly as it is.
-  void Begin(const Progress& start, Trainer::Hooks& hooks) {
-    if (start.step >= start.steps) {
-      return Inform("{} is already finished, at step {}", recipe_.out, start.step);
+  void SettleInputs(const Trainer::Hooks& hooks) {
+    inputs_ = data_.inputs;
+    if (recipe_.source)
+      inputs_[kParentInput] = {recipe_.source->Description(), recipe_.source->Fingerprint()};
+    for (const auto& callback : hooks.callbacks) {
+      for (const auto& [key, hash] : callback->Inputs()) inputs_[key] = {"its data", hash};
     }
-    if (checkpoint_) Inform("resuming {} from step {}", recipe_.out, start.step);
+    if (checkpoint_) inputs_ = CheckSameInputs(*checkpoint_, recipe_, std::move(inputs_));
+  }
+
+  // A finished run is left exactly as it is.
+  void Begin(const Trainer& trainer, Trainer::Hooks& hooks) {
+    const Progress start{trainer.last_reported_step(), trainer.progress().steps};
+    const int64_t saved_step = trainer.progress().step;
+    if (start.step >= start.steps) {
+      return Inform("{} is already finished, at step {}", recipe_.out, saved_step);
+    }
     folder_->Create();
-    if (!checkpoint_) folder_->SetAsideOtherRun(resolved_);
-    SaveRecipe(folder_->path(), resolved_, data_.tokenizer());
-    history_.SetAsideAfter(start.step);
+    if (checkpoint_) {
+      Inform("resuming {} from step {}", recipe_.out, saved_step);
+      folder_->SetAsideReplacedRecords(resolved_, start.step);
+    } else {
+      folder_->SetAsideEarlierRun(resolved_);
+    }
+    if (kept_until_ > 0) {
+      Inform("checkpoints up to step {} stay, as earlier settings kept them", kept_until_);
+    }
+    SaveRecords(folder_->path());
+    CheckpointsOf(recipe_.out).SetAsideAfter(saved_step);
     hooks.callbacks.insert(hooks.callbacks.begin(), NewProgressLine(start));
     hooks.callbacks.insert(hooks.callbacks.begin(), NewMetricsWriter(folder_->path(), start));
+  }
+
+  void SaveRecords(const Path& folder) const {
+    SaveRecipe(folder, resolved_, data_.tokenizer());
+    WriteInputs(folder, inputs_);
   }
 
   void Save(int64_t step, CheckpointContents contents) const {
     contents.counters[kDataCounter] = std::bit_cast<int64_t>(data_.fingerprint);
     contents.counters[kPooledCounter] = PooledSamples();
-    contents.attach = [&](const Path& folder) { SaveRecipe(folder, resolved_, data_.tokenizer()); };
+    if (kept_until_ > 0) contents.counters[kKeptUntilCounter] = kept_until_;
+    contents.attach = std::bind_front(&Run::SaveRecords, this);
     Path saved;
-    Patiently([&] { saved = history_.Save(device_, step, contents); });
-    if (step < recipe_.train.steps) return;
-    Inform("saved {}", saved.string());
+    Patiently([&] { saved = CheckpointsOf(held_.path()).Save(device_, step, contents); });
+    if (step < recipe_.train.steps || !contents.unreported_metrics.empty()) return;
+    Inform("saved {}", (held_.CurrentName() / saved.lexically_relative(held_.path())).string());
     if (const auto best = contents.counters.find(kBestStepCounter);
         best != contents.counters.end()) {
       Inform("the run's model is that of step {}, which scored best", best->second);
     }
   }
 
-  void Prune(int64_t best_step) const {
+  void Prune(const std::set<int64_t>& spared) const {
+    const auto is_spared = [&](int64_t step) {
+      return step <= kept_until_ || spared.contains(step);
+    };
     Patiently([&] {
-      if (leads()) history_.Prune(recipe_.checkpoint.keep, best_step);
+      if (leads()) CheckpointsOf(held_.path()).Prune(recipe_.checkpoint.keep, is_spared);
     });
   }
 
@@ -236,15 +296,19 @@ class Run {
   Recipe recipe_;
   Device& device_;
   RunFolder* folder_;
-  CheckpointHistory history_;
+  FolderHandle held_;  // Once steps are taken, all writing goes through it.
+  Watchdog* watchdog_;
   std::optional<Checkpoint> checkpoint_;
   RunData data_;
   ConfigNode resolved_;
+  RunInputs inputs_;  // Only rank 0 knows them.
+  int64_t kept_until_ = 0;
 };
 
 }  // namespace
 
-int Train(Recipe recipe, const Launch& launch, std::FILE* results) {
+TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
+                   const InputCheck& check_inputs) {
   const Mesh mesh = LayOut(recipe, launch.ranks, launch.rank);
   Device device(recipe.device.NewBackend(launch.local_rank));
   recipe.device.SettlePrecision(device.backend());
@@ -257,9 +321,12 @@ int Train(Recipe recipe, const Launch& launch, std::FILE* results) {
   std::erase_if(settings.children, [](const ConfigNode& child) { return child.key == "out"; });
   const Team team{mesh, Path(recipe.out) / ".ranks", settings,
                   Seconds(recipe.parallel.timeout_seconds)};
-  return team.Run(device, [&](const Path& shared_folder) {
-    return Run(recipe, device, folder.get(), shared_folder).Execute(results);
+  TrainOutcome outcome;
+  team.Run(device, [&](const Team::Context& context) {
+    outcome = Run(recipe, device, folder.get(), context).Execute(results, check_inputs);
+    return outcome.signal;
   });
+  return outcome;
 }
 
 }  // namespace starmoe

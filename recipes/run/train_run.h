@@ -1,15 +1,25 @@
 #pragma once
 
 #include <cstdio>
+#include <functional>
 
 #include "engine/comm/launch.h"
 #include "recipes/run/recipe.h"
+#include "recipes/run/run_inputs.h"
 
 namespace starmoe {
 
-// Starts the recipe's run, or continues it from its newest checkpoint. Returns 0 once it is
-// finished, or the number of the signal on which it saved and stopped. Callbacks print to
+struct TrainOutcome {
+  int signal;   // On which it saved and stopped; 0 once the run is finished.
+  Path folder;  // The recipe's `out`, unless the folder was moved meanwhile.
+};
+
+// May reject a run's inputs before anything is written. Only rank 0 calls it.
+using InputCheck = std::function<void(const RunInputs&)>;
+
+// Starts the recipe's run, or continues it from its newest checkpoint. Callbacks print to
 // `results`.
-int Train(Recipe recipe, const Launch& launch, std::FILE* results);
+TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
+                   const InputCheck& check_inputs = {});
 
 }  // namespace starmoe

@@ -1,9 +1,12 @@
 #include "recipes/study/cell.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/base/terminal.h"
 #include "recipes/run/footprint.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/train_run.h"
@@ -20,6 +23,19 @@ bool AffectsResult(const std::string& key) {
          key == "model.init_from" || key == "callbacks";
 }
 
+// The keys of a cell that decide what one of its inputs holds.
+std::string SettingsBehind(const std::string& input, const Recipe& cell) {
+  if (input == kParentInput) return cell.model.init_from;
+  const ConfigNode keys = Fields::Write(cell);
+  std::string settings;
+  for (const char* key : {"data", "callbacks", "model.init_from", "model.vocab_size",
+                          "model.labels", "model.segments"}) {
+    const bool is_needed = std::string_view(key) != "callbacks" || !input.starts_with("data.");
+    if (is_needed && keys.Find(key) != nullptr) settings += ToString(*keys.Find(key)) + "\n";
+  }
+  return settings;
+}
+
 }  // namespace
 
 void CheckUnchanged(const Study& study, size_t cell) {
@@ -30,8 +46,8 @@ void CheckUnchanged(const Study& study, size_t cell) {
     const bool is_open =
         (key == "precision" && after == "auto") || (key == "train.steps" && after == "0");
     if (!AffectsResult(key) || is_open) continue;
-    Reject("{} was trained with {} {}, not {}; set out=FOLDER to start a new study", recipe.out,
-           key, before, after);
+    Reject("{} was trained with {} {}, not {}; remove it, or set out=FOLDER to start a new study",
+           recipe.out, key, before, after);
   }
 }
 
@@ -46,11 +62,35 @@ void CheckFits(const Arm& arm) {
   }
 }
 
-CellOutcome RunCell(const Study& study, size_t cell) {
+SharedInputs::SharedInputs(const Study& study) {
+  for (size_t cell = 0; cell < study.cells(); ++cell) {
+    const Recipe recipe = study.RecipeOf(cell);
+    if (CheckpointsOf(recipe.out).HasAny()) Add(recipe, ReadInputs(recipe.out));
+  }
+}
+
+void SharedInputs::Add(const Recipe& cell, const RunInputs& inputs) {
+  for (const auto& [key, input] : inputs) {
+    const auto& [folder, first] =
+        first_uses_.try_emplace({key, SettingsBehind(key, cell)}, FirstUse{cell.out, input})
+            .first->second;
+    if (first.fingerprint == input.fingerprint) continue;
+    Reject(
+        "{} and {} cannot be compared, as their inputs differ; restore those, or remove one of the "
+        "folders, or set out=FOLDER to start a new study:{}",
+        folder, cell.out, InputDifferences({{key, first}}, {{key, input}}));
+  }
+}
+
+CellOutcome RunCell(const Study& study, size_t cell, SharedInputs& shared) {
   const Recipe recipe = study.RecipeOf(cell);
   Inform("cell {} of 0-{}: {}", cell, study.cells() - 1, recipe.out);
   try {
-    return {.signal = Train(recipe, Launch(), stderr)};
+    const auto [signal, folder] =
+        Train(recipe, Launch(), OpenResultStream(STDERR_FILENO).get(),
+              [&](const RunInputs& inputs) { shared.Add(recipe, inputs); });
+    if (folder == recipe.out) return {.signal = signal};
+    Reject("{} was moved; to go on, give the study's new place as `out`", study.out.string());
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kAborted) throw;
     Warn("{}: {}", recipe.out, error.what());

@@ -1,5 +1,10 @@
 #pragma once
 
+#include <map>
+#include <string>
+#include <utility>
+
+#include "recipes/run/run_inputs.h"
 #include "recipes/study/study.h"
 
 namespace starmoe {
@@ -11,12 +16,31 @@ void CheckUnchanged(const Study& study, size_t cell);
 // Rejects an arm that the device has no room for, before others have trained for days.
 void CheckFits(const Arm& arm);
 
+// Holds a study's cells to the same inputs: where their recipes name the same thing, they must have
+// found the same content.
+class SharedInputs {
+ public:
+  // Takes in the cells that have been started, and rejects them if they disagree.
+  explicit SharedInputs(const Study& study);
+
+  void Add(const Recipe& cell, const RunInputs& inputs);
+
+ private:
+  struct FirstUse {
+    std::string folder;
+    RunInput input;
+  };
+
+  // By the input's key, and the settings that decide what it holds.
+  std::map<std::pair<std::string, std::string>, FirstUse> first_uses_;
+};
+
 struct CellOutcome {
   int signal = 0;  // On which it saved and stopped.
   bool diverged = false;
 };
 
 // Trains the cell or continues it.
-CellOutcome RunCell(const Study& study, size_t cell);
+CellOutcome RunCell(const Study& study, size_t cell, SharedInputs& shared);
 
 }  // namespace starmoe

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <map>
 
 #include "engine/base/message.h"
 #include "engine/io/metrics_log.h"
@@ -46,24 +45,10 @@ std::string CsvText(const std::string& text) {
   return '"' + absl::StrReplaceAll(safe, {{"\"", "\"\""}}) + '"';
 }
 
-// `precision: auto` may have meant one thing on one machine, and another on the next.
-void WarnOfMixedPrecision(const Study& study) {
-  std::map<std::string, std::string> folder_with;
-  for (size_t cell = 0; cell < study.cells(); ++cell) {
-    const Recipe recipe = study.RecipeOf(cell);
-    if (recipe.device.precision != DeviceConfig::Precision::kAuto) continue;
-    folder_with.try_emplace(ReadSavedRecipe(recipe.out).Find("precision")->text, recipe.out);
-  }
-  if (folder_with.size() < 2) return;
-  Warn("this study mixes precisions: {} was trained in fp32, and {} in bf16", folder_with["fp32"],
-       folder_with["bf16"]);
-}
-
 }  // namespace
 
 Comparison::Comparison(const Study& study)
     : study_(study), columns_(study.metrics), compared_(study.compare == "valid_loss" ? 0 : 1) {
-  WarnOfMixedPrecision(study);
   for (const std::string& first : {study.compare, std::string("valid_loss")}) {
     std::erase(columns_, first);
     columns_.insert(columns_.begin(), first);
@@ -113,7 +98,10 @@ std::string Comparison::EffectsTable() const {
 
 std::string Comparison::Table() const {
   TextTable rows = {{"arm", "active", study_.compare, "difference [95%]"}};
-  std::ranges::remove_copy(columns_, std::back_inserter(rows[0]), study_.compare);
+  const auto is_further = [&](const std::string& metric) {
+    return metric != study_.compare && !(study_.mixes_tokenizers && IsPerToken(metric));
+  };
+  std::ranges::copy_if(columns_, std::back_inserter(rows[0]), is_further);
   for (size_t arm = 0; arm < results_.size(); ++arm) {
     const Result& result = results_[arm];
     const Summary d = Summarize(Differences(arm));
@@ -125,7 +113,7 @@ std::string Comparison::Table() const {
          diverged ? "diverged" : MeanAndSpread(Compared(arm)),
          study_.arms[arm].baseline == arm ? "baseline" : WithInterval(d.mean, d.low, d.high)});
     for (size_t c = 0; c < columns_.size(); ++c) {
-      if (c != compared_) rows.back().push_back(MeanAndSpread(result.values[c]));
+      if (is_further(columns_[c])) rows.back().push_back(MeanAndSpread(result.values[c]));
     }
   }
 
@@ -134,7 +122,7 @@ std::string Comparison::Table() const {
 }
 
 std::vector<Comparison::Row> Comparison::SummaryRows() const {
-  const double sign = study_.compare.ends_with("loss") || study_.compare.ends_with("mce") ? -1 : 1;
+  const double sign = study_.better == Better::kLower ? -1 : 1;
   // An arm with a seed that diverged is not the best.
   const auto merit = [&](size_t arm) {
     const Summary summary = Summarize(Compared(arm));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "recipes/run/recipe.h"
+#include "recipes/study/direction.h"
 
 namespace starmoe {
 
@@ -35,6 +36,8 @@ struct Study {
   std::vector<std::string> metrics;  // Reported beside valid_loss.
   std::string compare;               // The metric that differences are taken in.
   bool has_summary;
+  Better better = Better::kLower;  // The direction of `compare`, where a best value is sought.
+  bool mixes_tokenizers = false;
   std::vector<Arm> arms;
   std::vector<Effect> effects;
   std::vector<Match> matches;

@@ -1,6 +1,7 @@
 #include "recipes/tasks/pretrain.h"
 
 #include <algorithm>
+#include <numbers>
 #include <utility>
 
 #include "engine/ops/collectives.h"
@@ -57,6 +58,10 @@ void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   }
   const std::vector<double> sums = SumOverRanks(device, {total, pairs, routed_tokens});
   metrics.Set("valid_loss", sums[0] / static_cast<double>(samples));
+  if (data_.valid_bytes > 0) {
+    const double bits = sums[0] * static_cast<double>(data_.seq_len) / std::numbers::ln2;
+    metrics.Set("valid_bits_per_byte", bits / static_cast<double>(data_.valid_bytes));
+  }
   if (sums[2] > 0) metrics.Set("valid_experts_per_token", sums[1] / sums[2]);
   if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
 }

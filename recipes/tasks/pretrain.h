@@ -19,6 +19,7 @@ struct PretrainData {
   TokenSource train;
   TokenSource valid;                           // May have no samples.
   std::shared_ptr<const Tokenizer> tokenizer;  // May be null.
+  int64_t valid_bytes = 0;  // The text that `valid` predicts; 0 if it is unknown.
 };
 
 // Next-token prediction.

@@ -117,12 +117,13 @@ TEST_F(Studies, AnArmThatSeesLaterTokensIsMarked) {
   EXPECT_THAT(ReadFile(work / "study/study.csv"), testing::ContainsRegex(",true\nb,1,.*,false\n"));
 }
 
-TEST_F(Studies, CellsOfUnlikePrecisionAreNamed) {
+TEST_F(Studies, CellsNeverMixPrecisions) {
   Define("arms: {a: , b: }\n");
-  ASSERT_THAT(Run({"--cell", "0", "precision=fp32"}), Exits(0));
-  ASSERT_THAT(Run({"--cell", "1", "precision=bf16"}), Exits(0));
-  EXPECT_THAT(Run({"seeds=[3]", "precision=auto"}),
-              Exits(0, "study/a/seed-3 was trained in fp32, and study/b/seed-3 in bf16"));
+  ASSERT_THAT(Run({"--cell", "0", "precision=bf16"}), Exits(0));
+  ASSERT_THAT(Run({"--cell", "1", "precision=auto"}), Exits(0, "; bf16;"));
+  ASSERT_THAT(Run({"--cell", "2", "precision=fp32"}), Exits(0));
+  EXPECT_THAT(Run({"precision=auto"}),
+              Exits(2, "a/seed-5 was trained with precision fp32, not bf16"));
 }
 
 TEST_F(Studies, AnInheritedBaseIsFoundBesideTheFileThatNamesIt) {

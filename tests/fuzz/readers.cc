@@ -19,6 +19,7 @@
 #include "layers/hf/hf_config.h"
 #include "recipes/probe/capture_file.h"
 #include "recipes/run/recipe.h"
+#include "recipes/run/run_inputs.h"
 #include "tests/support/image_files.h"
 #include "tests/support/text.h"
 #include "tests/support/tokenizers.h"
@@ -190,6 +191,19 @@ const std::vector<Reader>& Readers() {
       {"text", "text.txt", Just({"\xef\xbb\xbfone\r\n\r\ndeux é\n星"}), ReadDocuments},
       {"json_lines", "text.jsonl",
        Just({R"({"text": "é\n", "id": [1]})", "{\"text\": \"a\"}\r\n\n"}), ReadDocuments},
+      {"json_array", "part-0",
+       Just({"[\n {\"text\": \"\\ud83d\\\"\", \"a\": [NaN, -Infinity]},\n {}]"}), ReadDocuments},
+      {"tsv", "text.tsv",
+       Just({"id\ttext\n1\t\"a\n\tb\t\"\"\"\n", std::string("\xff\xfet\0e\0x\0t\0\n\0\xe9\0", 14)}),
+       ReadDocuments},
+      {"shard_record", "p.starmoe.json",
+       Just({R"({"tokenizer": "t", "vocabulary": "0a", "checksum": "ff"})"}),
+       [](const Path& file) {
+         CommonTokenizer(std::vector{Input(file.parent_path() / "p.bin", MegatronFormat)},
+                         std::nullopt);
+       }},
+      {"inputs", kInputsFile, Just({R"({"data.train": {"name": "a", "fingerprint": "0a"}})"}),
+       [](const Path& file) { ReadInputs(file.parent_path()); }},
       {"table", "train.csv",
        Just({"text,other,label\r\n\"a, \"\"b\"\"\nc\",d,yes\r\ne,f,no",
              "Text;Other;Label\na;b;1\nc;d;0\n"}),

@@ -1,7 +1,9 @@
 """What starmoe writes, as other programs read it."""
 
+import csv
 import gzip
 import json
+import random
 import struct
 
 import numpy as np
@@ -67,3 +69,29 @@ def test_prepare_gives_llama_ids_on_real_text(starmoe, real_data, tmp_path):
     documents = [json.loads(line)["text"] for line in lines]
     tokenizer = real_data / "tokenizers/llama2/tokenizer.model"
     _assert_prepared(starmoe, text, documents, tokenizer, tmp_path / "tokens")
+
+
+def test_records_are_read_as_python_writes_them(starmoe, tokenizer, tmp_path):
+    draw = random.Random(0)
+    pieces = ['"', ",", ";", "\t", "\n", "\\", "{", "]", " ", "NaN", "é", "€", "word"]
+    texts = ["a" + "".join(draw.choices(pieces, k=draw.randrange(12))) for _ in range(300)]
+    rows = [{"id": i, "text": text, "score": float("nan")} for i, text in enumerate(texts)]
+    rows.insert(7, {"id": -1, "text": None, "score": float("-inf")})
+
+    def write_table(file, delimiter):
+        writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(rows)
+
+    # The last three are how Excel saves CSV in two locales, and its "Unicode Text".
+    for encoding, write in [
+        ("utf-8", lambda file: json.dump(rows, file, indent=2)),
+        ("utf-8", lambda file: file.writelines(json.dumps(row) + "\n" for row in rows)),
+        ("utf-8-sig", lambda file: write_table(file, ",")),
+        ("cp1252", lambda file: write_table(file, ";")),
+        ("utf-16", lambda file: write_table(file, "\t")),
+    ]:
+        with open(tmp_path / "part-0", "w", encoding=encoding, newline="") as file:
+            write(file)
+        flags = ["--overwrite", *(["--encoding", encoding] if encoding == "cp1252" else [])]
+        _assert_prepared(starmoe, tmp_path / "part-0", texts, tokenizer, tmp_path / "p", *flags)

@@ -6,7 +6,7 @@
 #include <gtest/gtest.h>
 #include <parquet/arrow/writer.h>
 
-#include "data/text/records.h"
+#include "data/tables/records.h"
 #include "tests/support/files.h"
 
 namespace starmoe {

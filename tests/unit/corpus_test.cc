@@ -50,7 +50,7 @@ TEST(Prepare, KeepsDocumentsInOrder) {
 
 TEST(Prepare, ManyCoresReadFilesSideBySideIntoTheSameOutput) {
   const ScratchFolder folder;
-  std::vector<Path> files;
+  std::vector<Input> files;
   std::vector<std::vector<int32_t>> documents;
   for (const int count : {0, 900, 10, 0, 300, 300, 1, 2000, 0}) {
     std::string lines;
@@ -63,9 +63,9 @@ TEST(Prepare, ManyCoresReadFilesSideBySideIntoTheSameOutput) {
   const std::string expected = WriteTokens(folder / "expected", documents);
   const int threads = omp_get_max_threads();
   omp_set_num_threads(24);
-  const auto summaries = TokenizeFiles(files, SmallTokenizer(), folder / "out", true, "text");
+  const auto summaries = TokenizeFiles(files, SmallTokenizer(), folder / "out", true, {});
   files.insert(files.begin() + 5, folder.Write("bad.jsonl", "{"));
-  EXPECT_THAT([&] { TokenizeFiles(files, SmallTokenizer(), folder / "out", true, "text"); },
+  EXPECT_THAT([&] { TokenizeFiles(files, SmallTokenizer(), folder / "out", true, {}); },
               IsRejected("bad.jsonl:1"));
   omp_set_num_threads(threads);
   EXPECT_TRUE(ReadFile(folder / "out.bin") == ReadFile(expected + ".bin"));
@@ -148,7 +148,7 @@ TEST_F(CorpusTest, ReusesTheCacheUntilTextOrTokenizerChanges) {
 TEST_F(CorpusTest, CachesEachTextFieldApart) {
   const Path file = folder.Write("a.jsonl", R"({"text": "the gate", "body": "an expert"})");
   EXPECT_EQ(AllTokens(Open({file})), Stream({"the gate"}));
-  EXPECT_EQ(AllTokens(Corpus({file}, &SmallTokenizer(), folder / "cache", "body")),
+  EXPECT_EQ(AllTokens(Corpus({file}, &SmallTokenizer(), folder / "cache", {"body"})),
             Stream({"an expert"}));
 }
 

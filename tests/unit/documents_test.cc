@@ -60,9 +60,8 @@ TEST(Documents, BadJsonNamesFileAndLine) {
     return [line] { Documents("a.jsonl", "{\"text\": \"\"}\n\n" + line); };
   };
   EXPECT_THAT(read(R"({"text": "cut)"), IsRejected("a.jsonl:3:", "column 14"));
-  EXPECT_THAT(read(R"({"body": "", "id": 1})"), IsRejected("a.jsonl:3:", "'text'", "body, id"));
-  EXPECT_THAT(read(R"({"text": null})"), IsRejected("a.jsonl:3:", "null"));
-  EXPECT_THAT(read(R"([{"text": ""}])"), IsRejected("a.jsonl:3:", "array"));
+  EXPECT_THAT(read(R"({"text": 1})"), IsRejected("a.jsonl:3:", "found number"));
+  EXPECT_THAT(read("[1]"), IsRejected("a.jsonl:3:", "expected a JSON object"));
   EXPECT_THAT(read("{\"text\": \"\"}\0{"s), IsRejected("a.jsonl:3:", "NUL"));
 }
 
@@ -74,7 +73,7 @@ TEST(Documents, KeepOrderAndLineNumbersOverManyChunks) {
     lines += R"({"text": ")" + expected.back() + "\"}\n\n";
   }
   EXPECT_TRUE(Documents("a.jsonl", lines) == expected);
-  EXPECT_THAT([&] { Documents("a.jsonl", lines + "{}\n" + lines); }, IsRejected("a.jsonl:10001:"));
+  EXPECT_THAT([&] { Documents("a.jsonl", lines + "{,}\n" + lines); }, IsRejected("a.jsonl:10001:"));
 }
 
 TEST(Documents, UnusualBytesAreFoundAtAnyPlaceInAscii) {
@@ -155,8 +154,8 @@ TEST(Inputs, ExpandInOrderAndCountAPairOnce) {
   EXPECT_THAT(find({"p.1", "p.1"}), ElementsAre("p.1.bin", "p.1.bin"));
   EXPECT_THAT([&] { find({"a.txt", "*.gz"}); }, IsRejected("*.gz"));
   EXPECT_THAT([&] { find({"p.1/"}); }, IsRejected("folder"));
-  EXPECT_FALSE(NeedsTokenizer({folder / "p.1"}));
-  EXPECT_TRUE(NeedsTokenizer({folder / "p.1", folder / "a.txt"}));
+  EXPECT_FALSE(NeedsTokenizer(FindInputs({folder / "p.1"})));
+  EXPECT_TRUE(NeedsTokenizer(FindInputs({folder / "p.1", folder / "a.txt"})));
 }
 
 }  // namespace

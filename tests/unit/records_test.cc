@@ -1,4 +1,4 @@
-#include "data/text/records.h"
+#include "data/tables/records.h"
 
 #include <gtest/gtest.h>
 
@@ -24,7 +24,7 @@ TEST(Records, JsonLinesKeepTheirLineNumbers) {
 TEST(Records, RefusesWhatIsNoObject) {
   const ScratchFolder folder;
   EXPECT_THAT([&] { RecordReader(folder.Write("a.json", "\n[1]")).Next(); },
-              IsRejected("a.json:2", "array"));
+              IsRejected("a.json:2", "a JSON object"));
   EXPECT_THAT([&] { RecordReader(folder / "none.parquet"); }, IsRejected("open", "none.parquet"));
   EXPECT_THAT([&] { RecordReader(folder.Write("a.parquet", "{}")); },
               IsRejected("a.parquet", "Parquet"));

@@ -44,6 +44,7 @@ TEST_F(Table, AsUsersSaveItGivesTheCleanResult) {
       {"a.csv", "text\tlabel\nso so\tno\n星\tyes\n"},
       {"a.txt", "text,label\nso so,no\n星,yes\n"},
       {"a.tsv", "\"text\"\t\"label\"\n\"so so\"\t\"no\"\n\"星\"\t\"yes\"\n"},
+      {"a.txt", R"([{"text": "so so", "label": "no"}, {"text": "星", "label": "yes"}])"},
       {"a.jsonl",
        "{\"text\": \"so so\", \"label\": \"no\", \"x\": [1]}\r\n\n{\"Label\": \"yes\", \"TEXT\": "
        "\"星\"}"}};
@@ -55,6 +56,14 @@ TEST_F(Table, AsUsersSaveItGivesTheCleanResult) {
                                             FieldsAre("星", std::nullopt, 1, "1")))
         << content;
   }
+}
+
+TEST_F(Table, RowsWithoutTextAreSkippedAndTheOthersKeepTheirPlaces) {
+  EXPECT_THAT(
+      Read("a.jsonl", R"({"text": null, "label": 0} {"text": "a", "label": 0} {"label": 1}
+                                 {"text": NaN, "label": NaN} {"text": "b", "label": 1})")
+          .examples,
+      ElementsAre(FieldsAre("a", std::nullopt, 0, "1"), FieldsAre("b", std::nullopt, 1, "4")));
 }
 
 TEST_F(Table, CsvFollowsRfc4180) {
@@ -94,11 +103,10 @@ TEST_F(Table, BadInputIsRefusedWithItsPlace) {
       {"a.csv", "text,label\n", "a.csv has no examples"},
       {"a.csv", "", "a.csv has no examples"},
       {"a.csv", "text,label\na,-1\n", "all are -1"},
-      {"a.jsonl", "\n{\"text\": null, \"label\": 1}", "a.jsonl:2: 'text' must be a string"},
+      {"a.jsonl", "\n{\"text\": [], \"label\": 1}", "a.jsonl:2: 'text' must be a string"},
       {"a.jsonl", R"({"text": "a", "label": [1]})",
        "a.jsonl:1: 'label' must be a string or a number, found array"},
-      {"a.jsonl", R"({"text": "a", "label": null})", "a.jsonl:1: the label is missing"},
-      {"a.json", R"([{"text": "a", "label": 1}])", "one JSON object a line"}};
+      {"a.jsonl", R"({"text": "a", "label": null})", "a.jsonl:1: the label is missing"}};
   for (const auto& bad : cases) {
     EXPECT_THAT([&] { Read(std::get<0>(bad), std::get<1>(bad)); }, IsRejected(std::get<2>(bad)));
   }

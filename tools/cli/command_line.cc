@@ -12,11 +12,11 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/base/terminal.h"
 #include "engine/comm/launch.h"
 #include "engine/config/scalars.h"
 #include "recipes/run/installation.h"
 #include "tools/cli/commands.h"
-#include "engine/base/terminal.h"
 
 namespace starmoe::cli {
 namespace {
@@ -89,10 +89,22 @@ class CommandLine {
   }
 
   static void AddSetting(CLI::App* command, Settings* settings, const std::string& key,
+                         const char* help, const char* type = "TEXT") {
+    command
+        ->add_option_function<std::string>(
+            FlagOf(key), [=](const std::string& value) { settings->push_back(key + "=" + value); },
+            help)
+        ->type_name(type);
+  }
+
+  static void AddInteger(CLI::App* command, Settings* settings, const std::string& key,
                          const char* help) {
-    command->add_option_function<std::string>(
-        FlagOf(key), [=](const std::string& value) { settings->push_back(key + "=" + value); },
-        help);
+    AddSetting(command, settings, key, help, "INT");
+  }
+
+  static void AddReal(CLI::App* command, Settings* settings, const std::string& key,
+                      const char* help) {
+    AddSetting(command, settings, key, help, "FLOAT");
   }
 
   static void AddList(CLI::App* command, Settings* settings, const std::string& key,
@@ -113,6 +125,11 @@ class CommandLine {
         ->delimiter(',')
         ->allow_extra_args(false);
     AddSetting(command, settings, "label_column", "Of a table. Default: as in training.");
+  }
+
+  static void AddTextOptions(CLI::App* command, Settings* settings) {
+    AddSetting(command, settings, "text_field", "The field or column with the text (text).");
+    AddSetting(command, settings, "encoding", "The files' encoding, such as cp1252 (utf-8).");
   }
 
   static void AddSwitch(CLI::App* command, Settings* settings, const std::string& key,
@@ -171,12 +188,16 @@ class CommandLine {
     const auto [command, arguments] =
         Add("prepare", RunPrepare, "Tokenize text into Megatron .bin and .idx files.",
             "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
-    command->add_option("inputs", arguments->inputs, "Text, JSON-lines or Parquet files, or globs.")
+    command
+        ->add_option("inputs", arguments->inputs,
+                     "Text, JSON, CSV, TSV or Parquet files, or globs.")
         ->required();
     command->add_option("--tokenizer", arguments->tokenizer, "Its file, folder or hub name.")
         ->required();
     command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
     command->add_option("--text-field", arguments->text_field, "The field or column with the text.")
+        ->capture_default_str();
+    command->add_option("--encoding", arguments->encoding, "The files' encoding, such as cp1252.")
         ->capture_default_str();
     command->add_flag("--no-eod", arguments->no_end_of_text, "Add no end-of-text tokens.");
     command->add_flag("--overwrite", arguments->overwrite, "Replace the files if they exist.");
@@ -189,10 +210,10 @@ class CommandLine {
     AddModel(command, &arguments->model);
     command->add_option("--prompt", arguments->prompt, "The text to continue.");
     command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
-    AddSetting(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
-    AddSetting(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
-    AddSetting(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
-    AddSetting(command, &arguments->sampling, "seed", "Of the random draws (0).");
+    AddInteger(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
+    AddReal(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
+    AddInteger(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
+    AddInteger(command, &arguments->sampling, "seed", "Of the random draws (0).");
     AddDevice(command, &arguments->device);
     AddJson(command, &arguments->json);
   }
@@ -217,11 +238,11 @@ class CommandLine {
         ->required();
     command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
     Settings* settings = &arguments->settings;
-    AddSetting(command, settings, "limit", "Score only so many examples of each task.");
-    AddSetting(command, settings, "seq_len", "The context. Default: the model's.");
-    AddSetting(command, settings, "text_field", "Of JSON lines and Parquet (text).");
-    AddSetting(command, settings, "batch_tokens", "In one pass of a language model (2048).");
-    AddSetting(command, settings, "batch_size", "In one pass of a classifier (32).");
+    AddInteger(command, settings, "limit", "Score only so many examples of each task.");
+    AddInteger(command, settings, "seq_len", "The context. Default: the model's.");
+    AddTextOptions(command, settings);
+    AddInteger(command, settings, "batch_tokens", "In one pass of a language model (2048).");
+    AddInteger(command, settings, "batch_size", "In one pass of a classifier (32).");
     AddSetting(command, settings, "split", "Of a GLUE task: train, dev (the default) or test.");
     AddTableColumns(command, &arguments->text_columns, settings);
     command->add_option("--predictions", arguments->predictions,
@@ -234,12 +255,12 @@ class CommandLine {
         ->allow_extra_args(false);
     AddSwitch(command, settings, "skip_broken", "Leave out broken images, and count them.");
     AddSwitch(command, settings, "adapt", "Score again while STAR's basis follows the test data.");
-    AddSetting(command, settings, "adapt_rate", "Its step size (0.002).");
-    AddSetting(command, settings, "adapt_seed", "Of the order of the test data (0).");
+    AddReal(command, settings, "adapt_rate", "Its step size (0.002).");
+    AddInteger(command, settings, "adapt_seed", "Of the order of the test data (0).");
     AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
     AddDevice(command, settings);
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
-    AddSetting(command, settings, "expert_ranks", "Ranks that share one set of experts (1).");
+    AddInteger(command, settings, "expert_ranks", "Ranks that share one set of experts (1).");
     command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
     command->add_option("--examples", arguments->examples, "Write each one's scores to this file.");
     AddJson(command, &arguments->json);
@@ -266,30 +287,30 @@ class CommandLine {
             "Any of essi, output_essi, coherence, factorial and frozen_route (all).");
     AddList(command, settings, "layers",
             "From 0. Default: all of up to four, and otherwise three.");
-    AddSetting(command, settings, "tokens", "The router inputs to keep for each layer.");
-    AddSetting(command, settings, "sources", "To draw those from. Default: as many as it takes.");
-    AddSetting(command, settings, "measured_tokens", "For coherence and the factorial.");
-    AddSetting(command, settings, "basis_rank", "Of each expert's subspace (a 16th of the width).");
-    AddSetting(command, settings, "support", "The fewest tokens to fit an expert on (16 ranks).");
-    AddSetting(command, settings, "neighbours", "In a local subspace (2 ranks).");
-    AddSetting(command, settings, "anchors", "Local subspaces for each expert (32).");
-    AddSetting(command, settings, "controls", "Load-matched alternatives for each token (5).");
-    AddSetting(command, settings, "draws", "Of the bootstrap (1000).");
-    AddSetting(command, settings, "seed", "Of all that is drawn (0).");
+    AddInteger(command, settings, "tokens", "The router inputs to keep for each layer.");
+    AddInteger(command, settings, "sources", "To draw those from. Default: as many as it takes.");
+    AddInteger(command, settings, "measured_tokens", "For coherence and the factorial.");
+    AddInteger(command, settings, "basis_rank", "Of each expert's subspace (a 16th of the width).");
+    AddInteger(command, settings, "support", "The fewest tokens to fit an expert on (16 ranks).");
+    AddInteger(command, settings, "neighbours", "In a local subspace (2 ranks).");
+    AddInteger(command, settings, "anchors", "Local subspaces for each expert (32).");
+    AddInteger(command, settings, "controls", "Load-matched alternatives for each token (5).");
+    AddInteger(command, settings, "draws", "Of the bootstrap (1000).");
+    AddInteger(command, settings, "seed", "Of all that is drawn (0).");
     command->add_option("--top-k", arguments->top_k, "For a capture that has scores but no routes.")
         ->check(CLI::PositiveNumber);
     Settings* reading = &arguments->reading;
-    AddSetting(command, reading, "seq_len",
+    AddInteger(command, reading, "seq_len",
                "Cut documents to this. Default: the model's context, up to 1024.");
     command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
-    AddSetting(command, reading, "text_field", "Of JSON lines and Parquet (text).");
+    AddTextOptions(command, reading);
     command->add_option("--task", arguments->task,
                         "For BERT: a GLUE task, or table. Default: as in training.");
     AddTableColumns(command, &arguments->text_columns, reading);
     AddSetting(command, reading, "classes", "A file with a class for each output of the head.");
     AddDevice(command, reading);
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: --expert-ranks.");
-    AddSetting(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
+    AddInteger(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
     AddJson(command, &arguments->json);
   }
 
@@ -313,8 +334,8 @@ class CommandLine {
     Settings* settings = &arguments->settings;
     AddSetting(command, settings, "tokenizer", "Default: the model's own.");
     AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
-    AddSetting(command, settings, "context", "For max_position_embeddings. Default: the model's.");
-    AddSetting(command, settings, "shard_gb", "The most in one file (5).");
+    AddInteger(command, settings, "context", "For max_position_embeddings. Default: the model's.");
+    AddReal(command, settings, "shard_gb", "The most in one file (5).");
     AddJson(command, &arguments->json);
   }
 

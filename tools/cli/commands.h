@@ -52,6 +52,7 @@ struct PrepareArguments {
   std::string tokenizer;
   std::string out;
   std::string text_field = "text";
+  std::string encoding = "utf-8";
   bool no_end_of_text = false;
   bool overwrite = false;
   bool json = false;

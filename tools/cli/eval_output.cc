@@ -44,11 +44,11 @@ void PrintFigures(const Evaluation& evaluation) {
       const std::string error =
           std::isnan(f.standard_error) ? "" : fmt::format(" ± {:.4f}", f.standard_error);
       fmt::print(
-          "{:<15} {:>8}  {:<10} {:>10.4f}{}\n", task, examples, f.name, f.value,
+          "{:<15} {:>8}  {:<13} {:>10.4f}{}\n", task, examples, f.name, f.value,
           beside == nullptr ? error : fmt::format("{:<17} {:>10.4f}", error, (*beside)[i].value));
     }
   };
-  fmt::print("{:<15} {:>8}  {:<10} {:>10}   standard error{}\n", "task", "examples", "metric",
+  fmt::print("{:<15} {:>8}  {:<13} {:>10}   standard error{}\n", "task", "examples", "metric",
              "value", adapted != nullptr ? "    adapted" : "");
   const auto& [tasks, summary] = evaluation.frozen;
   for (size_t i = 0; i < tasks.size(); ++i) {

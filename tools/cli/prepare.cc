@@ -1,5 +1,6 @@
 #include "data/text/prepare.h"
 
+#include "data/text/shard_record.h"
 #include "engine/base/error.h"
 #include "recipes/run/model_source.h"
 #include "tools/cli/commands.h"
@@ -12,11 +13,15 @@ int RunPrepare(const PrepareArguments& arguments) {
     if (arguments.overwrite || !std::filesystem::exists(file)) continue;
     Reject("{} exists; give --overwrite to replace it", file);
   }
+  const std::unique_ptr<Tokenizer> tokenizer = OpenTokenizer(arguments.tokenizer);
   const PrepareSummary summary =
-      PrepareTokens(arguments.inputs, *OpenTokenizer(arguments.tokenizer), arguments.out,
-                    !arguments.no_end_of_text, arguments.text_field);
+      PrepareTokens(arguments.inputs, *tokenizer, arguments.out, !arguments.no_end_of_text,
+                    {arguments.text_field, arguments.encoding});
+  WriteShardRecord(arguments.out, IdentityOf(*tokenizer, arguments.tokenizer));
   if (arguments.json) {
-    PrintJson({{"documents", summary.documents}, {"tokens", summary.tokens}});
+    PrintJson({{"documents", summary.documents},
+               {"tokens", summary.tokens},
+               {"skipped_rows", summary.skipped_rows}});
   } else {
     fmt::print("{0} documents, {1} tokens: {2}.bin and {2}.idx\n", summary.documents,
                summary.tokens, arguments.out);

@@ -43,9 +43,10 @@ int RunStudy(const StudyArguments& arguments) {
   if (!arguments.cell) {
     for (const Arm& arm : study.arms) CheckFits(arm);
   }
+  SharedInputs shared(study);
   bool diverged = false;
   for (int64_t cell = first; cell < end; ++cell) {
-    const CellOutcome outcome = RunCell(study, cell);
+    const CellOutcome outcome = RunCell(study, cell, shared);
     if (outcome.signal != 0) return 128 + outcome.signal;
     diverged |= outcome.diverged;
     WriteOwnReport(study.RecipeOf(cell).out);

@@ -6,29 +6,23 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "data/core/parquet_module.h"
-#include "data/text/text_file.h"
+#include "data/tables/file_format.h"
+#include "data/tables/json_records.h"
 
 namespace starmoe {
 
-// By its name: Parquet; and that or JSON lines.
-bool IsParquet(const Path& file);
-bool HoldsRecords(const Path& file);
-
-// The object on one line of a JSON-lines file; nothing if the line is blank.
-std::optional<nlohmann::json> ParseRecord(std::string_view line, const Path& file, int64_t number);
-
-// Streams one JSON object for each row of a .parquet file, or for each line of any other file.
+// Streams one JSON object for each row of a Parquet file, or for each object of any other file.
 //
 // Parquet's structs become objects, its maps lists of {key, value}, and its bytes JSON's binary
 // values. Dates, times and decimals become text.
 class RecordReader {
  public:
   // `columns` is a hint of what to read: a record may have other fields, or lack some of these.
-  explicit RecordReader(const Path& file, const std::vector<std::string>& columns = {});
+  explicit RecordReader(const Path& file, const std::vector<std::string>& columns = {},
+                        const std::string& encoding = "");
 
   std::optional<nlohmann::json> Next();
 
@@ -40,7 +34,7 @@ class RecordReader {
 
  private:
   Path file_;
-  std::optional<TextFile> lines_;
+  std::optional<JsonSplitter> objects_;
   std::unique_ptr<ParquetRows> rows_;
   int64_t number_ = 0;
 };

@@ -1,17 +1,24 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "data/core/input_file.h"
+#include "data/core/transcoder.h"
 
 namespace starmoe {
 
-// A UTF-8 file, perhaps compressed, without its byte-order mark and with CRLF read as LF.
-// Other bytes, and NUL, are rejected with their line. Read it by blocks or by lines, not both.
+// The most in one line of a table, or in one record.
+inline constexpr size_t kMostRecordBytes = size_t{256} << 20;
+
+// A file of text, perhaps compressed, as UTF-8 without a byte-order mark and with CRLF read as LF.
+// Bytes outside its encoding, and NUL, are rejected with their line. Read it by blocks or by lines,
+// not both.
 class TextFile {
  public:
-  explicit TextFile(const Path& path) : file_(path) {}
+  // A byte-order mark overrules `encoding`, which is empty where the user has no key to name one.
+  explicit TextFile(const Path& path, std::string encoding = "");
 
   // The next few whole characters; empty at the end.
   std::string ReadBlock();
@@ -22,6 +29,7 @@ class TextFile {
   // "path:line" of the line last read.
   std::string Location() const;
 
+  const Path& path() const { return file_.path(); }
   int64_t lines_read() const { return lines_read_; }
   int64_t stored_bytes_read() const { return file_.stored_bytes_read(); }
 
@@ -29,7 +37,12 @@ class TextFile {
   // Cleans `undecoded_`, less the last few bytes if more input could change their meaning.
   std::string Decode(bool at_end);
 
+  [[noreturn]] void RejectBytes(std::string_view problem) const;
+
   InputFile file_;
+  std::string encoding_;
+  bool has_begun_ = false;
+  std::unique_ptr<Transcoder> transcoder_;  // Null for UTF-8.
   std::string undecoded_;
   bool at_start_ = true;
   int64_t newlines_decoded_ = 0;

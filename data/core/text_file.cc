@@ -1,9 +1,12 @@
-#include "data/text/text_file.h"
+#include "data/core/text_file.h"
+
+#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "data/core/utf8.h"
 #include "engine/base/error.h"
@@ -13,7 +16,19 @@ namespace starmoe {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-constexpr size_t kMaxLineBytes = size_t{256} << 20;
+
+std::unique_ptr<Transcoder> TranscoderFor(std::string_view start, const std::string& encoding) {
+  using namespace std::string_view_literals;
+  if (start.starts_with("\xff\xfe\0\0"sv) || start.starts_with("\0\0\xfe\xff"sv)) {
+    return std::make_unique<Transcoder>("UTF-32");
+  }
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
+    return std::make_unique<Transcoder>("UTF-16");
+  }
+  const bool is_utf8 = start.starts_with(kByteOrderMark) || encoding.empty() ||
+                       absl::EqualsIgnoreCase(encoding, "utf-8");
+  return is_utf8 ? nullptr : std::make_unique<Transcoder>(encoding);
+}
 
 // A length of the start of `text` that is ASCII above the carriage return, found 8 bytes at a time.
 size_t PlainBytes(std::string_view text) {
@@ -30,11 +45,17 @@ size_t PlainBytes(std::string_view text) {
 
 }  // namespace
 
+TextFile::TextFile(const Path& path, std::string encoding)
+    : file_(path), encoding_(std::move(encoding)) {}
+
 std::string TextFile::ReadBlock() {
   while (true) {
     const std::string_view bytes = file_.Read();
-    undecoded_ += bytes;
-    std::string text = Decode(bytes.empty());
+    if (!std::exchange(has_begun_, true)) transcoder_ = TranscoderFor(bytes, encoding_);
+    if (!transcoder_) undecoded_ += bytes;
+    const bool is_sound = !transcoder_ || transcoder_->Convert(bytes, undecoded_);
+    std::string text = Decode(bytes.empty() || !is_sound);
+    if (!is_sound) RejectBytes("bytes that stand for no character");
     if (!text.empty() || bytes.empty()) return text;
   }
 }
@@ -60,12 +81,8 @@ std::string TextFile::Decode(bool at_end) {
       uncopied = rest.data();
     }
     const size_t size = CharacterSize(rest);
-    if (size == 0 || rest[0] == '\0') {
-      Reject("{}:{}: not UTF-8 text: found {}; convert UTF-16, Latin-1 or binary formats first",
-             file_.path().string(), newlines_decoded_ + 1,
-             size == 0 ? fmt::format("the byte {:#x}", static_cast<unsigned char>(rest[0]))
-                       : "a NUL byte");
-    }
+    if (rest[0] == '\0') RejectBytes("a NUL byte");
+    if (size == 0) RejectBytes(fmt::format("the byte {:#x}", static_cast<unsigned char>(rest[0])));
     if (rest[0] == '\n') ++newlines_decoded_;
     rest.remove_prefix(size);
   }
@@ -74,14 +91,22 @@ std::string TextFile::Decode(bool at_end) {
   return text;
 }
 
+void TextFile::RejectBytes(std::string_view problem) const {
+  Reject("{}:{}: not {} text: found {}; {}", path().string(), newlines_decoded_ + 1,
+         transcoder_ ? transcoder_->encoding() : "UTF-8", problem,
+         encoding_.empty() ? "save the file as UTF-8"
+                           : "if it is text, name its encoding with data.encoding or --encoding, "
+                             "such as cp1252 for a CSV from Excel in western Europe or America");
+}
+
 bool TextFile::ReadLine(std::string& line) {
   line.clear();
   ++lines_read_;
   while (true) {
     const size_t end = std::min(block_.find('\n', block_offset_), block_.size());
     line.append(block_, block_offset_, end - block_offset_);
-    if (line.size() > kMaxLineBytes) {
-      Reject("{}: the line is longer than {}", Location(), HumanBytes(kMaxLineBytes));
+    if (line.size() > kMostRecordBytes) {
+      Reject("{}: the line is longer than {}", Location(), HumanBytes(kMostRecordBytes));
     }
     if (end < block_.size()) {
       block_offset_ = end + 1;

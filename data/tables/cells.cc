@@ -1,12 +1,14 @@
-#include "data/glue/cells.h"
+#include "data/tables/cells.h"
 
 #include <absl/strings/str_replace.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/unicode.h"
+#include "engine/base/error.h"
 
 namespace starmoe {
 namespace {
@@ -36,6 +38,34 @@ std::string Shown(std::string_view cell) {
   const std::string start(cell.substr(0, CharacterStart(cell, kMaxBytes)));
   return "'" + absl::StrReplaceAll(start, {{"\n", "\\n"}, {"\r", "\\r"}, {"\t", "\\t"}}) +
          (start.size() < cell.size() ? "...'" : "'");
+}
+
+std::string ShownList(const Cells& cells) {
+  constexpr size_t kMostShown = 30;
+  std::string list;
+  for (size_t i = 0; i < std::min(cells.size(), kMostShown); ++i) {
+    list += (i > 0 ? ", " : "") + Shown(cells[i]);
+  }
+  return cells.size() > kMostShown ? list + ", ..." : list;
+}
+
+std::vector<size_t> ColumnsNamed(const Cells& names, const std::string& name) {
+  const std::string folded = Folded(name);
+  std::vector<size_t> exact, similar;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (Folded(names[i]) == folded) (names[i] == name ? exact : similar).push_back(i);
+  }
+  return exact.empty() ? similar : exact;
+}
+
+std::optional<size_t> FindColumn(const Cells& names, const std::string& name,
+                                 const std::string& location) {
+  const std::vector<size_t> columns = ColumnsNamed(names, name);
+  if (columns.size() > 1) {
+    Reject("{}: columns {} and {} are both named {}", location, columns[0] + 1, columns[1] + 1,
+           Shown(names[columns[0]]));
+  }
+  return columns.empty() ? std::nullopt : std::optional(columns[0]);
 }
 
 std::string TsvCell(std::string_view text) {

@@ -3,10 +3,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-// The text of one cell of a table.
+// The text of a table's cells.
 
 namespace starmoe {
+
+using Cells = std::vector<std::string>;
 
 // Without the whitespace, and any byte-order mark, at either end.
 std::string_view Trimmed(std::string_view cell);
@@ -19,6 +22,16 @@ std::optional<double> NumberIn(std::string_view cell);
 
 // For a message: in quotes, on one line, and cut short if it is long.
 std::string Shown(std::string_view cell);
+
+// The same for the first few of many, with commas between them.
+std::string ShownList(const Cells& cells);
+
+// The places of a name in a header, in any letter case. An exact spelling outranks the others.
+std::vector<size_t> ColumnsNamed(const Cells& names, const std::string& name);
+
+// The one such place, if there is any. Rejects a header that has the name twice.
+std::optional<size_t> FindColumn(const Cells& names, const std::string& name,
+                                 const std::string& location);
 
 // For a TSV: quoted if it must be, and after an apostrophe if a spreadsheet would take it for a
 // formula.

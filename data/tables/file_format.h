@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "engine/base/file.h"
+
+namespace starmoe {
+
+enum class FileFormat { kParquet, kJson, kDelimited, kProse };
+
+// What a file holds. Its first bytes decide if they are Parquet's or JSON's, and otherwise its
+// extension. A file that neither gives away is delimited if its first line is a header: column
+// names without spaces, or any cells of which one is `column`. The rest is prose.
+FileFormat FormatOf(const Path& file, const std::string& encoding = "",
+                    const std::string& column = "");
+
+// Whether the extension is Parquet's or JSON's. Searches of a folder go by this, and open no file.
+bool HasRecordsExtension(const Path& file);
+
+// Whether the content is Parquet or JSON.
+inline bool HoldsRecords(const Path& file, const std::string& encoding = "") {
+  const FileFormat format = FormatOf(file, encoding);
+  return format == FileFormat::kParquet || format == FileFormat::kJson;
+}
+
+}  // namespace starmoe

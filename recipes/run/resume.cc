@@ -1,0 +1,149 @@
+#include "recipes/run/resume.h"
+
+#include <algorithm>
+#include <array>
+#include <system_error>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/config/yaml.h"
+#include "recipes/run/run_folder.h"
+
+namespace starmoe {
+namespace {
+
+// These say where and how long one command works, and not what the run is.
+constexpr std::array kKeysOfOneCommand = {"out",      "device",     "cuda",
+                                          "parallel", "data.cache", "train.time_limit_minutes"};
+
+// The data's paths may change, since its tokens are compared instead.
+bool DefinesRun(const std::string& key) {
+  return (key.starts_with("model.") && key != "model.init_from") || key == "task" ||
+         key == "seed" || key == "data.seq_len" || key == "data.shuffle" || key == "data.task";
+}
+
+template <typename T>
+T ValueAt(const ConfigNode& recipe, const std::string& key, T otherwise) {
+  if (const ConfigNode* node = recipe.Find(key)) Decode(*node, key, otherwise);
+  return otherwise;
+}
+
+void EraseKey(ConfigNode& node, std::string_view path) {
+  const size_t dot = path.find('.');
+  const auto child = std::ranges::find(node.children, path.substr(0, dot), &ConfigNode::key);
+  if (child == node.children.end()) return;
+  if (dot != std::string_view::npos) return EraseKey(*child, path.substr(dot + 1));
+  node.children.erase(child);
+}
+
+// A key whose value was derived from another goes on following that one.
+ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) {
+  ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
+  const auto number = [&](const char* key) { return ValueAt(saved, key, 0.0); };
+  const auto changes = [&](const char* key) {
+    return ValueAt(given, key, number(key)) != number(key);
+  };
+  if (changes("optimizer.lr") && number("optimizer.min_lr") == number("optimizer.lr") / 10) {
+    EraseKey(saved, "optimizer.min_lr");
+  }
+  if (changes("train.epochs")) EraseKey(saved, "train.steps");
+  if (static_cast<double>(checkpoint.CounterOr(kPooledCounter, 0)) == number("train.batch_size")) {
+    EraseKey(saved, "train.micro_batch_size");
+  }
+  for (const char* key : kKeysOfOneCommand) EraseKey(saved, key);
+  return saved;
+}
+
+bool IsSamePlace(const Path& one, const Path& other) {
+  std::error_code ignored;
+  return one == other || std::filesystem::equivalent(one, other, ignored);
+}
+
+}  // namespace
+
+Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides) {
+  auto [given, default_out] = ReadRecipeLayers(name, overrides);
+  const std::string out = ExpandHome(ValueAt(given, "out", default_out.string()));
+  const std::optional<Checkpoint> checkpoint = CheckpointsOf(out).NewestWithIntact(kRecipeFile);
+  if (!checkpoint) return ResolveRecipe(std::move(given), default_out);
+
+  // The run's own weights and shape serve. A parent that is named is only compared with its record.
+  const std::string parent = ExpandHome(ValueAt<std::string>(given, kParentInput, ""));
+  std::shared_ptr<const ModelSource> source;
+  if (!IsSamePlace(parent, out) && !OwnCopyServes(checkpoint->folder(), kParentInput, parent)) {
+    source = OpenParent(given);
+  }
+  ConfigNode node = InheritedKeys(*checkpoint, given);
+  const auto first_parent = ValueAt<std::string>(node, kParentInput, "");
+  Merge(node, std::move(given));
+  EraseKey(node, kParentInput);
+  try {
+    Recipe recipe = ResolveRecipe(std::move(node), default_out);
+    recipe.model.init_from = source ? parent : first_parent;
+    recipe.source = source;
+    return recipe;
+  } catch (const Error& error) {
+    Fail(
+        error.code(),
+        "{}\n{} has a run, whose keys count where none is given; set out=FOLDER to start a new one",
+        error.what(), out);
+  }
+}
+
+std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
+  // Model keys that are newer than the run had their defaults.
+  ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
+  if (const ConfigNode* section = saved.Find("model")) {
+    ModelConfig model;
+    Fields::Read(*section, model, "model");
+    Merge(saved, Nest("model", Fields::Write(model)));
+  }
+  // With epochs, the steps already taken would count for another number of them.
+  const bool by_epochs = ValueAt<int64_t>(saved, "train.epochs", 0) > 0;
+  // Without fingerprints, only the keys tell whether the best score is still the one to beat.
+  const bool valid_by_name =
+      !checkpoint.HasFile(kInputsFile) && checkpoint.CounterOr(kBestStepCounter, 0) > 0;
+  std::string refused, allowed;
+  for (const auto& [key, before, after] : Differences(saved, recipe)) {
+    const bool defines_run = DefinesRun(key) || (by_epochs && key == "train.batch_size") ||
+                             (valid_by_name && key.starts_with("data.valid"));
+    (defines_run ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
+  }
+  if (refused.empty()) return allowed;
+  Reject("{} belongs to another run; set out=FOLDER to start a new one. What differs:{}",
+         checkpoint.folder().string(), refused);
+}
+
+RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, RunInputs inputs) {
+  RunInputs recorded = ReadInputs(checkpoint.folder());
+  std::string differences = InputDifferences(recorded, inputs);
+  if (recipe.source && !recorded.contains(kParentInput)) {
+    const auto first = ValueAt<std::string>(ReadSavedRecipe(checkpoint.folder()), kParentInput, "");
+    if (!IsSamePlace(first, recipe.model.init_from)) {
+      differences += fmt::format("\n  {}: {} -> {}", kParentInput, first.empty() ? "none" : first,
+                                 recipe.model.init_from);
+    }
+    inputs.erase(kParentInput);  // What it held when the run began is unknown.
+  }
+  if (!differences.empty()) {
+    Reject("{} was made from other inputs; restore them{}, or set out=FOLDER to start anew:{}",
+           checkpoint.folder().string(),
+           differences.find(kParentInput) == std::string::npos
+               ? ""
+               : " (a lone run can also go on with `model.init_from=`)",
+           differences);
+  }
+  inputs.merge(recorded);
+  return inputs;
+}
+
+int64_t KeptUntil(const Checkpoint& checkpoint, const CheckpointConfig& config) {
+  const auto keep = ValueAt<int64_t>(ReadSavedRecipe(checkpoint.folder()), "checkpoint.keep", 0);
+  const bool keeps_fewer = config.keep != 0 && (keep == 0 || config.keep < keep);
+  const bool drops_best = checkpoint.CounterOr(kBestStepCounter, 0) > 0 &&
+                          config.select != CheckpointConfig::Select::kBest;
+  return keeps_fewer || drops_best ? checkpoint.Counter("step")
+                                   : checkpoint.CounterOr(kKeptUntilCounter, 0);
+}
+
+}  // namespace starmoe

@@ -1,0 +1,33 @@
+#pragma once
+
+// What it takes for a command to continue the run in its folder.
+
+#include <string>
+#include <vector>
+
+#include "recipes/run/recipe.h"
+#include "recipes/run/run_inputs.h"
+
+namespace starmoe {
+
+// The counters that a run adds to the trainer's. docs/runs.md says what they hold.
+inline constexpr const char* kDataCounter = "data_fingerprint";
+inline constexpr const char* kPooledCounter = "pooled_samples";
+inline constexpr const char* kKeptUntilCounter = "kept_until";
+
+// As LoadRecipe. If `out` has a checkpoint, the keys that nothing gives keep that run's values.
+Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides);
+
+// Rejects a resolved recipe that would make a different run of the one in `checkpoint`. Returns the
+// changes that are allowed, each after a newline.
+std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe);
+
+// Rejects inputs that differ from the checkpoint's. Returns the record to go on with, which keeps
+// the inputs that are no longer used.
+RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, RunInputs inputs);
+
+// The last step whose checkpoint is never to be pruned. New settings that keep less apply only to
+// new checkpoints.
+int64_t KeptUntil(const Checkpoint& checkpoint, const CheckpointConfig& config);
+
+}  // namespace starmoe
