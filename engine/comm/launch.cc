@@ -44,6 +44,16 @@ int64_t Number(const char* name, int64_t least, int64_t most) {
   return value;
 }
 
+// A batch script, and the shell of salloc, see their job's count of tasks but are one process.
+// Slurm gives them no step, or a reserved one that it prints as signed (-5) or as unsigned.
+bool IsOutsideSlurmSteps() {
+  constexpr int64_t kLastOrdinaryStep = 0xfffffff0;
+  if (!IsSet("SLURM_JOB_ID")) return false;
+  const char* text = std::getenv("SLURM_STEP_ID");
+  int64_t step = 0;
+  return text == nullptr || !absl::SimpleAtoi(text, &step) || step < 0 || step > kLastOrdinaryStep;
+}
+
 pid_t StartRank(int64_t rank, std::vector<std::string> arguments, const sigset_t& usual_mask) {
   setenv("RANK", std::to_string(rank).c_str(), 1);
   setenv("LOCAL_RANK", std::to_string(rank).c_str(), 1);
@@ -121,16 +131,16 @@ class Supervisor {
 }  // namespace
 
 Launch Launch::FromEnvironment() {
+  const auto applies = [is_script = IsOutsideSlurmSteps()](const char* name) {
+    return IsSet(name) && !(is_script && std::string_view(name).starts_with("SLURM_"));
+  };
   for (const auto& [rank, ranks, local_rank] : kLaunchers) {
-    if (!IsSet(rank) || !IsSet(ranks)) continue;
-    // A batch script sees its job's count of tasks, but is only one process.
-    const bool is_script = IsSet("SLURM_JOB_ID") && !IsSet("SLURM_STEP_ID");
-    if (is_script && std::string_view(ranks) == "SLURM_NTASKS") continue;
+    if (!applies(rank) || !applies(ranks)) continue;
     Launch launch{.ranks = Number(ranks, 1, kMostRanks)};
     launch.source = ranks;
     launch.rank = launch.local_rank = Number(rank, 0, launch.ranks - 1);
     for (const char* name : {"SLURM_LOCALID", local_rank}) {
-      if (IsSet(name)) launch.local_rank = Number(name, 0, kMostRanks);
+      if (applies(name)) launch.local_rank = Number(name, 0, kMostRanks);
     }
     return launch;
   }

@@ -22,7 +22,6 @@ std::unique_ptr<starmoe::Communicator> starmoe::cpu::NewGlooCommunicator(const R
 #include <algorithm>
 #include <chrono>
 #include <csignal>
-#include <cstdlib>
 #include <future>
 #include <map>
 #include <vector>
@@ -53,7 +52,7 @@ std::shared_ptr<gloo::transport::Device> NewTcpDevice(bool one_machine) {
   gloo::transport::tcp::attr where;
   if (one_machine) {
     where.hostname = "127.0.0.1";
-  } else if (const char* name = std::getenv("GLOO_SOCKET_IFNAME")) {
+  } else if (const std::string name = NamedInterface(); !name.empty()) {
     where.iface = name;
   } else {
     where.hostname = OutwardAddress();
@@ -63,6 +62,16 @@ std::shared_ptr<gloo::transport::Device> NewTcpDevice(bool one_machine) {
   } catch (const gloo::EnforceNotMet& error) {
     Reject("cannot listen on {}{}: {}", where.hostname, where.iface, error.what());
   }
+}
+
+// Current Gloo takes its stores as shared pointers, and Debian 12's takes references.
+template <typename Store>
+auto& StoreArgument(const std::shared_ptr<Store>& store) {
+#ifdef GLOO_SHARED_STORE
+  return store;
+#else
+  return *store;
+#endif
 }
 
 void SendAndReceive(gloo::Context& context, uint8_t slots, std::span<const Transfer> sends,
@@ -87,15 +96,15 @@ class GlooCommunicator final : public Communicator {
  public:
   explicit GlooCommunicator(const Rendezvous& ranks) : Communicator(ranks) {
     std::shared_ptr<gloo::transport::Device> device = NewTcpDevice(ranks.one_machine());
-    gloo::rendezvous::FileStore files(ranks.folder);
+    const auto files = std::make_shared<gloo::rendezvous::FileStore>(ranks.folder);
     for (const Peers peers : kEveryKindOfPeers) {
       if (mesh().Size(peers) == 1 || mesh().Canonical(peers) != peers) continue;
       const auto context =
           std::make_shared<gloo::rendezvous::Context>(mesh().Index(peers), mesh().Size(peers));
       context->setTimeout(std::chrono::days(20));
-      gloo::rendezvous::PrefixStore store(
-          fmt::format("{}-{}", static_cast<int>(peers), mesh().Color(peers)), files);
-      Guarded([&] { context->connectFullMesh(store, device); });
+      const auto store = std::make_shared<gloo::rendezvous::PrefixStore>(
+          fmt::format("{}-{}", static_cast<int>(peers), mesh().Color(peers)), StoreArgument(files));
+      Guarded([&] { context->connectFullMesh(StoreArgument(store), device); });
       contexts_[peers] = context;
     }
     // A rank that left at once would fail another that is still connecting.

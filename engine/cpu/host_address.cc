@@ -55,6 +55,12 @@ std::string FirstConnectedAddress() {
 
 }  // namespace
 
+std::string NamedInterface() {
+  const char* list = std::getenv("GLOO_SOCKET_IFNAME");
+  const std::string names = list != nullptr ? list : "";
+  return names.substr(0, names.find(','));
+}
+
 std::string OutwardAddress() {
   // srun and mpirun name no master, and a machine's own name often means loopback to it.
   const char* master = std::getenv("MASTER_ADDR");

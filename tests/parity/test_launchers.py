@@ -75,20 +75,22 @@ until ip link show near | grep -q 'state UP' && $there ip link show far | grep -
   sleep 0.01
 done
 export WORLD_SIZE=2 LOCAL_RANK=0
-RANK=1 $there "$@" &
-RANK=0 "$@"
+RANK=1 GLOO_SOCKET_IFNAME=${LISTED:+far,lo} $there "$@" &
+RANK=0 GLOO_SOCKET_IFNAME=${LISTED:+near,lo} "$@"
 wait $!
 """
 
 
-@pytest.mark.parametrize("master", [{}, {"MASTER_ADDR": "192.0.2.1", "MASTER_PORT": "29500"}])
-def test_two_network_namespaces(launch, master):
+@pytest.mark.parametrize(
+    "variables", [{}, {"MASTER_ADDR": "192.0.2.1", "MASTER_PORT": "29500"}, {"LISTED": "1"}]
+)
+def test_two_network_namespaces(launch, variables):
     alone = ["unshare", "--map-root-user", "--net"]
     cable = ["ip", "link", "add", "name", "near", "type", "veth", "peer", "name", "far"]
     assert shutil.which("ip"), "tools/setup full installs iproute2"
     if subprocess.run([*alone, *cable], capture_output=True, check=False).returncode != 0:
         pytest.skip("this machine allows no network namespaces, or no virtual cable")
-    launch(*alone, "sh", "-c", _TWO_MACHINES, "sh", **master)
+    launch(*alone, "sh", "-c", _TWO_MACHINES, "sh", **variables)
 
 
 # Stand-ins: the first job is out of time after one step, and requeueing runs the script again.
@@ -97,7 +99,10 @@ export SLURM_STEP_ID=0 SLURM_NTASKS=2
 set -- "$@" train.time_limit_minutes=${LIMIT:-1e-9}
 SLURM_PROCID=1 "$@" &
 SLURM_PROCID=0 "$@"
+first=$?
 wait $!
+second=$?
+exit $((first > second ? first : second))
 """
 _SCONTROL = """#!/bin/sh
 [ "$*" = "requeue 7" ] && LIMIT=0 exec sh requeued
