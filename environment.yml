@@ -21,6 +21,7 @@ dependencies:
   - libsentencepiece
   - libutf8proc
   - nlohmann_json
+  - openssl
   - pcre2
   - xxhash
   - yaml-cpp

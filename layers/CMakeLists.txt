@@ -1,3 +1,3 @@
 starmoe_library(starmoe_layers blocks models hf)
-target_link_libraries(starmoe_layers PUBLIC starmoe_routing PRIVATE CURL::libcurl)
+target_link_libraries(starmoe_layers PUBLIC starmoe_routing PRIVATE CURL::libcurl OpenSSL::Crypto)
 target_precompile_headers(starmoe_layers REUSE_FROM starmoe_base)

@@ -1,11 +1,14 @@
 #include "layers/hf/download.h"
 
+#include <absl/strings/escaping.h>
 #include <fcntl.h>
+#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <memory>
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
@@ -22,7 +25,7 @@ class IncompleteFile {
  public:
   explicit IncompleteFile(Path path)
       : path_(std::move(path)),
-        descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
+        descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
     if (descriptor_ < 0) FailOnFile("write", path_);
   }
   ~IncompleteFile() { close(descriptor_); }
@@ -45,6 +48,25 @@ class IncompleteFile {
     }
   }
 
+  // The hash of `prefix` and the content, in hexadecimal.
+  std::string Hash(const EVP_MD* kind, std::string_view prefix) const {
+    const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(),
+                                                                  EVP_MD_CTX_free);
+    STARMOE_CHECK(hash != nullptr && EVP_DigestInit_ex(hash.get(), kind, nullptr) == 1);
+    EVP_DigestUpdate(hash.get(), prefix.data(), prefix.size());
+    std::string block(1 << 20, '\0');
+    off_t offset = 0;
+    while (const ssize_t count = pread(descriptor_, block.data(), block.size(), offset)) {
+      if (count < 0 && errno != EINTR) FailOnFile("read", path_);
+      if (count < 0) continue;
+      EVP_DigestUpdate(hash.get(), block.data(), count);
+      offset += count;
+    }
+    std::string digest(EVP_MD_size(kind), '\0');
+    EVP_DigestFinal_ex(hash.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
+    return absl::BytesToHexString(digest);
+  }
+
   void Sync() {
     if (fsync(descriptor_) != 0) FailOnFile("write", path_);
   }
@@ -53,6 +75,17 @@ class IncompleteFile {
   Path path_;
   int descriptor_;
 };
+
+// The hub's etag is a SHA-256 or a SHA-1: that of the content for a large file, and that of Git's
+// blob for a small one. An etag of another form, as a mirror may give, says nothing of the content.
+bool FitsEtag(const IncompleteFile& file, const std::string& etag) {
+  const bool is_hash = (etag.size() == 40 || etag.size() == 64) &&
+                       etag.find_first_not_of("0123456789abcdef") == std::string::npos;
+  if (!is_hash) return true;
+  const EVP_MD* kind = etag.size() == 40 ? EVP_sha1() : EVP_sha256();
+  return file.Hash(kind, "") == etag ||
+         file.Hash(kind, fmt::format("blob {}", file.Size()) + '\0') == etag;
+}
 
 // Where in the file a body starts, or -1 if it is not the part that was asked for. A server is free
 // to ignore a range and send everything.
@@ -67,7 +100,7 @@ int64_t StartOfBody(const HttpResponse& response, int64_t asked, int64_t size) {
   return fits ? asked : -1;
 }
 
-// One try at the rest of the file.
+// One try at the range that `request` names.
 HttpResponse Continue(HttpRequest& request, int64_t size, const Path& path, IncompleteFile& file,
                       DownloadProgress& progress) {
   int64_t offset = -1;
@@ -83,7 +116,8 @@ HttpResponse Continue(HttpRequest& request, int64_t size, const Path& path, Inco
     progress.Show(offset);
   };
   HttpResponse response = Send(request);
-  if (response.failure.empty() && response.status / 100 == 2 && file.Size() < size) {
+  const bool whole = file.Size() > request.last_byte.value_or(size - 1);
+  if (response.failure.empty() && response.status / 100 == 2 && !whole) {
     response.failure = "the data ended early";
     response.transient = true;
   }
@@ -115,18 +149,28 @@ int64_t SizeOnDisk(const Path& path) {
 
 Path IncompletePath(const Path& path) { return path.string() + ".incomplete"; }
 
-HttpResponse Download(HttpRequest request, int64_t size, const Path& path,
+HttpResponse Download(HttpRequest request, const ExpectedFile& expected, const Path& path,
                       DownloadProgress& progress) {
+  const int64_t size = expected.size;
   const Path incomplete = IncompletePath(path);
   if (SizeOnDisk(incomplete) > size) std::remove(incomplete.c_str());
   IncompleteFile file(incomplete);
   HttpResponse response;
   Backoff backoff;
   while ((request.first_byte = file.Size()) < size) {
+    const int64_t end =
+        request.first_byte + std::min(size - request.first_byte, expected.most_bytes_per_request);
+    request.last_byte = end < size ? std::optional(end - 1) : std::nullopt;
     response = Continue(request, size, path, file, progress);
-    if (file.Size() == size) break;
     if (file.Size() > request.first_byte) backoff = Backoff();
-    if (!response.transient || !backoff.Wait(response)) return response;
+    if (file.Size() < end && (!response.transient || !backoff.Wait(response))) return response;
+  }
+  if (!FitsEtag(file, expected.etag)) {
+    std::remove(incomplete.c_str());
+    Fail(ErrorCode::kDataLoss,
+         "{} arrived damaged: its checksum is not {}. It is deleted, and another run fetches it "
+         "again; if that fails too, check HF_ENDPOINT and any proxy",
+         progress.label(), expected.etag);
   }
   file.Sync();
   // Without locks another process may have finished first, and taken the name with it.

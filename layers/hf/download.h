@@ -32,10 +32,19 @@ int64_t SizeOnDisk(const Path& path);
 // Where the bytes of `path` gather until they are all there.
 Path IncompletePath(const Path& path);
 
-// Brings the `size` bytes that `request` names to `path`, going on from what an earlier call left.
-// Gives up once several tries in a row have brought nothing new. Unless `path` is then whole, the
-// response that it returns says why.
-HttpResponse Download(HttpRequest request, int64_t size, const Path& path,
+// What a download must come to.
+struct ExpectedFile {
+  int64_t size;
+  std::string etag;  // It is checked if it is a hash, as it is on the hub.
+
+  // The hub's storage refuses to send more than 50 GB at once, so a large file comes in ranges.
+  int64_t most_bytes_per_request = int64_t{4} << 30;
+};
+
+// Brings the file that `request` names to `path`, going on from what an earlier call left. Gives up
+// once several tries in a row have brought nothing new. Unless `path` is then whole, the response
+// that it returns says why. Bytes of the wrong size or hash are deleted, with kDataLoss.
+HttpResponse Download(HttpRequest request, const ExpectedFile& expected, const Path& path,
                       DownloadProgress& progress);
 
 }  // namespace starmoe

@@ -4,11 +4,11 @@
 #include <absl/strings/numbers.h>
 #include <curl/curl.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <exception>
 #include <memory>
+#include <regex>
 #include <thread>
 
 #include "engine/base/error.h"
@@ -20,7 +20,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMostRedirects = 10;
-constexpr int kLongestRetryAfter = 60;  // Seconds.
 
 std::atomic<std::chrono::milliseconds> first_pause = std::chrono::milliseconds(500);
 
@@ -45,7 +44,10 @@ class HttpExchange {
     STARMOE_CHECK(curl_ != nullptr);
     AddHeader("Accept-Encoding: identity");  // Sizes and ranges are those of the file itself.
     if (with_token) AddHeader("Authorization: Bearer " + request.token);
-    if (request.first_byte > 0) AddHeader(fmt::format("Range: bytes={}-", request.first_byte));
+    if (request.first_byte > 0 || request.last_byte) {
+      AddHeader(fmt::format("Range: bytes={}-{}", request.first_byte,
+                            request.last_byte ? std::to_string(*request.last_byte) : ""));
+    }
     Set(CURLOPT_URL, url.c_str());
     Set(CURLOPT_HTTPHEADER, headers_.get());
     Set(CURLOPT_USERAGENT, "starmoe");
@@ -162,7 +164,21 @@ std::string HttpResponse::RouteHeader(const std::string& name) const {
 }
 
 std::string HttpResponse::Problem() const {
-  return failure.empty() ? fmt::format("HTTP status {}", status) : failure;
+  if (!failure.empty()) return failure;
+  return fmt::format("HTTP status {}{}", status, status == 429 ? " (too many requests)" : "");
+}
+
+std::optional<std::chrono::seconds> HttpResponse::AskedPause() const {
+  // Every answer of the hub has `RateLimit: "resolvers";r=REQUESTS_LEFT;t=SECONDS_TO_RESET`.
+  static const std::regex used_up(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+))");
+  const std::string limits = Header("ratelimit").substr(0, 1000);  // std::regex recurses.
+  std::smatch found;
+  const bool limited = status == 429 && std::regex_search(limits, found, used_up);
+  uint32_t seconds = 0;
+  if (!absl::SimpleAtoi(limited ? found.str(1) : Header("retry-after"), &seconds)) {
+    return std::nullopt;
+  }
+  return std::chrono::seconds(seconds);
 }
 
 HttpResponse Send(const HttpRequest& request) {
@@ -209,11 +225,9 @@ std::chrono::milliseconds Backoff::SetFirstPause(std::chrono::milliseconds pause
 }
 
 bool Backoff::Wait(const HttpResponse& response, int retries) {
-  if (made_ >= retries) return false;
-  std::chrono::milliseconds pause = first_pause.load() * (1 << made_++);
-  if (int asked = 0; absl::SimpleAtoi(response.Header("retry-after"), &asked)) {
-    pause = std::max(pause, std::chrono::milliseconds(1000) * std::min(asked, kLongestRetryAfter));
-  }
+  const std::chrono::seconds asked = response.AskedPause().value_or(std::chrono::seconds(0));
+  if (made_ >= retries || asked > kLongestAskedPause) return false;
+  const std::chrono::milliseconds pause = asked + first_pause.load() * (1 << made_++);
   if (pause >= std::chrono::seconds(2)) {
     WriteStatus(fmt::format("{}; trying again in {}", response.Problem(),
                             HumanDuration(std::chrono::duration<double>(pause).count())));

@@ -27,6 +27,9 @@ struct HttpResponse {
   std::string RouteHeader(const std::string& name) const;
 
   std::string Problem() const;  // The failure, or else the status.
+
+  // How long the server asks to be left alone, by its RateLimit or Retry-After header.
+  std::optional<std::chrono::seconds> AskedPause() const;
 };
 
 struct HttpRequest {
@@ -40,6 +43,7 @@ struct HttpRequest {
   // Takes the body of a 200 or 206 block by block, and may throw. Without it the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> take;
   int64_t first_byte = 0;
+  std::optional<int64_t> last_byte;  // Without it, the rest is asked for.
 };
 
 // One try, following redirects. Throws only for what `take` throws and for a bad CA bundle.
@@ -51,15 +55,16 @@ std::optional<std::string> OriginOf(const std::string& url);
 // Percent-encodes all but letters, digits, "-._~" and `kept`.
 std::string EscapeForUrl(std::string_view text, std::string_view kept = "");
 
-// Pauses that double, between the tries of one request.
+// Pauses between the tries of one request. They double, and add to any that the server asks for.
 class Backoff {
  public:
   static constexpr int kRetries = 6;
+  static constexpr std::chrono::seconds kLongestAskedPause{900};  // The hub's window is 300 s.
 
   // So that tests need not wait. Returns the previous value.
   static std::chrono::milliseconds SetFirstPause(std::chrono::milliseconds pause);
 
-  // Waits and returns true, unless `retries` have been made.
+  // Waits and returns true, unless `retries` have been made or the server asks for too long.
   bool Wait(const HttpResponse& response, int retries = kRetries);
 
  private:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/message.h"
 #include "layers/hf/hub_cache.h"
 
 namespace starmoe {
@@ -20,6 +21,15 @@ std::string EtagOf(const HttpResponse& response) {
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
   return etag;
+}
+
+// Python renews a saved token that has expired, whenever it uses it. A variable hides that token.
+std::string HowToRenewToken(const HubSettings& settings) {
+  if (settings.token_is_saved) {
+    return "run `hf auth whoami` to renew it, or `hf auth login` to replace it";
+  }
+  return fmt::format("set {} to a new one, or unset it and run `hf auth login`",
+                     settings.token_source);
 }
 
 }  // namespace
@@ -81,20 +91,39 @@ HubFile HubClient::Interpret(const HttpResponse& response, const std::string& re
   return found;
 }
 
+// A limit is a refusal, so that a file behind it is never taken for one that the model lacks.
+void HubClient::RejectIfLimited(const HttpResponse& response) const {
+  if (response.Header("x-error-code") == "EgressLimitReached") {
+    Reject("{} refuses {}: the account has used up its allowance of downloads", settings_.origin,
+           repository_);
+  }
+  if (response.status != 429) return;
+  const std::optional<std::chrono::seconds> pause = response.AskedPause();
+  Reject("the rate limit of {} is reached, so {} cannot be fetched; try again {}{}",
+         settings_.origin, repository_,
+         pause ? "in " + HumanDuration(static_cast<double>(pause->count())) : "later",
+         settings_.token.empty() ? ", or set HF_TOKEN for a limit of your own" : "");
+}
+
 // The server's own words are never shown, as they could repeat the token.
 void HubClient::RejectIfRefused(const HttpResponse& response, const std::string& revision) const {
   const std::string code = response.Header("x-error-code");
-  const std::string advice =
-      settings_.token.empty()
-          ? "set HF_TOKEN or run `hf auth login`"
-          : fmt::format("check that the token in {} may read it", settings_.token_source);
+  const bool token_refused = response.status == 401 && !settings_.token.empty();
+  std::string advice = "set HF_TOKEN or run `hf auth login`";
+  if (!settings_.token.empty()) {
+    advice = fmt::format("check that the token in {} may read it", settings_.token_source);
+    if (token_refused) advice += ". If it has expired, " + HowToRenewToken(settings_);
+  }
+  RejectIfLimited(response);
   if (code == "RevisionNotFound") Reject("{} has no revision {}", repository_, revision);
   if (code == "GatedRepo") {
     Reject("{} is gated: ask for access on its page at the hub, and {}", repository_, advice);
   }
-  if (response.status == 401 && !settings_.token.empty() && code != "RepoNotFound") {
-    Reject("{} does not accept the token in {}: replace it, or run `hf auth login`",
-           settings_.origin, settings_.token_source);
+  if (token_refused && code != "RepoNotFound") {
+    Reject(
+        "{} does not accept the token in {}, which may have expired: {}. A public model needs "
+        "none, and HF_HUB_DISABLE_IMPLICIT_TOKEN=1 sends none",
+        settings_.origin, settings_.token_source, HowToRenewToken(settings_));
   }
   // To a stranger the hub does not say whether a private repository exists.
   if (code == "RepoNotFound" || response.status == 401) {
@@ -110,8 +139,9 @@ void HubClient::DownloadTo(const Path& path, const std::string& file, const HubF
   // Each try starts at the hub, because the address in storage expires.
   HttpRequest request = RequestFor(found.commit, file);
   request.patience = settings_.download_patience;
-  const HttpResponse response = Download(request, found.size, path, progress);
+  const HttpResponse response = Download(request, {found.size, found.etag}, path, progress);
   if (SizeOnDisk(path) == found.size) return;
+  RejectIfLimited(response);
   // Storage and firewalls refuse too, and no token would help with those.
   if (!response.Header("x-error-code").empty()) RejectIfRefused(response, found.commit);
   Fail(ErrorCode::kUnavailable, "cannot download {}: {}; another run goes on from here",

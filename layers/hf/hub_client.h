@@ -41,6 +41,7 @@ class HubClient {
   HttpRequest RequestFor(const std::string& revision, const std::string& file) const;
   HubFile Interpret(const HttpResponse& response, const std::string& revision,
                     const std::string& file) const;
+  void RejectIfLimited(const HttpResponse& response) const;
   void RejectIfRefused(const HttpResponse& response, const std::string& revision) const;
 
   HubSettings settings_;

@@ -51,7 +51,8 @@ void ReadToken(const std::string& home, HubSettings& settings) {
   for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) offer(Variable(name), name);
   // In a shared HF_HOME the file may be someone else's.
   const std::string file = Expanded(Variable("HF_TOKEN_PATH", home + "/token"));
-  if (settings.token.empty() && access(file.c_str(), R_OK) == 0) offer(ReadFile(file), file);
+  settings.token_is_saved = settings.token.empty() && access(file.c_str(), R_OK) == 0;
+  if (settings.token_is_saved) offer(ReadFile(file), file);
   if (!std::ranges::all_of(settings.token, absl::ascii_isgraph)) {
     Reject("{} must hold a token and nothing else", settings.token_source);
   }

@@ -14,6 +14,7 @@ struct HubSettings {
   std::string origin;
   std::string token;
   std::string token_source;  // The variable or the file.
+  bool token_is_saved;       // It comes from the file that `hf auth login` writes.
   bool offline;
   std::chrono::seconds lookup_patience;
   std::chrono::seconds download_patience;

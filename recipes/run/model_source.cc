@@ -4,6 +4,7 @@
 #include "engine/base/message.h"
 #include "engine/config/scalars.h"
 #include "engine/tensor/device_factory.h"
+#include "layers/hf/hub.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/run_inputs.h"
 
@@ -15,9 +16,19 @@ std::unique_ptr<Tokenizer> TokenizerIn(const HfFolder& folder) {
   return HasTokenizer(folder.path()) ? LoadTokenizer(folder.path()) : nullptr;
 }
 
+// Python's tutorials name the hub's oldest models without their owners.
+std::string OwnerHint(const std::string& location) {
+  if (std::filesystem::exists(location) || !IsHubName("owner/" + location)) return "";
+  return ". A hub name needs its owner, which the model's page shows: bert-base-uncased is "
+         "google-bert/bert-base-uncased, and gpt2 is openai-community/gpt2";
+}
+
 }  // namespace
 
 std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location) {
+  if (const std::string hint = OwnerHint(location); !hint.empty()) {
+    Fail(ErrorCode::kNotFound, "there is no tokenizer {} here{}", location, hint);
+  }
   if (!HfFolder::IsOnHub(location)) return LoadTokenizer(location);
   const HfFolder folder(location);
   std::unique_ptr<Tokenizer> tokenizer = TokenizerIn(folder);
@@ -28,7 +39,8 @@ std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location) {
 ModelSource::ModelSource(const std::string& location) : name_(location), folder_(location) {
   if (!HfFolder::IsOnHub(location)) {
     if (!std::filesystem::is_directory(location)) {
-      Reject("{} is not a folder, nor a name on the Hugging Face hub (owner/name)", location);
+      Reject("{} is not a folder, nor a name on the Hugging Face hub (owner/name){}", location,
+             OwnerHint(location));
     }
     checkpoint_ =
         IsCheckpoint(location) ? Checkpoint(location) : CheckpointsOf(location).Selected();

@@ -102,6 +102,9 @@ TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
 
   const size_t requests = hub.Requests().size();
   EXPECT_THAT(work.Run({"generate", "run/absent"}), Exits(2, "not a folder"));
+  EXPECT_THAT(work.Run({"generate", "name"}), Exits(2, "needs its owner"));
+  EXPECT_THAT(work.Run({"prepare", "valid.txt", "--tokenizer", "name", "--out", "w"}),
+              Exits(2, "needs its owner"));
   environment.Set("HF_HUB_OFFLINE", "1");
   EXPECT_EQ(LossOf("owner/name"), loss);
   EXPECT_THAT(StartFrom("owner/name"), Exits(0));

@@ -1,11 +1,14 @@
 #include "tests/support/mock_hub.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 #include <arpa/inet.h>
+#include <openssl/sha.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -70,7 +73,11 @@ void MockHub::Resume() {
 }
 
 std::string MockHub::EtagOf(const std::string& content) {
-  return fmt::format("{:040x}", std::hash<std::string>()(content));
+  const std::string blob = fmt::format("blob {}", content.size()) + '\0' + content;
+  std::string digest(SHA_DIGEST_LENGTH, '\0');
+  SHA1(reinterpret_cast<const unsigned char*>(blob.data()), blob.size(),
+       reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest);
 }
 
 void MockHub::Commit(const std::string& commit, Files files, const std::string& branch) {
@@ -128,10 +135,11 @@ MockReply MockHub::Answer(const MockRequest& request) const {
   MockReply reply{200, {{"X-Repo-Commit", commit}, {"ETag", '"' + EtagOf(content) + '"'}}, content};
   if (!request.range.empty()) {
     const size_t first = std::stoul(request.range.substr(request.range.find('=') + 1));
+    const std::string bound = request.range.substr(request.range.find('-') + 1);
+    const size_t last = std::min(bound.empty() ? SIZE_MAX : std::stoul(bound), content.size() - 1);
     reply.status = 206;
-    reply.headers["Content-Range"] =
-        fmt::format("bytes {}-{}/{}", first, content.size() - 1, content.size());
-    reply.body.erase(0, first);
+    reply.headers["Content-Range"] = fmt::format("bytes {}-{}/{}", first, last, content.size());
+    reply.body = content.substr(first, last + 1 - first);
   }
   return reply;
 }

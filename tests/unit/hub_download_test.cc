@@ -122,6 +122,94 @@ TEST_F(HubDownload, RetriesWhatMayPass) {
   EXPECT_THAT(hub.Requests(), SizeIs(8));
 }
 
+TEST_F(HubDownload, ReadsThePauseThatTheServerAsksFor) {
+  const auto asked = [](int status, HttpHeaders headers) {
+    const auto pause = HttpResponse{status, std::move(headers)}.AskedPause();
+    return pause ? pause->count() : -1;
+  };
+  EXPECT_EQ(asked(429, {{"ratelimit", R"("resolvers";r=0;t=299)"}, {"retry-after", "5"}}), 299);
+  EXPECT_EQ(asked(429, {{"ratelimit", R"("api";r=10;t=7, "pages" ; r=0 ; t=8)"}}), 8);
+  EXPECT_EQ(asked(429, {{"ratelimit", R"("api";r=10;t=7)"}, {"retry-after", "120"}}), 120);
+  EXPECT_EQ(asked(503, {{"ratelimit", R"("api";r=0;t=7)"}}), -1);
+  EXPECT_EQ(asked(503, {{"retry-after", "-1"}}), -1);
+}
+
+TEST_F(HubDownload, WaitsUntilTheRateLimitIsReset) {
+  using Clock = std::chrono::steady_clock;
+  hub.Meddle([reset = Clock::time_point()](const MockRequest&, MockReply& reply) mutable {
+    if (reset == Clock::time_point()) reset = Clock::now() + std::chrono::seconds(1);
+    if (Clock::now() < reset) reply = {429, {{"RateLimit", R"("resolvers";r=0;t=1)"}}};
+  });
+  EXPECT_EQ(Get("weights"), weights);
+  EXPECT_THAT(hub.Requests("HEAD"), SizeIs(testing::Le(2)));
+}
+
+TEST_F(HubDownload, ALimitThatLastsIsARefusalAndNotAnAbsence) {
+  ASSERT_TRUE(Get("config.json"));
+  const auto get = [] { Get("weights"); };
+  AlwaysReply({429, {{"RateLimit", R"("resolvers";r=0;t=86400)"}}});
+  EXPECT_THAT(get, IsRejected("rate limit", "try again in", "HF_TOKEN"));
+  EXPECT_THAT(hub.Requests("HEAD"), SizeIs(2));
+  MeddleWithBodies([](MockReply& reply) { reply = {429}; });
+  EXPECT_THAT(get, IsRejected("rate limit", "try again later"));
+  AlwaysReply({402, {{"X-Error-Code", "EgressLimitReached"}}});
+  EXPECT_THAT(get, IsRejected("allowance"));
+}
+
+TEST_F(HubDownload, SaysHowToRenewAnExpiredToken) {
+  for (const char* code : {"", "RepoNotFound", "GatedRepo"}) {
+    AlwaysReply({401, {{"X-Error-Code", code}}});
+    home.Write("token", "hf_saved");
+    environment.Set("HF_TOKEN", "");
+    EXPECT_THAT([] { Get("weights"); }, IsRejected("expired", "`hf auth whoami`")) << code;
+    environment.Set("HF_TOKEN", "hf_given");
+    EXPECT_THAT([] { Get("weights"); }, IsRejected("expired", "set HF_TOKEN to a new")) << code;
+  }
+}
+
+TEST_F(HubDownload, NeverAsksForMoreThan50GBAtOnce) {
+  hub.Meddle([](const MockRequest& request, MockReply& reply) {
+    reply.headers["Content-Length"] = "120000000000";
+    if (request.method == "GET") reply = {400};
+  });
+  EXPECT_THAT([] { Get("weights"); }, Fails("HTTP status 400"));
+  EXPECT_THAT(Ranges(), ElementsAre("bytes=0-4294967295"));
+}
+
+TEST_F(HubDownload, JoinsTheRangesOfALargeFile) {
+  MeddleWithBodies([count = 0](MockReply& reply) mutable {
+    if (count++ == 1) reply.cut_at = 5000;
+  });
+  DownloadProgress progress("weights", std::ssize(weights));
+  Download(
+      {.url = hub.url() + "/owner/name/resolve/main/weights", .patience = std::chrono::hours(1)},
+      {std::ssize(weights), MockHub::EtagOf(weights), 30'000}, home / "blob", progress);
+  EXPECT_EQ(ReadFile(home / "blob"), weights);
+  EXPECT_THAT(Ranges(), ElementsAre("bytes=0-29999", "bytes=30000-59999", "bytes=35000-64999",
+                                    "bytes=65000-"));
+}
+
+TEST_F(HubDownload, PublishesNothingWithTheWrongChecksum) {
+  // These are what sha256sum, `git hash-object` and sha1sum print for "abc".
+  for (const char* etag :
+       {"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+        "f2ba8f84ab5c1bce84a7b441cb1959cfc7093b7f", "a9993e364706816aba3e25717850c26c9cd0d89d"}) {
+    AlwaysReply({200, {{"X-Repo-Commit", first}, {"ETag", etag}}, "abd"});
+    EXPECT_THAT([] { Get("weights"); }, Fails("owner/name/weights arrived damaged"));
+    EXPECT_TRUE(fs::is_empty(root / "blobs"));
+    AlwaysReply({200, {{"X-Repo-Commit", first}, {"ETag", etag}}, "abc"});
+    EXPECT_EQ(Get("weights"), "abc");
+    fs::remove_all(root);
+  }
+}
+
+TEST_F(HubDownload, TheChecksumCoversWhatAnEarlierRunLeft) {
+  home.Write(IncompletePath(Blob()).string(), std::string(1000, '\0'));
+  EXPECT_THAT([] { Get("weights"); }, Fails("arrived damaged"));
+  EXPECT_EQ(Get("weights"), weights);
+  EXPECT_THAT(Ranges(), ElementsAre("bytes=1000-", ""));
+}
+
 TEST_F(HubDownload, GoesOnForAsLongAsItGains) {
   MeddleWithBodies([](MockReply& reply) { reply.cut_at = 9000; });
   EXPECT_EQ(Get("weights"), weights);
@@ -215,7 +303,7 @@ TEST_F(HubDownload, WritersWithoutALockDoNotSpoilTheFile) {
     DownloadProgress progress("weights", std::ssize(weights));
     Download(
         {.url = hub.url() + "/owner/name/resolve/main/weights", .patience = std::chrono::hours(1)},
-        std::ssize(weights), home / "blob", progress);
+        {std::ssize(weights), MockHub::EtagOf(weights)}, home / "blob", progress);
   };
   MeddleWithBodies([](MockReply& reply) { reply.cut_at = 9000; });
   {
