@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <clocale>
 #include <cstdint>
 #include <deque>
 #include <set>
@@ -30,6 +31,15 @@ void FailUnlessAbsent(int number, const Path& path) {
   FailOnFile("read", path);
 }
 
+// `?` and `[...]` stand for a character of UTF-8, or for a byte in a name that is not UTF-8.
+bool MatchesName(const std::string& part, const std::string& name) {
+  static const auto utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const auto usual = uselocale(utf8);
+  const int result = fnmatch(part.c_str(), name.c_str(), FNM_PERIOD);
+  uselocale(usual);
+  return (result < 0 ? fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) : result) == 0;
+}
+
 struct FolderEntry {
   std::string path;
   bool is_folder;  // A link to a folder counts.
@@ -43,7 +53,7 @@ std::vector<FolderEntry> MatchEntries(const std::string& folder, const std::stri
   for (std::filesystem::directory_iterator entry(FolderPath(folder), error), end;
        !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) != 0 || IsSidecar(name)) continue;
+    if (!MatchesName(part, name) || IsSidecar(name)) continue;
     std::error_code unknown;
     const bool is_link = entry->is_symlink(unknown), is_folder = entry->is_directory(unknown);
     if (unknown) FailUnlessAbsent(unknown.value(), folder + name);

@@ -59,6 +59,8 @@ TEST_F(Globs, OtherWildcardsAreTheShells) {
   EXPECT_THAT(Match("./c//a/*/"), ElementsAre("./c//a/b/"));
   EXPECT_THAT(Match("c/\\[x]/\\*.m?"), ElementsAre("c/[x]/*.md"));
   EXPECT_THAT(Match("c/.*/*"), ElementsAre("c/.git/5.txt"));
+  for (const char* name : {"d/1", "d/星", "d/\xe9", "d/12"}) folder.Write(name, "");
+  EXPECT_THAT(Match("d/?"), ElementsAre("d/1", "d/星", "d/\xe9"));
   EXPECT_THAT(Glob("~"), ElementsAre(Path(ExpandHome("~/"))));
 }
 
