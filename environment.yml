@@ -11,15 +11,19 @@ dependencies:
   - cli11
   - eigen
   - fmt
+  - giflib
   - libabseil
   - libarchive
   - libcurl
+  - libexif
   - libhwy
   - libjpeg-turbo
   - liblzma-devel
   - libpng
   - libsentencepiece
+  - libtiff
   - libutf8proc
+  - libwebp-base
   - nlohmann_json
   - openssl
   - pcre2

@@ -7,14 +7,19 @@
 
 namespace starmoe {
 
-// `bytes` are the content of `file`, which is only named in errors.
+// `bytes` are the content of `file`, which is only named in errors. The image comes back upright.
+// Of an animation or of several pages, it is the first.
+Image DecodeBmp(std::string_view bytes, const Path& file);
+Image DecodeGif(std::string_view bytes, const Path& file);
 Image DecodeJpeg(std::string_view bytes, const Path& file);
 Image DecodePng(std::string_view bytes, const Path& file);
+Image DecodeTiff(std::string_view bytes, const Path& file);
+Image DecodeWebp(std::string_view bytes, const Path& file);
 
-// For the dimensions in a header. Rejects absurd ones before they take memory.
+// Makes a black image of the dimensions in a header. Rejects absurd ones before they take memory.
 Image AllocateImage(int64_t width, int64_t height, const Path& file);
 
-// Both libraries want their error handler never to return, so it throws this through them.
+// libjpeg and libpng want their error handler never to return, so it throws this through them.
 [[noreturn]] void RejectDamagedImage(const Path& file, std::string_view reason);
 
 }  // namespace starmoe

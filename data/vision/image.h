@@ -12,7 +12,8 @@ struct Image {
   std::vector<uint8_t> rgb;  // [height, width, 3]
 };
 
-// By content, whatever its name, and as Pillow's convert("RGB") gives it. Rejects a broken file.
+// By content, whatever its name, and as Pillow's exif_transpose and convert("RGB") give it. Rejects
+// a broken file.
 Image ReadImage(const Path& file);
 
 }  // namespace starmoe

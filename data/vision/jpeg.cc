@@ -6,8 +6,10 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "data/vision/decoders.h"
+#include "data/vision/orientation.h"
 
 namespace starmoe {
 namespace {
@@ -35,6 +37,15 @@ void InksToRgb(std::span<const uint8_t> cmyk, uint8_t* rgb) {
   }
 }
 
+// The first saved segment that starts so; empty if there is none.
+std::string_view SavedSegment(const jpeg_decompress_struct& decoder, std::string_view start) {
+  for (jpeg_saved_marker_ptr saved = decoder.marker_list; saved != nullptr; saved = saved->next) {
+    const std::string_view content(reinterpret_cast<const char*>(saved->data), saved->data_length);
+    if (content.starts_with(start)) return content;
+  }
+  return {};
+}
+
 }  // namespace
 
 Image DecodeJpeg(std::string_view bytes, const Path& file) {
@@ -47,7 +58,10 @@ Image DecodeJpeg(std::string_view bytes, const Path& file) {
       &decoder, jpeg_destroy_decompress);
   jpeg_create_decompress(&decoder);
   jpeg_mem_src(&decoder, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+  jpeg_save_markers(&decoder, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(&decoder, TRUE);
+  const int orientation = OrientationIn(SavedSegment(decoder, "Exif"),
+                                        SavedSegment(decoder, "http://ns.adobe.com/xap/1.0/"));
   Image image = AllocateImage(decoder.image_width, decoder.image_height, file);
 
   const bool has_inks = decoder.num_components == 4;
@@ -61,7 +75,7 @@ Image DecodeJpeg(std::string_view bytes, const Path& file) {
     if (has_inks) InksToRgb(inks, rgb);
   }
   jpeg_finish_decompress(&decoder);
-  return image;
+  return Upright(std::move(image), orientation);
 }
 
 }  // namespace starmoe

@@ -1,5 +1,6 @@
 #include "tests/fuzz/readers.h"
 
+#include <absl/strings/escaping.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -32,6 +33,13 @@ using Samples = std::vector<std::string>;
 
 auto Just(Samples samples) {
   return [samples = std::move(samples)](const ScratchFolder&) { return samples; };
+}
+
+// For images of a few pixels, in formats that the tests have no encoder for.
+auto Base64(Samples samples) {
+  for (std::string& sample : samples)
+    STARMOE_CHECK(absl::Base64Unescape(std::string(sample), &sample));
+  return Just(std::move(samples));
 }
 
 auto Kept(const Samples& names) {
@@ -237,6 +245,35 @@ const std::vector<Reader>& Readers() {
        [](const ScratchFolder&) {
          const Image image = NoiseImage(9, 7);
          return Samples{EncodePng(image), EncodeJpeg(image), EncodeJpeg(image, JpegKind::kYcck)};
+       },
+       ReadImage},
+      {"bmp", "image",
+       Base64({"Qk1OAAAAAAAAADYAAAAoAAAAAwAAAAIAAAABABgAAAAAABgAAADEDgAAxA4AAAAAAAAAAAAAmox+"
+               "xLao7uDSAAAAHA4ARjgqcGJUAAAA",
+               "Qk1OAAAAAAAAAD4AAAAoAAAABQAAAAIAAAABAAgAAQAAABAAAAAAAAAAAAAAAAIAAAAAAAAAYWJj"
+               "AGRlZgACAQADAAEAAAAAAAIBAAAB"}),
+       ReadImage},
+      {"gif", "image",
+       Base64({"R0lGODlhAwACAIEAAL3L2X6MmlRicBUjMSH5BAEAAAEALAAAAAADAAIAAAgJAAcMEBAAAICAADs="}),
+       ReadImage},
+      {"webp", "image",
+       Base64({"UklGRmQAAABXRUJQVlA4WAoAAAAIAAAAAgAAAQAAVlA4TCQAAAAvAkAAAC8gEEgMAtnfcIlROYfK"
+               "/Ce2oaZtAzbU+ZdTI/of0wtFWElGGgAAAE1NACoAAAAIAAEBEgADAAAAAQAGAAAAAAAA",
+               "UklGRjoAAABXRUJQVlA4IC4AAACwAQCdASoDAAIAAUAmJZQCdAEO/gLsAP7Yfp+7fxZfT/TyPK0V"
+               "0v3jCaSOwAAA"}),
+       ReadImage},
+      {"tiff", "image",
+       Base64({"SUkqACYAAACAAAHBx/iocEZ/lQxHB/n5GJp/qhbMR/tJwO5/wEALAAABAwABAAAAAwAAAAEBAwAB"
+               "AAAAAgAAAAIBAwAEAAAAsAAAAAMBAwABAAAABQAAAAYBAwABAAAAAgAAABEBBAABAAAACAAAABUB"
+               "AwABAAAABAAAABYBAwABAAAAAgAAABcBBAABAAAAHgAAABwBAwABAAAAAQAAAFIBAwABAAAAAgAA"
+               "AAAAAAAIAAgACAAIAA=="}),
+       ReadImage},
+      {"exif", "image.jpg",
+       [](const ScratchFolder&) {
+         using std::string_literals::operator""s;
+         const std::string turned =
+             "\xff\xe1\0\x22"s + "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"s;
+         return Samples{EncodeJpeg(NoiseImage(3, 2)).insert(2, turned)};
        },
        ReadImage},
   };

@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
 
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 # Of each pass of an interlaced PNG: the first row and column, and the steps between them.
@@ -21,6 +21,8 @@ ADAM7 = [
     (0, 1, 2, 2),
     (1, 0, 2, 1),
 ]
+ANIMATED = ("GIF", "WEBP", "TIFF")
+ORIENTATION = 0x112
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
 
 
@@ -31,7 +33,7 @@ def ours(starmoe, file, *framing):
 
 
 def theirs(file, *framing):
-    image = Image.open(file).convert("RGB")
+    image = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
     return np.asarray(framed(image, *framing) if framing else image)
 
 
@@ -65,10 +67,6 @@ def noise(mode, width=67, height=45):
         ("RGB", {"subsampling": "4:2:0"}),
         ("RGB", {"keep_rgb": True}),
         ("RGB", {"restart_marker_blocks": 3}),
-        (
-            "RGB",
-            {"exif": b"Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"},
-        ),  # Turned.
         ("L", {}),
         ("CMYK", {}),
     ],
@@ -86,6 +84,10 @@ def test_ycck_jpeg(starmoe, tmp_path):
     (tmp_path / "ycck.jpg").write_bytes(content)
     assert (theirs(tmp_path / "ycck.jpg") != theirs(tmp_path / "cmyk.jpg")).any()
     assert_same(starmoe, tmp_path / "ycck.jpg")
+
+
+def png_chunk(kind, body):
+    return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
 
 
 def write_png(file, colour, depth, interlaced, width=19, height=13):
@@ -107,11 +109,7 @@ def write_png(file, colour, depth, interlaced, width=19, height=13):
         chunks[b"tRNS"] = values[0, 0].astype(">u2").tobytes()
     chunks |= {b"IDAT": zlib.compress(b"".join(rows)), b"IEND": b""}
     file.write_bytes(
-        b"\x89PNG\r\n\x1a\n"
-        + b"".join(
-            len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
-            for kind, body in chunks.items()
-        )
+        b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(kind, body) for kind, body in chunks.items())
     )
     return values
 
@@ -125,6 +123,140 @@ def write_png(file, colour, depth, interlaced, width=19, height=13):
 def test_png_named_as_a_jpeg(starmoe, tmp_path, colour, depth, interlaced):
     write_png(tmp_path / "a.JPEG", colour, depth, interlaced)
     assert_same(starmoe, tmp_path / "a.JPEG")
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "options"),
+    [("BMP", mode, {}) for mode in ("1", "L", "P", "RGB", "RGBA")]
+    + [("GIF", mode, {"interlace": on}) for mode in ("L", "P") for on in (False, True)]
+    + [("WEBP", mode, {"lossless": on}) for mode in ("RGB", "RGBA") for on in (False, True)]
+    + [("TIFF", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
+    + [("TIFF", "RGB", {"compression": name}) for name in ("tiff_lzw", "jpeg", "packbits")]
+    + [("TIFF", "1", {"compression": "group4"}), ("GIF", "P", {"transparency": 3})]
+    + [(kind, "RGB", {"append_images": [Image.new("RGB", (67, 45))]}) for kind in ANIMATED],
+)
+def test_other_formats_named_as_a_jpeg(starmoe, tmp_path, kind, mode, options):
+    image = noise("RGB").convert(mode) if mode in ("1", "P") else noise(mode)
+    image.save(tmp_path / "a.jpg", kind, save_all="append_images" in options, **options)
+    assert_same(starmoe, tmp_path / "a.jpg")
+
+
+def test_a_gif_whose_frame_is_smaller_than_its_canvas(starmoe, tmp_path):
+    noise("RGB", 5, 4).quantize(4).save(tmp_path / "a.gif", transparency=2)
+    content = bytearray((tmp_path / "a.gif").read_bytes())
+    struct.pack_into("<2H", content, 6, 9, 8)
+    struct.pack_into("<2H", content, content.index(b",\0\0\0\0") + 1, 3, 1)
+    (tmp_path / "a.gif").write_bytes(content)
+    assert_same(starmoe, tmp_path / "a.gif")
+
+
+# A run, three pixels as they are, the end of a row, and so on, with a skip in the last row.
+RUNS = bytes([4, 0x12, 0, 3, 0x21, 0x30, 0, 0, 7, 0x31, 0, 0, 0, 2, 2, 0, 5, 0x23, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("header", "bits", "compression", "masks", "height"),
+    [
+        (12, 8, 0, (), 3),
+        (40, 4, 0, (), 3),
+        (40, 4, 2, (), 3),
+        (40, 8, 1, (), 3),
+        (40, 16, 0, (), 3),
+        (40, 16, 3, (0xF800, 0x7E0, 0x1F), 3),
+        (108, 24, 0, (), -3),
+        (124, 32, 3, (0xFF000000, 0xFF0000, 0xFF00, 0xFF), 3),
+    ],
+)
+def test_bmps_that_pillow_does_not_write(
+    starmoe, tmp_path, header, bits, compression, masks, height
+):
+    draw = random.Random(0)
+    runs = {1: RUNS[:6] + b"\5\0" + RUNS[6:], 2: RUNS}
+    pixels = runs.get(compression, draw.randbytes((7 * bits + 31) // 32 * 4 * 3))
+    if header == 12:
+        info = struct.pack("<I4H", header, 7, height, 1, bits)
+    else:
+        info = struct.pack("<I2i2HI20x", header, 7, height, 1, bits, compression)
+        info = (info + struct.pack(f"<{len(masks)}I", *masks)).ljust(header, b"\0")
+    if bits <= 8:
+        info += draw.randbytes((3 if header == 12 else 4) * 2**bits)
+    start = 14 + len(info)
+    file = tmp_path / "a.bmp"
+    file.write_bytes(b"BM" + struct.pack("<3I", start + len(pixels), 0, start) + info + pixels)
+    assert_same(starmoe, file)
+
+
+def turned(orientation, endian=">"):
+    exif = Image.Exif()
+    exif.endian = endian
+    exif[ORIENTATION] = orientation
+    return exif
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_every_orientation(starmoe, tmp_path, kind):
+    seen = set()
+    for orientation in range(1, 9):
+        noise("RGB", 9, 6).save(
+            tmp_path / "a", kind, exif=turned(orientation, "<>"[orientation % 2])
+        )
+        assert_same(starmoe, tmp_path / "a")
+        seen.add(theirs(tmp_path / "a").tobytes())
+    assert len(seen) == 8
+
+
+def test_orientation_in_xmp_and_in_imagemagicks_text(starmoe, tmp_path):
+    xmp, exif = b'<x tiff:Orientation="6"/>', turned(8).tobytes()
+    as_xmp, as_profile = PngImagePlugin.PngInfo(), PngImagePlugin.PngInfo()
+    as_xmp.add_itxt("XML:com.adobe.xmp", "<tiff:Orientation>5</tiff:Orientation>")
+    as_profile.add_text("Raw profile type exif", f"\nexif\n{len(exif):8}\n{exif.hex()}\n", zip=True)
+    for kind, options in [
+        ("JPEG", {"xmp": xmp}),
+        ("JPEG", {"xmp": xmp, "exif": exif}),
+        ("WEBP", {"xmp": xmp}),
+        ("PNG", {"pnginfo": as_xmp}),
+        ("PNG", {"pnginfo": as_profile}),
+    ]:
+        noise("RGB", 9, 6).save(tmp_path / "a", kind, **options)
+        assert theirs(tmp_path / "a").shape == (9, 6, 3)
+        assert_same(starmoe, tmp_path / "a")
+
+
+def assert_refused(starmoe, file, reason):
+    result = subprocess.run(
+        [starmoe.path.parent / "starmoe_pixels", file], capture_output=True, check=False
+    )
+    assert result.returncode == 1
+    assert f"{file} {reason}" in result.stderr.decode()
+
+
+@pytest.mark.parametrize("kind", ["BMP", "GIF", "WEBP", "TIFF"])
+def test_a_file_that_is_cut_short_is_refused(starmoe, tmp_path, kind):
+    noise("RGB").save(tmp_path / "whole", kind)
+    content = (tmp_path / "whole").read_bytes()
+    for size in (13, 40, len(content) // 2, len(content) - 20):
+        (tmp_path / "cut").write_bytes(content[:size])
+        assert_refused(starmoe, tmp_path / "cut", "is truncated or damaged")
+
+
+def test_every_checksum_of_a_png_is_verified(starmoe, tmp_path):
+    file = tmp_path / "a.png"
+    noise("RGB", 9, 6).save(file, exif=turned(6))
+    content = file.read_bytes()
+    file.write_bytes(content.replace(b"\0\0\0\1\0\6", b"\0\0\0\1\0\7"))
+    assert_refused(starmoe, file, "is truncated or damaged: eXIf")
+
+    # In a chunk of its own, zlib's checksum is not reached until every pixel has been read.
+    start = content.index(b"IDAT")
+    stream = content[start + 4 : -16]
+    chunks = [png_chunk(b"IDAT", part) for part in (stream[:-4], b"oops")]
+    file.write_bytes(content[: start - 4] + b"".join(chunks) + content[-12:])
+    assert_refused(starmoe, file, "is truncated or damaged: IDAT")
+
+
+def test_a_tiff_of_measurements_is_refused(starmoe, tmp_path):
+    Image.new("I;16", (3, 2)).save(tmp_path / "a.tif")
+    assert_refused(starmoe, tmp_path / "a.tif", "has 1 bands of 16 bits")
 
 
 def test_deep_grey_png_is_scaled_where_pillow_would_clip_it_to_white(starmoe, tmp_path):

@@ -101,6 +101,8 @@ TEST(ReadImage, SaysWhatElseAFileIs) {
   const ScratchFolder folder;
   EXPECT_THAT([&] { ReadImage(folder.Write("a.jpg", "<html>")); }, IsRejected("a.jpg is neither"));
   EXPECT_THAT([&] { ReadImage(folder.Write("a.jpg", "")); }, IsRejected("a.jpg is empty"));
+  const Path pointer = folder.Write("b.jpg", "version https://git-lfs.github.com/spec/v1\noid");
+  EXPECT_THAT([&] { ReadImage(pointer); }, IsRejected("b.jpg is a Git LFS pointer"));
   EXPECT_THAT([&] { ReadImage(folder / "absent.jpg"); }, IsRejected("absent.jpg"));
 }
 
