@@ -33,31 +33,6 @@ const char* NameOf(Split split) {
   return split == Split::kTrain ? "training" : split == Split::kDev ? "dev" : "test";
 }
 
-std::vector<Path> FilesOf(const GlueTask& task, const Path& location, Split split) {
-  const bool is_folder = std::filesystem::is_directory(location);
-  const GlueTask* owner = TaskOfFolder(is_folder ? location : location / "..");
-  // Several tasks have the same columns, so only the name can tell.
-  const bool is_foreign = owner != nullptr && owner->labels != task.labels;
-  if (!is_folder) {
-    if (is_foreign) Warn("by its folder, {} is not the data of {}", location.string(), task.name);
-    return {location};
-  }
-  std::vector<Path> files = CandidatesFor(task, location, split);
-  if (!files.empty()) {
-    RequireOneWhole(files);
-    return files;
-  }
-  const Words names = SplitNames(task, split);
-  if (names.empty()) Reject("{} is only a test set, for a model of mnli", task.name);
-  if (owner != nullptr && owner->name != task.name && (is_foreign || owner->name != "mnli")) {
-    Reject("{} is the folder of {}, not of {}", location.string(), owner->name, task.name);
-  }
-  Fail(
-      ErrorCode::kNotFound,
-      "{} has no {} set of {}: looked for '{}' as TSV, JSON lines or Parquet, in the task's folder",
-      location.string(), NameOf(split), task.name, fmt::join(names, "' or '"));
-}
-
 void SetTargets(const GlueTask& task, const Path& file, std::vector<Row>& rows) {
   if (task.labels.empty()) {
     SetValueTargets(rows);
@@ -110,8 +85,35 @@ const GlueTask* FindGlueTask(std::string_view name) {
   return nullptr;
 }
 
-LabelledTexts ReadGlue(const GlueTask& task, const Path& location, Split split) {
-  const std::vector<Path> files = FilesOf(task, location, split);
+std::vector<Path> GlueFiles(const GlueTask& task, const Path& location, Split split) {
+  const bool is_folder = std::filesystem::is_directory(location);
+  const GlueTask* owner = TaskOfFolder(is_folder ? location : location / "..");
+  // Several tasks have the same columns, so only the name can tell.
+  const bool is_foreign = owner != nullptr && owner->labels != task.labels;
+  if (!is_folder) {
+    if (is_foreign) {
+      Reject("{} is in the folder of {}; if it really is the data of {}, move it out",
+             location.string(), owner->name, task.name);
+    }
+    return {location};
+  }
+  std::vector<Path> files = CandidatesFor(task, location, split);
+  if (!files.empty()) {
+    RequireOneWhole(files);
+    return files;
+  }
+  const Words names = SplitNames(task, split);
+  if (names.empty()) Reject("{} is only a test set, for a model of mnli", task.name);
+  if (owner != nullptr && owner->name != task.name && (is_foreign || owner->name != "mnli")) {
+    Reject("{} is the folder of {}, not of {}", location.string(), owner->name, task.name);
+  }
+  Fail(
+      ErrorCode::kNotFound,
+      "{} has no {} set of {}: looked for '{}' as TSV, JSON lines or Parquet, in the task's folder",
+      location.string(), NameOf(split), task.name, fmt::join(names, "' or '"));
+}
+
+LabelledTexts ReadGlueFiles(const GlueTask& task, const std::vector<Path>& files) {
   std::vector<Row> rows;
   for (const Path& file : files)
     std::ranges::move(ReadGlueRows(task, file), std::back_inserter(rows));
@@ -119,13 +121,19 @@ LabelledTexts ReadGlue(const GlueTask& task, const Path& location, Split split) 
   if (rows.empty()) Reject("{} has no examples", texts.name);
   texts.has_targets = !LabelsAreHidden(rows) &&
                       std::ranges::any_of(rows, [](const Row& row) { return !row.label.empty(); });
-  if (texts.has_targets) {
-    SetTargets(task, files.front(), rows);
-  } else if (split == Split::kTrain || (split == Split::kDev && files.front() != location)) {
+  if (texts.has_targets) SetTargets(task, files.front(), rows);
+  texts.examples = ExamplesOf(std::move(rows));
+  return texts;
+}
+
+LabelledTexts ReadGlue(const GlueTask& task, const Path& location, Split split) {
+  const std::vector<Path> files = GlueFiles(task, location, split);
+  LabelledTexts texts = ReadGlueFiles(task, files);
+  if (!texts.has_targets &&
+      (split == Split::kTrain || (split == Split::kDev && files.front() != location))) {
     Reject("{} has no labels, so it cannot be the {} set of {}", texts.name, NameOf(split),
            task.name);
   }
-  texts.examples = ExamplesOf(std::move(rows));
   return texts;
 }
 

@@ -29,6 +29,10 @@ enum class Split { kTrain, kDev, kTest };
 // `location` is a file, which is read whatever the split; the task's folder; or a folder of those.
 LabelledTexts ReadGlue(const GlueTask& task, const Path& location, Split split);
 
+// The two halves of ReadGlue, except that labels are not required.
+std::vector<Path> GlueFiles(const GlueTask& task, const Path& location, Split split);
+LabelledTexts ReadGlueFiles(const GlueTask& task, const std::vector<Path>& files);
+
 // Whether `location` is a folder in which ReadGlue would find that split.
 bool HasGlueSplit(const GlueTask& task, const Path& location, Split split);
 

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "data/core/input_file.h"
+#include "data/core/sidecar.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
 
@@ -38,6 +39,7 @@ std::optional<FileName> ParseName(const Path& file) {
 std::vector<Path> EntriesOf(const Path& folder) {
   std::vector<Path> entries;
   if (fs::is_directory(folder)) entries.assign(fs::directory_iterator(folder), {});
+  std::erase_if(entries, [](const Path& entry) { return IsSidecar(entry.filename().string()); });
   std::ranges::sort(entries);
   return entries;
 }

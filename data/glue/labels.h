@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "data/glue/rows.h"
@@ -10,14 +13,31 @@
 
 namespace starmoe {
 
+// What all spellings of a label share. Numbers sort first.
+using LabelKey = std::variant<double, std::string>;
+LabelKey KeyOfLabel(const std::string& label);
+
+// The label as the number of one of so many outputs, from 0; nothing if it is not.
+std::optional<int32_t> OutputNumberedBy(const std::string& label, int64_t outputs);
+
+// For a message: the first few, and how many more there are.
+std::string ListedLabels(const std::vector<std::string>& labels);
+
 // Whether every label is -1, which is how the hub hides those of a test set.
 bool LabelsAreHidden(const std::vector<Row>& rows);
 
-// The labels that occur, each in its commonest spelling: numbers by value, then words.
-std::vector<std::string> LabelsIn(const std::vector<Row>& rows);
+// The labels that occur, each in its commonest spelling: numbers by value, then words. Rejects one
+// that looks like a value or like a missing label, unless it is `declared`. Spellings of one label
+// that are both declared stay apart.
+std::vector<std::string> LabelsIn(const std::vector<Row>& rows,
+                                  const std::vector<std::string>& declared);
 
-// These reject a row without a label, or with one that does not fit.
-void SetClassTargets(std::vector<Row>& rows, const std::vector<std::string>& labels);
+// Whether the rows give outputs of this head by number, rather than by name.
+bool NumbersOutputs(const std::vector<Row>& rows, const std::vector<std::string>& head);
+
+// These reject a row without a label, or with one that does not fit; `advice` ends that message.
+void SetClassTargets(std::vector<Row>& rows, const std::vector<std::string>& labels,
+                     std::string_view advice = "");
 void SetValueTargets(std::vector<Row>& rows);
 
 }  // namespace starmoe

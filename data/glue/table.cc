@@ -45,10 +45,22 @@ bool HasTargets(const std::vector<Row>& rows, const std::vector<std::string>& kn
   return false;
 }
 
+void SetOutputTargets(std::vector<Row>& rows, const std::vector<std::string>& head,
+                      const std::string& name) {
+  constexpr const char* kAdvice =
+      "; --classes takes a file with the table's label for each output, one a line";
+  if (!NumbersOutputs(rows, head)) return SetClassTargets(rows, head, kAdvice);
+  std::vector<std::string> numbers(head.size());
+  for (size_t i = 0; i < head.size(); ++i) numbers[i] = std::to_string(i);
+  SetClassTargets(rows, numbers, kAdvice);
+  Inform("the labels of {} number the model's outputs, from 0: {}", name, ListedLabels(head));
+}
+
 }  // namespace
 
 LabelledTexts ReadTable(const std::vector<Path>& files, const TableColumns& columns,
-                        Targets targets, const std::vector<std::string>& known_labels) {
+                        Targets targets, const std::vector<std::string>& known_labels,
+                        Known known) {
   if (columns.texts.empty() || columns.texts.size() > 2) {
     Reject("name one column of text, or two for pairs, not {}", columns.texts.size());
   }
@@ -61,14 +73,19 @@ LabelledTexts ReadTable(const std::vector<Path>& files, const TableColumns& colu
   LabelledTexts texts{.name = files.front().string(),
                       .has_targets = schema.needs_label || HasTargets(rows, known_labels)};
   if (files.size() > 1) texts.name += fmt::format(" and {} more", files.size() - 1);
-  if (schema.needs_label && known_labels.empty() && LabelsAreHidden(rows)) {
+  const bool takes_own_labels = known == Known::kSome || known_labels.empty();
+  if (schema.needs_label && takes_own_labels && LabelsAreHidden(rows)) {
     Reject("{} has no labels: all are -1, as in the hub's test sets", texts.name);
   }
   if (columns.regression) {
     if (texts.has_targets) SetValueTargets(rows);
   } else {
-    texts.labels = known_labels.empty() && texts.has_targets ? LabelsIn(rows) : known_labels;
-    if (texts.has_targets) SetClassTargets(rows, texts.labels);
+    texts.labels =
+        takes_own_labels && texts.has_targets ? LabelsIn(rows, known_labels) : known_labels;
+    if (texts.has_targets) {
+      known == Known::kOutputs ? SetOutputTargets(rows, texts.labels, texts.name)
+                               : SetClassTargets(rows, texts.labels);
+    }
   }
   texts.examples = ExamplesOf(std::move(rows));
   return texts;

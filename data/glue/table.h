@@ -18,10 +18,17 @@ struct TableColumns {
 
 enum class Targets : bool { kOptional, kRequired };
 
-// A user's own CSV, TSV, JSON-lines or Parquet files. With `known_labels`, any other is rejected;
-// without, the labels are those that occur, sorted.
+// What a table's labels have to do with the known ones.
+enum class Known {
+  kAll,      // It may have no other. If none is known, its labels are those that occur, sorted.
+  kOutputs,  // They are a head's, which it may give by name or by number.
+  kSome,     // It has those that occur. The known ones are classes, whatever they look like.
+};
+
+// A user's own CSV, TSV, JSON-lines or Parquet files.
 LabelledTexts ReadTable(const std::vector<Path>& files, const TableColumns& columns,
-                        Targets targets, const std::vector<std::string>& known_labels = {});
+                        Targets targets, const std::vector<std::string>& known_labels = {},
+                        Known known = Known::kAll);
 
 // A TSV of ids and predictions, which are like targets.
 std::string TablePredictions(const LabelledTexts& texts, std::span<const double> predictions);

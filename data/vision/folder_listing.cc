@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "data/core/sidecar.h"
 #include "engine/base/error.h"
 
 namespace starmoe {
@@ -15,9 +16,11 @@ FolderListing ListFolder(const Path& folder) {
   for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
        entry.increment(error)) {
     std::string name = entry->path().filename();
-    if (name.starts_with('.') || name == "__MACOSX") continue;
+    if (IsSidecar(name)) continue;
     std::error_code unreachable;
-    if (entry->is_directory(unreachable)) {
+    if (name.starts_with('.')) {
+      listing.hidden.push_back(std::move(name));
+    } else if (entry->is_directory(unreachable)) {
       listing.folders.push_back(std::move(name));
     } else if (unreachable == std::errc::too_many_symbolic_link_levels) {
       Reject("{} is a link that leads in a circle", entry->path().string());
@@ -31,6 +34,7 @@ FolderListing ListFolder(const Path& folder) {
   }
   std::ranges::sort(listing.folders);
   std::ranges::sort(listing.files);
+  std::ranges::sort(listing.hidden);
   return listing;
 }
 

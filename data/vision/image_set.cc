@@ -28,13 +28,26 @@ bool MayBeImage(const std::string& name) {
   return !kOthers.contains(lower.extension()) && lower != "readme" && lower != "license";
 }
 
-void AddImages(ImageSet& set, const std::string& within, int32_t label) {
+// Adds the names of other files to `left_out`.
+void AddImages(ImageSet& set, const std::string& within, int32_t label,
+               std::vector<std::string>& left_out) {
   const FolderListing listing = ListFolder(set.folder / within);
   const std::string prefix = within + '/';
   for (const std::string& name : listing.files) {
-    if (MayBeImage(name)) set.images.push_back({prefix + name, label});
+    if (MayBeImage(name)) {
+      set.images.push_back({prefix + name, label});
+    } else {
+      left_out.push_back(prefix + name);
+    }
   }
-  for (const std::string& name : listing.folders) AddImages(set, prefix + name, label);
+  for (const std::string& name : listing.hidden) left_out.push_back(prefix + name);
+  for (const std::string& name : listing.folders) AddImages(set, prefix + name, label, left_out);
+}
+
+bool IsNamedAsImage(const std::string& name) {
+  static const std::set<std::string> kImages = {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg",
+                                                ".jpg",  ".png", ".ppm", ".tif",  ".tiff", ".webp"};
+  return kImages.contains(Path(absl::AsciiStrToLower(name)).extension());
 }
 
 bool IsSplit(const std::string& name) {
@@ -46,26 +59,29 @@ bool IsSplit(const std::string& name) {
 // "n01440764 tench, Tinca tinca" names the folder n01440764. Other lines are names as they stand.
 std::string ClassOn(const std::string& line) {
   const std::string word = line.substr(0, line.find_first_of(" \t"));
-  const bool is_synset = word.size() == 9 && word[0] == 'n' &&
-                         std::ranges::all_of(word.substr(1), absl::ascii_isdigit);
-  return is_synset ? word : line;
+  return IsSynset(word) ? word : line;
 }
 
 }  // namespace
 
+bool IsSynset(const std::string& name) {
+  return name.size() == 9 && name[0] == 'n' &&
+         std::ranges::all_of(name.substr(1), absl::ascii_isdigit);
+}
+
 ImageSet ListImages(const Path& folder) {
   const FolderListing top = ListFolder(folder);
-  if (top.folders.size() > 1 && std::ranges::all_of(top.folders, IsSplit)) {
-    Reject("{} holds splits, not classes; name one of them, such as {}", folder.string(),
-           (folder / top.folders.back()).string());
-  }
   ImageSet set{folder, top.folders};
-  std::vector<std::string> empty_classes;
+  std::vector<std::string> full_classes, empty_classes, left_out = top.hidden;
   for (int32_t label = 0; label < std::ssize(set.classes); ++label) {
     const int64_t before = std::ssize(set.images);
-    AddImages(set, set.classes[label], label);
+    AddImages(set, set.classes[label], label, left_out);
     std::ranges::sort(set.images.begin() + before, set.images.end(), {}, &ImageSet::Entry::file);
-    if (std::ssize(set.images) == before) empty_classes.push_back(set.classes[label]);
+    (std::ssize(set.images) > before ? full_classes : empty_classes).push_back(set.classes[label]);
+  }
+  if (full_classes.size() > 1 && std::ranges::all_of(full_classes, IsSplit)) {
+    Reject("{} holds splits, not classes; name one of them, such as {}", folder.string(),
+           (folder / full_classes.back()).string());
   }
 
   const auto loose = std::ranges::find_if(top.files, MayBeImage);
@@ -78,9 +94,12 @@ ImageSet ListImages(const Path& folder) {
   if (set.images.empty()) {
     Reject("{} has no images; it needs a folder of them for each class", folder.string());
   }
-  if (loose != top.files.end()) {
-    Warn("{} has files outside its class folders, such as {}; they are left out", folder.string(),
-         *loose);
+  for (const std::string& name : top.files) {
+    if (MayBeImage(name)) (IsNamedAsImage(name) ? set.unlabelled : left_out).push_back(name);
+  }
+  if (!left_out.empty()) {
+    Inform("{}: leaving out {} names that are hidden or are not those of images, such as {}",
+           folder.string(), left_out.size(), left_out[0]);
   }
   if (!empty_classes.empty()) {
     Warn("{} has no images for {} of its {} classes, such as {}", folder.string(),

@@ -16,15 +16,19 @@ struct ImageSet {
   };
 
   Path folder;
-  std::vector<std::string> classes;  // The folders' names, sorted.
-  std::vector<Entry> images;         // Sorted by class and then by name.
+  std::vector<std::string> classes;     // The folders' names, sorted.
+  std::vector<Entry> images;            // Sorted by class and then by name.
+  std::vector<std::string> unlabelled;  // The images beside the class folders.
 };
 
-// Lists the files without opening them.
+// Lists the files without opening them, and says which it leaves out.
 ImageSet ListImages(const Path& folder);
 
 // Decodes every image, and takes out those that are broken, naming each. Returns how many.
 int64_t DropBrokenImages(ImageSet& set);
+
+// Whether this is a name such as n01440764, as ImageNet's folders have.
+bool IsSynset(const std::string& name);
 
 // A class for each output of a head, in order.
 std::vector<std::string> ReadClassList(const Path& file);

@@ -18,7 +18,7 @@ struct ImagenetCConfig final : CallbackConfig {
     f.Add("data", data, "A folder of CORRUPTION/SEVERITY/CLASS.").AsPath();
     f.Require(!data.empty(), "data", "must name the corrupted images");
     f.Add("severities", severities, "Which of them to score. Default: all that are there.");
-    f.Add("limit", limit, "So many images of each set, evenly spaced; 0 for all.").AtLeast(0);
+    f.Add("limit", limit, "So many images of each set, over all classes; 0 for all.").AtLeast(0);
     f.Add("batch_size", batch_size, "Images at a time, over all ranks.").Between(1, 1 << 16);
     f.Add("adapt_rate", adapt_rate, "For a router that can adapt; 0 to leave that out.").AtLeast(0);
     f.Add("skip_broken", skip_broken, "Leave out broken images, and name and count them.");
@@ -34,8 +34,11 @@ class ImagenetC final : public Callback {
       : config_(std::move(config)),
         model_(model),
         sets_(ChooseCorruptedSets(config_.data, config_.severities)) {
-    // An empty set, or labels that do not fit, should not wait for the end of training.
-    for (const CorruptedSet& set : sets_) CorruptedExamples(ListImages(set.folder), model.config());
+    // An empty set, labels that do not fit or a broken image should not wait for the end.
+    for (const CorruptedSet& set : sets_) {
+      const Examples examples = Open(set, /*skip_broken=*/false);
+      if (!config_.skip_broken) CheckReadable(examples, model.device().mesh());
+    }
   }
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
@@ -47,8 +50,8 @@ class ImagenetC final : public Callback {
   }
 
  private:
-  Examples Open(const CorruptedSet& set) const {
-    ImageSet images = OpenImages(set.folder, config_.skip_broken);
+  Examples Open(const CorruptedSet& set, bool skip_broken) const {
+    ImageSet images = OpenImages(set.folder, skip_broken);
     ThinOut(images, config_.limit);
     return CorruptedExamples(std::move(images), model_.config());
   }
@@ -58,7 +61,7 @@ class ImagenetC final : public Callback {
     std::vector<double> accuracies;
     int64_t images_each = 0;
     for (const CorruptedSet& set : sets_) {
-      const Examples examples = Open(set);
+      const Examples examples = Open(set, config_.skip_broken);
       images_each = examples.size;
       accuracies.push_back(
           examples.Score(Predict(model_, examples, {config_.batch_size, adaptation}).values).score);

@@ -26,8 +26,11 @@ std::vector<Figure> FiguresOf(const Examples& examples, const Predictions& predi
   return figures;
 }
 
-TaskScores ScoreSet(const Examples& examples, const EvaluationConfig& config, const Context& c,
-                    const Writer& write = {}) {
+// Where each example was in its set before --limit.
+using Places = std::vector<int64_t>;
+
+TaskScores ScoreSet(const Examples& examples, const Places& places, const EvaluationConfig& config,
+                    const Context& c, const Writer& write = {}) {
   const Predictions predictions =
       Predict(c.model.classifier(), examples, {config.batch_size, c.adaptation, c.progress});
   TaskScores scores{.count = examples.size, .figures = FiguresOf(examples, predictions)};
@@ -39,6 +42,7 @@ TaskScores ScoreSet(const Examples& examples, const EvaluationConfig& config, co
   };
   for (int64_t i = 0; config.keeps_examples && i < examples.size; ++i) {
     auto& example = scores.examples.emplace_back();
+    example["example"] = places[i];
     example["prediction"] = number(predictions.values[i]);
     if (examples.targets.empty()) continue;
     example["gold"] = number(examples.targets[i]);
@@ -62,25 +66,15 @@ int64_t TextLength(const EvaluationConfig& config, const ModelSource& source) {
   return source.is_imported() ? source.context() : source.seq_len();
 }
 
-EvaluationPlan::Job TextJob(const std::string& name, const LabelledTexts& texts, MetricSet metrics,
-                            const Writer& write, const EvaluationConfig& config,
-                            const ModelSource& source) {
+EvaluationPlan::Job TextJob(const std::string& name, const LabelledTexts& texts,
+                            const Places& places, MetricSet metrics, const Writer& write,
+                            const EvaluationConfig& config, const ModelSource& source) {
   const Examples examples =
       TextExamples(texts, metrics, *RequireTokenizer(source, config.tokenizer),
                    TextLength(config, source), Relabelled(config, source));
-  return {name, [=, &config](const Context& c) { return ScoreSet(examples, config, c, write); },
+  return {name,
+          [=, &config](const Context& c) { return ScoreSet(examples, places, config, c, write); },
           examples};
-}
-
-LabelledTexts Limited(LabelledTexts texts, int64_t limit) {
-  if (limit > 0 && limit < std::ssize(texts.examples)) texts.examples.resize(limit);
-  return texts;
-}
-
-ImageSet Limited(const Path& folder, const EvaluationConfig& config) {
-  ImageSet images = OpenImages(folder, config.skip_broken);
-  ThinOut(images, config.limit);
-  return images;
 }
 
 TableColumns ColumnsOf(const EvaluationConfig& config, const ModelSource& source) {
@@ -102,16 +96,23 @@ EvaluationPlan PlanGlue(const EvaluationConfig& config, const ModelSource& sourc
   EvaluationPlan plan{.seq_len = TextLength(config, source)};
   for (const std::string& name : config.tasks) {
     const GlueTask* task = FindGlueTask(name);
-    const LabelledTexts texts =
-        Limited(ReadGlue(*task, config.data[0], config.split), config.limit);
+    LabelledTexts texts = ReadGlue(*task, config.data[0], config.split);
+    const Places places = ThinOut(texts, config.limit);
     if (std::max<size_t>(task->labels.size(), 1) != source.config().labels.size()) {
       Reject("the head of {} has {} outputs, which is not what {} needs", source.name(),
              source.config().labels.size(), task->name);
     }
+    // Published models of MNLI have its three labels in several orders.
+    if (task->labels.size() == 3 && IsUnnamed(Relabelled(config, source).labels)) {
+      Reject(
+          "{} does not say which output is which; --classes takes a file with entailment, neutral "
+          "and contradiction in the order of its outputs, one a line",
+          source.name());
+    }
     const Writer write = [=](const Examples& examples, std::span<const double> predictions) {
       return GlueSubmission(*task, texts, examples.AsLabels(predictions));
     };
-    plan.jobs.push_back(TextJob(task->name, texts, task->metrics, write, config, source));
+    plan.jobs.push_back(TextJob(task->name, texts, places, task->metrics, write, config, source));
   }
   return plan;
 }
@@ -121,23 +122,26 @@ EvaluationPlan PlanTable(const EvaluationConfig& config, const ModelSource& sour
   const std::vector<std::string> labels =
       columns.regression ? std::vector<std::string>() : Relabelled(config, source).labels;
   const Targets targets = config.label_column.empty() ? Targets::kOptional : Targets::kRequired;
-  const LabelledTexts texts = Limited(
-      ReadTable({config.data.begin(), config.data.end()}, columns, targets, labels), config.limit);
+  LabelledTexts texts = ReadTable({config.data.begin(), config.data.end()}, columns, targets,
+                                  labels, Known::kOutputs);
+  const Places places = ThinOut(texts, config.limit);
   const Writer write = [=](const Examples&, std::span<const double> predictions) {
     return TablePredictions(texts, predictions);
   };
   const MetricSet metrics = columns.regression ? MetricSet::kCorrelation : MetricSet::kAccuracy;
-  return {.jobs = {TextJob("table", texts, metrics, write, config, source)},
+  return {.jobs = {TextJob("table", texts, places, metrics, write, config, source)},
           .seq_len = TextLength(config, source)};
 }
 
 EvaluationPlan PlanImages(const EvaluationConfig& config, const ModelSource& source) {
   const ModelConfig model = Relabelled(config, source);
-  const Examples examples =
-      ImageExamples(Limited(config.data[0], config), PlainImageOptions(model.image), model);
-  return {.jobs = {{"imagenet",
-                    [=, &config](const Context& c) { return ScoreSet(examples, config, c); },
-                    examples}}};
+  ImageSet images = OpenImages(config.data[0], config.skip_broken);
+  const Places places = ThinOut(images, config.limit);
+  const Examples examples = ImageExamples(std::move(images), PlainImageOptions(model.image), model);
+  return {
+      .jobs = {{"imagenet",
+                [=, &config](const Context& c) { return ScoreSet(examples, places, config, c); },
+                examples}}};
 }
 
 // The full set has millions of files, so each part is listed when its turn comes.
@@ -147,7 +151,9 @@ EvaluationPlan PlanCorruptions(const EvaluationConfig& config, const ModelSource
   for (const CorruptedSet& set : plan.corrupted) {
     plan.jobs.push_back(
         {fmt::format("{}/{}", set.corruption, set.severity), [=, &config](const Context& c) {
-           return ScoreSet(CorruptedExamples(Limited(set.folder, config), model), config, c);
+           ImageSet images = OpenImages(set.folder, config.skip_broken);
+           const Places places = ThinOut(images, config.limit);
+           return ScoreSet(CorruptedExamples(std::move(images), model), places, config, c);
          }});
   }
   plan.summarize = [sets = plan.corrupted](const std::vector<TaskScores>& tasks) {

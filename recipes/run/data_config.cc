@@ -136,7 +136,7 @@ void DataConfig::Describe(Fields& f) {
   }
   f.Add("shuffle", shuffle, "Draw samples in a new random order each epoch.");
   f.Add("valid_samples", valid_samples,
-        "Evaluate on the first so many, or on so many images evenly spaced; 0 for all.")
+        "Evaluate on the first so many, or on a sample of so many labelled examples; 0 for all.")
       .AtLeast(0);
   if (!IsGinc()) return;
   constexpr const char* kTooFew = "come to {} tokens, but one sample needs {} (seq_len + 1)";

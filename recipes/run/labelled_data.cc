@@ -1,12 +1,17 @@
-#include <absl/strings/match.h>
-
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <set>
 
+#include "data/core/file_identity.h"
 #include "data/glue/glue.h"
+#include "data/glue/labels.h"
+#include "data/vision/image_content.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "engine/config/scalars.h"
 #include "recipes/run/run_data.h"
+#include "recipes/run/run_folder.h"
 
 namespace starmoe {
 namespace {
@@ -34,18 +39,59 @@ std::vector<T> HoldOut(std::vector<T>& all, double fraction) {
   return held;
 }
 
-// A head that knows the data's labels by name keeps its own, and their order.
-Labels SettleLabels(const Labels& head, const Labels& data, const std::string& name) {
+// What the run that is being continued has settled. It goes on as it began, also where a new run
+// would be refused or would choose otherwise.
+class RunSoFar {
+ public:
+  explicit RunSoFar(const Recipe& recipe) : recipe_(recipe) {
+    if (!CheckpointsOf(recipe.out).HasAny()) return;
+    if (!std::filesystem::exists(Path(recipe.out) / kRecipeFile)) return;
+    const ConfigNode saved = ReadSavedRecipe(recipe.out);
+    if (const ConfigNode* node = saved.Find("model.labels")) Decode(*node, "model.labels", labels_);
+    if (const ConfigNode* node = saved.Find("data.valid")) Decode(*node, "data.valid", valid_);
+  }
+
+  bool exists() const { return !labels_.empty(); }
+  const Labels& labels() const { return labels_; }
+
+  // The data that `open` gives, if the run has been training on just that, held-out files and all.
+  std::optional<RunData> IfTrainedOn(const std::function<RunData()>& open) const {
+    if (!exists() || valid_ != recipe_.data.files.valid) return std::nullopt;
+    const std::optional<Checkpoint> checkpoint = CheckpointsOf(recipe_.out).Newest();
+    if (!checkpoint) return std::nullopt;
+    RunData data = open();
+    if (checkpoint->Counter("data_fingerprint") != std::bit_cast<int64_t>(data.fingerprint)) {
+      return std::nullopt;
+    }
+    Warn("{} has been training on held-out files, and goes on so; its valid_ scores mean little",
+         recipe_.out);
+    return data;
+  }
+
+ private:
+  const Recipe& recipe_;
+  Labels labels_;
+  std::vector<std::string> valid_;
+};
+
+// A head that knows the data's labels by name keeps its own, and their order. Otherwise numbers go
+// by value, so that the label 10 meets output 10 of a head that is kept.
+Labels SettleLabels(const Labels& head, const Labels& data, const std::string& name,
+                    const RunSoFar& run) {
   if (data.empty()) return head.size() == 1 ? head : Labels{"value"};
   if (data.size() == 1) Reject("{} has only one label, {}", name, data[0]);
-  const auto known = [&](const std::string& label) {
-    return std::ranges::any_of(
-        head, [&](const std::string& own) { return absl::EqualsIgnoreCase(own, label); });
-  };
-  if (std::ranges::all_of(data, known)) return head;
+  if (!MatchNames(data, head).empty()) return head;
+  if (run.labels() == data) return data;
   if (!head.empty())
     Inform("model.labels lacks some of {}, so it takes those {}", name, data.size());
-  return data;
+  return InNumericOrder(data);
+}
+
+[[noreturn]] void RejectAllHeldOut(const Path& train) {
+  Reject(
+      "all of data.train ({}) is also held out, which leaves nothing to train on; give data.valid "
+      "other files, or clear it with `data.valid=` and set data.valid_fraction",
+      train.string());
 }
 
 RunData Assemble(const Recipe& recipe, const ModelConfig& model, ClassifyData examples) {
@@ -60,29 +106,102 @@ RunData Assemble(const Recipe& recipe, const ModelConfig& model, ClassifyData ex
   return data;
 }
 
-struct TextSets {
-  LabelledTexts train, valid;
-  MetricSet metrics;
+struct TextFiles {
+  std::vector<Path> train, valid;
 };
 
-TextSets ReadGlueSets(const GlueTask& task, const FilesConfig& files) {
+TextFiles FindTextFiles(const GlueTask* task, const FilesConfig& files) {
+  if (task == nullptr) return {Paths(files.train), Paths(files.valid)};
   const Path train = ExpandHome(files.train[0]);
-  TextSets sets{ReadGlue(task, train, Split::kTrain), {}, task.metrics};
+  TextFiles found{GlueFiles(*task, train, Split::kTrain)};
   if (!files.valid.empty()) {
-    sets.valid = ReadGlue(task, ExpandHome(files.valid[0]), Split::kDev);
-  } else if (files.valid_fraction == 0 && HasGlueSplit(task, train, Split::kDev)) {
-    sets.valid = ReadGlue(task, train, Split::kDev);
+    found.valid = GlueFiles(*task, ExpandHome(files.valid[0]), Split::kDev);
+  } else if (files.valid_fraction == 0 && HasGlueSplit(*task, train, Split::kDev)) {
+    found.valid = GlueFiles(*task, train, Split::kDev);
   }
-  return sets;
+  return found;
 }
 
-TextSets ReadTables(const TableColumns& columns, const FilesConfig& files) {
-  TextSets sets{ReadTable(Paths(files.train), columns, Targets::kRequired),
-                {},
-                columns.regression ? MetricSet::kCorrelation : MetricSet::kAccuracy};
-  if (files.valid.empty()) return sets;
-  sets.valid = ReadTable(Paths(files.valid), columns, Targets::kRequired, sets.train.labels);
-  return sets;
+// Returns the training set and the held-out one, which may be empty.
+std::pair<LabelledTexts, LabelledTexts> ReadTextSets(const Recipe& recipe, const GlueTask* task,
+                                                     const TextFiles& files, const RunSoFar& run) {
+  const auto read = [&](const std::vector<Path>& paths, const Labels& labels, Known known) {
+    LabelledTexts texts = task != nullptr ? ReadGlueFiles(*task, paths)
+                                          : ReadTable(paths, recipe.data.texts.columns,
+                                                      Targets::kRequired, labels, known);
+    if (!texts.has_targets) Reject("{} has no labels", texts.name);
+    return texts;
+  };
+  LabelledTexts train =
+      read(files.train, run.exists() ? run.labels() : recipe.model.labels, Known::kSome);
+  LabelledTexts valid;
+  if (!files.valid.empty()) valid = read(files.valid, train.labels, Known::kAll);
+  if (const double fraction = recipe.data.files.valid_fraction; fraction > 0) {
+    valid = {train.name, train.labels, true, HoldOut(train.examples, fraction)};
+  }
+  ThinOut(valid, recipe.data.valid_samples);
+  return {std::move(train), std::move(valid)};
+}
+
+RunData TextRunData(const Recipe& recipe, const GlueTask* task, const TextFiles& files,
+                    std::shared_ptr<const Tokenizer> tokenizer, const RunSoFar& run) {
+  const auto [train, valid] = ReadTextSets(recipe, task, files, run);
+  const MetricSet metrics = task != nullptr        ? task->metrics
+                            : train.labels.empty() ? MetricSet::kCorrelation
+                                                   : MetricSet::kAccuracy;
+  ModelConfig model = recipe.model;
+  if (model.vocab_size == 0) model.vocab_size = tokenizer->vocab_size();
+  // A submission has no name for an output beyond the task's own.
+  if (task != nullptr && model.labels.size() > std::max<size_t>(train.labels.size(), 1)) {
+    model.labels.clear();
+  }
+  model.labels = SettleLabels(model.labels, train.labels, train.name, run);
+  ClassifyData data{TextExamples(train, metrics, *tokenizer, recipe.data.seq_len, model)};
+  if (!valid.examples.empty())
+    data.valid = TextExamples(valid, metrics, *tokenizer, recipe.data.seq_len, model);
+  data.tokenizer = std::move(tokenizer);
+  return Assemble(recipe, model, std::move(data));
+}
+
+ImageSet OpenRunImages(const std::string& folder, const ImagesConfig& config, const RunSoFar& run) {
+  if (!run.exists()) return OpenImages(ExpandHome(folder), config.skip_broken);
+  ImageSet images = ListImages(ExpandHome(folder));
+  if (!images.unlabelled.empty()) {
+    Warn("{} has images outside its class folders, such as {}; they stay out of this run", folder,
+         images.unlabelled[0]);
+  }
+  if (config.skip_broken) SkipBrokenImages(images);
+  return images;
+}
+
+// The list must name the folders, unless the run began by taking them in order.
+void FitToClassList(const Labels& list, ImageSet& train, ImageSet& valid, const RunSoFar& run) {
+  if (!MatchNames(train.classes, list).empty()) return;
+  if (run.labels() != list || train.classes.size() != list.size()) {
+    Reject("data.classes ({}) must name each class folder of {} ({})", ListedLabels(list),
+           train.folder.string(), ListedLabels(train.classes));
+  }
+  if (valid.classes == train.classes) valid.classes = list;
+  train.classes = list;
+}
+
+RunData ImageRunData(const Recipe& recipe, ImageSet train, ImageSet valid, const RunSoFar& run) {
+  const ImagesConfig& config = recipe.data.images;
+  ThinOut(valid, recipe.data.valid_samples);
+  ModelConfig model = recipe.model;
+  if (config.classes.empty()) {
+    model.labels = SettleLabels(model.labels, train.classes, train.folder, run);
+  } else {
+    model.labels = ReadClassList(config.classes);
+    FitToClassList(model.labels, train, valid, run);
+  }
+  const ImageOptions plain = PlainImageOptions(model.image, config.workers);
+  ImageOptions augmented = plain;
+  augmented.augmentation = config.augmentation;
+  augmented.seed = recipe.seed;
+  ClassifyData data{ImageExamples(std::move(train), augmented, model)};
+  if (!valid.images.empty()) data.valid = ImageExamples(std::move(valid), plain, model);
+  return Assemble(recipe, model, std::move(data));
 }
 
 }  // namespace
@@ -92,53 +211,45 @@ RunData OpenLabelledTexts(const Recipe& recipe, std::unique_ptr<Tokenizer> token
   if (config.files.train.empty()) Reject("data.train must name the labelled texts to train on");
   if (!tokenizer) Reject("data.tokenizer must name a tokenizer, unless model.init_from has one");
   const GlueTask* task = FindGlueTask(config.texts.task);
-  auto [train, valid, metrics] = task != nullptr ? ReadGlueSets(*task, config.files)
-                                                 : ReadTables(config.texts.columns, config.files);
-  for (const LabelledTexts* set : {&train, &valid}) {
-    if (!set->has_targets) Reject("{} has no labels", set->name);
-  }
-  if (config.files.valid_fraction > 0) {
-    valid = {train.name, train.labels, true, HoldOut(train.examples, config.files.valid_fraction)};
-  }
-  if (config.valid_samples > 0 && std::ssize(valid.examples) > config.valid_samples) {
-    valid.examples.resize(config.valid_samples);
-  }
+  const RunSoFar run(recipe);
+  TextFiles files = FindTextFiles(task, config.files);
+  const auto open = [&, shared = std::shared_ptr<const Tokenizer>(std::move(tokenizer))] {
+    return TextRunData(recipe, task, files, shared, run);
+  };
 
-  ModelConfig model = recipe.model;
-  if (model.vocab_size == 0) model.vocab_size = tokenizer->vocab_size();
-  // A submission has no name for an output beyond the task's own.
-  if (task != nullptr && model.labels.size() > std::max<size_t>(train.labels.size(), 1)) {
-    model.labels.clear();
-  }
-  model.labels = SettleLabels(model.labels, train.labels, train.name);
-  ClassifyData data{TextExamples(train, metrics, *tokenizer, config.seq_len, model)};
-  if (!valid.examples.empty())
-    data.valid = TextExamples(valid, metrics, *tokenizer, config.seq_len, model);
-  data.tokenizer = std::move(tokenizer);
-  return Assemble(recipe, model, std::move(data));
+  std::set<FileIdentity> held_out;
+  for (const Path& file : files.valid) held_out.insert(IdentityOf(file));
+  held_out.erase(FileIdentity());
+  const auto is_held_out = [&](const Path& file) { return held_out.contains(IdentityOf(file)); };
+  const auto first = std::ranges::find_if(files.train, is_held_out);
+  if (first == files.train.end()) return open();
+  if (std::optional<RunData> data = run.IfTrainedOn(open)) return *std::move(data);
+  const Path example = *first;
+  const size_t count = std::erase_if(files.train, is_held_out);
+  if (files.train.empty()) RejectAllHeldOut(example);
+  Inform("leaving {} held-out files out of training, such as {}", count, example.string());
+  return open();
 }
 
 RunData OpenLabelledImages(const Recipe& recipe) {
   const FilesConfig& files = recipe.data.files;
-  const ImagesConfig& config = recipe.data.images;
   if (files.train.empty())
     Reject("data.train must name a folder with a folder of images for each class");
-  ImageSet train = OpenImages(ExpandHome(files.train[0]), config.skip_broken), valid;
-  if (!files.valid.empty()) valid = OpenImages(ExpandHome(files.valid[0]), config.skip_broken);
+  const RunSoFar run(recipe);
+  ImageSet train = OpenRunImages(files.train[0], recipe.data.images, run), valid;
+  if (!files.valid.empty()) valid = OpenRunImages(files.valid[0], recipe.data.images, run);
   if (files.valid_fraction > 0)
     valid = {train.folder, train.classes, HoldOut(train.images, files.valid_fraction)};
-  ThinOut(valid, recipe.data.valid_samples);
 
-  ModelConfig model = recipe.model;
-  model.labels = config.classes.empty() ? SettleLabels(model.labels, train.classes, train.folder)
-                                        : ReadClassList(config.classes);
-  const ImageOptions plain = PlainImageOptions(model.image, config.workers);
-  ImageOptions augmented = plain;
-  augmented.augmentation = config.augmentation;
-  augmented.seed = recipe.seed;
-  ClassifyData data{ImageExamples(std::move(train), augmented, model)};
-  if (!valid.images.empty()) data.valid = ImageExamples(std::move(valid), plain, model);
-  return Assemble(recipe, model, std::move(data));
+  ImageSet rest = WithoutFilesOf(train, valid);
+  if (const size_t count = train.images.size() - rest.images.size(); count > 0) {
+    const auto with_all = [&] { return ImageRunData(recipe, train, valid, run); };
+    if (std::optional<RunData> data = run.IfTrainedOn(with_all)) return *std::move(data);
+    if (rest.images.empty()) RejectAllHeldOut(train.folder);
+    Inform("leaving {} held-out images out of training, which leaves {} in {}", count,
+           rest.images.size(), train.folder.string());
+  }
+  return ImageRunData(recipe, std::move(rest), std::move(valid), run);
 }
 
 }  // namespace starmoe

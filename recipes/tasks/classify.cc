@@ -15,6 +15,8 @@ ClassifyTask::ClassifyTask(const Classifier& model, ClassifyData data, uint64_t 
       order_(data_.train.size, data_.shuffle, seed),
       inputs_(data_.train.load) {
   model.device().allocator().ExpectVaryingSizes();
+  // Texts have been read already. Images would first be read at the first evaluation.
+  if (model.config().family == Family::kVit) CheckReadable(data_.valid, model.device().mesh());
 }
 
 ClassifyTask::Draws ClassifyTask::DrawsAt(int64_t position, int64_t count) const {

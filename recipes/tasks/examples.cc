@@ -1,13 +1,13 @@
 #include "recipes/tasks/examples.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <map>
 #include <numeric>
 
+#include "data/core/sample_order.h"
+#include "data/tables/cells.h"
+#include "data/glue/labels.h"
+#include "data/vision/image_content.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/base/message.h"
@@ -16,30 +16,71 @@
 namespace starmoe {
 namespace {
 
-std::string Listed(const std::vector<std::string>& labels) {
-  constexpr size_t kShown = 4;
-  return fmt::format("{} ({}{})", labels.size(),
-                     fmt::join(std::span(labels).first(std::min(kShown, labels.size())), "; "),
-                     labels.size() > kShown ? "; ..." : "");
-}
-
 template <typename T>
 uint64_t HashOf(const std::vector<T>& values, uint64_t seed) {
   return Hash(std::as_bytes(std::span(values)), seed);
 }
 
+[[noreturn]] void RejectLabels(const std::string& name, const std::vector<std::string>& labels,
+                               const ModelConfig& model) {
+  Reject(
+      "the labels of {} ({}) do not tell which of the model's outputs ({}) is which; a class list "
+      "(--classes, or data.classes) has the data's label for each output, one a line",
+      name, ListedLabels(labels), ListedLabels(model.labels));
+}
+
 std::vector<int32_t> RequireMatch(const std::string& name, const std::vector<std::string>& labels,
-                                  const ModelConfig& model, const char* advice) {
+                                  const ModelConfig& model) {
   std::vector<int32_t> outputs = MatchLabels(labels, model.labels);
-  if (outputs.empty()) {
-    Reject("the labels of {} are {}, which do not match the model's {}{}", name, Listed(labels),
-           Listed(model.labels), advice);
-  }
-  if (!absl::EqualsIgnoreCase(labels[0], model.labels[outputs[0]])) {
-    Warn("the labels of {}, {}, are taken in order for the model's {}", name, Listed(labels),
-         Listed(model.labels));
+  if (outputs.empty()) RejectLabels(name, labels, model);
+  if (KeyOfLabel(labels[0]) != KeyOfLabel(model.labels[outputs[0]]) && !IsImagenet(labels)) {
+    Inform("the labels of {} meet the model's outputs by number or in order: {} is output {} ({})",
+           name, labels.back(), outputs.back(), model.labels[outputs.back()]);
   }
   return outputs;
+}
+
+// The order of class folders tells their outputs only if all programs sort them alike.
+std::vector<int32_t> MatchFolders(const ImageSet& images, const ModelConfig& model) {
+  const std::vector<std::string>& classes = images.classes;
+  const auto is_number = [](const std::string& name) { return NumberIn(name).has_value(); };
+  if (!IsInNaturalOrder(classes) && !std::ranges::all_of(classes, is_number) &&
+      MatchNames(classes, model.labels).empty()) {
+    RejectLabels(images.folder, classes, model);
+  }
+  return RequireMatch(images.folder, classes, model);
+}
+
+uint64_t ContentHash(const LabelledTexts& texts) {
+  uint64_t hash = 0;
+  for (const LabelledText& example : texts.examples) {
+    hash = Hash(example.text, hash);
+    if (example.pair) hash = Hash(*example.pair, hash);
+    if (!texts.has_targets) continue;
+    hash = texts.labels.empty() ? HashOf(std::vector{example.target}, hash)
+                                : Hash(texts.labels[static_cast<size_t>(example.target)], hash);
+  }
+  return hash;
+}
+
+// Shuffles, sorts by target, and keeps evenly spaced ones.
+template <typename T, typename Target>
+std::vector<int64_t> KeepStratified(std::vector<T>& all, int64_t most, Target T::* target) {
+  const int64_t size = std::ssize(all);
+  std::vector<int64_t> places(size);
+  std::iota(places.begin(), places.end(), 0);
+  if (most == 0 || most >= size) return places;
+  const SampleOrder order(size, /*shuffle=*/true, /*seed=*/1);
+  for (int64_t& place : places) place = order.At(place);
+  std::ranges::stable_sort(places, {}, [&](int64_t place) { return all[place].*target; });
+  for (int64_t i = 0; i < most; ++i) places[i] = places[(2 * i + 1) * size / (2 * most)];
+  places.resize(most);
+  std::ranges::sort(places);
+  std::vector<T> kept(most);
+  std::ranges::transform(places, kept.begin(),
+                         [&](int64_t place) { return std::move(all[place]); });
+  all = std::move(kept);
+  return places;
 }
 
 Segmented Encode(const LabelledText& example, const Tokenizer& tokenizer, int64_t seq_len,
@@ -55,31 +96,14 @@ Segmented Encode(const LabelledText& example, const Tokenizer& tokenizer, int64_
 
 }  // namespace
 
-std::vector<int32_t> MatchLabels(const std::vector<std::string>& data,
-                                 const std::vector<std::string>& head) {
-  std::map<std::string, int32_t> exactly, in_any_case;
-  for (int32_t i = 0; i < std::ssize(head); ++i) {
-    exactly.emplace(head[i], i);
-    in_any_case.emplace(absl::AsciiStrToLower(head[i]), i);
-  }
-  std::vector<int32_t> outputs;
-  for (const std::string& label : data) {
-    const std::string lower = absl::AsciiStrToLower(label);
-    if (!in_any_case.contains(lower)) continue;
-    outputs.push_back(exactly.contains(label) ? exactly[label] : in_any_case[lower]);
-  }
-  if (outputs.size() == data.size()) return outputs;
-  if (!outputs.empty() || data.size() != head.size()) return {};
-  outputs.resize(data.size());
-  std::iota(outputs.begin(), outputs.end(), 0);
-  return outputs;
-}
-
 std::vector<double> Examples::AsLabels(std::span<const double> values) const {
   std::vector<double> labels(values.begin(), values.end());
   if (outputs.empty()) return labels;
+  std::map<double, size_t> by_output;
+  for (size_t i = 0; i < outputs.size(); ++i) by_output.emplace(outputs[i], i);
   for (double& value : labels) {
-    value = static_cast<double>(std::ranges::find(outputs, value) - outputs.begin());
+    const auto found = by_output.find(value);
+    value = static_cast<double>(found != by_output.end() ? found->second : outputs.size());
   }
   return labels;
 }
@@ -92,9 +116,10 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
                       int64_t seq_len, const ModelConfig& model) {
   Examples set{.name = texts.name, .size = std::ssize(texts.examples), .metrics = metrics};
   if (!texts.labels.empty()) {
-    set.outputs = RequireMatch(texts.name, texts.labels, model, "");
+    set.outputs = RequireMatch(texts.name, texts.labels, model);
   } else if (!model.IsRegression()) {
-    Reject("{} is for regression, but the model's labels are {}", texts.name, Listed(model.labels));
+    Reject("{} is for regression, but the model's labels are {}", texts.name,
+           ListedLabels(model.labels));
   }
   const auto encoded = std::make_shared<std::vector<Segmented>>();
   for (const LabelledText& example : texts.examples) {
@@ -106,6 +131,7 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
                                               : set.outputs[static_cast<size_t>(example.target)]);
   }
   set.fingerprint = HashOf(set.targets, set.fingerprint);
+  set.content_hash = ContentHash(texts);
   set.load = [encoded](std::span<const Examples::Draw> draws) {
     ClassifierInput input;
     for (const Examples::Draw& draw : draws) {
@@ -119,12 +145,11 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
   return set;
 }
 
-// Reading every photo would take hours, so only their names enter the fingerprint.
 Examples ImageExamples(ImageSet images, const ImageOptions& options, const ModelConfig& model) {
   Examples set{.name = images.folder, .size = std::ssize(images.images)};
   set.tokens = set.size * model.context;
-  set.outputs = RequireMatch(set.name, images.classes, model,
-                             "; a class list (--classes, or data.classes) can name its outputs");
+  set.outputs = MatchFolders(images, model);
+  set.content_hash = ContentHash(images);
   for (const ImageSet::Entry& image : images.images) {
     set.targets.push_back(set.outputs[image.label]);
     set.fingerprint = Hash(image.file, set.fingerprint);
@@ -140,12 +165,32 @@ Examples ImageExamples(ImageSet images, const ImageOptions& options, const Model
 
 ImageSet OpenImages(const Path& folder, bool skip_broken) {
   ImageSet images = ListImages(folder);
-  const int64_t broken = skip_broken ? DropBrokenImages(images) : 0;
-  if (images.images.empty()) Reject("every image in {} is broken", folder.string());
-  if (broken > 0)
-    Warn("{}: skipping {} broken images, which leaves {}", folder.string(), broken,
-         images.images.size());
+  if (!images.unlabelled.empty()) {
+    Reject("{} has {} images outside its class folders, such as {}; move them into one, or away",
+           folder.string(), images.unlabelled.size(), images.unlabelled[0]);
+  }
+  if (skip_broken) SkipBrokenImages(images);
   return images;
+}
+
+void SkipBrokenImages(ImageSet& images) {
+  if (const int64_t broken = DropBrokenImages(images); broken > 0) {
+    Warn("{}: skipping {} broken images, which leaves {}", images.folder.string(), broken,
+         images.images.size());
+  }
+}
+
+void CheckReadable(const Examples& examples, const Mesh& mesh) {
+  constexpr int64_t kAtATime = 64, kWorthSaying = 10'000;
+  if (examples.size >= kWorthSaying) {
+    Inform("checking the {} examples of {}", examples.size, examples.name);
+  }
+  const int64_t end = examples.size * (mesh.rank + 1) / mesh.ranks;
+  for (int64_t next = examples.size * mesh.rank / mesh.ranks; next < end;) {
+    std::vector<Examples::Draw> draws;
+    while (next < end && std::ssize(draws) < kAtATime) draws.push_back({next++});
+    examples.load(draws);
+  }
 }
 
 ImageOptions PlainImageOptions(const ImageConfig& image, int64_t workers) {
@@ -155,11 +200,15 @@ ImageOptions PlainImageOptions(const ImageConfig& image, int64_t workers) {
           .workers = workers > 0 ? workers : ThreadCount()};
 }
 
-void ThinOut(ImageSet& images, int64_t most) {
-  const int64_t all = std::ssize(images.images);
-  if (most == 0 || most >= all) return;
-  for (int64_t i = 0; i < most; ++i) images.images[i] = images.images[i * all / most];
-  images.images.resize(most);
+std::vector<int64_t> ThinOut(ImageSet& images, int64_t most) {
+  return KeepStratified(images.images, most, &ImageSet::Entry::label);
+}
+
+std::vector<int64_t> ThinOut(LabelledTexts& texts, int64_t most) {
+  if (!texts.has_targets && most > 0 && most < std::ssize(texts.examples)) {
+    texts.examples.resize(most);
+  }
+  return KeepStratified(texts.examples, most, &LabelledText::target);
 }
 
 }  // namespace starmoe

@@ -10,14 +10,9 @@
 #include "data/text/tokenizer.h"
 #include "data/vision/image_loader.h"
 #include "layers/models/classifier.h"
+#include "recipes/tasks/label_matching.h"
 
 namespace starmoe {
-
-// For each of a data set's labels, the output of the head that stands for it. They go by name, in
-// any letter case; or in order, if no name is shared and there are as many of each.
-// Empty if neither works.
-std::vector<int32_t> MatchLabels(const std::vector<std::string>& data,
-                                 const std::vector<std::string>& head);
 
 // Texts or images, ready for one classifier.
 struct Examples {
@@ -34,7 +29,9 @@ struct Examples {
   std::vector<double> targets;   // Outputs of the head, or for regression values; may be empty.
   std::vector<int32_t> outputs;  // From MatchLabels.
   MetricSet metrics = MetricSet::kAccuracy;
-  uint64_t fingerprint = 0;
+  uint64_t fingerprint = 0;  // Covers the tokens and targets, or the images' names.
+  // Covers the texts and their labels, whatever the tokenizer and the head; or see ContentHash.
+  uint64_t content_hash = 0;
   std::function<ClassifierInput(std::span<const Draw>)> load;
 
   // From outputs of the head to indices of the data's labels, or their count for any other output.
@@ -49,14 +46,21 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
                       int64_t seq_len, const ModelConfig& model);
 Examples ImageExamples(ImageSet images, const ImageOptions& options, const ModelConfig& model);
 
-// Unless they are skipped here, a broken image is an error when its turn comes.
+// Unless they are skipped here, a broken image is an error when its turn comes. Rejects images that
+// have no class.
 ImageSet OpenImages(const Path& folder, bool skip_broken);
+void SkipBrokenImages(ImageSet& images);
+
+// Loads every example once, each rank its share, so that a broken one is met now.
+void CheckReadable(const Examples& examples, const Mesh& mesh);
 
 // As the model's makers framed its photos. 0 workers are as many as there are threads.
 ImageOptions PlainImageOptions(const ImageConfig& image, int64_t workers = 0);
 
-// Leaves at most so many, evenly spaced, since a folder's order is that of its classes. 0 leaves
-// all.
-void ThinOut(ImageSet& images, int64_t most);
+// These leave at most so many, or all for 0, in their order, and return the places that those had.
+// Each class, or each range of values, keeps its share, and within it the choice is random but
+// always the same. Of texts without labels the first are left.
+std::vector<int64_t> ThinOut(ImageSet& images, int64_t most);
+std::vector<int64_t> ThinOut(LabelledTexts& texts, int64_t most);
 
 }  // namespace starmoe

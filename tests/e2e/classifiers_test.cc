@@ -167,11 +167,13 @@ TEST_F(Classifiers, AGlueTaskFindsItsFilesAndWritesASubmission) {
 
 TEST_F(Classifiers, AModelCanBeUpcycledAndGetsANewHeadForRegression) {
   ASSERT_THAT(Train("bert.yaml", {"model.moe={layers: [], expert_dropout: 0}"}), Exits(0));
-  work.Write("stars.csv", "text,label\nfine,4\ndull,1\nso fine,5\nso dull,0.5\n");
+  for (const char* name : {"stars.csv", "same.csv"}) {
+    work.Write(name, "text,label\nfine,4\ndull,1\nso fine,5\nso dull,0.5\n");
+  }
   work.Write(
       "next.yaml",
       "model: {init_from: run, moe: {layers: [1], experts: 4, top_k: 2, from_dense: split}}\n"
-      "data: {train: [stars.csv], valid: [stars.csv], regression: true}\n"
+      "data: {train: [stars.csv], valid: [same.csv], regression: true}\n"
       "train: {epochs: 40, batch_size: 4}\n"
       "optimizer: {lr: 0.01, warmup_steps: 0}\n");
   ASSERT_THAT(Train("next.yaml", {"out=next"}), Exits(0, "upcycling 1 of 2", "the head is new"));
@@ -204,6 +206,7 @@ TEST_F(Classifiers, ABrokenImageIsNamedAndSkippedOnlyIfAllowed) {
                  {"out=corrupted", "train.steps=1", "data.skip_broken=true", callbacks});
   };
   EXPECT_THAT(with("callbacks=[{type: imagenet_c, data: c}]"), Exits(2, "split.png"));
+  EXPECT_FALSE(fs::exists(work / "corrupted/metrics.jsonl"));
   EXPECT_THAT(with("callbacks=[{type: imagenet_c, data: c, skip_broken: true}]"),
               Exits(0, "split.png"));
 }

@@ -49,7 +49,10 @@ TEST_P(AReleasedRun, ContinuesAsItOnceDid) {
 }
 
 TEST_P(AReleasedRun, ServesAsAModelARecipeAndAReport) {
-  EXPECT_THAT(work.Run({"train", run + ".yaml", "out=tuned", "model.init_from=" + run}), Exits(0));
+  // vit.yaml holds out its training photos, which only a run under way may do.
+  EXPECT_THAT(
+      work.Run({"train", run + ".yaml", "out=tuned", "model.init_from=" + run, "data.valid="}),
+      Exits(0));
   EXPECT_THAT(work.Run({"check", run + "/recipe.yaml"}), Exits(0));
   EXPECT_THAT(work.Run({"report", run, "--out", "page.html"}), Exits(0));
 }

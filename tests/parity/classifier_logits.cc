@@ -17,8 +17,9 @@ Examples ReadExamples(const ModelSource& source, const Path& data,
                       const std::vector<std::string>& columns) {
   ModelConfig model = source.config();  // No target is used, so any labels will do.
   if (model.family == Family::kBert) {
-    const LabelledTexts texts = ReadTable({data}, {.texts = columns}, Targets::kRequired);
-    model.labels = texts.labels;
+    const LabelledTexts texts =
+        ReadTable({data}, {.texts = columns, .regression = true}, Targets::kRequired);
+    model.labels = {"value"};
     return TextExamples(texts, MetricSet::kAccuracy, *RequireTokenizer(source, ""), model.context,
                         model);
   }

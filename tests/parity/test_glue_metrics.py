@@ -12,7 +12,7 @@ from transformers import BertTokenizer
 
 from classifiers import CONTEXT, small_bert
 
-_LIMIT = 150
+_ROWS = 150
 _METRICS = {
     "acc": accuracy_score,
     "f1": f1_score,
@@ -32,10 +32,11 @@ class Task:
     header_lines: int = 1
     seq_len: int = CONTEXT
 
-    def read(self, glue):
-        """The texts by column, and the labels."""
-        lines = (glue / self.file).read_text().rstrip("\n").split("\n")
-        rows = [line.split("\t") for line in lines[self.header_lines :][:_LIMIT]]
+    def read(self, glue, copy):
+        """The first rows' texts by column, and their labels. It writes those rows to `copy`."""
+        lines = (glue / self.file).read_text().split("\n")[: self.header_lines + _ROWS]
+        copy.write_text("\n".join(lines))
+        rows = [line.split("\t") for line in lines[self.header_lines :] if line]
         texts = [[row[column] for row in rows] for column in self.text_columns]
         return texts, [row[self.label_column] for row in rows]
 
@@ -68,17 +69,19 @@ def evaluate(starmoe, real_data, wordpiece, tmp_path):
 
     @torch.no_grad()
     def run(name, task):
-        texts, gold = task.read(real_data / "glue")
+        texts, gold = task.read(real_data / "glue", tmp_path / "rows.tsv")
         inputs = wordpiece(
             *texts, padding=True, truncation=True, max_length=task.seq_len, return_tensors="pt"
         )
         model = small_bert(len(wordpiece), outputs=len(task.labels) or 1)
         model.classifier.bias -= model(**inputs).logits.mean(0)  # So that predictions vary.
+        if name == "mnli":
+            model.config.id2label = dict(enumerate(task.labels))
         model.save_pretrained(tmp_path)
         wordpiece.save_pretrained(tmp_path)
         report = starmoe(
-            "eval", tmp_path, "--task", name, "--data", real_data / "glue" / task.file,
-            "--limit", str(_LIMIT), "--seq-len", str(task.seq_len), "--precision", "fp32", "--json",
+            "eval", tmp_path, "--task", name, "--data", tmp_path / "rows.tsv",
+            "--seq-len", str(task.seq_len), "--precision", "fp32", "--json",
             "--predictions", tmp_path / "predictions", "--examples", tmp_path / "examples",
         )  # fmt: skip
         lines = (tmp_path / "predictions").read_text().splitlines()[1:]

@@ -140,9 +140,14 @@ def test_a_class_list_maps_folders_to_outputs(starmoe, vit, real_data, tmp_path)
     assert [example["gold"] for example in examples] == [outputs[name] for name in folders]
     assert sum(example["prediction"] == example["gold"] for example in examples) >= 7
 
-    # The limit leaves the first photo of each class, and transformers has seen some of those.
+    # transformers has seen the first photo of some classes.
+    starmoe(
+        "eval", _VIT, "--task", "imagenet", "--data", vit.batch.path, "--precision", "fp32",
+        "--classes", images / "synsets.txt", "--examples", tmp_path / "seen",
+    )  # fmt: skip
+    seen = [json.loads(line) for line in (tmp_path / "seen").read_text().splitlines()]
     losses = cross_entropy(
         vit.logits, torch.tensor([outputs[name] for name in folders[::4]]), reduction="none"
     )
-    assert [example["prediction"] for example in examples[::4]] == vit.logits.argmax(1).tolist()
-    assert [e["loss"] for e in examples[::4]] == pytest.approx(losses.tolist(), abs=_TOLERANCE)
+    assert [example["prediction"] for example in seen] == vit.logits.argmax(1).tolist()
+    assert [e["loss"] for e in seen] == pytest.approx(losses.tolist(), abs=_TOLERANCE)

@@ -126,14 +126,6 @@ TEST(Adaptation, TurnsTheBasisToTheSubspaceOfShiftedInputsAtAnyScale) {
   }
 }
 
-TEST(MatchLabels, GoesByNameAndOtherwiseInOrderButNeverByHalves) {
-  EXPECT_THAT(MatchLabels({"b", "A"}, {"a", "c", "B"}), ElementsAre(2, 0));
-  EXPECT_THAT(MatchLabels({"A"}, {"a", "A"}), ElementsAre(1));
-  EXPECT_THAT(MatchLabels({"no", "yes"}, {"LABEL_0", "LABEL_1"}), ElementsAre(0, 1));
-  EXPECT_THAT(MatchLabels({"yes", "maybe"}, {"no", "yes"}), IsEmpty());
-  EXPECT_THAT(MatchLabels({"no", "yes"}, {"x", "y", "z"}), IsEmpty());
-}
-
 TEST(GroupNeurons, FindsPlantedDirectionsWhateverTheNeuronsLengths) {
   constexpr int64_t kGroups = 4, kEach = 6, kWidth = 16;
   std::vector<float> up = (0.05 * RandomTensor("up", {kGroups * kEach, kWidth})).ToFloats();

@@ -167,6 +167,8 @@ TEST_F(Glue, AChoiceOfFilesMustBeClear) {
   EXPECT_THAT([&] { Read("mnli", Split::kDev); }, IsRejected("no dev set", "dev_matched"));
   EXPECT_THAT([&] { ReadGlue(Named("rte"), folder / "mnli/", Split::kTrain); },
               IsRejected("the folder of mnli, not of rte"));
+  EXPECT_THAT([&] { ReadGlue(Named("rte"), folder / "mnli/train_small.jsonl", Split::kDev); },
+              IsRejected("in the folder of mnli"));
   folder.Write("mnli/train.tsv", "");
   EXPECT_THAT([&] { Read("mnli", Split::kTrain); }, IsRejected("could be", "train.tsv"));
 }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "data/vision/image_content.h"
 #include "data/vision/image_loader.h"
 #include "data/vision/image_set.h"
 #include "data/vision/imagenet_c.h"
@@ -35,9 +36,10 @@ std::vector<ImageDraw> InOrder(int64_t count) {
 
 TEST(ListImages, SortsClassesAndSkipsWhatIsNoImage) {
   const ScratchFolder folder;
-  Touch(folder, {"dog/z.JPEG", "dog/more/b.png", "dog/a", "cat/1.jpg", "Zebra/1.webp",
-                 "cat/Thumbs.db", "cat/boxes.TXT", "cat/._1.jpg", "cat/.cache/1.jpg", ".git/1.jpg",
-                 "__MACOSX/cat/1.jpg", "README", "labels.csv"});
+  Touch(folder,
+        {"dog/z.JPEG", "dog/more/b.png", "dog/a", "cat/1.jpg", "Zebra/1.webp", "cat/Thumbs.db",
+         "cat/boxes.TXT", "cat/._1.jpg", "cat/.cache/1.jpg", ".git/1.jpg", "__MACOSX/cat/1.jpg",
+         "README", "labels.csv", "cat/1.jpg:Zone.Identifier", "cat/@eaDir/1.jpg", "lost+found/1"});
   const ImageSet set = ListImages(folder.path());
   EXPECT_THAT(set.classes, ElementsAre("Zebra", "cat", "dog"));
   EXPECT_THAT(set.images, ElementsAre(FieldsAre("Zebra/1.webp", 0), FieldsAre("cat/1.jpg", 1),
@@ -57,18 +59,22 @@ TEST(ListImages, FollowsLinksButNotInCircles) {
   EXPECT_THAT([&] { ListImages(folder / "set"); }, IsRejected("circle"));
 }
 
-TEST(ListImages, WarnsOfEmptyClassesAndLooseFiles) {
+TEST(ListImages, NamesEmptyClassesAndWhatItLeavesOut) {
   const ScratchFolder folder;
-  Touch(folder, {"a/notes.txt", "b/1.jpg", "loose.jpg"});
+  Touch(folder, {"a/notes.txt", "b/1.jpg", "b/.2.jpg", "b/Thumbs.db", "loose.jpg"});
   testing::internal::CaptureStderr();
-  EXPECT_THAT(ListImages(folder.path()).images, ElementsAre(FieldsAre("b/1.jpg", 1)));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              testing::AllOf(HasSubstr("1 of its 2 classes, such as a"), HasSubstr("loose.jpg")));
+  const ImageSet set = ListImages(folder.path());
+  EXPECT_THAT(set.images, ElementsAre(FieldsAre("b/1.jpg", 1)));
+  EXPECT_THAT(set.unlabelled, ElementsAre("loose.jpg"));
+  EXPECT_THAT(
+      testing::internal::GetCapturedStderr(),
+      testing::AllOf(HasSubstr("1 of its 2 classes, such as a"), HasSubstr("leaving out 2 names")));
 }
 
 TEST(ListImages, ExplainsOtherLayouts) {
   const ScratchFolder folder;
-  Touch(folder, {"flat/1.jpg", "empty/a/.keep", "whole/Training/a/1.jpg", "whole/val/a/1.jpg"});
+  Touch(folder, {"flat/1.jpg", "empty/a/.keep", "whole/Training/a/1.jpg", "whole/val/a/1.jpg",
+                 "whole/notes/a.txt"});
   EXPECT_THAT([&] { ListImages(folder / "flat"); }, IsRejected("1.jpg", "no class folders"));
   EXPECT_THAT([&] { ListImages(folder / "empty"); }, IsRejected("empty has no images"));
   EXPECT_THAT([&] { ListImages(folder / "whole"); }, IsRejected("splits", "whole/val"));
@@ -76,12 +82,35 @@ TEST(ListImages, ExplainsOtherLayouts) {
   EXPECT_THAT([&] { ListImages(folder / "flat/1.jpg"); }, IsRejected("Not a directory"));
 }
 
+TEST(ContentHash, FollowsTheImagesAndNotTheFolder) {
+  const ScratchFolder folder;
+  const auto hash = [&](const std::string& set, const char* name, const char* bytes) {
+    folder.Write(set + "/a/1", "one");
+    folder.Write(set + name, bytes);
+    return ContentHash(ListImages(folder / set));
+  };
+  const uint64_t first = hash("first", "/b/2", "two");
+  EXPECT_EQ(hash("copy", "/b/2", "two"), first);
+  EXPECT_NE(hash("edited", "/b/2", "twO"), first);
+  EXPECT_NE(hash("relabelled", "/a/2", "two"), first);
+}
+
+TEST(WithoutFilesOf, SeesThroughLinksAndDropsAClassThatItEmpties) {
+  const ScratchFolder folder;
+  Touch(folder, {"all/a/1", "all/a/2", "all/a/3", "all/held/a/4", "all/z/5"});
+  std::filesystem::create_symlink("../../a/1", folder / "all/held/a/soft");
+  std::filesystem::create_hard_link(folder / "all/a/2", folder / "all/held/a/hard");
+  const ImageSet rest = WithoutFilesOf(ListImages(folder / "all"), ListImages(folder / "all/held"));
+  EXPECT_THAT(rest.classes, ElementsAre("a", "z"));
+  EXPECT_THAT(rest.images, ElementsAre(FieldsAre("a/3", 0), FieldsAre("z/5", 1)));
+}
+
 TEST(DropBrokenImages, NamesEachAndKeepsTheOrder) {
   const ScratchFolder folder;
   const std::string png = EncodePng(NoiseImage(4, 4));
   folder.Write("a/1", png.substr(0, 50));
   folder.Write("a/2", png);
-  folder.Write("b/3", "GIF89a");
+  folder.Write("b/3", "<html>");
   folder.Write("b/4", png);
   ImageSet set = ListImages(folder.path());
   testing::internal::CaptureStderr();

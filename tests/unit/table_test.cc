@@ -120,12 +120,42 @@ TEST_F(Table, NumbersSortByValueAndSpellingsMerge) {
   EXPECT_THAT(Read("a.csv", "text,label\na,10\nb,2\nc,-1\nd,2.0\ne,2\nf,B\ng,a\n").labels,
               ElementsAre("-1", "2", "10", "a", "B"));
   testing::internal::CaptureStderr();
-  const LabelledTexts texts = Read("a.csv", "text,label\na,ÉTÉ\nb,été\nc,été\nd,NA\n");
+  const LabelledTexts texts = Read("a.csv", "text,label\na,ÉTÉ\nb,été\nc,été\nd,no\n");
   const std::string warnings = testing::internal::GetCapturedStderr();
   EXPECT_THAT(warnings, HasSubstr("a.csv:2: the label 'ÉTÉ' is read as 'été'"));
-  EXPECT_THAT(warnings, HasSubstr("a.csv:5: 'NA' is read as a class"));
-  EXPECT_THAT(texts.labels, ElementsAre("NA", "été"));
+  EXPECT_THAT(texts.labels, ElementsAre("no", "été"));
   EXPECT_EQ(texts.examples[0].target, 1);
+}
+
+TEST_F(Table, ValuesAndMissingLabelsAreClassesOnlyIfDeclared) {
+  EXPECT_THAT(Read("a.csv", "text,label\na,1.0\nb,0.0\nc,-1\n").labels,
+              ElementsAre("-1", "0.0", "1.0"));
+  for (const auto& [label, advice] : {std::pair("2.5", "data.regression"),
+                                      {"2,5", "data.regression"},
+                                      {"NA", "missing label"},
+                                      {"-1", "missing label"}}) {
+    const Path file =
+        folder.Write("a.csv", fmt::format("text;label\na;0\nb;1\nc;2\nd;{}\n", label));
+    const auto read = [&](const Words& declared) {
+      return ReadTable({file}, {}, Targets::kRequired, declared, Known::kSome).labels;
+    };
+    EXPECT_THAT([&] { read({"other"}); }, IsRejected("a.csv:5", advice, "model.labels"));
+    EXPECT_THAT(read({label}), testing::UnorderedElementsAre("0", "1", "2", label));
+  }
+  const Path letters = folder.Write("a.csv", "text,label\na,a\nb,A\n");
+  EXPECT_THAT(ReadTable({letters}, {}, Targets::kRequired, {"a", "A"}, Known::kSome).labels,
+              ElementsAre("A", "a"));
+}
+
+TEST_F(Table, NumbersStandForTheOutputsOfAHeadThatHasNamesForThem) {
+  const Path file = folder.Write("a.csv", "text,label\na,2\n");
+  const auto target = [&](const Words& head, Known known = Known::kOutputs) {
+    return ReadTable({file}, {}, Targets::kRequired, head, known).examples[0].target;
+  };
+  EXPECT_EQ(target({"x", "y", "z"}), 2);
+  EXPECT_EQ(target({"1", "2", "3"}), 1);
+  EXPECT_THAT([&] { target({"x", "y"}); }, IsRejected("a.csv:2", "--classes"));
+  EXPECT_THAT([&] { target(Words(5000, "x"), Known::kAll); }, IsRejected("x, x and 4992 more"));
 }
 
 TEST_F(Table, KnownLabelsKeepTheirOrder) {

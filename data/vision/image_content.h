@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "data/vision/image_set.h"
+
+namespace starmoe {
+
+// Covers each image's name within the folder, and so its class, and its size. It covers the bytes
+// of all images up to 64 MiB in all, and beyond that of evenly spaced ones that come to as much.
+uint64_t ContentHash(const ImageSet& set);
+
+// The set without the files that `other` has too, by whatever path or link, and without the classes
+// that this empties.
+ImageSet WithoutFilesOf(const ImageSet& set, const ImageSet& other);
+
+}  // namespace starmoe
