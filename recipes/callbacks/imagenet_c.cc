@@ -38,8 +38,11 @@ class ImagenetC final : public Callback {
     for (const CorruptedSet& set : sets_) {
       const Examples examples = Open(set, /*skip_broken=*/false);
       if (!config_.skip_broken) CheckReadable(examples, model.device().mesh());
+      inputs_[fmt::format("imagenet_c/{}/{}", set.corruption, set.severity)] = examples.content_hash;
     }
   }
+
+  std::map<std::string, uint64_t> Inputs() const override { return inputs_; }
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
     if (progress.step < progress.steps) return;
@@ -76,6 +79,7 @@ class ImagenetC final : public Callback {
   ImagenetCConfig config_;
   const Classifier& model_;
   std::vector<CorruptedSet> sets_;
+  std::map<std::string, uint64_t> inputs_;
 };
 
 std::unique_ptr<Callback> ImagenetCConfig::NewCallback(const CallbackContext& context) const {

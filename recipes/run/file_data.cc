@@ -5,6 +5,7 @@
 #include "engine/base/message.h"
 #include "recipes/run/installation.h"
 #include "recipes/run/run_data.h"
+#include "recipes/run/held_out.h"
 
 namespace starmoe {
 namespace {
@@ -43,17 +44,17 @@ FileBlend FindBlend(const std::vector<std::string>& list) {
   return blend;
 }
 
-void LeaveOutHeldOut(FileBlend& train, const std::vector<Input>& held_out) {
+// Returns whether any held-out file stays in all the same.
+bool LeaveOutHeldOut(const Recipe& recipe, FileBlend& train, const std::vector<Input>& held_out) {
   for (std::vector<Input>& corpus : train.corpora) {
-    const std::vector<Input> removed = RemoveHeldOut(corpus, held_out);
+    std::vector<Input> rest = corpus;
+    const std::vector<Input> removed = RemoveHeldOut(rest, held_out);
     if (removed.empty()) continue;
-    const std::string files =
-        removed[0].path.string() +
-        (removed.size() > 1 ? fmt::format(" (with {} more)", removed.size() - 1) : "");
-    if (corpus.empty())
-      Reject("data.valid holds out {}, which leaves none of it to train on", files);
-    Inform("{} is held out by data.valid, so it is left out of data.train", files);
+    if (TrainsOnHeldOutFiles(recipe)) return true;
+    AnnounceHeldOut(removed[0].path, removed.size(), rest.size());
+    corpus = std::move(rest);
   }
+  return false;
 }
 
 std::unique_ptr<Tokenizer> TrainOwnTokenizer(const Recipe& recipe, const std::vector<Input>& train,
@@ -158,12 +159,9 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, in
   FileBlend train_files = FindBlend(files.train);
   const FileBlend valid_files = FindBlend(files.valid);
   std::vector<Input> all = valid_files.All();
-  if (files.valid == files.train) {
-    Warn("data.valid is the same list as data.train, so nothing is held out");
-  } else {
-    LeaveOutHeldOut(train_files, all);
-  }
+  const bool trains_on_held_out = LeaveOutHeldOut(recipe, train_files, all);
   const std::vector<Input> trained_on = train_files.All();
+  CheckNoFileRepeats(recipe, trained_on);
   all.insert(all.begin(), trained_on.begin(), trained_on.end());
   if (!tokenizer && NeedsTokenizer(trained_on))
     tokenizer = TrainOwnTokenizer(recipe, trained_on, all);
@@ -179,7 +177,7 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, in
                .name = fmt::format("data.train ({}){}", train.name(),
                                    files.valid_fraction > 0 ? ", less data.valid_fraction," : ""),
                .tokens = train.tokens(),
-               .fingerprint = train.fingerprint()};
+               .fingerprint = train.fingerprint(), .trains_on_held_out = trains_on_held_out};
   const auto loader = NewLoader(train, {config.seq_len, vocab_size, config.shuffle, seed, ranks});
   data.batches.train = SourceOf(loader);
   if (train.corpora.size() > 1) AnnounceBlend(train, loader->order(), recipe);

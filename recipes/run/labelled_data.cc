@@ -1,9 +1,6 @@
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <set>
 
-#include "data/core/file_identity.h"
 #include "data/glue/glue.h"
 #include "data/glue/labels.h"
 #include "data/vision/image_content.h"
@@ -12,6 +9,7 @@
 #include "engine/config/scalars.h"
 #include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
+#include "recipes/run/held_out.h"
 
 namespace starmoe {
 namespace {
@@ -43,35 +41,18 @@ std::vector<T> HoldOut(std::vector<T>& all, double fraction) {
 // would be refused or would choose otherwise.
 class RunSoFar {
  public:
-  explicit RunSoFar(const Recipe& recipe) : recipe_(recipe) {
+  explicit RunSoFar(const Recipe& recipe) {
     if (!CheckpointsOf(recipe.out).HasAny()) return;
     if (!std::filesystem::exists(Path(recipe.out) / kRecipeFile)) return;
     const ConfigNode saved = ReadSavedRecipe(recipe.out);
     if (const ConfigNode* node = saved.Find("model.labels")) Decode(*node, "model.labels", labels_);
-    if (const ConfigNode* node = saved.Find("data.valid")) Decode(*node, "data.valid", valid_);
   }
 
   bool exists() const { return !labels_.empty(); }
   const Labels& labels() const { return labels_; }
 
-  // The data that `open` gives, if the run has been training on just that, held-out files and all.
-  std::optional<RunData> IfTrainedOn(const std::function<RunData()>& open) const {
-    if (!exists() || valid_ != recipe_.data.files.valid) return std::nullopt;
-    const std::optional<Checkpoint> checkpoint = CheckpointsOf(recipe_.out).Newest();
-    if (!checkpoint) return std::nullopt;
-    RunData data = open();
-    if (checkpoint->Counter("data_fingerprint") != std::bit_cast<int64_t>(data.fingerprint)) {
-      return std::nullopt;
-    }
-    Warn("{} has been training on held-out files, and goes on so; its valid_ scores mean little",
-         recipe_.out);
-    return data;
-  }
-
  private:
-  const Recipe& recipe_;
   Labels labels_;
-  std::vector<std::string> valid_;
 };
 
 // A head that knows the data's labels by name keeps its own, and their order. Otherwise numbers go
@@ -87,13 +68,6 @@ Labels SettleLabels(const Labels& head, const Labels& data, const std::string& n
   return InNumericOrder(data);
 }
 
-[[noreturn]] void RejectAllHeldOut(const Path& train) {
-  Reject(
-      "all of data.train ({}) is also held out, which leaves nothing to train on; give data.valid "
-      "other files, or clear it with `data.valid=` and set data.valid_fraction",
-      train.string());
-}
-
 RunData Assemble(const Recipe& recipe, const ModelConfig& model, ClassifyData examples) {
   examples.shuffle = recipe.data.shuffle;
   examples.label_smoothing = recipe.data.label_smoothing;
@@ -103,6 +77,9 @@ RunData Assemble(const Recipe& recipe, const ModelConfig& model, ClassifyData ex
                .tokens = examples.train.tokens,
                .fingerprint = examples.train.fingerprint};
   data.examples = std::move(examples);
+  const Examples &train = data.examples.train, &valid = data.examples.valid;
+  data.inputs[kTrainInput] = {train.name, train.content_hash};
+  if (valid.size > 0) data.RecordValid(valid.name, valid.content_hash);
   return data;
 }
 
@@ -213,22 +190,19 @@ RunData OpenLabelledTexts(const Recipe& recipe, std::unique_ptr<Tokenizer> token
   const GlueTask* task = FindGlueTask(config.texts.task);
   const RunSoFar run(recipe);
   TextFiles files = FindTextFiles(task, config.files);
-  const auto open = [&, shared = std::shared_ptr<const Tokenizer>(std::move(tokenizer))] {
-    return TextRunData(recipe, task, files, shared, run);
-  };
-
-  std::set<FileIdentity> held_out;
-  for (const Path& file : files.valid) held_out.insert(IdentityOf(file));
-  held_out.erase(FileIdentity());
-  const auto is_held_out = [&](const Path& file) { return held_out.contains(IdentityOf(file)); };
-  const auto first = std::ranges::find_if(files.train, is_held_out);
-  if (first == files.train.end()) return open();
-  if (std::optional<RunData> data = run.IfTrainedOn(open)) return *std::move(data);
-  const Path example = *first;
-  const size_t count = std::erase_if(files.train, is_held_out);
-  if (files.train.empty()) RejectAllHeldOut(example);
-  Inform("leaving {} held-out files out of training, such as {}", count, example.string());
-  return open();
+  std::vector<Input> rest(files.train.begin(), files.train.end());
+  CheckNoFileRepeats(recipe, rest);
+  const std::vector<Input> held_out =
+      RemoveHeldOut(rest, std::vector<Input>(files.valid.begin(), files.valid.end()));
+  const bool keeps_held_out = !held_out.empty() && TrainsOnHeldOutFiles(recipe);
+  if (!held_out.empty() && !keeps_held_out) {
+    AnnounceHeldOut(held_out[0].path, held_out.size(), rest.size());
+    files.train.clear();
+    for (const Input& input : rest) files.train.push_back(input.path);
+  }
+  RunData data = TextRunData(recipe, task, files, std::move(tokenizer), run);
+  data.trains_on_held_out = keeps_held_out;
+  return data;
 }
 
 RunData OpenLabelledImages(const Recipe& recipe) {
@@ -242,14 +216,12 @@ RunData OpenLabelledImages(const Recipe& recipe) {
     valid = {train.folder, train.classes, HoldOut(train.images, files.valid_fraction)};
 
   ImageSet rest = WithoutFilesOf(train, valid);
-  if (const size_t count = train.images.size() - rest.images.size(); count > 0) {
-    const auto with_all = [&] { return ImageRunData(recipe, train, valid, run); };
-    if (std::optional<RunData> data = run.IfTrainedOn(with_all)) return *std::move(data);
-    if (rest.images.empty()) RejectAllHeldOut(train.folder);
-    Inform("leaving {} held-out images out of training, which leaves {} in {}", count,
-           rest.images.size(), train.folder.string());
-  }
-  return ImageRunData(recipe, std::move(rest), std::move(valid), run);
+  const size_t held_out = train.images.size() - rest.images.size();
+  const bool keeps_held_out = held_out > 0 && TrainsOnHeldOutFiles(recipe);
+  if (held_out > 0 && !keeps_held_out) AnnounceHeldOut(valid.folder, held_out, rest.images.size());
+  RunData data = ImageRunData(recipe, std::move(keeps_held_out ? train : rest), std::move(valid), run);
+  data.trains_on_held_out = keeps_held_out;
+  return data;
 }
 
 }  // namespace starmoe

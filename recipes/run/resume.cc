@@ -8,6 +8,7 @@
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/run_folder.h"
+#include "data/core/utf8.h"
 
 namespace starmoe {
 namespace {
@@ -52,6 +53,12 @@ ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) 
   }
   for (const char* key : kKeysOfOneCommand) EraseKey(saved, key);
   return saved;
+}
+
+// A value may be a list of thousands of labels or files.
+std::string Abridged(const std::string& value) {
+  const size_t end = CharacterStart(value, std::min<size_t>(value.size(), 200));
+  return value.substr(0, end) + (end < value.size() ? "..." : "");
 }
 
 bool IsSamePlace(const Path& one, const Path& other) {
@@ -107,7 +114,7 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
     const bool defines_run = DefinesRun(key) || (by_epochs && key == "train.batch_size") ||
                              (valid_by_name && key.starts_with("data.valid"));
-    (defines_run ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, before, after);
+    (defines_run ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, Abridged(before), Abridged(after));
   }
   if (refused.empty()) return allowed;
   Reject("{} belongs to another run; set out=FOLDER to start a new one. What differs:{}",

@@ -13,6 +13,7 @@ namespace starmoe {
 // The counters that a run adds to the trainer's. docs/runs.md says what they hold.
 inline constexpr const char* kDataCounter = "data_fingerprint";
 inline constexpr const char* kPooledCounter = "pooled_samples";
+inline constexpr const char* kHeldOutCounter = "trains_on_held_out";
 inline constexpr const char* kKeptUntilCounter = "kept_until";
 
 // As LoadRecipe. If `out` has a checkpoint, the keys that nothing gives keep that run's values.

@@ -30,6 +30,7 @@ struct RunData {
   uint64_t fingerprint;
 
   RunInputs inputs;
+  bool trains_on_held_out = false;
 
   // Adds the held-out set to `inputs`, along with how much of it is scored.
   void RecordValid(const std::string& valid_name, uint64_t valid_fingerprint);

@@ -271,6 +271,7 @@ class Run {
   void Save(int64_t step, CheckpointContents contents) const {
     contents.counters[kDataCounter] = std::bit_cast<int64_t>(data_.fingerprint);
     contents.counters[kPooledCounter] = PooledSamples();
+    if (data_.trains_on_held_out) contents.counters[kHeldOutCounter] = 1;
     if (kept_until_ > 0) contents.counters[kKeptUntilCounter] = kept_until_;
     contents.attach = std::bind_front(&Run::SaveRecords, this);
     Path saved;

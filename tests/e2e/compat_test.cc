@@ -48,11 +48,14 @@ TEST_P(AReleasedRun, ContinuesAsItOnceDid) {
   }
 }
 
+TEST_P(AReleasedRun, GetsFingerprintsOnceItIsContinued) {
+  ASSERT_THAT(work.Run({"train", run + ".yaml", "train.steps=4"}), Exits(0, "from step 3"));
+  EXPECT_THAT(work.Run({"train", run + ".yaml", "data.valid_samples=1"}), Exits(2, "data.valid:"));
+  EXPECT_THAT(work.Run({"train", run + ".yaml", "train.steps=5"}), Exits(0, "from step 4"));
+}
+
 TEST_P(AReleasedRun, ServesAsAModelARecipeAndAReport) {
-  // vit.yaml holds out its training photos, which only a run under way may do.
-  EXPECT_THAT(
-      work.Run({"train", run + ".yaml", "out=tuned", "model.init_from=" + run, "data.valid="}),
-      Exits(0));
+  EXPECT_THAT(work.Run({"train", run + ".yaml", "out=tuned", "model.init_from=" + run}), Exits(0));
   EXPECT_THAT(work.Run({"check", run + "/recipe.yaml"}), Exits(0));
   EXPECT_THAT(work.Run({"report", run, "--out", "page.html"}), Exits(0));
 }

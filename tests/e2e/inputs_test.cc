@@ -75,9 +75,12 @@ TEST_F(RunInputsTest, HeldOutFilesNeverEnterTraining) {
   ASSERT_THAT(Train({own_tokenizer[0], own_tokenizer[1], "out=clean"}), Exits(0));
   work.Write("copy.txt", ReadFile(work / "valid.txt"));
   ASSERT_THAT(Train({own_tokenizer[0], own_tokenizer[1], "data.train=*.txt"}),
-              Exits(0, "copy.txt (with 1 more) is held out"));
+              Exits(0, "leaving 2 held-out files out"));
   EXPECT_EQ(work.FinalState(), work.FinalState("clean"));
-  EXPECT_THAT(Train({"out=none", "data.train=v*.txt"}), Exits(2, "leaves none"));
+  EXPECT_THAT(Train({"out=none", "data.train=v*.txt"}), Exits(2, "leaves nothing"));
+  EXPECT_THAT(Train({"out=none", "data={train: [train.txt, t*.txt], valid: [], valid_fraction: 0.1}"}),
+              Exits(2, "train.txt twice"));
+  EXPECT_THAT(Train({"out=same", "data.valid=train.txt"}), Exits(0, "not of held-out data"));
 }
 
 TEST_F(RunInputsTest, ShardsMustHaveTheModelsTokenizer) {
