@@ -90,15 +90,15 @@ TEST_F(LabelledData, AHeadWithoutNamesMustBeToldTheOrderOfMnlisLabels) {
 
 TEST_F(LabelledData, HeldOutFilesNeverEnterTraining) {
   fs::create_symlink("held_out.csv", work / "link.csv");
-  EXPECT_THAT(Step("bert.yaml", {"data.train=[link.csv]"}), Exits(2, "nothing to train on"));
+  EXPECT_THAT(Step("bert.yaml", {"data.train=[link.csv]"}), Exits(2, "leaves nothing"));
   EXPECT_THAT(Step("bert.yaml", {"data.train=[texts.csv, link.csv]"}),
-              Exits(0, "out of training, such as link.csv", "data: 48 examples"));
+              Exits(0, "out of training (link.csv)", "data: 48 examples"));
 
-  EXPECT_THAT(Step("vit.yaml", {"out=b", "data.valid=photos/train"}),
-              Exits(2, "nothing to train on"));
+  EXPECT_THAT(Step("vit.yaml", {"out=b", "data.valid=./photos/train"}),
+              Exits(2, "leaves nothing"));
   fs::rename(work / "photos/val", work / "photos/train/val");
   EXPECT_THAT(Step("vit.yaml", {"out=b", "data.valid=photos/train/val", "data.valid_samples=3"}),
-              Exits(0, "21 held-out images", "data: 36 examples"));
+              Exits(0, "21 held-out files", "data: 36 examples"));
   EXPECT_EQ(ToString(*ReadSavedRecipe(work / "b").Find("model.labels")), "[blue, green, red]");
 }
 
