@@ -1,16 +1,22 @@
 #include "data/tokenizers/config.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
 
+#include "data/core/sidecar.h"
+#include "data/core/utf8.h"
 #include "engine/io/json_file.h"
 
 namespace starmoe {
 namespace {
 
 constexpr const char* kNumbered = "added_tokens_decoder";
+constexpr const char* kChatTemplate = "chat_template";
 constexpr std::array kStandardNames = {"bos_token", "eos_token", "unk_token", "sep_token",
                                        "pad_token", "cls_token", "mask_token"};
 
@@ -33,10 +39,41 @@ TokenizerConfig TokenizerConfig::Read(const Path& folder) {
   if (!config.numbers_tokens_itself_ && IsFile(folder / kAddedTokensFile)) {
     config.ReadAddedTokens(folder / kAddedTokensFile);
   }
-  if (IsFile(folder / kChatTemplateFile)) {
-    config.Set("chat_template", ReadUtf8File(folder / kChatTemplateFile));
-  }
+  config.ReadChatTemplates(folder);
   return config;
+}
+
+// As in transformers, Jinja files overrule the config. The JSON file is older, and comes last.
+void TokenizerConfig::ReadChatTemplates(const Path& folder) {
+  std::map<std::string, std::string> named;
+  if (IsFile(folder / kChatTemplateFile))
+    named["default"] = ReadUtf8File(folder / kChatTemplateFile);
+  std::error_code absent;
+  for (const Path& file :
+       std::filesystem::directory_iterator(folder / kChatTemplatesFolder, absent)) {
+    if (file.extension() != ".jinja" || IsSidecar(file.filename().string())) continue;
+    named[ReplaceInvalidUtf8(file.stem().string())] = ReadUtf8File(file);
+  }
+  if (named.size() == 1 && named.contains("default")) return Set(kChatTemplate, named["default"]);
+  if (!named.empty()) Set(kChatTemplate, Json::array());
+  for (const auto& [name, text] : named) {
+    values_[kChatTemplate].push_back({{"name", name}, {"template", text}});
+  }
+  if (const Path file = folder / kChatTemplateJsonFile;
+      root()[kChatTemplate].is_null() && IsFile(file)) {
+    const Json document = ReadJsonObject(file);
+    Set(kChatTemplate, Section(document, file)[kChatTemplate].Text());
+  }
+}
+
+std::string TokenizerConfig::ClassName(std::string_view otherwise) const {
+  const std::string name = root()["tokenizer_class"].Text(otherwise);
+  return std::string(absl::StripSuffix(name, "Fast"));
+}
+
+bool TokenizerConfig::ChatTemplateMentions(std::string_view text) const {
+  return values_.contains(kChatTemplate) &&
+         absl::StrContains(values_[kChatTemplate].dump(), std::string(text));
 }
 
 void TokenizerConfig::ReadAddedTokens(const Path& file) {
@@ -85,19 +122,26 @@ std::vector<AddedToken> TokenizerConfig::NumberedTokens() const {
   return tokens;
 }
 
+void TokenizerConfig::Number(const std::vector<AddedToken>& tokens) {
+  Json& numbered = values_[kNumbered] = Json::object();
+  for (const AddedToken& token : tokens) numbered[std::to_string(token.id)] = token.ToJson();
+}
+
 void TokenizerConfig::Accompany(Json& document, const std::vector<AddedToken>& tokens) {
-  Json listed = Json::array(), numbered = Json::object();
-  for (const AddedToken& token : tokens) {
-    numbered[std::to_string(token.id)] = token.ToJson();
-    listed.emplace_back(token.ToJson())["id"] = token.id;
-  }
-  document["added_tokens"] = listed;
-  values_[kNumbered] = numbered;
+  Json& listed = document["added_tokens"] = Json::array();
+  for (const AddedToken& token : tokens) listed.emplace_back(token.ToJson())["id"] = token.id;
+  Number(tokens);
   for (const char* key : kStandardNames) {
     if (const std::optional<AddedToken> token = NamedToken(key)) values_[key] = token->content;
   }
   values_["tokenizer_class"] = "PreTrainedTokenizerFast";
   values_.erase("auto_map");
+  values_.erase("fast_tokenizer_files");
+  // transformers 4 writes this key of the config into the pre-tokenizer.
+  const Json stage = document.value("pre_tokenizer", Json());
+  if (stage.contains("type") && stage["type"] == "ByteLevel") {
+    values_["add_prefix_space"] = Section(stage, file_)["add_prefix_space"].Flag(true);
+  }
 }
 
 std::string TokenizerConfig::Text() const { return values_.empty() ? "" : values_.dump(2) + '\n'; }

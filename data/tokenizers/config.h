@@ -13,8 +13,8 @@
 
 namespace starmoe {
 
-// A tokenizer_config.json, with what special_tokens_map.json, added_tokens.json and
-// chat_template.jinja say folded into it.
+// A tokenizer_config.json, with what special_tokens_map.json, added_tokens.json and the files of
+// chat templates say folded into it.
 class TokenizerConfig {
  public:
   // Any of the files may be absent.
@@ -34,11 +34,20 @@ class TokenizerConfig {
   // If so, it overrules the other files. If not, they overrule it.
   bool numbers_tokens_itself() const { return numbers_tokens_itself_; }
 
+  // The tokenizer_class, without any "Fast" at its end.
+  std::string ClassName(std::string_view otherwise = "") const;
+
+  // Whether any chat template holds this text.
+  bool ChatTemplateMentions(std::string_view text) const;
+
   bool TruncatesLeft() const { return root()["truncation_side"].Text("right") == "left"; }
 
   // A key that is present keeps its value, even a null.
   void SetDefault(const std::string& key, const Json& value) { values_.emplace(key, value); }
   void Set(const std::string& key, const Json& value) { values_[key] = value; }
+
+  // Lists `tokens` with their ids.
+  void Number(const std::vector<AddedToken>& tokens);
 
   // Lists `tokens` here and in a tokenizer.json, and has transformers take that file as it is. The
   // class of a particular model would put its own stages in place of the file's.
@@ -49,6 +58,7 @@ class TokenizerConfig {
 
  private:
   void ReadAddedTokens(const Path& file);
+  void ReadChatTemplates(const Path& folder);
 
   Json values_ = Json::object();
   Path file_ = kConfigFile;

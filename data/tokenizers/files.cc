@@ -7,6 +7,7 @@
 
 #include "data/core/utf8.h"
 #include "engine/base/error.h"
+#include "engine/base/git_lfs.h"
 
 namespace starmoe {
 namespace {
@@ -25,6 +26,7 @@ bool IsFile(const Path& path) {
 std::string ReadUtf8File(const Path& file) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   std::string text = ReadFileUpTo(256, file, "a tokenizer's file");
+  RejectLfsPointer(file, text);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (const size_t valid = ValidUtf8Size(text); valid < text.size()) {
     Reject("{}:{}: not UTF-8", file.string(), 1 + std::count(text.data(), &text[valid], '\n'));
@@ -38,7 +40,8 @@ void WriteTokenizerFiles(const Path& folder, const TokenizerFiles& files) {
   };
   // The settings go first, so that a new folder has no tokenizer until it has a whole one.
   replace(kConfigFile, files.config);
-  for (const char* name : {kSpecialTokensFile, kAddedTokensFile, kChatTemplateFile}) {
+  for (const char* name :
+       {kSpecialTokensFile, kAddedTokensFile, kChatTemplateFile, kChatTemplateJsonFile}) {
     Remove(folder / name);
   }
   if (!files.sentencepiece.empty()) replace(kSentencePieceFile, files.sentencepiece);

@@ -16,6 +16,8 @@ inline constexpr const char* kConfigFile = "tokenizer_config.json";
 inline constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
 inline constexpr const char* kAddedTokensFile = "added_tokens.json";
 inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
+inline constexpr const char* kChatTemplateJsonFile = "chat_template.json";
+inline constexpr const char* kChatTemplatesFolder = "additional_chat_templates";
 
 bool IsFile(const Path& path);
 

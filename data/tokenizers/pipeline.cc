@@ -5,20 +5,23 @@
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/decoder.h"
+#include "data/tokenizers/fingerprint.h"
 #include "data/tokenizers/normalizer.h"
 #include "data/tokenizers/post_processor.h"
 #include "data/tokenizers/pre_tokenizer.h"
 #include "data/tokenizers/special_tokens.h"
 #include "data/tokenizers/token_finder.h"
 #include "data/tokenizers/word_model.h"
-#include "engine/base/hash.h"
 
 namespace starmoe {
 namespace {
 
-// Early files, GPT-2's and BERT's among them, do not give the type.
+// Early files, GPT-2's, BERT's and XLM-R's among them, do not give the type.
 bool IsBpe(const Section& model) {
   if (model.is_null()) model.Refuse("is missing");
+  if (model["vocab"].is_list() && model["type"].Text("Unigram") == "Unigram") {
+    model.Refuse("is a unigram model, which is not supported; name its SentencePiece file instead");
+  }
   const bool looks_like_word_piece = !model["max_input_chars_per_word"].is_null();
   const std::string type = model["type"].Text(looks_like_word_piece ? "WordPiece" : "BPE");
   if (type != "BPE" && type != "WordPiece") model["type"].RefuseValue();
@@ -44,6 +47,14 @@ std::vector<std::string> Spellings(const Vocabulary& vocabulary,
   return spellings;
 }
 
+// In transformers 4, which wrote these keys, add_bos_token and add_eos_token overrule the file's
+// post-processor for these classes. DeepSeek's models were trained with a start token in this way.
+bool FollowsEndFlags(const TokenizerConfig& config) {
+  const std::string name = config.ClassName();
+  return name == "LlamaTokenizer" || name == "CodeLlamaTokenizer" || name == "GemmaTokenizer" ||
+         name == "CohereTokenizer" || name == "GPTNeoXTokenizer";
+}
+
 class Pipeline final : public Tokenizer {
  public:
   // `root` views `document`.
@@ -63,15 +74,15 @@ class Pipeline final : public Tokenizer {
       token.normalized ? normalized_tokens_.Add(normalizer_.Apply(token.content, storage), token)
                        : raw_tokens_.Add(token.content, token);
     }
-    template_.truncates_left = config.TruncatesLeft();
     NameUsualTokens(added_, config);
     start_of_text_ = TokenInRole("bos_token", added_, config).id;
     end_of_text_ = TokenInRole("eos_token", added_, config).id;
+    if (FollowsEndFlags(config)) ApplyEndFlags(document, config);
+    template_.truncates_left = config.TruncatesLeft();
     config.Accompany(document, added_);
     config_text_ = config.Text();
     document_text_ = document.dump();
-    // The end-of-text token counts, since it is written after each document.
-    fingerprint_ = Hash(document_text_, 2 * int64_t{end_of_text_} + splits_special);
+    fingerprint_ = PipelineFingerprint(document, is_bpe, end_of_text_, splits_special);
   }
 
   int64_t vocab_size() const override { return std::ssize(spellings_); }
@@ -118,6 +129,19 @@ class Pipeline final : public Tokenizer {
   uint64_t fingerprint() const override { return fingerprint_; }
 
  private:
+  // The change goes into the document, which transformers 5 and a saved copy go by.
+  void ApplyEndFlags(Json& document, const TokenizerConfig& config) {
+    const bool had_start = template_.single.front().token != TextTemplate::kFirstText,
+               had_end = template_.single.back().token != TextTemplate::kFirstText;
+    const bool adds_start = config.root()["add_bos_token"].Flag(had_start),
+               adds_end = config.root()["add_eos_token"].Flag(had_end);
+    if (adds_start == had_start && adds_end == had_end) return;
+    const AddedToken start = adds_start ? TokenInRole("bos_token", added_, config) : AddedToken{},
+                     end = adds_end ? TokenInRole("eos_token", added_, config) : AddedToken{};
+    document["post_processor"] = TemplateDocument(start, end);
+    template_ = TextTemplate::AroundEach(start.id, end.id);
+  }
+
   Vocabulary vocabulary_;
   std::unique_ptr<WordModel> model_;
   std::vector<AddedToken> added_;

@@ -26,11 +26,6 @@ class SentencePiece final : public Tokenizer {
   SentencePiece(std::string model, TokenizerConfig config)
       : model_(std::move(model)), config_(std::move(config)) {
     Require(processor_.LoadFromSerializedProto(model_));
-    for (const AddedToken& token : config_.NumberedTokens()) {
-      if (token.id < vocab_size() && processor_.IdToPiece(token.id) == token.content) continue;
-      config_.root().Refuse("adds the token '" + token.content +
-                            "' to a SentencePiece model, which needs a tokenizer.json");
-    }
     ends_ = {.start = Named("bos_token", processor_.bos_id()),
              .end = Named("eos_token", processor_.eos_id())};
     ends_.adds_start = ends_.start >= 0 && config_.root()["add_bos_token"].Flag(false);
@@ -74,7 +69,9 @@ class SentencePiece final : public Tokenizer {
   }
 
   void Export(const Path& folder) const override {
-    ExportSentencePiece(model_, ends_, config_, folder);
+    TokenizerConfig config = config_;
+    config.Set("split_special_tokens", true);  // To SentencePiece, "</s>" in a text is plain text.
+    ExportSentencePiece(model_, ends_, MarkerPieces(SentencePieceProto(model_)), config, folder);
   }
 
   // The end-of-text token counts, since it is written after each document.

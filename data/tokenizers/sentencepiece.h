@@ -16,6 +16,7 @@ namespace starmoe {
 // In a model trained here: <unk>, <s>, </s> and the bytes.
 inline constexpr int64_t kSentencePieceReservedIds = 3 + 256;
 
+// The model as the library reads it. Tokens that the config adds are left to OpenSentencePiece.
 std::unique_ptr<Tokenizer> ParseSentencePiece(std::string model, TokenizerConfig config = {});
 
 // The vocabulary must have room for the reserved ids and every character of the sentences.

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "engine/base/error.h"
 #include "engine/base/hash.h"
-#include "engine/base/message.h"
 
 namespace starmoe {
 namespace {
@@ -17,13 +17,17 @@ std::string Digest(std::string_view model, std::string_view translation) {
 
 }  // namespace
 
-void ExportSentencePiece(std::string_view model, const TextEnds& ends, TokenizerConfig config,
+void ExportSentencePiece(std::string_view model, const TextEnds& ends,
+                         const std::vector<AddedToken>& added, TokenizerConfig config,
                          const Path& folder) {
   const SentencePieceProto proto(model);
-  const std::string translation = Translate(proto, ends, config).dump();
   if (const std::string_view reason = WhyInexact(proto); !reason.empty()) {
-    Warn("transformers may give other ids for some text, since the SentencePiece model {}", reason);
+    Reject(
+        "transformers would give other ids for some text, since the SentencePiece model {}; "
+        "--tokenizer can name a tokenizer.json, or be `none` for the weights alone",
+        reason);
   }
+  const std::string translation = Translate(proto, ends, added, config).dump();
   config.Set(kDigestKey, Digest(model, translation));
   WriteTokenizerFiles(folder,
                       {.config = config.Text(), .sentencepiece = model, .pipeline = translation});

@@ -36,7 +36,7 @@ std::vector<Field> FieldsOf(std::string_view message) {
       continue;
     }
     const uint64_t size = type == kSized ? TakeVarint(message) : type == kFixed64 ? 8 : 4;
-    // The library has read it already, but also takes groups, which no model has.
+    // The library also takes groups, which no model has.
     if (size > message.size() || (type != kSized && type != kFixed64 && type != kFixed32)) {
       throw std::invalid_argument("SentencePiece: a field of an unknown type");
     }

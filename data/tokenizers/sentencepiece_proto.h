@@ -17,7 +17,7 @@ struct SentencePieceProto {
     Kind kind = Kind::kNormal;
   };
 
-  // Takes a model that the library has loaded.
+  // Only the library tells whether the fields make a valid model.
   explicit SentencePieceProto(std::string_view model);
 
   std::vector<Piece> pieces;

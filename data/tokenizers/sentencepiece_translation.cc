@@ -1,7 +1,6 @@
 #include "data/tokenizers/sentencepiece_translation.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <absl/strings/escaping.h>
 
 #include <algorithm>
 #include <string>
@@ -12,7 +11,6 @@
 #include "data/core/utf8.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/post_processor.h"
-#include "engine/base/error.h"
 
 namespace starmoe {
 namespace {
@@ -25,11 +23,6 @@ Json Replace(const char* kind, const char* pattern, const char* content) {
 
 Json NormalizerOf(const Proto& proto) {
   Json stages = Json::array();
-  if (!proto.character_map.empty()) {
-    stages.push_back(
-        {{"type", "Precompiled"},
-         {"precompiled_charsmap", absl::Base64Escape(std::string(proto.character_map))}});
-  }
   if (proto.remove_extra_whitespaces) {
     stages.push_back(Replace("Regex", R"(\A +|[ ▁]+\z|(?<= ) +)", ""));
   }
@@ -74,26 +67,13 @@ Json MergesOf(const Proto& proto) {
 }
 
 Json ModelOf(const Proto& proto, const AddedToken& unknown) {
-  Json model = {{"byte_fallback", proto.byte_fallback}};
-  if (proto.algorithm == Proto::Algorithm::kUnigram) {
-    model.update({{"type", "Unigram"}, {"unk_id", unknown.id}});
-    for (const Proto::Piece& piece : proto.pieces) {
-      model["vocab"].push_back(Json::array({piece.text, piece.score}));
-    }
-    return model;
-  }
-  model.update({{"type", "BPE"}, {"unk_token", unknown.content}, {"fuse_unk", true}});
+  Json model = {{"type", "BPE"},
+                {"byte_fallback", proto.byte_fallback},
+                {"unk_token", unknown.content},
+                {"fuse_unk", true}};
   for (size_t id = 0; id < proto.pieces.size(); ++id) model["vocab"][proto.pieces[id].text] = id;
   model["merges"] = MergesOf(proto);
   return model;
-}
-
-bool IsTranslatable(const Proto& proto) {
-  return proto.algorithm <= Proto::Algorithm::kBpe && !proto.whitespace_as_suffix &&
-         proto.escape_whitespaces &&
-         std::ranges::all_of(proto.pieces, [](const Proto::Piece& piece) {
-           return ValidUtf8Size(piece.text) == piece.text.size();
-         });
 }
 
 // Whether a list of merges can stand for the scores. It cannot break a tie by position, but for
@@ -120,25 +100,26 @@ bool ScoresRankMerges(const Proto& proto) {
 
 }  // namespace
 
-Json Translate(const Proto& proto, const TextEnds& ends, TokenizerConfig& config) {
-  if (!IsTranslatable(proto)) {
-    Reject(
-        "transformers has no form of this SentencePiece model: it must be BPE or unigram, with "
-        "pieces in UTF-8 that have any space escaped and at their start");
-  }
-  const auto token = [&](int32_t id) {
-    if (id < 0) return AddedToken{};
-    return AddedToken{std::string(proto.pieces[id].text), id,
-                      proto.pieces[id].kind != Proto::Kind::kUserDefined};
-  };
-  std::vector<AddedToken> added;
-  AddedToken unknown;
+std::vector<AddedToken> MarkerPieces(const Proto& proto) {
+  std::vector<AddedToken> markers;
   for (int32_t id = 0; id < std::ssize(proto.pieces); ++id) {
-    const Proto::Kind kind = proto.pieces[id].kind;
-    if (kind == Proto::Kind::kUnknown) unknown = token(id);
-    if (kind >= Proto::Kind::kUnknown && kind <= Proto::Kind::kUserDefined)
-      added.push_back(token(id));
+    const auto& [text, score, kind] = proto.pieces[id];
+    if (kind < Proto::Kind::kUnknown || kind > Proto::Kind::kUserDefined) continue;
+    markers.push_back({std::string(text), id, kind != Proto::Kind::kUserDefined});
   }
+  return markers;
+}
+
+Json Translate(const Proto& proto, const TextEnds& ends, const std::vector<AddedToken>& added,
+               TokenizerConfig& config) {
+  const auto token = [&](int32_t id) {
+    const auto found = std::ranges::find(added, id, &AddedToken::id);
+    if (found != added.end()) return *found;
+    return id < 0 ? AddedToken{} : AddedToken{std::string(proto.pieces[id].text), id};
+  };
+  const AddedToken unknown =
+      token(std::ranges::find(proto.pieces, Proto::Kind::kUnknown, &Proto::Piece::kind) -
+            proto.pieces.begin());
   Json document = {{"version", "1.0"},
                    {"normalizer", NormalizerOf(proto)},
                    {"model", ModelOf(proto, unknown)},
@@ -148,8 +129,6 @@ Json Translate(const Proto& proto, const TextEnds& ends, TokenizerConfig& config
   config.Set("unk_token", unknown.content);
   if (ends.start >= 0) config.Set("bos_token", token(ends.start).content);
   if (ends.end >= 0) config.Set("eos_token", token(ends.end).content);
-  // To SentencePiece, "</s>" in a text is four characters.
-  config.Set("split_special_tokens", true);
   config.Accompany(document, added);
   return document;
 }
@@ -157,19 +136,25 @@ Json Translate(const Proto& proto, const TextEnds& ends, TokenizerConfig& config
 std::string_view WhyInexact(const Proto& proto) {
   if (proto.algorithm != Proto::Algorithm::kBpe) return "is not BPE";
   if (!proto.character_map.empty()) return "normalises characters";
+  if (proto.whitespace_as_suffix || !proto.escape_whitespaces) return "marks spaces in another way";
   for (const Proto::Piece& piece : proto.pieces) {
+    if (ValidUtf8Size(piece.text) < piece.text.size()) return "has pieces that are not UTF-8";
     if (piece.kind == Proto::Kind::kUserDefined) return "has user-defined pieces";
     if (piece.kind == Proto::Kind::kUnused) return "has unused pieces";
   }
   return ScoresRankMerges(proto) ? "" : "has scores that no list of merges can express";
 }
 
+bool IsPlainBpe(const Proto& proto) {
+  return proto.byte_fallback && !proto.remove_extra_whitespaces && WhyInexact(proto).empty();
+}
+
 std::unique_ptr<Tokenizer> FastEncoderFor(std::string_view model) {
   const Proto proto(model);
-  const bool is_plain = proto.byte_fallback && !proto.remove_extra_whitespaces;
-  if (!is_plain || !IsTranslatable(proto) || !WhyInexact(proto).empty()) return nullptr;
+  if (!IsPlainBpe(proto)) return nullptr;
   TokenizerConfig config;
-  Json document = Translate(proto, {}, config);
+  config.Set("split_special_tokens", true);
+  Json document = Translate(proto, {}, MarkerPieces(proto), config);
   return BuildPipeline(std::move(document), kSentencePieceFile, std::move(config));
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "data/tokenizers/config.h"
 #include "data/tokenizers/sentencepiece_proto.h"
@@ -18,15 +19,22 @@ struct TextEnds {
   bool adds_end = false;
 };
 
-// A SentencePiece model as a tokenizer.json, with what that needs set in `config`. transformers'
-// own translation differs from SentencePiece on leading spaces and on special tokens in the text.
-Json Translate(const SentencePieceProto& proto, const TextEnds& ends, TokenizerConfig& config);
+// The model's unknown, control and user-defined pieces.
+std::vector<AddedToken> MarkerPieces(const SentencePieceProto& proto);
 
 // What about the model may make its translation give other ids. Empty if nothing does.
 std::string_view WhyInexact(const SentencePieceProto& proto);
 
+// Such an exact model as a tokenizer.json, with what that needs set in `config`. `added` includes
+// the marker pieces. transformers' own translation differs from SentencePiece on leading spaces.
+Json Translate(const SentencePieceProto& proto, const TextEnds& ends,
+               const std::vector<AddedToken>& added, TokenizerConfig& config);
+
+// Whether the model is of the kind that Llama 2 has and that is trained here.
+bool IsPlainBpe(const SentencePieceProto& proto);
+
 // The translation, which encodes valid UTF-8 several times as fast as the library; or null, unless
-// the model is of the plain kind that Llama 2 has and that is trained here.
+// the model is of that kind.
 std::unique_ptr<Tokenizer> FastEncoderFor(std::string_view model);
 
 }  // namespace starmoe

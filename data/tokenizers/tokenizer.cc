@@ -8,10 +8,11 @@
 
 #include "data/tokenizers/files.h"
 #include "data/tokenizers/pipeline.h"
-#include "data/tokenizers/sentencepiece.h"
 #include "data/tokenizers/sentencepiece_export.h"
+#include "data/tokenizers/sentencepiece_settings.h"
 #include "data/tokenizers/vocab_files.h"
 #include "engine/base/error.h"
+#include "engine/base/git_lfs.h"
 #include "engine/io/json_file.h"
 
 namespace starmoe {
@@ -25,11 +26,12 @@ std::optional<Path> FindMainFile(const Path& folder) {
 }
 
 std::unique_ptr<Tokenizer> LoadSentencePiece(const Path& file, TokenizerConfig config) {
-  const MappedFile model(file);
+  const MappedFile mapped(file);
+  const std::string_view model(reinterpret_cast<const char*>(mapped.bytes().data()),
+                               mapped.bytes().size());
+  RejectLfsPointer(file, model);
   try {
-    return ParseSentencePiece(
-        {reinterpret_cast<const char*>(model.bytes().data()), model.bytes().size()},
-        std::move(config));
+    return OpenSentencePiece(model, file, std::move(config));
   } catch (const std::invalid_argument&) {
     Reject("{} is not a SentencePiece model; the other kinds of tokenizer end in .json or .txt",
            file.string());
@@ -84,8 +86,9 @@ bool HasTokenizer(const Path& folder) { return FindMainFile(folder).has_value();
 
 const std::vector<std::string>& TokenizerFileNames() {
   static const std::vector<std::string> kNames = {
-      kPipelineFile, kSentencePieceFile, kBpeVocabFile,    kMergesFile,      kWordPieceFile,
-      kConfigFile,   kSpecialTokensFile, kAddedTokensFile, kChatTemplateFile};
+      kPipelineFile,     kSentencePieceFile,   kBpeVocabFile,      kMergesFile,
+      kWordPieceFile,    kConfigFile,          kSpecialTokensFile, kAddedTokensFile,
+      kChatTemplateFile, kChatTemplateJsonFile};
   return kNames;
 }
 

@@ -46,10 +46,12 @@ class Tokenizer {
   // an earlier tokenizer that would be read in preference.
   virtual void Save(const Path& folder) const = 0;
 
-  // As Save, and with whatever else transformers' AutoTokenizer needs to give the same ids.
+  // As Save, and with whatever else transformers' AutoTokenizer needs to give the same ids. Rejects
+  // a tokenizer for which it cannot.
   virtual void Export(const Path& folder) const = 0;
 
-  // Of the tokenizer's content, wherever that is stored.
+  // Tokenizers with the same fingerprint have the same ids from Encode, and the same end-of-text
+  // token. It survives Save and Export, and ignores decoding and the tokens put around a text.
   virtual uint64_t fingerprint() const = 0;
 };
 

@@ -31,8 +31,7 @@ void ForEachLine(const Path& file, const std::function<void(int, std::string_vie
 // Other classes keep files of the same names, and split text in ways that only their code tells.
 void RequireClass(const TokenizerConfig& config, std::initializer_list<std::string_view> classes) {
   const Section given = config.root()["tokenizer_class"];
-  std::string name = given.Text(*classes.begin());
-  if (name.ends_with("Fast")) name.resize(name.size() - 4);
+  const std::string name = config.ClassName(*classes.begin());
   if (std::ranges::count(classes, name) > 0) return;
   given.Refuse(fmt::format("is {}, which needs a {}", name, kPipelineFile));
 }

@@ -7,6 +7,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/file.h"
+#include "engine/base/git_lfs.h"
 
 namespace starmoe {
 
@@ -20,6 +21,7 @@ bool IsNestedTooDeeply(std::string_view json);
 template <typename Json = nlohmann::json>
 Json ReadJsonObject(const Path& file) {
   const std::string text = ReadFileUpTo(256, file, "a JSON file");
+  RejectLfsPointer(file, text);
   if (IsNestedTooDeeply(text)) {
     Reject("{} is nested deeper than {} levels", file.string(), kDeepestJson);
   }

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/git_lfs.h"
 #include "engine/base/portable.h"
 
 namespace starmoe {
@@ -152,21 +153,39 @@ float WidenF16(uint16_t half) {
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(value));
 }
 
+// Where an element, counted in row-major order, lies in a tensor that has strides.
+int64_t StridedOffset(const StoredTensor& tensor, int64_t index) {
+  int64_t offset = 0;
+  for (size_t i = tensor.shape.size(); i-- > 0; index /= tensor.shape[i]) {
+    offset += index % tensor.shape[i] * tensor.strides[i];
+  }
+  return offset;
+}
+
 template <typename Stored, typename Widen>
 void ReadAs(const StoredTensor& tensor, int64_t first, std::span<float> out, Widen widen) {
-  STARMOE_CHECK(first >= 0 && first + out.size() <= tensor.bytes.size() / sizeof(Stored),
-                "{} elements from {} of {}", out.size(), first, ToString(tensor.shape));
-  const std::byte* source = tensor.bytes.data() + first * sizeof(Stored);
-  for (size_t i = 0; i < out.size(); ++i) {
+  const int64_t size = std::ssize(out);
+  const int64_t count = tensor.strides.empty() ? std::ssize(tensor.bytes) / int64_t{sizeof(Stored)}
+                                               : ElementCount(tensor.shape);
+  STARMOE_CHECK(first >= 0 && first + size <= count, "{} elements from {} of {}", size, first,
+                ToString(tensor.shape));
+  const auto read = [&, data = tensor.bytes.data()](int64_t offset) {
     Stored element;
-    std::memcpy(&element, source + i * sizeof element, sizeof element);
-    out[i] = widen(element);
+    std::memcpy(&element, data + offset * sizeof element, sizeof element);
+    return widen(element);
+  };
+  if (tensor.strides.empty()) {
+    for (int64_t i = 0; i < size; ++i) out[i] = read(first + i);
+  } else {
+    for (int64_t i = 0; i < size; ++i) out[i] = read(StridedOffset(tensor, first + i));
   }
 }
 
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
+  RejectLfsPointer(path,
+                   {reinterpret_cast<const char*>(file_.bytes().data()), file_.bytes().size()});
   try {
     tensors_ = Parse(file_.bytes());
   } catch (const Error& error) {
@@ -180,6 +199,10 @@ const StoredTensor& SafetensorsFile::Get(std::string_view name) const {
   const auto entry = tensors_.find(name);
   if (entry == tensors_.end()) Reject("{} has no tensor '{}'", path_.string(), name);
   return entry->second;
+}
+
+bool HoldsFloats(const StoredTensor& tensor) {
+  return tensor.dtype == "F32" || tensor.dtype == "BF16" || tensor.dtype == "F16";
 }
 
 void ReadFloats(const StoredTensor& tensor, int64_t first, std::span<float> out) {

@@ -18,7 +18,8 @@ namespace starmoe {
 struct StoredTensor {
   std::string dtype;  // As the file names it: "F32", "BF16", "F16", ...
   Shape shape;
-  std::span<const std::byte> bytes;  // Row-major, perhaps unaligned; valid while the file is.
+  std::span<const std::byte> bytes;  // Perhaps unaligned; valid while the file is.
+  Shape strides;  // In elements. Empty if the tensor is row-major, as all safetensors are.
 };
 
 // A memory-mapped safetensors file. A malformed or truncated one is rejected.
@@ -38,7 +39,10 @@ class SafetensorsFile {
   std::map<std::string, StoredTensor, std::less<>> tensors_;
 };
 
-// Widens elements [first, first + out.size()) of an F32, F16 or BF16 tensor.
+// Whether the tensor is F32, F16 or BF16.
+bool HoldsFloats(const StoredTensor& tensor);
+
+// Widens elements [first, first + out.size()), in row-major order, of such a tensor.
 void ReadFloats(const StoredTensor& tensor, int64_t first, std::span<float> out);
 
 // Streams tensors to a file in place; the caller publishes it.

@@ -15,10 +15,17 @@ HfFolder::HfFolder(std::string location) : location_(std::move(location)) {
   if (IsOnHub(location_)) hub_ = std::make_shared<HubRepository>(location_);
 }
 
-bool HfFolder::Has(const std::string& file) const {
+bool HfFolder::Has(const std::string& file) const { return Find(file, /*download=*/true); }
+
+HfFolder::Place HfFolder::Locate(const std::string& file) const {
+  if (!Find(file, /*download=*/false)) return Place::kNowhere;
+  return std::filesystem::exists(path() / file) ? Place::kHere : Place::kOnHub;
+}
+
+bool HfFolder::Find(const std::string& file, bool download) const {
   if (!hub_) return std::filesystem::exists(path() / file);
   try {
-    return hub_->Fetch(file);
+    return download ? hub_->Fetch(file) : hub_->Has(file);
   } catch (const Error& error) {
     Fail(error.code(), "there is no {} here, and as a hub name: {}", location_, error.what());
   }

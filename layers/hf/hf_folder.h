@@ -12,6 +12,9 @@ class HubRepository;
 // Files as transformers saves them: in a folder, or on the hub, whence each comes when asked for.
 class HfFolder {
  public:
+  // Where a file is, from the nearest to the farthest.
+  enum class Place { kHere, kOnHub, kNowhere };
+
   // "owner/name" is the hub's unless there is a folder called owner.
   static bool IsOnHub(const std::string& location);
 
@@ -19,6 +22,9 @@ class HfFolder {
 
   // If so, it is now in path().
   bool Has(const std::string& file) const;
+
+  // Downloads nothing.
+  Place Locate(const std::string& file) const;
 
   // Rejects a file that it lacks.
   Path Get(const std::string& file) const;
@@ -30,6 +36,8 @@ class HfFolder {
   const std::string& name() const { return location_; }
 
  private:
+  bool Find(const std::string& file, bool download) const;
+
   std::string location_;
   std::shared_ptr<HubRepository> hub_;
 };

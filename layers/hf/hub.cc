@@ -71,7 +71,11 @@ const Path& HubRepository::folder() const {
   return folder_;
 }
 
-bool HubRepository::Fetch(const std::string& file) {
+bool HubRepository::Fetch(const std::string& file) { return Find(file, /*download=*/true); }
+
+bool HubRepository::Has(const std::string& file) { return Find(file, /*download=*/false); }
+
+bool HubRepository::Find(const std::string& file, bool download) {
   if (!IsPathInRepository(file)) Reject("'{}' cannot name a file in {}", file, repository_);
   if (const std::optional<bool> cached = FindInCache(file)) return *cached;
   const std::optional<HubFile> found = Ask(file);
@@ -79,11 +83,11 @@ bool HubRepository::Fetch(const std::string& file) {
   if (commit_.empty()) {
     Adopt(cache_.Pin(revision_, found->commit));
     // The branch moved between another rank's question and ours.
-    if (commit_ != found->commit) return Fetch(file);
+    if (commit_ != found->commit) return Find(file, download);
   }
   served_ = true;
   if (found->state == HubFile::State::kPresent) {
-    Store(file, *found);
+    if (download) Store(file, *found);
     return true;
   }
   if (found->state == HubFile::State::kAbsent) {

@@ -23,10 +23,14 @@ class HubRepository {
   // treat false for a file that it needs as an error.
   bool Fetch(const std::string& file);
 
-  // The snapshot; valid once Fetch has been called.
+  // As Fetch, but a file that is not in the cache is only looked up.
+  bool Has(const std::string& file);
+
+  // The snapshot; valid once either has been called.
   const Path& folder() const;
 
  private:
+  bool Find(const std::string& file, bool download);
   void Adopt(const std::string& commit);
   std::optional<bool> FindInCache(const std::string& file);
   std::optional<HubFile> Ask(const std::string& file);

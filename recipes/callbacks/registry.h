@@ -17,6 +17,9 @@ struct CallbackContext {
   Path folder;         // The run's. Only rank 0 may write to it.
   int64_t seq_len;     // The most tokens in a sample.
   Path folder_link;    // From the first hook on, this leads into `folder` even if that is moved.
+
+  // The tokens at which an imported model's makers stop generating.
+  std::vector<int32_t> end_tokens;
 };
 
 // One entry of a recipe's `callbacks`.

@@ -28,16 +28,18 @@ class Sample final : public Callback {
   Sample(SampleConfig config, const CallbackContext& context)
       : config_(std::move(config)),
         task_(dynamic_cast<const PretrainTask&>(context.task)),
-        results_(context.results) {}
+        results_(context.results),
+        end_tokens_(context.end_tokens) {}
 
   void OnFinish(const Progress&) override {
     const PretrainData& data = task_.data();
     if (data.tokenizer == nullptr) return Warn("no sample, since the run has no tokenizer");
     SamplingConfig sampling = config_.sampling;
     for (int64_t i = 1; i <= config_.count; ++i, ++sampling.seed) {
-      fmt::print(
-          results_, "\nSample {}:\n{}\n", i,
-          Generate(task_.model(), *data.tokenizer, data.seq_len, config_.prompt, sampling).text);
+      fmt::print(results_, "\nSample {}:\n{}\n", i,
+                 Generate(task_.model(), *data.tokenizer, end_tokens_, data.seq_len, config_.prompt,
+                          sampling)
+                     .text);
     }
   }
 
@@ -45,6 +47,7 @@ class Sample final : public Callback {
   SampleConfig config_;
   const PretrainTask& task_;
   std::FILE* results_;
+  std::vector<int32_t> end_tokens_;
 };
 
 std::unique_ptr<Callback> SampleConfig::NewCallback(const CallbackContext& context) const {

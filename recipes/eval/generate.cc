@@ -50,9 +50,15 @@ std::vector<float> Decoder::Feed(std::span<const int32_t> tokens) {
   return Linear(last, model_.head()).ToFloats();
 }
 
-Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t context,
-                    const std::string& prompt, const SamplingConfig& config) {
+Generation Generate(const Llama& model, const Tokenizer& tokenizer,
+                    std::span<const int32_t> end_tokens, int64_t context, const std::string& prompt,
+                    const SamplingConfig& config) {
   std::vector<int32_t> tokens = tokenizer.EncodeWithSpecialTokens(prompt);
+  // A prompt that spells out its start token, as chat templates do, does not get a second.
+  if (tokens.size() > 1 && tokens[0] == tokenizer.start_of_text() && tokens[1] == tokens[0] &&
+      tokenizer.Encode(prompt).size() < tokens.size()) {
+    tokens.erase(tokens.begin());
+  }
   // In training, a document follows the end of the one before.
   if (tokens.empty()) tokens.push_back(tokenizer.end_of_text());
   const int64_t vocab_size = model.config().vocab_size, prompt_size = std::ssize(tokens);
@@ -69,7 +75,7 @@ Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t cont
     // Ranks that disagreed by a rounding would stop at different times.
     const auto token = static_cast<int32_t>(
         GatherFromRanks(model.device(), SampleToken(logits, config, random.Uniform(i))).front());
-    if (token == tokenizer.end_of_text()) break;
+    if (token == tokenizer.end_of_text() || std::ranges::count(end_tokens, token) > 0) break;
     tokens.push_back(token);
   }
   return {tokenizer.Decode(tokens), {tokens.begin() + prompt_size, tokens.end()}};

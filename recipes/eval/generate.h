@@ -39,10 +39,12 @@ class Decoder {
 
 struct Generation {
   std::string text;             // The prompt and its continuation.
-  std::vector<int32_t> tokens;  // Of the continuation, which stops short of an end-of-text token.
+  std::vector<int32_t> tokens;  // Of the continuation, which stops short of an end token.
 };
 
-Generation Generate(const Llama& model, const Tokenizer& tokenizer, int64_t context,
-                    const std::string& prompt, const SamplingConfig& config);
+// Stops at the tokenizer's end-of-text token, and at any of `end_tokens`.
+Generation Generate(const Llama& model, const Tokenizer& tokenizer,
+                    std::span<const int32_t> end_tokens, int64_t context, const std::string& prompt,
+                    const SamplingConfig& config);
 
 }  // namespace starmoe

@@ -25,6 +25,13 @@ void Fill(const Path& folder, const ModelSource& source, const HfExport& model,
   described["bos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->start_of_text() : -1);
   described["eos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->end_of_text() : -1);
   described["pad_token_id"] = nullptr;
+  GenerationSettings generation = source.generation();
+  // Training here ends each document with the tokenizer's token, so generation must stop at it.
+  if (tokenizer != nullptr && tokenizer->end_of_text() >= 0 &&
+      (!source.is_imported() || generation.EndTokens().empty())) {
+    generation.AddEndToken(tokenizer->end_of_text());
+  }
+  generation.Export(folder, described);
   WriteFileAtomically(folder / "config.json", described.dump(2) + "\n");
   if (tokenizer != nullptr) tokenizer->Export(folder);
 
@@ -35,13 +42,27 @@ void Fill(const Path& folder, const ModelSource& source, const HfExport& model,
   SyncFolder(folder);
 }
 
+std::unique_ptr<Tokenizer> TokenizerToExport(const ModelSource& source, const std::string& named) {
+  if (named == "none") return nullptr;
+  std::unique_ptr<Tokenizer> tokenizer = source.ChosenTokenizer(named);
+  if (!tokenizer) Warn("{} has no tokenizer; --tokenizer adds one", source.name());
+  const int64_t rows = source.config().vocab_size;
+  if (!tokenizer || tokenizer->vocab_size() <= rows) return tokenizer;
+  // Some published models have a padding token without an embedding, and leave as they came.
+  const std::string misfit =
+      fmt::format("the tokenizer has {} ids, but the model only {}", tokenizer->vocab_size(), rows);
+  if (!named.empty()) Reject("{}: {}", named, misfit);
+  Warn("{}", misfit);
+  return tokenizer;
+}
+
 }  // namespace
 
 void ExportConfig::Describe(Fields& f) {
   f.Choice("precision", precision, {"fp32", "bf16"}, "Of the files.");
   f.Add("context", context, "For max_position_embeddings; 0 for the model's own.").AtLeast(0);
   f.Add("shard_gb", shard_gb, "The most in one file.").Above(0).AtMost(1e6);
-  f.Add("tokenizer", tokenizer, "Default: the model's own.").AsPath();
+  f.Add("tokenizer", tokenizer, "Default: the model's own. `none` leaves it out.").AsPath();
 }
 
 std::string ExportModel(const ModelSource& source, const ExportConfig& config, const Path& out) {
@@ -52,12 +73,7 @@ std::string ExportModel(const ModelSource& source, const ExportConfig& config, c
   }
   source.CheckLength(config.context);
   const HfExport model(source.config(), source.Gates());
-  const std::unique_ptr<Tokenizer> tokenizer = source.ChosenTokenizer(config.tokenizer);
-  if (!tokenizer) Warn("{} has no tokenizer; --tokenizer adds one", source.name());
-  if (tokenizer && tokenizer->vocab_size() > source.config().vocab_size) {
-    Warn("the tokenizer has {} ids, but the model only {}", tokenizer->vocab_size(),
-         source.config().vocab_size);
-  }
+  const std::unique_ptr<Tokenizer> tokenizer = TokenizerToExport(source, config.tokenizer);
 
   const Path draft = fmt::format("{}.unfinished-{}", target.string(), getpid());
   CreateFolder(draft);

@@ -36,7 +36,8 @@ std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location) {
   return tokenizer;
 }
 
-ModelSource::ModelSource(const std::string& location) : name_(location), folder_(location) {
+ModelSource::ModelSource(const std::string& location, DownloadWeights download)
+    : name_(location), folder_(location), download_(download) {
   if (!HfFolder::IsOnHub(location)) {
     if (!std::filesystem::is_directory(location)) {
       Reject("{} is not a folder, nor a name on the Hugging Face hub (owner/name){}", location,
@@ -53,12 +54,31 @@ ModelSource::ModelSource(const std::string& location) : name_(location), folder_
     model_ = *model;
     if (const ConfigNode* data = recipe.Find("data")) data_ = *data;
     if (seq_len != nullptr) Decode(*seq_len, "data.seq_len", seq_len_);
+    generation_ = GenerationSettings::Load(checkpoint_->folder());
   } else if (folder_.Has("config.json")) {
-    model_ = imported_.emplace(ReadHfConfig(folder_)).model;
+    Import();
   } else {
     Reject("{}", folder_.Lacks("model: neither a checkpoint nor a Hugging Face config.json"));
   }
   Fields::Read(model_, config_, "model");
+}
+
+void ModelSource::Import() {
+  model_ = imported_.emplace(ReadHfConfig(folder_)).model;
+  ModelConfig claimed;
+  Fields::Read(model_, claimed, "model");
+  if (claimed.IsEncoder()) return;
+  generation_ = GenerationSettings::Import(folder_);
+  if (!claimed.tie_embeddings) return;
+
+  // As in transformers, a head that differs from the embedding overrules the config.
+  using enum HfFolder::Place;
+  const HfFolder::Place farthest = download_ == DownloadWeights::kYes ? kOnHub : kHere;
+  if (HfTensors::Locate(folder_) > farthest || !Files()->HasOwnHead()) return;
+  Inform("{} sets tie_word_embeddings but has a head of its own, which is used", name_);
+  ConfigNode untied = Encode(false);
+  untied.origin = name_;
+  Merge(model_, Nest("tie_embeddings", std::move(untied)));
 }
 
 void ModelSource::CheckLength(int64_t seq_len) const {
@@ -85,7 +105,7 @@ std::string ModelSource::Description() const {
 }
 
 uint64_t ModelSource::Fingerprint() const {
-  return checkpoint_ ? checkpoint_->ModelFingerprint() : 0;
+  return checkpoint_ ? checkpoint_->ModelFingerprint() : Weights().Fingerprint();
 }
 
 std::unique_ptr<Tokenizer> ModelSource::ChosenTokenizer(const std::string& named) const {
@@ -95,11 +115,26 @@ std::unique_ptr<Tokenizer> ModelSource::ChosenTokenizer(const std::string& named
   return tokenizer;
 }
 
+const std::shared_ptr<const HfTensors>& ModelSource::Files() const {
+  if (!files_ && imported_) files_ = std::make_shared<HfTensors>(folder_, *imported_->family);
+  return files_;
+}
+
 const HfWeights& ModelSource::Weights() const {
   if (!weights_ && imported_) {
-    weights_ = std::make_unique<HfWeights>(folder_, config_, *imported_->family);
+    weights_ = std::make_unique<HfWeights>(Files(), config_, *imported_->family);
   }
   return *weights_;
+}
+
+// A checkpoint was verified as it was opened.
+bool ModelSource::CheckWeights() const {
+  if (!imported_) return true;
+  if (download_ == DownloadWeights::kNo && HfTensors::Locate(folder_) == HfFolder::Place::kOnHub) {
+    return false;
+  }
+  Weights();
+  return true;
 }
 
 bool ModelSource::Has(const std::string& tensor) const {

@@ -9,6 +9,7 @@
 #include "engine/io/checkpoint.h"
 #include "layers/hf/hf_config.h"
 #include "layers/hf/hf_export.h"
+#include "layers/hf/hf_generation.h"
 #include "layers/hf/hf_weights.h"
 
 namespace starmoe {
@@ -16,11 +17,16 @@ namespace starmoe {
 // A tokenizer's file, a folder that has one, or a hub name.
 std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location);
 
+// Whether weights that are only on the hub may be downloaded.
+enum class DownloadWeights : bool { kNo, kYes };
+
 // A trained model: a run folder, one of its checkpoints, a Hugging Face folder or a hub name.
-// Weights are neither downloaded nor opened until they are asked for.
+// Weights are neither downloaded nor opened until they are asked for, except that a config's claim
+// of a tied head is compared with them.
 class ModelSource {
  public:
-  explicit ModelSource(const std::string& location);
+  explicit ModelSource(const std::string& location,
+                       DownloadWeights download = DownloadWeights::kYes);
 
   const std::string& name() const { return name_; }
   Path folder() const { return folder_.path(); }  // For a run, that of its checkpoint.
@@ -57,16 +63,26 @@ class ModelSource {
   // The one that is named, if `named` is not empty; else its own, or null.
   std::unique_ptr<Tokenizer> ChosenTokenizer(const std::string& named) const;
 
+  const GenerationSettings& generation() const { return generation_; }
+
+  // Rejects files of weights that are missing, damaged or do not fit the config. Returns false if
+  // they are on the hub and may not be downloaded, so that only their presence is known.
+  bool CheckWeights() const;
+
   bool IsBf16() const { return is_imported() && Weights().IsBf16(); }
   bool Has(const std::string& tensor) const;
   void Load(const NamedParts& parts) const;
   LinearGates Gates() const;
 
  private:
+  void Import();
+  const std::shared_ptr<const HfTensors>& Files() const;
   const HfWeights& Weights() const;
 
   std::string name_;
   HfFolder folder_;
+  DownloadWeights download_;
+  GenerationSettings generation_;
   ConfigNode model_, data_;
   ModelConfig config_;
   int64_t seq_len_ = 0;
@@ -74,6 +90,7 @@ class ModelSource {
   // One or the other.
   std::optional<Checkpoint> checkpoint_;
   std::optional<HfConfig> imported_;
+  mutable std::shared_ptr<const HfTensors> files_;
   mutable std::unique_ptr<HfWeights> weights_;
 };
 

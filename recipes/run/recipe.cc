@@ -80,27 +80,28 @@ RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::st
   return layers;
 }
 
-Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides) {
+Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides,
+                  DownloadWeights download) {
   auto [keys, default_out] = ReadRecipeLayers(name, overrides);
-  return ResolveRecipe(std::move(keys), default_out);
+  return ResolveRecipe(std::move(keys), default_out, download);
 }
 
-std::shared_ptr<const ModelSource> OpenParent(const ConfigNode& recipe) {
+std::shared_ptr<const ModelSource> OpenParent(const ConfigNode& recipe, DownloadWeights download) {
   const ConfigNode* node = recipe.Find("model.init_from");
   std::string location;
   if (node != nullptr) Decode(*node, "model.init_from", location);
   if (location.empty()) return nullptr;
   try {
-    return std::make_shared<ModelSource>(ExpandHome(location));
+    return std::make_shared<ModelSource>(ExpandHome(location), download);
   } catch (const Error& error) {
     Fail(error.code(), "{}: model.init_from: {}", node->origin, error.what());
   }
 }
 
-Recipe ResolveRecipe(ConfigNode node, const Path& default_out) {
+Recipe ResolveRecipe(ConfigNode node, const Path& default_out, DownloadWeights download) {
   Recipe recipe;
   recipe.out = default_out;
-  recipe.source = OpenParent(node);
+  recipe.source = OpenParent(node, download);
   if (recipe.source) {
     ConfigNode under = Nest("model", InheritedModel(*recipe.source, node.Find("model")));
     under.origin = node.origin;

@@ -35,7 +35,8 @@ struct Recipe {
 
 // `name` is a file or a bundled recipe. Each layer overrides the one before: the model that it
 // starts from, the recipe that it extends, the recipe itself, and the KEY=VALUE `overrides`.
-Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides);
+Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overrides,
+                  DownloadWeights download = DownloadWeights::kYes);
 
 // The keys that LoadRecipe starts from, merged.
 struct RecipeLayers {
@@ -46,9 +47,11 @@ struct RecipeLayers {
 RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides);
 
 // The model that model.init_from names, or null.
-std::shared_ptr<const ModelSource> OpenParent(const ConfigNode& recipe);
+std::shared_ptr<const ModelSource> OpenParent(const ConfigNode& recipe,
+                                              DownloadWeights download = DownloadWeights::kYes);
 
 // From a tree whose `extends` has been applied.
-Recipe ResolveRecipe(ConfigNode node, const Path& default_out);
+Recipe ResolveRecipe(ConfigNode node, const Path& default_out,
+                     DownloadWeights download = DownloadWeights::kYes);
 
 }  // namespace starmoe

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/ops/math.h"
+#include "engine/tensor/device_factory.h"
 #include "recipes/run/upcycling.h"
 
 namespace starmoe {
@@ -40,6 +42,10 @@ bool IsNew(const std::string& name, const ModelSource& source, const ModelConfig
     return source.config().labels.size() != model.labels.size();
   }
   return !source.Has(name) && (absl::StrContains(name, ".router.") || name.starts_with("pooler"));
+}
+
+bool IsUpcycled(const std::string& name, const ModelSource& source) {
+  return !source.Has(name) && absl::StrContains(name, ".moe.experts.");
 }
 
 bool HasGate(const Router& router, const Tensor& gate) {
@@ -128,6 +134,22 @@ void CheckCanStartFrom(const ModelSource& source, const ModelConfig& model,
   }
 }
 
+void RehearseStartFrom(const ModelSource& source, const ModelConfig& model) {
+  Device dry_run(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1));
+  Parameters parameters(dry_run, DType::kF32);
+  NewModel(model, Scope(parameters));
+  parameters.Allocate(Parameters::Use::kInference);
+
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  const Tensor element = Tensor::Empty(device, {1});
+  NamedParts parts;
+  for (const auto& [name, part] : parameters.Stored()) {
+    if (IsNew(name, source, model) || IsUpcycled(name, source)) continue;
+    parts[name] = Part(element, part.whole, 0);
+  }
+  source.Load(parts);
+}
+
 void StartFrom(const ModelSource& source, const Model& model, Parameters& parameters,
                uint64_t seed) {
   const ModelConfig& config = model.config();
@@ -136,7 +158,7 @@ void StartFrom(const ModelSource& source, const Model& model, Parameters& parame
   for (const auto& [name, part] : parameters.Stored()) {
     if (IsNew(name, source, config)) continue;
     filled[name] = part;
-    if (source.Has(name) || !absl::StrContains(name, ".moe.experts.")) as_they_are[name] = part;
+    if (!IsUpcycled(name, source)) as_they_are[name] = part;
   }
   source.Load(as_they_are);
   LinearGates gates = source.Gates();

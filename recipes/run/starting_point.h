@@ -15,6 +15,9 @@ ConfigNode InheritedModel(const ModelSource& source, const ConfigNode* own);
 void CheckCanStartFrom(const ModelSource& source, const ModelConfig& model,
                        const ConfigNode& section);
 
+// Rejects what StartFrom would, and reads only one element of each tensor to do so.
+void RehearseStartFrom(const ModelSource& source, const ModelConfig& model);
+
 // Fills the model's allocated parameters. Only routers and a classifier's pooler and head may be
 // new, drawn from `seed`.
 void StartFrom(const ModelSource& source, const Model& model, Parameters& parameters,

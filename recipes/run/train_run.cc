@@ -96,6 +96,8 @@ class Run {
     recipe_.train.FitTo(data_.samples());
     resolved_ = Fields::Write(recipe_);
     if (checkpoint_) CheckContinues(*checkpoint_);
+    if (checkpoint_) generation_ = GenerationSettings::Load(checkpoint_->folder());
+    if (recipe_.source) generation_ = recipe_.source->generation();
 
     const Footprint footprint = MeasureFootprint(recipe_, device_.mesh());
     CheckFits(footprint, device_.backend());
@@ -120,7 +122,8 @@ class Run {
     Trainer::Hooks hooks = HooksOf(stop);
     for (const CallbackChoice& callback : recipe_.callbacks) {
       hooks.callbacks.push_back(
-          callback->NewCallback({*task, results, recipe_.out, recipe_.data.seq_len, held_.path()}));
+          callback->NewCallback({*task, results, recipe_.out, recipe_.data.seq_len, held_.path(),
+                                 generation_.EndTokens()}));
     }
     if (leads()) {
       SettleInputs(hooks);
@@ -273,7 +276,10 @@ class Run {
     contents.counters[kPooledCounter] = PooledSamples();
     if (data_.trains_on_held_out) contents.counters[kHeldOutCounter] = 1;
     if (kept_until_ > 0) contents.counters[kKeptUntilCounter] = kept_until_;
-    contents.attach = std::bind_front(&Run::SaveRecords, this);
+    contents.attach = [&](const Path& folder) {
+      SaveRecords(folder);
+      generation_.Save(folder);
+    };
     Path saved;
     Patiently([&] { saved = CheckpointsOf(held_.path()).Save(device_, step, contents); });
     if (step < recipe_.train.steps || !contents.unreported_metrics.empty()) return;
@@ -301,6 +307,7 @@ class Run {
   Watchdog* watchdog_;
   std::optional<Checkpoint> checkpoint_;
   RunData data_;
+  GenerationSettings generation_;
   ConfigNode resolved_;
   RunInputs inputs_;  // Only rank 0 knows them.
   int64_t kept_until_ = 0;

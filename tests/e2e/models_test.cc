@@ -4,6 +4,7 @@
 
 #include "tests/support/mock_hub.h"
 #include "tests/support/program.h"
+#include "tests/support/torch_files.h"
 
 namespace starmoe {
 namespace {
@@ -83,7 +84,7 @@ TEST_F(Models, AnImportedModelKeepsItsContextThroughShorterTraining) {
 }
 
 TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
-  ASSERT_THAT(work.Train(), Exits(0));
+  ASSERT_THAT(work.Train({"model.tie_embeddings=true"}), Exits(0));
   ASSERT_THAT(work.Run({"export", "run", "--out", "hf", "--shard-gb", "1e-4"}), Exits(0));
   MockHub::Files files;
   for (const auto& file : fs::directory_iterator(work / "hf"))
@@ -93,7 +94,9 @@ TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
   HubEnvironment environment(hub.url(), work / "home");
 
   ASSERT_THAT(work.Run({"check", "finetune", "model.init_from=owner/name"}), Exits(0));
-  EXPECT_EQ(hub.Requests("GET").size(), 1) << "check needs only the config";
+  for (const MockRequest& request : hub.Requests("GET")) {
+    EXPECT_FALSE(request.path.ends_with(".safetensors")) << "check downloads no weights";
+  }
   EXPECT_THAT(work.Run({"prepare", "valid.txt", "--tokenizer", "owner/name", "--out", "v"}),
               Exits(0));
   const double loss = LossOf("owner/name");
@@ -117,6 +120,69 @@ TEST_F(Models, AHubNameServesAsModelAndTokenizerAndThenOffline) {
   EXPECT_THAT(StartFrom("owner/name", named), Exits(0, "finished"));
   EXPECT_THAT(StartFrom("owner/other", named), Exits(2, "owner/other"));
   EXPECT_THAT(StartFrom("owner/name", {"data.tokenizer=owner/other"}), Exits(2, "owner/other"));
+}
+
+TEST_F(Models, TheHubsTorchFileIsTakenOnlyWithoutSafetensors) {
+  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(0));
+  MockHub::Files files = {{"pytorch_model.bin", TorchZip(StateDictPickle())}};
+  for (const auto& file : fs::directory_iterator(work / "hf"))
+    files[file.path().filename()] = ReadFile(file);
+  MockHub hub;
+  const HubEnvironment environment(hub.url(), work / "home");
+  hub.Commit(std::string(40, 'a'), files);
+  files.erase("model.safetensors");
+  hub.Commit(std::string(40, 'b'), files, "torch");
+  files.erase("pytorch_model.bin");
+  hub.Commit(std::string(40, 'c'), files, "bare");
+
+  EXPECT_THAT(work.Run({"generate", "owner/name"}), Exits(0));
+  const Arguments check = {"check", "finetune", "model.init_from=owner/name@torch"};
+  EXPECT_THAT(work.Run(check), Exits(0, "on the hub"));
+  for (const MockRequest& request : hub.Requests("GET")) {
+    EXPECT_FALSE(request.path.ends_with(".bin"));
+  }
+  EXPECT_THAT(work.Run({"generate", "owner/name@torch"}), Exits(2, "has no tensor"));
+  EXPECT_THAT(work.Run(check), Exits(2, "has no tensor"));
+  EXPECT_THAT(work.Run({"check", "finetune", "model.init_from=owner/name@bare"}),
+              Exits(2, "no weights"));
+}
+
+TEST_F(Models, CheckRefusesWhatTheRunRefuses) {
+  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(0));
+  const auto both_refuse = [&](const std::string& change, const std::string& message) {
+    EXPECT_THAT(StartFrom("hf", {change}), Exits(2, message));
+    EXPECT_THAT(work.Run({"check", "child.yaml", "model.init_from=hf", change}), Exits(2, message));
+  };
+  both_refuse("data.tokenizer=absent.json", "absent.json");
+  json config = json::parse(ReadFile(work / "hf/config.json"));
+  config["vocab_size"] = 999;
+  for (const auto& [file, content, message] : std::vector<std::array<std::string, 3>>{
+           {"hf/config.json", config.dump(), "its config.json makes it [999"},
+           {"hf/model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "Git LFS"},
+           {"hf/model.safetensors", ReadFile(work / "hf/model.safetensors") + "x", "not a valid"},
+           {"hf/tokenizer.json", "{", "not JSON"}}) {
+    const std::string before = ReadFile(work / file);
+    work.Write(file, content);
+    both_refuse("seed=0", message);
+    work.Write(file, before);
+  }
+  EXPECT_THAT(work.Run({"check", "child.yaml", "model.init_from=hf"}), Exits(0));
+  fs::remove(work / "hf/model.safetensors");
+  both_refuse("seed=0", "no weights");
+}
+
+TEST_F(Models, AnImportedParentIsKnownByItsWeights) {
+  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(0));
+  ASSERT_THAT(work.Run({"export", "run", "--out", "sharded", "--shard-gb", "1e-4"}), Exits(0));
+  ASSERT_THAT(StartFrom("hf"), Exits(0));
+  EXPECT_THAT(StartFrom("sharded", {"train.steps=2"}), Exits(0, "from step 1"));
+  std::string weights = ReadFile(work / "hf/model.safetensors");
+  weights[weights.size() - 4] ^= 1;
+  work.Write("hf/model.safetensors", weights);
+  EXPECT_THAT(StartFrom("hf", {"train.steps=3"}), Exits(2, "model.init_from"));
 }
 
 TEST_F(Models, AnIndexCannotNameAFileElsewhere) {

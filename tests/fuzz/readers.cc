@@ -18,12 +18,15 @@
 #include "engine/io/json_file.h"
 #include "engine/io/metrics_log.h"
 #include "layers/hf/hf_config.h"
+#include "layers/hf/hf_generation.h"
+#include "layers/hf/torch_file.h"
 #include "recipes/probe/capture_file.h"
 #include "recipes/run/recipe.h"
 #include "recipes/run/run_inputs.h"
 #include "tests/support/image_files.h"
 #include "tests/support/text.h"
 #include "tests/support/tokenizers.h"
+#include "tests/support/torch_files.h"
 
 namespace starmoe {
 namespace {
@@ -87,7 +90,22 @@ void ReadTensors(const Path& file) {
   }
 }
 
-// The next two mend the length or checksum, behind which the code of interest lies.
+// With a stride of 0, a tensor may be far larger than its file.
+void ReadTorchTensors(const Path& file) {
+  const TorchFile opened(file);
+  for (const auto& [name, tensor] : opened.tensors()) {
+    const int64_t count = ElementCount(tensor.shape);
+    std::vector<float> values(std::min<int64_t>(count, 1024));
+    if (HoldsFloats(tensor)) ReadFloats(tensor, count - std::ssize(values), values);
+  }
+}
+
+// The next three mend the length or checksum, behind which the code of interest lies.
+
+void ReadPickle(const Path& file) {
+  WriteFileAtomically(file, TorchZip(ReadFile(file)));
+  ReadTorchTensors(file);
+}
 
 void ReadCapture(const Path& file) {
   WriteFileAtomically(file, Safetensors(ReadFile(file)));
@@ -184,6 +202,12 @@ const std::vector<Reader>& Readers() {
        },
        ReadRecipe},
       {"safetensors", "model.safetensors", Just({Safetensors(kCaptureHeader)}), ReadTensors},
+      {"torch", "pytorch_model.bin",
+       Just({TorchZip(StateDictPickle()), TorchLegacy(StateDictPickle())}), ReadTorchTensors},
+      {"pickle", "pytorch_model.bin", Just({StateDictPickle()}), ReadPickle},
+      {"generation_config", "generation_config.json",
+       Just({R"({"eos_token_id": [1, 2], "top_p": 0.9})"}),
+       [](const Path& file) { GenerationSettings::Load(file.parent_path()).AddEndToken(3); }},
       {"capture", "routes.safetensors", Just({kCaptureHeader}), ReadCapture},
       {"manifest", "manifest.json", Kept({"llama/checkpoints/step-00000003/manifest.json"}),
        ReadManifest},

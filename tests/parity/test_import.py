@@ -164,7 +164,6 @@ def test_star_then_learns_to_use_its_basis(start, parent):
         ("llama", {"intermediate_size": 30}, r"\[.*29.*makes it \[.*30"),
         ("llama", {"num_hidden_layers": 1}, "model.layers.1.*no use"),
         ("llama", {"tie_word_embeddings": False}, "no tensor lm_head"),
-        ("llama3", {"tie_word_embeddings": True}, "tie_word_embeddings"),
         ("llama_linear_biased", {"attention_bias": False}, "bias.*no use"),
         ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 8}, "sliding_window"),
         ("qwen3_moe", {"decoder_sparse_step": 0}, "decoder_sparse_step"),

@@ -4,12 +4,10 @@ With --long, every tokenizer also reads all of the real text, and far more rando
 """
 
 import json
-import struct
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pytest
 from tokenizers import normalizers, pre_tokenizers
 from transformers import AutoTokenizer
@@ -25,19 +23,6 @@ class Case:
     encode: object
 
 
-def _prepare(starmoe, tokenizer, documents, folder):
-    """The ids of each document."""
-    text, prefix = folder / "text.jsonl", folder / "tokens"
-    text.write_text("".join(json.dumps({"text": document}) + "\n" for document in documents))
-    starmoe("prepare", text, "--tokenizer", tokenizer, "--out", prefix, "--no-eod", "--overwrite")
-    index = prefix.with_suffix(".idx").read_bytes()
-    header = struct.Struct("<9sQBQQ")
-    _, _, code, count, _ = header.unpack_from(index)
-    ends = np.frombuffer(index, "<i4", count, header.size).cumsum().tolist()
-    ids = np.fromfile(prefix.with_suffix(".bin"), {8: "<u2", 4: "<i4"}[code]).tolist()
-    return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
 def _assert_same(documents, ours, theirs):
     for document, got, wanted in zip(documents, ours, theirs, strict=True):
         if got != wanted:
@@ -50,7 +35,7 @@ def _assert_same(documents, ours, theirs):
 
 
 def _assert_prepared(starmoe, case, documents, folder):
-    ours = _prepare(starmoe, case.folder, documents, folder)
+    ours = cases.prepared_ids(starmoe, case.folder, documents, folder)
     _assert_same(documents, ours, case.encode(documents))
 
 
@@ -111,7 +96,7 @@ def test_only_recent_characters_differ(starmoe, long, tmp_path, name):
     documents = [
         f"a{c}a 1{c}1 .{c}. {c} a\u0345{c}\u0334 {unicodedata.normalize('NFD', c)}" for c in tried
     ]
-    ours = _prepare(starmoe, tmp_path, documents, tmp_path)
+    ours = cases.prepared_ids(starmoe, tmp_path, documents, tmp_path)
     theirs = cases.reference(tmp_path, tmp_path)(documents)
     differing = {c for c, got, wanted in zip(tried, ours, theirs, strict=True) if got != wanted}
     assert differing.isdisjoint(cases.characters())
@@ -152,7 +137,7 @@ def test_published_ids(starmoe, real_data, tmp_path, name, answers):
     documents = Path(f"{stem}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     lines = Path(f"{stem}.out").read_text().splitlines()
     assert len(documents) == 46
-    ours = _prepare(starmoe, real_data / "tokenizers" / name, documents, tmp_path)
+    ours = cases.prepared_ids(starmoe, real_data / "tokenizers" / name, documents, tmp_path)
     _assert_same(documents, ours, [[int(word) for word in line.split()] for line in lines])
 
 
@@ -164,7 +149,7 @@ def test_a_saved_tokenizer_gives_the_same_ids(starmoe, case, tmp_path):
     saved = starmoe.train(tmp_path / "run", model.recipe(), training, corpus, named).folder
     documents = cases.random_texts(200, 2)
     wanted = case.encode(documents)
-    _assert_same(documents, _prepare(starmoe, saved, documents, tmp_path), wanted)
+    _assert_same(documents, cases.prepared_ids(starmoe, saved, documents, tmp_path), wanted)
     if (saved / "tokenizer.model").exists():
         return  # Only an export translates a SentencePiece model.
     for model_type in ("mixtral", "llama", "olmoe", "qwen2_moe", "qwen3_moe"):

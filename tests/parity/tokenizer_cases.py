@@ -4,9 +4,11 @@ import gzip
 import json
 import random
 import shutil
+import struct
 import unicodedata
 from functools import cache
 
+import numpy as np
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
@@ -157,6 +159,19 @@ def reference(folder, scratch):
     return lambda texts: [
         encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)
     ]
+
+
+def prepared_ids(starmoe, tokenizer, documents, folder):
+    """The ids of each document."""
+    text, prefix = folder / "text.jsonl", folder / "tokens"
+    text.write_text("".join(json.dumps({"text": document}) + "\n" for document in documents))
+    starmoe("prepare", text, "--tokenizer", tokenizer, "--out", prefix, "--no-eod", "--overwrite")
+    index = prefix.with_suffix(".idx").read_bytes()
+    header = struct.Struct("<9sQBQQ")
+    _, _, code, count, _ = header.unpack_from(index)
+    ends = np.frombuffer(index, "<i4", count, header.size).cumsum().tolist()
+    ids = np.fromfile(prefix.with_suffix(".bin"), {8: "<u2", 4: "<i4"}[code]).tolist()
+    return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def read_documents(path):

@@ -129,8 +129,54 @@ TEST(TokenizerFiles, SentencePieceFollowsTheConfigOfItsFolder) {
   folder.Write("tokenizer_config.json", R"({"eos_token": "<s>"})");
   EXPECT_EQ(LoadTokenizer(folder.path())->end_of_text(), 1);
   EXPECT_NE(LoadTokenizer(folder.path())->fingerprint(), SmallTokenizer().fingerprint());
-  folder.Write("added_tokens.json", R"({"<new>": 400})");
-  EXPECT_THAT([&] { LoadTokenizer(folder.path()); }, IsRejected("<new>", "tokenizer.json"));
+}
+
+// Later fields of a protocol buffer overrule earlier ones. These set remove_extra_whitespaces.
+constexpr const char* kTrimsSpaces = "\x1a\x02\x20\x01";
+
+TEST(TokenizerFiles, SentencePieceTakesAddedTokens) {
+  for (const char* change : {"", kTrimsSpaces}) {
+    const ScratchFolder folder;
+    SmallTokenizer().Save(folder.path());
+    folder.Write("tokenizer.model", ReadFile(folder / "tokenizer.model") + change);
+    folder.Write("added_tokens.json", R"({"<new>": 400, "<end>": 401})");
+    folder.Write("tokenizer_config.json",
+                 R"({"eos_token": "<end>", "tokenizer_class": "LlamaTokenizer"})");
+    const auto tokenizer = LoadTokenizer(folder.path());
+    EXPECT_EQ(tokenizer->vocab_size(), 402);
+    EXPECT_EQ(tokenizer->end_of_text(), 401);
+    EXPECT_EQ(tokenizer->Encode("a gate"), SmallTokenizer().Encode("a gate"));
+    EXPECT_EQ(tokenizer->EncodeWithSpecialTokens("<new></s><end>"), (Ids{1, 400, 2, 401}));
+    EXPECT_EQ(tokenizer->Decode(tokenizer->Encode("a<new>b<end>")), "a<new>b");
+    EXPECT_NE(tokenizer->fingerprint(), SmallTokenizer().fingerprint());
+    ExpectSurvivesSaving(*tokenizer);
+    folder.Write("added_tokens.json", R"({"<new>": 405})");
+    EXPECT_THAT([&] { LoadTokenizer(folder.path()); }, IsRejected("<new>", "405"));
+  }
+}
+
+TEST(TokenizerFiles, AChatTemplateHasItsSpecialTokensFoundUnlessARunTookThemForText) {
+  for (const char* change : {"", kTrimsSpaces}) {
+    const ScratchFolder folder, run;
+    SmallTokenizer().Save(folder.path());
+    folder.Write("tokenizer.model", ReadFile(folder / "tokenizer.model") + change);
+    folder.Write("chat_template.jinja", "{{ eos_token }}");
+    run.Write("recipe.yaml", "");
+    LoadTokenizer(folder.path())->Save(run.path());
+    EXPECT_EQ(LoadTokenizer(run.path())->Encode("</s>"), Ids{2});
+    folder.Write("recipe.yaml", "");
+    EXPECT_EQ(LoadTokenizer(folder.path())->Encode("</s>"), SmallTokenizer().Encode("</s>"));
+  }
+}
+
+TEST(TokenizerFiles, AGitLfsPointerIsNamedAsOne) {
+  for (const char* file : {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt",
+                           "vocab.txt", "tokenizer_config.json"}) {
+    const ScratchFolder folder;
+    if (file != std::string("vocab.txt")) WriteGpt2(folder);
+    folder.Write(file, "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n");
+    EXPECT_THAT([&] { LoadTokenizer(folder.path()); }, IsRejected(file, "Git LFS pointer"));
+  }
 }
 
 // tests/parity holds the ids to those of the sentencepiece package.

@@ -119,6 +119,32 @@ TEST(Pipeline, AppliesATemplateOnlyWhenAsked) {
   EXPECT_EQ(ByteLevel("{}", R"({"add_bos_token": true})")->EncodeWithSpecialTokens("z"), Ids{'z'});
 }
 
+TEST(Pipeline, LlamasClassLetsTheConfigAddAStartToken) {
+  const auto tokenizer =
+      ByteLevel("{}", R"({"add_bos_token": true, "tokenizer_class": "LlamaTokenizerFast"})");
+  EXPECT_EQ(tokenizer->EncodeWithSpecialTokens("z"), (Ids{261, 'z'}));
+}
+
+TEST(Pipeline, TheFingerprintShowsOnlyWhatChangesIds) {
+  const uint64_t usual = ByteLevel()->fingerprint();
+  EXPECT_EQ(ByteLevel("{}", R"({"chat_template": "x", "padding_side": "left", "model_max_length": 9,
+      "add_bos_token": true, "tokenizer_class": "LlamaTokenizerFast"})")
+                ->fingerprint(),
+            usual);
+  EXPECT_EQ(ByteLevel(R"({"version": "1.0", "decoder": null, "truncation": {"max_length": 3},
+      "pre_tokenizer": {"use_regex": true, "trim_offsets": false},
+      "model": {"fuse_unk": false, "end_of_word_suffix": "",
+                "merges": [["h", "e"], ["Ġ", "t"], ["Ġt", "he"], ["a", "a"], ["aa", "aa"]]}})")
+                ->fingerprint(),
+            usual);
+  for (const char* change :
+       {R"({"pre_tokenizer": {"use_regex": false}})", R"({"normalizer": {"type": "NFC"}})",
+        R"({"model": {"ignore_merges": true}})", R"({"model": {"vocab": {"he": 257, "Ġt": 256}}})",
+        R"({"model": {"merges": ["Ġ t", "h e", "Ġt he", "a a", "aa aa"]}})"}) {
+    EXPECT_NE(ByteLevel(change)->fingerprint(), usual) << change;
+  }
+}
+
 TEST(Pipeline, MetaspacePrependsByItsScheme) {
   const auto with_scheme = [](const char* scheme) {
     nlohmann::json document = nlohmann::json::parse(R"({
@@ -147,7 +173,8 @@ TEST(Pipeline, RefusesWhatItCannotFollowByName) {
       {R"({"decoder": {"type": "CTC"}})", "CTC"},
       {R"({"novel": {}})", "novel is an unknown option"},
       {R"({"model": null})", "model is missing"},
-      {R"({"model": {"type": "Unigram", "vocab": [["a", 0]]}})", "Unigram"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a", 0]]}})", "unigram"},
+      {R"({"model": {"type": null, "vocab": [["a", 0]]}})", "name its SentencePiece file"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
       {R"({"model": {"unk_token": "<unk>"}})", "model.unk_token needs '<unk>'"},

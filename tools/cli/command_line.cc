@@ -332,7 +332,7 @@ class CommandLine {
     AddModel(command, &arguments->model);
     command->add_option("--out", arguments->out, "A new or empty folder.")->required();
     Settings* settings = &arguments->settings;
-    AddSetting(command, settings, "tokenizer", "Default: the model's own.");
+    AddSetting(command, settings, "tokenizer", "Default: the model's own. `none` leaves it out.");
     AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
     AddInteger(command, settings, "context", "For max_position_embeddings. Default: the model's.");
     AddReal(command, settings, "shard_gb", "The most in one file (5).");

@@ -17,8 +17,8 @@ int RunGenerate(const GenerateArguments& arguments) {
   Device device(device_config.NewBackend());
   const LoadedModel model(source, device, device_config);
 
-  const Generation result =
-      Generate(model.llama(), *tokenizer, source.context(), arguments.prompt, sampling);
+  const Generation result = Generate(model.llama(), *tokenizer, source.generation().EndTokens(),
+                                     source.context(), arguments.prompt, sampling);
   if (arguments.json) {
     PrintJson({{"text", result.text}, {"tokens", result.tokens}});
   } else {

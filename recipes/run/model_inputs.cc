@@ -1,0 +1,31 @@
+#include "recipes/run/model_inputs.h"
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "recipes/run/run_data.h"
+#include "recipes/run/run_folder.h"
+#include "recipes/run/starting_point.h"
+
+namespace starmoe {
+
+void CheckModelInputs(Recipe recipe) {
+  if (CheckpointsOf(recipe.out).HasAny()) return;
+  const auto tokenizer = recipe.data.HasTokenizer() ? GivenTokenizer(recipe) : nullptr;
+  if (!recipe.source) return;
+  const ModelSource& source = *recipe.source;
+  if (!tokenizer && recipe.data.type == DataConfig::Type::kTexts) {
+    Reject("{} has no tokenizer, so data.tokenizer must name the one it was trained with",
+           source.name());
+  }
+  if (tokenizer && !recipe.data.files.tokenizer.empty()) {
+    source.CheckTokenizer(*tokenizer, recipe.data.files.tokenizer);
+  }
+  if (!source.CheckWeights()) {
+    return Inform("the weights of {} are on the hub, and are checked once a run downloads them",
+                  source.name());
+  }
+  SettleWithoutData(recipe);
+  RehearseStartFrom(source, recipe.model);
+}
+
+}  // namespace starmoe
