@@ -38,7 +38,8 @@ class ImagenetC final : public Callback {
     for (const CorruptedSet& set : sets_) {
       const Examples examples = Open(set, /*skip_broken=*/false);
       if (!config_.skip_broken) CheckReadable(examples, model.device().mesh());
-      inputs_[fmt::format("imagenet_c/{}/{}", set.corruption, set.severity)] = examples.content_hash;
+      inputs_[fmt::format("imagenet_c/{}/{}", set.corruption, set.severity)] =
+          examples.content_hash;
     }
   }
 

@@ -3,9 +3,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/run/held_out.h"
 #include "recipes/run/installation.h"
 #include "recipes/run/run_data.h"
-#include "recipes/run/held_out.h"
 
 namespace starmoe {
 namespace {
@@ -177,7 +177,8 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, in
                .name = fmt::format("data.train ({}){}", train.name(),
                                    files.valid_fraction > 0 ? ", less data.valid_fraction," : ""),
                .tokens = train.tokens(),
-               .fingerprint = train.fingerprint(), .trains_on_held_out = trains_on_held_out};
+               .fingerprint = train.fingerprint(),
+               .trains_on_held_out = trains_on_held_out};
   const auto loader = NewLoader(train, {config.seq_len, vocab_size, config.shuffle, seed, ranks});
   data.batches.train = SourceOf(loader);
   if (train.corpora.size() > 1) AnnounceBlend(train, loader->order(), recipe);

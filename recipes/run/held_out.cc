@@ -26,7 +26,8 @@ bool BeganWithHeldOutFiles(const Recipe& recipe) {
 bool TrainsOnHeldOutFiles(const Recipe& recipe) {
   const FilesConfig& files = recipe.data.files;
   if (files.valid != files.train && !BeganWithHeldOutFiles(recipe)) return false;
-  Warn("this run trains on the files of data.valid, so its valid_ metrics are not of held-out data");
+  Warn(
+      "this run trains on the files of data.valid, so its valid_ metrics are not of held-out data");
   return true;
 }
 
@@ -37,8 +38,8 @@ void AnnounceHeldOut(const Path& example, size_t left_out, size_t remaining) {
         "files, or clear it with `data.valid=` and set data.valid_fraction",
         example.string());
   }
-  Inform("leaving {} held-out files out of training ({}); {} remain", left_out,
-         example.string(), remaining);
+  Inform("leaving {} held-out files out of training ({}); {} remain", left_out, example.string(),
+         remaining);
 }
 
 void CheckNoFileRepeats(const Recipe& recipe, std::span<const Input> train) {

@@ -7,9 +7,9 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/scalars.h"
+#include "recipes/run/held_out.h"
 #include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
-#include "recipes/run/held_out.h"
 
 namespace starmoe {
 namespace {
@@ -219,7 +219,8 @@ RunData OpenLabelledImages(const Recipe& recipe) {
   const size_t held_out = train.images.size() - rest.images.size();
   const bool keeps_held_out = held_out > 0 && TrainsOnHeldOutFiles(recipe);
   if (held_out > 0 && !keeps_held_out) AnnounceHeldOut(valid.folder, held_out, rest.images.size());
-  RunData data = ImageRunData(recipe, std::move(keeps_held_out ? train : rest), std::move(valid), run);
+  RunData data =
+      ImageRunData(recipe, std::move(keeps_held_out ? train : rest), std::move(valid), run);
   data.trains_on_held_out = keeps_held_out;
   return data;
 }

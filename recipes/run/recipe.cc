@@ -66,6 +66,10 @@ void Recipe::Describe(Fields& f) {
             tokens);
 }
 
+bool Recipe::WritesProbes() const {
+  return std::ranges::count(callbacks, "probes", &CallbackChoice::type) > 0;
+}
+
 RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides) {
   const Path path = FindConfigFile(kRecipes, name);
   RecipeLayers layers{ReadConfigFile(kRecipes, path), "runs" / path.stem()};

@@ -31,6 +31,8 @@ struct Recipe {
   std::shared_ptr<const ModelSource> source;  // What model.init_from names; else null.
 
   void Describe(Fields& f);
+
+  bool WritesProbes() const;
 };
 
 // `name` is a file or a bundled recipe. Each layer overrides the one before: the model that it

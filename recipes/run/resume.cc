@@ -5,10 +5,10 @@
 #include <system_error>
 #include <utility>
 
+#include "data/core/utf8.h"
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/run_folder.h"
-#include "data/core/utf8.h"
 
 namespace starmoe {
 namespace {
@@ -68,17 +68,18 @@ bool IsSamePlace(const Path& one, const Path& other) {
 
 }  // namespace
 
-Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides) {
+Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides,
+                         DownloadWeights download) {
   auto [given, default_out] = ReadRecipeLayers(name, overrides);
   const std::string out = ExpandHome(ValueAt(given, "out", default_out.string()));
   const std::optional<Checkpoint> checkpoint = CheckpointsOf(out).NewestWithIntact(kRecipeFile);
-  if (!checkpoint) return ResolveRecipe(std::move(given), default_out);
+  if (!checkpoint) return ResolveRecipe(std::move(given), default_out, download);
 
   // The run's own weights and shape serve. A parent that is named is only compared with its record.
   const std::string parent = ExpandHome(ValueAt<std::string>(given, kParentInput, ""));
   std::shared_ptr<const ModelSource> source;
   if (!IsSamePlace(parent, out) && !OwnCopyServes(checkpoint->folder(), kParentInput, parent)) {
-    source = OpenParent(given);
+    source = OpenParent(given, download);
   }
   ConfigNode node = InheritedKeys(*checkpoint, given);
   const auto first_parent = ValueAt<std::string>(node, kParentInput, "");
@@ -114,7 +115,8 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
     const bool defines_run = DefinesRun(key) || (by_epochs && key == "train.batch_size") ||
                              (valid_by_name && key.starts_with("data.valid"));
-    (defines_run ? refused : allowed) += fmt::format("\n  {}: {} -> {}", key, Abridged(before), Abridged(after));
+    (defines_run ? refused : allowed) +=
+        fmt::format("\n  {}: {} -> {}", key, Abridged(before), Abridged(after));
   }
   if (refused.empty()) return allowed;
   Reject("{} belongs to another run; set out=FOLDER to start a new one. What differs:{}",

@@ -17,7 +17,8 @@ inline constexpr const char* kHeldOutCounter = "trains_on_held_out";
 inline constexpr const char* kKeptUntilCounter = "kept_until";
 
 // As LoadRecipe. If `out` has a checkpoint, the keys that nothing gives keep that run's values.
-Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides);
+Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides,
+                         DownloadWeights download = DownloadWeights::kYes);
 
 // Rejects a resolved recipe that would make a different run of the one in `checkpoint`. Returns the
 // changes that are allowed, each after a newline.

@@ -56,23 +56,26 @@ bool OwnCopyServes(const Path& run, const std::string& key, const std::string& l
   return saved.Find(key) != nullptr && saved.Find(key)->text == location;
 }
 
-RunFolder::RunFolder(Path path, bool writes_probes) : path_(std::move(path)) {
-  if (!fs::exists(path_)) return;
-  if (!fs::is_directory(path_)) Reject("out: {} is not a folder", path_.string());
-  const bool is_run = fs::exists(path_ / kLockFile) ||
-                      (fs::exists(path_ / kRecipeFile) && ReadSavedRecipe(path_).Find("version"));
-  if (is_run) {
-    Lock();
-    return;
+bool CheckOutFolder(const Path& out, bool writes_probes) {
+  if (!fs::exists(out)) return false;
+  if (!fs::is_directory(out)) Reject("out: {} is not a folder", out.string());
+  if (fs::exists(out / kLockFile) ||
+      (fs::exists(out / kRecipeFile) && ReadSavedRecipe(out).Find("version"))) {
+    return true;
   }
   std::vector<std::string> names =
       WithTokenizerFiles({kRecipeFile, kInputsFile, kCheckpoints, kMetricsFile});
   if (writes_probes) names.emplace_back(kProbesFolder);
   for (const std::string& name : names) {
-    if (!fs::exists(path_ / name)) continue;
+    if (!fs::exists(out / name)) continue;
     Reject("out: {} is not a run folder, and a run would overwrite its {}; choose another",
-           path_.string(), name);
+           out.string(), name);
   }
+  return false;
+}
+
+RunFolder::RunFolder(Path path, bool writes_probes) : path_(std::move(path)) {
+  if (CheckOutFolder(path_, writes_probes)) Lock();
 }
 
 void RunFolder::Create() {

@@ -22,11 +22,14 @@ ConfigNode ReadSavedRecipe(const Path& folder);
 // nothing, or what it gave before if that is a hub name or a path that is gone.
 bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location);
 
+// Whether a run has been started at `out`. Rejects a folder with files that a run would overwrite
+// and that no run wrote.
+bool CheckOutFolder(const Path& out, bool writes_probes);
+
 // The folder that this process trains in, held against other processes.
 class RunFolder {
  public:
-  // Creates nothing, so that a run refused at the start leaves no trace. Rejects a folder with
-  // files that a run would overwrite and that no run wrote.
+  // Creates nothing, so that a run refused at the start leaves no trace.
   RunFolder(Path path, bool writes_probes);
 
   void Create();

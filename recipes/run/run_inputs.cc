@@ -48,6 +48,8 @@ std::string InputDifferences(const RunInputs& before, const RunInputs& now) {
   return lines;
 }
 
+RunInput InputOf(const ModelSource& parent) { return {parent.Description(), parent.Fingerprint()}; }
+
 std::unique_ptr<Tokenizer> ReadableTokenizer(const ModelSource& model) {
   try {
     return model.OwnTokenizer();

@@ -35,6 +35,8 @@ std::string InputDifferences(const RunInputs& before, const RunInputs& now);
 
 class ModelSource;
 
+RunInput InputOf(const ModelSource& parent);
+
 // The model's own tokenizer; null if it has none, or one that we cannot read. Shards serve then.
 std::unique_ptr<Tokenizer> ReadableTokenizer(const ModelSource& model);
 

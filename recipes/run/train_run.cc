@@ -25,28 +25,24 @@
 namespace starmoe {
 namespace {
 
-// Whether `folder` has a tokenizer, and it is another one.
-bool Contradicts(const Path& folder, const Tokenizer& tokenizer) {
-  return HasTokenizer(folder) && LoadTokenizer(folder)->fingerprint() != tokenizer.fingerprint();
-}
-
+// A run goes on with its own copy, which the one that is named must agree with.
 std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
   if (!recipe.data.HasTokenizer()) return nullptr;
   const std::string& named = recipe.data.files.tokenizer;
-  if (checkpoint && HasTokenizer(checkpoint->folder()) &&
-      OwnCopyServes(checkpoint->folder(), "data.tokenizer", named)) {
-    return LoadTokenizer(checkpoint->folder());
-  }
-  std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
-  if (named.empty()) return tokenizer;
-  if (checkpoint && Contradicts(checkpoint->folder(), *tokenizer)) {
+  if (checkpoint && HasTokenizer(checkpoint->folder())) {
+    std::unique_ptr<Tokenizer> own = LoadTokenizer(checkpoint->folder());
+    if (OwnCopyServes(checkpoint->folder(), kTokenizerInput, named) ||
+        IdentityOf(*OpenTokenizer(named), named).vocabulary == IdentityOf(*own, named).vocabulary) {
+      return own;
+    }
     Reject(
         "data.tokenizer ({}) is not the one that {} was trained with; set out=FOLDER to start a "
         "new run",
         named, checkpoint->folder().string());
   }
-  if (recipe.source && !checkpoint) recipe.source->CheckTokenizer(*tokenizer, named);
+  std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
+  if (recipe.source && !named.empty()) recipe.source->CheckTokenizer(*tokenizer, named);
   return tokenizer;
 }
 
@@ -235,8 +231,7 @@ class Run {
 
   void SettleInputs(const Trainer::Hooks& hooks) {
     inputs_ = data_.inputs;
-    if (recipe_.source)
-      inputs_[kParentInput] = {recipe_.source->Description(), recipe_.source->Fingerprint()};
+    if (recipe_.source) inputs_[kParentInput] = InputOf(*recipe_.source);
     for (const auto& callback : hooks.callbacks) {
       for (const auto& [key, hash] : callback->Inputs()) inputs_[key] = {"its data", hash};
     }
@@ -320,8 +315,8 @@ TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
   const Mesh mesh = LayOut(recipe, launch.ranks, launch.rank);
   Device device(recipe.device.NewBackend(launch.local_rank));
   recipe.device.SettlePrecision(device.backend());
-  const bool probes = std::ranges::count(recipe.callbacks, "probes", &CallbackChoice::type) > 0;
-  const auto folder = mesh.leads() ? std::make_unique<RunFolder>(recipe.out, probes) : nullptr;
+  const auto folder =
+      mesh.leads() ? std::make_unique<RunFolder>(recipe.out, recipe.WritesProbes()) : nullptr;
   if (folder && mesh.ranks > 1) folder->Create();  // They meet in it.
 
   // Machines may mount the folder at different places.

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "data/core/sample_order.h"
-#include "data/tables/cells.h"
 #include "data/glue/labels.h"
+#include "data/tables/cells.h"
 #include "data/vision/image_content.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"

@@ -9,8 +9,8 @@
 #include <numeric>
 #include <set>
 
-#include "data/tables/cells.h"
 #include "data/glue/labels.h"
+#include "data/tables/cells.h"
 #include "data/vision/image_set.h"
 
 namespace starmoe {

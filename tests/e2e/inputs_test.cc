@@ -45,6 +45,10 @@ TEST_F(RunInputsTest, AResumeIsRefusedOnAnotherParent) {
   ASSERT_THAT(Train({"out=b", "seed=1"}), Exits(0));
   ASSERT_THAT(Train({"model.init_from=a"}), Exits(0));
   EXPECT_THAT(Train({"model.init_from=b"}), Exits(2, "a at step 2 -> b at step 2"));
+  EXPECT_THAT(work.Run({"check", "tiny.yaml", "model.init_from=b"}), Exits(2, "-> b at step 2"));
+  EXPECT_THAT(work.Run({"check", "tiny.yaml", "seed=1"}), Exits(2, "seed: 0 -> 1"));
+  EXPECT_THAT(work.Run({"check", "tiny.yaml", "out=."}), Exits(2, "would overwrite"));
+  EXPECT_EQ(work.RunForJson({"check", "tiny.yaml"})["recipe"]["model"]["init_from"], "a");
   EXPECT_THAT(Train({"model.init_from=./typo"}), Exits(2, "typo"));
   EXPECT_THAT(Train({"out=a", "model.init_from=b"}), Exits(2, "none -> b"));
   std::filesystem::copy(work / "a", work / "copy", std::filesystem::copy_options::recursive);
@@ -78,8 +82,9 @@ TEST_F(RunInputsTest, HeldOutFilesNeverEnterTraining) {
               Exits(0, "leaving 2 held-out files out"));
   EXPECT_EQ(work.FinalState(), work.FinalState("clean"));
   EXPECT_THAT(Train({"out=none", "data.train=v*.txt"}), Exits(2, "leaves nothing"));
-  EXPECT_THAT(Train({"out=none", "data={train: [train.txt, t*.txt], valid: [], valid_fraction: 0.1}"}),
-              Exits(2, "train.txt twice"));
+  EXPECT_THAT(
+      Train({"out=none", "data={train: [train.txt, t*.txt], valid: [], valid_fraction: 0.1}"}),
+      Exits(2, "train.txt twice"));
   EXPECT_THAT(Train({"out=same", "data.valid=train.txt"}), Exits(0, "not of held-out data"));
 }
 

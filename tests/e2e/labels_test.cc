@@ -94,8 +94,7 @@ TEST_F(LabelledData, HeldOutFilesNeverEnterTraining) {
   EXPECT_THAT(Step("bert.yaml", {"data.train=[texts.csv, link.csv]"}),
               Exits(0, "out of training (link.csv)", "data: 48 examples"));
 
-  EXPECT_THAT(Step("vit.yaml", {"out=b", "data.valid=./photos/train"}),
-              Exits(2, "leaves nothing"));
+  EXPECT_THAT(Step("vit.yaml", {"out=b", "data.valid=./photos/train"}), Exits(2, "leaves nothing"));
   fs::rename(work / "photos/val", work / "photos/train/val");
   EXPECT_THAT(Step("vit.yaml", {"out=b", "data.valid=photos/train/val", "data.valid_samples=3"}),
               Exits(0, "21 held-out files", "data: 36 examples"));

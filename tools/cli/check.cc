@@ -2,7 +2,8 @@
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/footprint.h"
-#include "recipes/run/model_inputs.h"
+#include "recipes/run/rehearsal.h"
+#include "recipes/run/resume.h"
 #include "recipes/run/run_data.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/json_output.h"
@@ -28,13 +29,13 @@ Json ToJson(const ConfigNode& node) {
 }  // namespace
 
 int RunCheck(const CheckArguments& arguments) {
-  Recipe recipe = LoadRecipe(arguments.recipe, arguments.overrides, DownloadWeights::kNo);
+  Recipe recipe = LoadRecipeToTrain(arguments.recipe, arguments.overrides, DownloadWeights::kNo);
   const int64_t ranks = arguments.ranks.value_or(recipe.parallel.expert_ranks);
   const Mesh mesh = LayOut(recipe, ranks);
   if (!recipe.data.IsGinc() && recipe.data.files.train.empty()) {
     Warn("data.train is not set; training will need it");
   }
-  CheckModelInputs(recipe);
+  RehearseRun(recipe);
   recipe.model.vocab_size = KnownVocabSize(recipe);
   const ConfigNode resolved = Fields::Write(recipe);
   if (recipe.model.vocab_size == 0) {

@@ -1,15 +1,24 @@
-#include "recipes/run/model_inputs.h"
+#include "recipes/run/rehearsal.h"
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/run/resume.h"
 #include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/starting_point.h"
 
 namespace starmoe {
 
-void CheckModelInputs(Recipe recipe) {
-  if (CheckpointsOf(recipe.out).HasAny()) return;
+void RehearseRun(Recipe recipe) {
+  CheckOutFolder(recipe.out, recipe.WritesProbes());
+  if (const auto checkpoint = CheckpointsOf(recipe.out).NewestWithIntact(kRecipeFile)) {
+    CheckSameRun(*checkpoint, Fields::Write(recipe));
+    if (recipe.source && recipe.source->CheckWeights()) {
+      CheckSameInputs(*checkpoint, recipe, {{kParentInput, InputOf(*recipe.source)}});
+    }
+    return Inform("{} has a run, which this continues from step {}", recipe.out,
+                  checkpoint->Counter("step"));
+  }
   const auto tokenizer = recipe.data.HasTokenizer() ? GivenTokenizer(recipe) : nullptr;
   if (!recipe.source) return;
   const ModelSource& source = *recipe.source;
