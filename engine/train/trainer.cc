@@ -169,9 +169,10 @@ void Trainer::TrainOneStep(const Hooks& hooks) {
 }
 
 void Trainer::WatchLoss(double loss, const Hooks& hooks) {
-  const bool had_blown_up = monitor_.has_blown_up();
   monitor_.Add(loss);
-  if (monitor_.has_blown_up() && !had_blown_up) WarnOfBlowUp("has blown up at");
+  if (monitor_.has_blown_up() && std::exchange(warned_step_, healthy_step_) != healthy_step_) {
+    WarnOfBlowUp("has blown up at");
+  }
   const bool proves_health = monitor_.IsOrdinary(loss) && healthy_step_ != saved_step_;
   if (proves_health) healthy_step_ = saved_step_;
   if (proves_health || (saved_step_ > 0 && saved_step_ == step_ - 1)) {

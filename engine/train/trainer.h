@@ -95,6 +95,7 @@ class Trainer {
   int64_t healthy_step_ = 0;  // The newest that an ordinary loss has followed.
   double best_score_ = 0;
   LossMonitor monitor_;
+  int64_t warned_step_ = -1;  // A blow-up is announced once for each healthy checkpoint.
 };
 
 }  // namespace starmoe

@@ -1,6 +1,7 @@
 // Prints text that the trained model writes.
 
 #include "engine/base/message.h"
+#include "engine/base/terminal.h"
 #include "recipes/callbacks/registry.h"
 #include "recipes/eval/generate.h"
 #include "recipes/tasks/pretrain.h"
@@ -36,10 +37,10 @@ class Sample final : public Callback {
     if (data.tokenizer == nullptr) return Warn("no sample, since the run has no tokenizer");
     SamplingConfig sampling = config_.sampling;
     for (int64_t i = 1; i <= config_.count; ++i, ++sampling.seed) {
-      fmt::print(results_, "\nSample {}:\n{}\n", i,
-                 Generate(task_.model(), *data.tokenizer, end_tokens_, data.seq_len, config_.prompt,
-                          sampling)
-                     .text);
+      const Generation sample = Generate(task_.model(), *data.tokenizer, end_tokens_, data.seq_len,
+                                         config_.prompt, sampling);
+      // Samples are for reading, and a run's output often reaches a terminal through tee.
+      fmt::print(results_, "\nSample {}:\n{}\n", i, EscapeControls(sample.text));
     }
   }
 

@@ -35,7 +35,8 @@ void AnnounceHeldOut(const Path& example, size_t left_out, size_t remaining) {
   if (remaining == 0) {
     Reject(
         "data.valid holds out {}, which leaves nothing of it to train on; give data.valid other "
-        "files, or clear it with `data.valid=` and set data.valid_fraction",
+        "files, or clear it with `data.valid=` and set data.valid_fraction. To score the training "
+        "data, give both keys the same list",
         example.string());
   }
   Inform("leaving {} held-out files out of training ({}); {} remain", left_out, example.string(),

@@ -119,7 +119,7 @@ TEST_F(Ranks, WithDifferentRecipesOrDataAreRefused) {
   for (const char* name : {"tiny.yaml", "base.yaml", "valid.txt"}) {
     fs::copy(work / name, work / "elsewhere");
   }
-  fs::copy(work / "valid.txt", work / "elsewhere/train.txt");
+  work.Write("elsewhere/train.txt", ReadFile(work / "train.txt") + " and more");
   const pid_t astray = work.Start(train + Arguments{"out=../run"}, AsRank(1, 2) + "cd elsewhere");
   EXPECT_THAT(WaitForEach({work.Start(train, AsRank(0, 2)), astray}),
               Each(Exits(2, "rank 1 finds other data")));

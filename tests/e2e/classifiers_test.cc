@@ -50,7 +50,7 @@ class Classifiers : public testing::Test {
                               i % 2 == 0 ? "so fine\tentailment" : "dull\tnot_entailment");
     }
     work.Write("glue/RTE/train.tsv", labelled);
-    work.Write("glue/RTE/dev.tsv", labelled);
+    work.Write("glue/RTE/dev.tsv", labelled + "32\tthe film\tso fine\tentailment\n");
     work.Write("glue/RTE/test.tsv",
                "index\tsentence1\tsentence2\n0\tthe film\tdull\n1\tthe film\tso fine\n");
   }
@@ -122,7 +122,7 @@ TEST_F(Classifiers, TheBestEpochIsKeptAndIsTheRunsModel) {
   EXPECT_EQ(work.Checkpoints().size(), 2);
   EXPECT_NEAR(work.RunForJson(Eval("table", "swapped.csv"))["loss"], best["valid_loss"], 1e-6);
   EXPECT_THAT(Train("bert.yaml", {"train.epochs=9", "checkpoint.select=best"}),
-              Exits(0, "data.valid has changed"));
+              Exits(2, "swapped.csv -> 21 samples of held_out.csv"));
   EXPECT_THAT(Train("bert.yaml", {"train.batch_size=2"}), Exits(2, "train.batch_size"));
 }
 
@@ -167,13 +167,11 @@ TEST_F(Classifiers, AGlueTaskFindsItsFilesAndWritesASubmission) {
 
 TEST_F(Classifiers, AModelCanBeUpcycledAndGetsANewHeadForRegression) {
   ASSERT_THAT(Train("bert.yaml", {"model.moe={layers: [], expert_dropout: 0}"}), Exits(0));
-  for (const char* name : {"stars.csv", "same.csv"}) {
-    work.Write(name, "text,label\nfine,4\ndull,1\nso fine,5\nso dull,0.5\n");
-  }
+  work.Write("stars.csv", "text,label\nfine,4\ndull,1\nso fine,5\nso dull,0.5\n");
   work.Write(
       "next.yaml",
       "model: {init_from: run, moe: {layers: [1], experts: 4, top_k: 2, from_dense: split}}\n"
-      "data: {train: [stars.csv], valid: [same.csv], regression: true}\n"
+      "data: {train: [stars.csv], valid: [stars.csv], regression: true}\n"
       "train: {epochs: 40, batch_size: 4}\n"
       "optimizer: {lr: 0.01, warmup_steps: 0}\n");
   ASSERT_THAT(Train("next.yaml", {"out=next"}), Exits(0, "upcycling 1 of 2", "the head is new"));

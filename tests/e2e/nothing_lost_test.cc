@@ -185,7 +185,10 @@ TEST_F(NothingIsLost, ControlCharactersReachAPipeButNoTerminal) {
   const std::string hostile = "\x1b]0;title\a\r\u009b2J",
                     escaped = R"(\u001b]0;title\u0007\u000d\u009b2J)";
   EXPECT_THAT(work.Train({"data.train=" + hostile}), Exits(2, escaped));
-  ASSERT_THAT(work.Train({"train.steps=1"}), Exits(0));
+  EXPECT_THAT(
+      work.Train({"train.steps=1", R"(callbacks=[{type: sample, max_tokens: 1, prompt: "\e[2J"}])"})
+          .out,
+      testing::HasSubstr("\\u001b[2J"));
   const Arguments generate = {"generate", "run", "--max-tokens", "1", "--prompt", hostile};
   EXPECT_THAT(work.Run(generate).out, testing::HasSubstr(hostile));
 

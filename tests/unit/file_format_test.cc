@@ -62,7 +62,7 @@ TEST_F(Formats, RecordsThatCannotBeReadAreRefusedAndNotTakenForProse) {
       {"[\"a\", \"b\"]", "expected a JSON object"},
       {"[{\"text\": \"a\"},\n", "truncated"},
       {"[{\"text\": \"a\"} {\"text\": \"b\"}]", "expected a comma"},
-      {"{\"text\": \"a\"} and more", "'and more'"},
+      {"{\"text\": \"a\"} and more\n", "found 'and"},
       {"of a record\"}\n{\"text\": \"a\"}\n", "part:1"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"}};
   for (const auto& bad : cases) {

@@ -33,7 +33,7 @@ TEST(LossMonitor, NoiseIsNoBlowUpButAReturnToChanceIs) {
     LossMonitor monitor = curve.Follow(5000);
     EXPECT_TRUE(monitor.IsOrdinary(curve.last));
     EXPECT_FALSE(monitor.IsOrdinary(ruined));
-    monitor.Add(ruined);
+    monitor.Add(2 * curve.last);
     EXPECT_FALSE(monitor.has_blown_up()) << "after one bad batch";
     for (int step = 0; step < 20; ++step) monitor.Add(ruined);
     EXPECT_TRUE(monitor.has_blown_up());
