@@ -58,13 +58,12 @@ class BufferedInput {
 
 namespace {
 
-constexpr size_t kInputBlockBytes = 1 << 16;
 constexpr int kMostCompressions = 4;  // A file can be made to decompress to itself.
 
 class StoredInput final : public BufferedInput {
  public:
   explicit StoredInput(Path path)
-      : BufferedInput(kInputBlockBytes),
+      : BufferedInput(InputFile::kBlockBytes),
         path_(std::move(path)),
         descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (descriptor_ < 0) FailOnFile("open", path_);
@@ -89,7 +88,7 @@ class DecompressedInput final : public BufferedInput {
  public:
   DecompressedInput(Path path, std::unique_ptr<BufferedInput> source,
                     const Compression& compression)
-      : BufferedInput(4 * kInputBlockBytes),  // zlib copies its window at each call.
+      : BufferedInput(4 * InputFile::kBlockBytes),  // zlib copies its window at each call.
         path_(std::move(path)),
         source_(std::move(source)),
         compression_(compression),
@@ -202,7 +201,7 @@ InputFile& InputFile::operator=(InputFile&&) noexcept = default;
 InputFile::~InputFile() = default;
 
 std::string_view InputFile::Read() {
-  const std::string_view block = content_->Peek(kInputBlockBytes).substr(0, kInputBlockBytes);
+  const std::string_view block = content_->Peek(InputFile::kBlockBytes).substr(0, kInputBlockBytes);
   content_->Consume(block.size());
   return block;
 }

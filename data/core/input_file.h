@@ -15,14 +15,16 @@ class BufferedInput;
 // bzip2. Archives, other compressions and Git LFS pointers are rejected by name.
 class InputFile {
  public:
+  static constexpr size_t kBlockBytes = 1 << 16;
+
   explicit InputFile(Path path);
   InputFile(InputFile&&) noexcept;
   InputFile& operator=(InputFile&&) noexcept;
   ~InputFile();
 
   // The next block, valid until the following call; empty at the end. All blocks but the last have
-  // 64 KiB. Rejects a truncation, a wrong checksum and bytes left over, so the content is known to
-  // be sound only once the end is reached.
+  // kBlockBytes. Rejects a truncation, a wrong checksum and bytes left over, so the content is
+  // known to be sound only once the end is reached.
   std::string_view Read();
 
   // How much of the file on disk has been used.

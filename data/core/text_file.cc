@@ -17,17 +17,25 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-std::unique_ptr<Transcoder> TranscoderFor(std::string_view start, const std::string& encoding) {
+// The encoding that a byte-order mark gives, or null.
+const char* MarkedEncoding(std::string_view start) {
   using namespace std::string_view_literals;
-  if (start.starts_with("\xff\xfe\0\0"sv) || start.starts_with("\0\0\xfe\xff"sv)) {
-    return std::make_unique<Transcoder>("UTF-32");
-  }
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
-    return std::make_unique<Transcoder>("UTF-16");
-  }
-  const bool is_utf8 = start.starts_with(kByteOrderMark) || encoding.empty() ||
-                       absl::EqualsIgnoreCase(encoding, "utf-8");
-  return is_utf8 ? nullptr : std::make_unique<Transcoder>(encoding);
+  if (start.starts_with("\xff\xfe\0\0"sv) || start.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) return "UTF-16";
+  return nullptr;
+}
+
+// Every encoding that has no NUL and no escape sequences here reads these bytes as ASCII does.
+bool IsPlainAscii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](char c) { return IsAscii(c) && c != '\0' && c != '\x1b'; });
+}
+
+// Other encodings almost never give a valid character of several bytes, and nothing invalid.
+bool IsPlainlyUtf8(std::string_view block) {
+  const std::string_view valid = block.substr(0, ValidUtf8Size(block));
+  const bool may_be_cut = block.size() == InputFile::kBlockBytes && block.size() - valid.size() < 4;
+  return may_be_cut ? !std::ranges::all_of(block, IsAscii)
+                    : valid == block && !std::ranges::all_of(valid, IsAscii);
 }
 
 // A length of the start of `text` that is ASCII above the carriage return, found 8 bytes at a time.
@@ -48,10 +56,23 @@ size_t PlainBytes(std::string_view text) {
 TextFile::TextFile(const Path& path, std::string encoding)
     : file_(path), encoding_(std::move(encoding)) {}
 
+// One key covers all of a run's files, so it must not garble those that are in UTF-8.
+void TextFile::SettleEncoding(std::string_view block) {
+  const char* marked = at_start_ ? MarkedEncoding(block) : nullptr;
+  const bool is_named = !encoding_.empty() && !absl::EqualsIgnoreCase(encoding_, "utf-8");
+  if (is_named && IsPlainAscii(block)) return;
+  is_encoding_settled_ = true;
+  if (marked != nullptr) {
+    transcoder_ = std::make_unique<Transcoder>(marked);
+  } else if (is_named && !IsPlainlyUtf8(block)) {
+    transcoder_ = std::make_unique<Transcoder>(encoding_);
+  }
+}
+
 std::string TextFile::ReadBlock() {
   while (true) {
     const std::string_view bytes = file_.Read();
-    if (!std::exchange(has_begun_, true)) transcoder_ = TranscoderFor(bytes, encoding_);
+    if (!is_encoding_settled_) SettleEncoding(bytes);
     if (!transcoder_) undecoded_ += bytes;
     const bool is_sound = !transcoder_ || transcoder_->Convert(bytes, undecoded_);
     std::string text = Decode(bytes.empty() || !is_sound);

@@ -17,7 +17,8 @@ inline constexpr size_t kMostRecordBytes = size_t{256} << 20;
 // not both.
 class TextFile {
  public:
-  // A byte-order mark overrules `encoding`, which is empty where the user has no key to name one.
+  // `encoding` is that of a file which has no byte-order mark and is not UTF-8. It is empty where
+  // the user has no key to name one.
   explicit TextFile(const Path& path, std::string encoding = "");
 
   // The next few whole characters; empty at the end.
@@ -37,11 +38,12 @@ class TextFile {
   // Cleans `undecoded_`, less the last few bytes if more input could change their meaning.
   std::string Decode(bool at_end);
 
+  void SettleEncoding(std::string_view block);
   [[noreturn]] void RejectBytes(std::string_view problem) const;
 
   InputFile file_;
   std::string encoding_;
-  bool has_begun_ = false;
+  bool is_encoding_settled_ = false;
   std::unique_ptr<Transcoder> transcoder_;  // Null for UTF-8.
   std::string undecoded_;
   bool at_start_ = true;

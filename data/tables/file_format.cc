@@ -22,7 +22,13 @@ FileFormat FormatByExtension(const Path& file) {
       {".parquet", kParquet}, {".jsonl", kJson},    {".ndjson", kJson},
       {".json", kJson},       {".csv", kDelimited}, {".tsv", kDelimited}};
   const auto known = kFormats.find(ContentExtension(file));
-  return known == kFormats.end() ? kProse : known->second;
+  if (known != kFormats.end()) return known->second;
+  // The parts of a table, such as a.csv.001, have no header to tell them by.
+  const std::vector<std::string> words =
+      absl::StrSplit(absl::AsciiStrToLower(file.filename().string()), absl::ByAnyChar(".-"));
+  const auto is_table = [](const std::string& word) { return word == "csv" || word == "tsv"; };
+  const bool is_prose = ContentExtension(file) == ".txt" || ContentExtension(file) == ".md";
+  return !is_prose && std::any_of(words.begin() + 1, words.end(), is_table) ? kDelimited : kProse;
 }
 
 // Python's printed dicts count too, so that they are refused and not trained on.
@@ -41,7 +47,18 @@ bool StartsWithinJsonLines(absl::string_view text) {
   return end != text.npos && end > 0 && absl::StartsWith(text.substr(end - 1), "}\n{\"");
 }
 
-bool IsBareName(const std::string& cell) {
+// Excel's "Text (Tab delimited)" is called .txt, and its columns' names may be anything.
+bool StartsWithTabbedRows(absl::string_view text) {
+  constexpr size_t kRows = 3;
+  const std::vector<absl::string_view> lines = absl::StrSplit(text, absl::MaxSplits('\n', kRows));
+  const auto tabs = [](absl::string_view line) {
+    return std::ranges::count(absl::StripLeadingAsciiWhitespace(line), '\t');
+  };
+  return lines.size() >= kRows && tabs(lines[0]) > 0 && tabs(lines[1]) == tabs(lines[0]) &&
+         tabs(lines[2]) == tabs(lines[0]);
+}
+
+bool IsBareName(absl::string_view cell) {
   const auto fits = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("_.-", c); };
   return !cell.empty() && (absl::ascii_isalpha(cell.front()) || cell.front() == '_') &&
          cell.back() != '.' && std::ranges::all_of(cell, fits);
@@ -56,8 +73,10 @@ bool StartsWithHeader(absl::string_view text, const std::string& column) {
   const auto is_column = [&](const std::string& name) {
     return absl::EqualsIgnoreCase(name, column);
   };
-  return std::ranges::any_of(names, is_column) ||
-         (names.size() > 1 && std::ranges::all_of(names, IsBareName));
+  if (std::ranges::any_of(names, is_column)) return true;
+  if (names.size() > 1 && std::ranges::all_of(names, IsBareName)) return true;
+  for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+  return std::ranges::any_of(names, is_column) && std::ranges::all_of(names, IsBareName);
 }
 
 }  // namespace
@@ -71,7 +90,8 @@ FileFormat FormatOf(const Path& file, const std::string& encoding, const std::st
   const std::string start = TextFile(file, encoding).ReadBlock();
   if (StartsWithJson(start) || StartsWithinJsonLines(start)) return FileFormat::kJson;
   if (named != FileFormat::kProse) return named;
-  return StartsWithHeader(start, column) ? FileFormat::kDelimited : FileFormat::kProse;
+  const bool is_table = StartsWithHeader(start, column) || StartsWithTabbedRows(start);
+  return is_table ? FileFormat::kDelimited : FileFormat::kProse;
 }
 
 bool HasRecordsExtension(const Path& file) {

@@ -9,8 +9,9 @@ namespace starmoe {
 enum class FileFormat { kParquet, kJson, kDelimited, kProse };
 
 // What a file holds. Its first bytes decide if they are Parquet's or JSON's, and otherwise its
-// extension. A file that neither gives away is delimited if its first line is a header: column
-// names without spaces, or any cells of which one is `column`. The rest is prose.
+// extension. A file that neither gives away is delimited if it starts as a table does: with a
+// header, which may have `column`, or with rows of tabs. The rest is prose. docs/data.md has the
+// details.
 FileFormat FormatOf(const Path& file, const std::string& encoding = "",
                     const std::string& column = "");
 

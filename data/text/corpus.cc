@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "data/core/file_system.h"
@@ -125,6 +127,45 @@ int32_t Corpus::LargestToken(int64_t budget) const {
     largest = std::max(largest, std::ranges::max(window));
   });
   return largest;
+}
+
+uint64_t Corpus::Source::Checksum() const {
+  return HashSpreadWindows(tokens, 1 << 18, [&](int64_t first, std::span<int32_t> window) {
+    reader->Read(first_in_reader + first, window);
+  });
+}
+
+std::vector<const Corpus::Source*> Corpus::SourcesIn(std::span<const Corpus> corpora) {
+  std::vector<const Source*> found;
+  for (const Corpus& corpus : corpora) {
+    for (const Source& source : corpus.sources_) {
+      const int64_t offset = source.first_token - corpus.start_;
+      if (offset < corpus.tokens_ && offset + source.tokens > 0) found.push_back(&source);
+    }
+  }
+  return found;
+}
+
+std::optional<std::pair<Path, Path>> Corpus::FindTwinFiles(std::span<const Corpus> one,
+                                                           std::span<const Corpus> other,
+                                                           int64_t least_tokens) {
+  std::set<int64_t> lengths;
+  std::map<uint64_t, const Source*> by_checksum;
+  for (const Source* source : SourcesIn(other)) {
+    if (source->tokens <= least_tokens) continue;
+    lengths.insert(source->tokens);
+    by_checksum.emplace(source->Checksum(), source);
+  }
+  for (const Source* source : SourcesIn(one)) {
+    if (!lengths.contains(source->tokens)) continue;
+    const auto found = by_checksum.find(source->Checksum());
+    if (found == by_checksum.end()) continue;
+    const Source& twin = *found->second;
+    // Two slices of one corpus share the file in which it is cut.
+    if (twin.reader == source->reader && twin.first_in_reader == source->first_in_reader) continue;
+    return std::pair(source->file, twin.file);
+  }
+  return std::nullopt;
 }
 
 uint64_t Corpus::fingerprint(int64_t budget) const {

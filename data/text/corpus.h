@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "data/text/documents.h"
@@ -49,6 +51,11 @@ class Corpus {
   int32_t LargestToken(int64_t budget = kSurveyTokens) const;
   uint64_t fingerprint(int64_t budget = kSurveyTokens) const;  // Of the tokens, however stored.
 
+  // A file of `one` and another of `other` that have the same tokens, and over `least_tokens`.
+  static std::optional<std::pair<Path, Path>> FindTwinFiles(std::span<const Corpus> one,
+                                                            std::span<const Corpus> other,
+                                                            int64_t least_tokens);
+
  private:
   // The tokens of one of the user's files.
   struct Source {
@@ -57,7 +64,12 @@ class Corpus {
     int64_t tokens;
     std::shared_ptr<const Shard> reader;  // Small text files share one.
     int64_t first_in_reader;
+
+    uint64_t Checksum() const;
   };
+
+  // The sources that have any token in these corpora, which may be slices.
+  static std::vector<const Source*> SourcesIn(std::span<const Corpus> corpora);
 
   void Add(const Path& file, int64_t tokens, std::shared_ptr<const Shard> reader,
            int64_t first_in_reader);

@@ -176,8 +176,11 @@ class DelimitedSource final : public RowSource {
  public:
   DelimitedSource(const Path& file, const TextOptions& options)
       : table_(file, options.encoding, [&](const Cells& names) {
-          // A title may happen to be the column's name, and a header of several columns beats it.
-          return ColumnsNamed(names, options.field).empty() ? 0 : names.size() == 1 ? 1 : 2;
+          // A title may happen to be the column's name, so a header of several columns beats it. A
+          // sentence with that word between two commas does not.
+          const std::vector<size_t> columns = ColumnsNamed(names, options.field);
+          if (columns.empty()) return 0;
+          return names.size() > 1 && names[columns[0]].size() == options.field.size() ? 2 : 1;
         }) {
     if (table_.names().empty()) return;
     const std::optional<size_t> column =

@@ -13,7 +13,7 @@ namespace starmoe {
 // How the text is to be found in a user's files.
 struct TextOptions {
   std::string field = "text";      // The field of JSON, or the column of a table.
-  std::string encoding = "utf-8";  // For files without a byte-order mark.
+  std::string encoding = "utf-8";  // For files that are not UTF-8 and have no byte-order mark.
 };
 
 // One of a corpus's files: text, or a shard of tokens.

@@ -14,8 +14,10 @@ class LossMonitor {
   void Add(double loss);
 
   bool has_blown_up() const { return average_ > ceiling_; }
-  bool IsOrdinary(double loss) const { return !has_blown_up() && loss <= ceiling_; }
-  double average() const { return average_; }
+  bool is_ordinary() const { return !has_blown_up() && last_ <= ceiling_; }
+  // At the end of a run, the average has no time to follow a blow-up.
+  bool may_have_blown_up() const { return has_blown_up() || last_ > 2 * ceiling_; }
+  double last() const { return last_; }
 
   void Save(Counters& counters) const;
   void Resume(const Checkpoint& checkpoint);  // One without these counters starts it afresh.
@@ -23,6 +25,7 @@ class LossMonitor {
  private:
   int64_t count_ = 0;
   double first_ = 0;
+  double last_ = 0;
   double average_ = 0;
   double ceiling_ = std::numeric_limits<double>::infinity();
 };

@@ -128,16 +128,16 @@ Trainer::StepReport Trainer::Update(int64_t step, int64_t sent_before) {
 int Trainer::Run(const Hooks& hooks) {
   if (!hooks.saves_best) best_step_ = 0;
   while (last_reported_step() < config_.steps) {
-    if (!unreported_) TrainOneStep(hooks);
-    const int signal = FinishStep(hooks);
+    const Metrics metrics = unreported_ ? *unreported_ : TrainOneStep(hooks);
+    const int signal = FinishStep(metrics, hooks);
     if (signal != 0 && step_ < config_.steps) return signal;
   }
-  if (monitor_.has_blown_up()) WarnOfBlowUp("has not recovered from a blow-up by");
+  if (monitor_.may_have_blown_up()) WarnOfBlowUp("has not recovered from a blow-up by");
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());
   return 0;
 }
 
-void Trainer::TrainOneStep(const Hooks& hooks) {
+Metrics Trainer::TrainOneStep(const Hooks& hooks) {
   Device& device = parameters_.device();
   const int64_t step = step_ + 1, sent_before = device.communicator().sent_bytes();
   const bool diagnose = Evaluates(step) || IsDue(step, config_.log_every);
@@ -166,6 +166,7 @@ void Trainer::TrainOneStep(const Hooks& hooks) {
     metrics.Set("epoch", static_cast<double>(step_) / static_cast<double>(config_.epoch_steps));
   }
   if (diagnose) task_.Diagnose(metrics);
+  return metrics;
 }
 
 void Trainer::WatchLoss(double loss, const Hooks& hooks) {
@@ -173,7 +174,7 @@ void Trainer::WatchLoss(double loss, const Hooks& hooks) {
   if (monitor_.has_blown_up() && std::exchange(warned_step_, healthy_step_) != healthy_step_) {
     WarnOfBlowUp("has blown up at");
   }
-  const bool proves_health = monitor_.IsOrdinary(loss) && healthy_step_ != saved_step_;
+  const bool proves_health = monitor_.is_ordinary() && healthy_step_ != saved_step_;
   if (proves_health) healthy_step_ = saved_step_;
   if (proves_health || (saved_step_ > 0 && saved_step_ == step_ - 1)) {
     hooks.prune({best_step_, healthy_step_});
@@ -181,7 +182,7 @@ void Trainer::WatchLoss(double loss, const Hooks& hooks) {
 }
 
 void Trainer::WarnOfBlowUp(std::string_view when) const {
-  Warn("the loss {} step {}, and averages {:.4g}. {}", when, step_, monitor_.average(),
+  Warn("the loss {} step {}, where it is {:.4g}. {}", when, step_, monitor_.last(),
        healthy_step_ == 0
            ? "No checkpoint is from before that"
            : fmt::format("The healthy checkpoint of step {} is kept; to go back to it, remove the "
@@ -189,7 +190,7 @@ void Trainer::WarnOfBlowUp(std::string_view when) const {
                          healthy_step_));
 }
 
-int Trainer::FinishStep(const Hooks& hooks) {
+int Trainer::FinishStep(const Metrics& metrics, const Hooks& hooks) {
   Device& device = parameters_.device();
   const bool is_due = IsDue(step_, hooks.save_every);
   // A rank that fails within an evaluation leaves the others stuck in it, and unable to save.
@@ -197,7 +198,7 @@ int Trainer::FinishStep(const Hooks& hooks) {
 
   std::exception_ptr failure;
   try {
-    Report(unreported_.value(), hooks);
+    Report(metrics, hooks);
   } catch (...) {
     failure = std::current_exception();
   }
@@ -215,7 +216,7 @@ int Trainer::FinishStep(const Hooks& hooks) {
   unreported_.reset();
   if (signal != 0 || is_due || best_step_ == step_ || saved_step_ == step_) Save(hooks);
   if (step_ == config_.steps) {
-    hooks.prune({best_step_, monitor_.has_blown_up() ? healthy_step_ : step_});
+    hooks.prune({best_step_, monitor_.is_ordinary() ? step_ : healthy_step_});
   }
   return static_cast<int>(signal);
 }

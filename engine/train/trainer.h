@@ -44,6 +44,9 @@ class Trainer {
 
   void Resume(const Checkpoint& checkpoint);
 
+  // The next evaluation is then the best so far, whatever the checkpoint's score was.
+  void ForgetBest() { best_step_ = 0; }
+
   Progress progress() const { return {step_, config_.steps}; }
   int64_t last_reported_step() const { return unreported_ ? step_ - 1 : step_; }
 
@@ -66,10 +69,11 @@ class Trainer {
   void RunPasses(int64_t step, bool diagnose);
   StepReport Update(int64_t step, int64_t sent_before);
 
-  void TrainOneStep(const Hooks& hooks);  // Leaves its metrics in `unreported_`.
+  Metrics TrainOneStep(const Hooks& hooks);  // Also leaves them in `unreported_`.
   void WatchLoss(double loss, const Hooks& hooks);
   void WarnOfBlowUp(std::string_view when) const;
-  int FinishStep(const Hooks& hooks);  // Reports and saves. Returns the signal to stop on, or 0.
+  // Reports and saves. Returns the signal to stop on, or 0.
+  int FinishStep(const Metrics& metrics, const Hooks& hooks);
   void Report(Metrics metrics, const Hooks& hooks);
   void TrackBest(Metrics& metrics);
   void Save(const Hooks& hooks);

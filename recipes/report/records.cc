@@ -177,7 +177,10 @@ bool Records::MixesTokenizers() const {
     const RunInputs& inputs = group.runs[0].inputs;
     if (inputs.contains(kTokenizerInput)) tokenizers.insert(inputs.at(kTokenizerInput).fingerprint);
   }
-  return tokenizers.size() > 1;
+  const auto compares_bytes = [](const StudyRecord& study) {
+    return TextAt(study.results, "compare") == "valid_bits_per_byte";
+  };
+  return tokenizers.size() > 1 || std::ranges::any_of(studies, compares_bytes);
 }
 
 Records ReadRecords(const std::vector<Path>& folders) {

@@ -60,11 +60,12 @@ std::string LossFigures(const Overlay& overlay) {
 }
 
 std::string BitsPerByteFigure(const Overlay& overlay) {
-  return Grid(Figure("Validation bits per byte",
-                     LineChart(CurvesOf(overlay, "valid_bits_per_byte"),
-                               {"step", "bits per byte", Kind::kFalling}),
-                     "Lower is better. The tokenizers differ, so losses per token are not shown." +
-                         BandNote(overlay)));
+  return Grid(
+      Figure("Validation bits per byte",
+             LineChart(CurvesOf(overlay, "valid_bits_per_byte"),
+                       {"step", "bits per byte", Kind::kFalling}),
+             "Lower is better. Unlike a loss per token, it does not depend on how text is cut." +
+                 BandNote(overlay)));
 }
 
 // A series for each layer of a lone group, and otherwise for each group.

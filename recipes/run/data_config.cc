@@ -12,7 +12,7 @@ namespace starmoe {
 namespace {
 
 constexpr const char* kEncodingHelp =
-    "The encoding of your files, such as cp1252. A byte-order mark overrules it.";
+    "The encoding of files that are not UTF-8 and have no byte-order mark, such as cp1252.";
 
 std::optional<double> Number(const std::string& text) {
   double value = 0;

@@ -89,6 +89,15 @@ Blend OpenBlend(const FileBlend& files, const Tokenizer* tokenizer, const FilesC
   return blend;
 }
 
+// The same text may be compressed, prepared or copied. Returns whether the run may train on it.
+bool CheckNoCopyIsHeldOut(const Recipe& recipe, const Blend& train, const Blend& valid) {
+  const auto twins = Corpus::FindTwinFiles(train.corpora, valid.corpora, recipe.data.seq_len);
+  if (!twins) return false;
+  if (TrainsOnHeldOutFiles(recipe)) return true;
+  Reject("data.train has {}, whose tokens are those of the held-out {}; leave one out",
+         twins->first.string(), twins->second.string());
+}
+
 int64_t VocabSizeFor(const Recipe& recipe, const Tokenizer* tokenizer, const Blend& train,
                      const Blend& valid) {
   if (recipe.model.vocab_size > 0) return recipe.model.vocab_size;
@@ -139,17 +148,17 @@ void AnnounceBlend(const Blend& blend, const BlendOrder& order, const Recipe& re
 
 }  // namespace
 
-std::string PlannedTokenizer(const Recipe& recipe) {
+TokenizerPlan PlanTokenizer(const Recipe& recipe) {
   const FilesConfig& files = recipe.data.files;
   const std::unique_ptr<Tokenizer> given = GivenTokenizer(recipe);
   const std::vector<Input> train = FindBlend(files.train).All();
   if (const auto known = CommonTokenizer(train, ExpectedTokenizer(recipe, given.get()))) {
-    return std::to_string(known->vocabulary);
+    return {std::to_string(known->vocabulary), given ? std::to_string(given->fingerprint()) : ""};
   }
-  if (!NeedsTokenizer(train)) return "";
+  if (!NeedsTokenizer(train)) return {};
   std::string plan = fmt::format("{} pieces from {} of", recipe.model.vocab_size, files.text.field);
   for (const Input& input : train) plan += " " + fs::canonical(input.path).string();
-  return plan;
+  return {plan, plan};
 }
 
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks) {
@@ -159,9 +168,8 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, in
   FileBlend train_files = FindBlend(files.train);
   const FileBlend valid_files = FindBlend(files.valid);
   std::vector<Input> all = valid_files.All();
-  const bool trains_on_held_out = LeaveOutHeldOut(recipe, train_files, all);
+  bool trains_on_held_out = LeaveOutHeldOut(recipe, train_files, all);
   const std::vector<Input> trained_on = train_files.All();
-  CheckNoFileRepeats(recipe, trained_on);
   all.insert(all.begin(), trained_on.begin(), trained_on.end());
   if (!tokenizer && NeedsTokenizer(trained_on))
     tokenizer = TrainOwnTokenizer(recipe, trained_on, all);
@@ -170,6 +178,7 @@ RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, in
   Blend train = OpenBlend(train_files, tokenizer.get(), files);
   const Blend valid = files.valid_fraction > 0 ? train.HoldOut(files.valid_fraction, config.seq_len)
                                                : OpenBlend(valid_files, tokenizer.get(), files);
+  trains_on_held_out = trains_on_held_out || CheckNoCopyIsHeldOut(recipe, train, valid);
   const int64_t vocab_size = VocabSizeFor(recipe, tokenizer.get(), train, valid);
   const auto seed = static_cast<uint64_t>(recipe.seed);
   RunData data{.batches = {.seq_len = config.seq_len, .tokenizer = std::move(tokenizer)},

@@ -14,7 +14,7 @@ bool TrainsOnHeldOutFiles(const Recipe& recipe);
 // or rejects if none remain.
 void AnnounceHeldOut(const Path& example, size_t left_out, size_t remaining);
 
-// Rejects a file that a new run lists twice, if data.valid_fraction could hold out one copy.
+// Rejects a table that a new run lists twice, if data.valid_fraction could hold out one copy.
 void CheckNoFileRepeats(const Recipe& recipe, std::span<const Input> train);
 
 }  // namespace starmoe

@@ -11,7 +11,9 @@ namespace starmoe {
 
 void RehearseRun(Recipe recipe) {
   CheckOutFolder(recipe.out, recipe.WritesProbes());
-  if (const auto checkpoint = CheckpointsOf(recipe.out).NewestWithIntact(kRecipeFile)) {
+  const auto checkpoint = CheckpointsOf(recipe.out).NewestWithIntact(kRecipeFile);
+  const std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe, checkpoint);
+  if (checkpoint) {
     CheckSameRun(*checkpoint, Fields::Write(recipe));
     if (recipe.source && recipe.source->CheckWeights()) {
       CheckSameInputs(*checkpoint, recipe, {{kParentInput, InputOf(*recipe.source)}});
@@ -19,15 +21,11 @@ void RehearseRun(Recipe recipe) {
     return Inform("{} has a run, which this continues from step {}", recipe.out,
                   checkpoint->Counter("step"));
   }
-  const auto tokenizer = recipe.data.HasTokenizer() ? GivenTokenizer(recipe) : nullptr;
   if (!recipe.source) return;
   const ModelSource& source = *recipe.source;
   if (!tokenizer && recipe.data.type == DataConfig::Type::kTexts) {
     Reject("{} has no tokenizer, so data.tokenizer must name the one it was trained with",
            source.name());
-  }
-  if (tokenizer && !recipe.data.files.tokenizer.empty()) {
-    source.CheckTokenizer(*tokenizer, recipe.data.files.tokenizer);
   }
   if (!source.CheckWeights()) {
     return Inform("the weights of {} are on the hub, and are checked once a run downloads them",

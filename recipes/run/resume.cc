@@ -8,6 +8,7 @@
 #include "data/core/utf8.h"
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
+#include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
 
 namespace starmoe {
@@ -41,8 +42,10 @@ void EraseKey(ConfigNode& node, std::string_view path) {
 ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) {
   ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
   const auto number = [&](const char* key) { return ValueAt(saved, key, 0.0); };
+  ConfigNode merged = saved;
+  Merge(merged, given);
   const auto changes = [&](const char* key) {
-    return ValueAt(given, key, number(key)) != number(key);
+    return merged.Find(key) == nullptr || ValueAt(merged, key, 0.0) != number(key);
   };
   if (changes("optimizer.lr") && number("optimizer.min_lr") == number("optimizer.lr") / 10) {
     EraseKey(saved, "optimizer.min_lr");
@@ -59,6 +62,12 @@ ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) 
 std::string Abridged(const std::string& value) {
   const size_t end = CharacterStart(value, std::min<size_t>(value.size(), 200));
   return value.substr(0, end) + (end < value.size() ? "..." : "");
+}
+
+std::vector<std::string> ValidFileNames(const ConfigNode& recipe) {
+  auto names = ValueAt<std::vector<std::string>>(recipe, kValidInput, {});
+  for (std::string& name : names) name = Path(name).filename();
+  return names;
 }
 
 bool IsSamePlace(const Path& one, const Path& other) {
@@ -98,6 +107,26 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
   }
 }
 
+std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
+                                           const std::optional<Checkpoint>& checkpoint) {
+  if (!recipe.data.HasTokenizer()) return nullptr;
+  const std::string& named = recipe.data.files.tokenizer;
+  if (checkpoint && HasTokenizer(checkpoint->folder())) {
+    std::unique_ptr<Tokenizer> own = LoadTokenizer(checkpoint->folder());
+    if (OwnCopyServes(checkpoint->folder(), kTokenizerInput, named) ||
+        IdentityOf(*OpenTokenizer(named), named).vocabulary == IdentityOf(*own, named).vocabulary) {
+      return own;
+    }
+    Reject(
+        "data.tokenizer ({}) is not the one that {} was trained with; set out=FOLDER to start a "
+        "new run",
+        named, checkpoint->folder().string());
+  }
+  std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
+  if (recipe.source && !named.empty()) recipe.source->CheckTokenizer(*tokenizer, named);
+  return tokenizer;
+}
+
 std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
   // Model keys that are newer than the run had their defaults.
   ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
@@ -113,8 +142,10 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
       !checkpoint.HasFile(kInputsFile) && checkpoint.CounterOr(kBestStepCounter, 0) > 0;
   std::string refused, allowed;
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
-    const bool defines_run = DefinesRun(key) || (by_epochs && key == "train.batch_size") ||
-                             (valid_by_name && key.starts_with("data.valid"));
+    const bool defines_run =
+        DefinesRun(key) || (by_epochs && key == "train.batch_size") ||
+        (valid_by_name && key.starts_with("data.valid") &&
+         (key != kValidInput || ValidFileNames(saved) != ValidFileNames(recipe)));
     (defines_run ? refused : allowed) +=
         fmt::format("\n  {}: {} -> {}", key, Abridged(before), Abridged(after));
   }
@@ -146,11 +177,18 @@ RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, Ru
   return inputs;
 }
 
-int64_t KeptUntil(const Checkpoint& checkpoint, const CheckpointConfig& config) {
+bool BestScoreIsStale(const Checkpoint& checkpoint, const Recipe& recipe) {
+  return !checkpoint.HasFile(kInputsFile) && recipe.data.IsLabelled() &&
+         recipe.data.valid_samples > 0;
+}
+
+int64_t KeptUntil(const Checkpoint& checkpoint, const Recipe& recipe) {
+  const CheckpointConfig& config = recipe.checkpoint;
   const auto keep = ValueAt<int64_t>(ReadSavedRecipe(checkpoint.folder()), "checkpoint.keep", 0);
   const bool keeps_fewer = config.keep != 0 && (keep == 0 || config.keep < keep);
-  const bool drops_best = checkpoint.CounterOr(kBestStepCounter, 0) > 0 &&
-                          config.select != CheckpointConfig::Select::kBest;
+  const bool drops_best =
+      checkpoint.CounterOr(kBestStepCounter, 0) > 0 &&
+      (config.select != CheckpointConfig::Select::kBest || BestScoreIsStale(checkpoint, recipe));
   return keeps_fewer || drops_best ? checkpoint.Counter("step")
                                    : checkpoint.CounterOr(kKeptUntilCounter, 0);
 }

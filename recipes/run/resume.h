@@ -20,6 +20,11 @@ inline constexpr const char* kKeptUntilCounter = "kept_until";
 Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides,
                          DownloadWeights download = DownloadWeights::kYes);
 
+// A new run takes the tokenizer that is given, if any. One that has a checkpoint goes on with its
+// own copy. Rejects a named one that disagrees with that copy, or with the parent.
+std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
+                                           const std::optional<Checkpoint>& checkpoint);
+
 // Rejects a resolved recipe that would make a different run of the one in `checkpoint`. Returns the
 // changes that are allowed, each after a newline.
 std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe);
@@ -28,8 +33,12 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
 // the inputs that are no longer used.
 RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, RunInputs inputs);
 
+// Runs that recorded no inputs chose a classifier's data.valid_samples in another way, so their
+// best score is of other examples.
+bool BestScoreIsStale(const Checkpoint& checkpoint, const Recipe& recipe);
+
 // The last step whose checkpoint is never to be pruned. New settings that keep less apply only to
 // new checkpoints.
-int64_t KeptUntil(const Checkpoint& checkpoint, const CheckpointConfig& config);
+int64_t KeptUntil(const Checkpoint& checkpoint, const Recipe& recipe);
 
 }  // namespace starmoe

@@ -50,9 +50,15 @@ std::unique_ptr<Tokenizer> GivenTokenizer(const Recipe& recipe);
 // Without reading data: the model's, or that tokenizer's. 0 if only the data can tell.
 int64_t KnownVocabSize(const Recipe& recipe);
 
-// Text that is equal for two language models' recipes if they will have the same tokenizer. It
-// reads no data and trains no tokenizer.
-std::string PlannedTokenizer(const Recipe& recipe);
+// The tokenizer that a language model's recipe will have, as two texts that are equal for equal
+// tokenizers. Each is empty if it is unknown.
+struct TokenizerPlan {
+  std::string vocabulary;  // Stands for what the ids mean, which the records of shards also tell.
+  std::string rules;       // Stands for how text is cut, which takes the tokenizer itself.
+};
+
+// Reads no data and trains no tokenizer.
+TokenizerPlan PlanTokenizer(const Recipe& recipe);
 
 // Without a tokenizer, one is trained if the files have text.
 RunData OpenFiles(const Recipe& recipe, std::unique_ptr<Tokenizer> tokenizer, int64_t ranks);

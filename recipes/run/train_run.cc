@@ -25,27 +25,6 @@
 namespace starmoe {
 namespace {
 
-// A run goes on with its own copy, which the one that is named must agree with.
-std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
-                                           const std::optional<Checkpoint>& checkpoint) {
-  if (!recipe.data.HasTokenizer()) return nullptr;
-  const std::string& named = recipe.data.files.tokenizer;
-  if (checkpoint && HasTokenizer(checkpoint->folder())) {
-    std::unique_ptr<Tokenizer> own = LoadTokenizer(checkpoint->folder());
-    if (OwnCopyServes(checkpoint->folder(), kTokenizerInput, named) ||
-        IdentityOf(*OpenTokenizer(named), named).vocabulary == IdentityOf(*own, named).vocabulary) {
-      return own;
-    }
-    Reject(
-        "data.tokenizer ({}) is not the one that {} was trained with; set out=FOLDER to start a "
-        "new run",
-        named, checkpoint->folder().string());
-  }
-  std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
-  if (recipe.source && !named.empty()) recipe.source->CheckTokenizer(*tokenizer, named);
-  return tokenizer;
-}
-
 // Before any text is read. A vocabulary that is still open counts as the smallest.
 void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Device& device) {
   int64_t& vocab_size = recipe.model.vocab_size;
@@ -108,6 +87,7 @@ class Run {
     Trainer trainer(recipe_.train, recipe_.optimizer, parameters, *task);
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
+      if (BestScoreIsStale(*checkpoint_, recipe_)) trainer.ForgetBest();
     } else if (recipe_.source) {
       StartFrom(*recipe_.source, *model, parameters, recipe_.seed);
     } else {
@@ -217,7 +197,7 @@ class Run {
   void CheckContinues(const Checkpoint& checkpoint) {
     const std::string changes = CheckSameRun(checkpoint, resolved_);
     if (!changes.empty()) Inform("changed since the checkpoint:{}", changes);
-    kept_until_ = KeptUntil(checkpoint, recipe_.checkpoint);
+    kept_until_ = KeptUntil(checkpoint, recipe_);
     if (const int64_t before = checkpoint.Counter(kPooledCounter); before != PooledSamples()) {
       Warn(
           "ranks times train.micro_batch_size was {} and is now {}; balance losses and STAR's "

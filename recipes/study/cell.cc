@@ -15,7 +15,8 @@ namespace starmoe {
 namespace {
 
 // Beyond the keys that no run may change.
-bool AffectsResult(const std::string& key) {
+bool AffectsResult(const std::string& key, const Recipe& recipe) {
+  if (key == "train.eval_every") return recipe.checkpoint.select == CheckpointConfig::Select::kBest;
   return key.starts_with("optimizer.") || key.starts_with("data.valid") ||
          key.ends_with("batch_size") || key == "train.steps" || key == "train.epochs" ||
          key == "checkpoint.select" || key == "data.label_smoothing" ||
@@ -45,7 +46,7 @@ void CheckUnchanged(const Study& study, size_t cell) {
        Differences(ReadSavedRecipe(recipe.out), Fields::Write(recipe))) {
     const bool is_open =
         (key == "precision" && after == "auto") || (key == "train.steps" && after == "0");
-    if (!AffectsResult(key) || is_open) continue;
+    if (!AffectsResult(key, recipe) || is_open) continue;
     Reject("{} was trained with {} {}, not {}; remove it, or set out=FOLDER to start a new study",
            recipe.out, key, before, after);
   }

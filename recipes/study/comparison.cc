@@ -8,6 +8,7 @@
 #include <cmath>
 #include <functional>
 
+#include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/io/metrics_log.h"
 #include "recipes/run/run_folder.h"
@@ -65,9 +66,15 @@ Comparison::Comparison(const Study& study)
         result.values[c].push_back(MeanOfMatches(last, columns_[c]));
     }
   }
+  const auto is_logged = [&](size_t column) {
+    return std::ranges::any_of(
+        results_, [&](const Result& result) { return Summarize(result.values[column]).count > 0; });
+  };
+  if (is_logged(0) && !is_logged(compared_)) {
+    Reject("compare: no cell of {} has logged a metric like {}", study.out.string(), study.compare);
+  }
   for (size_t c = 1; c < columns_.size(); ++c) {
-    const auto logged = [c](const Result& result) { return Summarize(result.values[c]).count > 0; };
-    if (std::ranges::none_of(results_, logged)) Warn("no arm logs a metric like {}", columns_[c]);
+    if (!is_logged(c)) Warn("no arm logs a metric like {}", columns_[c]);
   }
 }
 

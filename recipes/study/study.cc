@@ -4,24 +4,19 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
 #include <set>
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "recipes/run/config_file.h"
-#include "recipes/run/run_data.h"
-#include "recipes/run/run_folder.h"
+#include "recipes/study/comparability.h"
 #include "recipes/study/matching.h"
 
 namespace starmoe {
 namespace {
 
 using Kind = ConfigNode::Kind;
-
-constexpr const char* kBitsPerByte = "valid_bits_per_byte";
 
 struct EffectSettings {
   std::string name;
@@ -187,61 +182,6 @@ void AddContrasts(const Settings& settings, const std::vector<Variant>& arms, co
   }
 }
 
-bool MixesTokenizers(const Study& study) {
-  std::map<std::string, const Recipe*> by_settings;
-  for (const Arm& arm : study.arms) {
-    const Recipe& recipe = arm.recipe;
-    if (recipe.data.type != DataConfig::Type::kFiles) continue;
-    by_settings[fmt::format("{} {} {}", ToString(Fields::Write(recipe.data.files)),
-                            recipe.model.init_from, recipe.model.vocab_size)] = &recipe;
-  }
-  if (by_settings.size() < 2) return false;
-  std::set<std::string> tokenizers;
-  for (const auto& [settings, recipe] : by_settings) tokenizers.insert(PlannedTokenizer(*recipe));
-  tokenizers.erase("");  // Shards without a record could have any.
-  return tokenizers.size() > 1;
-}
-
-// A token of one tokenizer holds more text than one of another, so only bytes are a common unit.
-void CompareInBytesIfNeeded(const Path& path, Study& study) {
-  study.mixes_tokenizers = MixesTokenizers(study);
-  if (!study.mixes_tokenizers) return;
-  const auto refuse = [&](const std::string& consequence) {
-    Reject("{}: the arms' tokenizers differ, so {}", path.string(), consequence);
-  };
-  if (study.compare == "valid_loss") {
-    Inform("the arms' tokenizers differ, so they are compared in {}", kBitsPerByte);
-    study.compare = kBitsPerByte;
-  }
-  if (IsPerToken(study.compare)) {
-    refuse(fmt::format("{} cannot compare them; {} can", study.compare, kBitsPerByte));
-  }
-  for (Arm& arm : study.arms) {
-    if (arm.column == "valid_loss") arm.column = study.compare;
-    if (study.compare != kBitsPerByte || arm.recipe.data.valid_samples == 0) continue;
-    refuse("data.valid_samples would score them on different text; set it to 0");
-  }
-}
-
-// `precision: auto` may mean one thing on one machine and another on the next, so the first cell to
-// be trained settles it for the rest.
-void SettlePrecision(Study& study) {
-  using Precision = DeviceConfig::Precision;
-  Precision settled = Precision::kAuto;
-  for (size_t cell = 0; cell < study.cells() && settled == Precision::kAuto; ++cell) {
-    const Recipe recipe = study.RecipeOf(cell);
-    if (recipe.device.precision != Precision::kAuto || !CheckpointsOf(recipe.out).HasAny())
-      continue;
-    const ConfigNode saved = ReadSavedRecipe(recipe.out);
-    const bool is_bf16 =
-        saved.Find("precision") != nullptr && saved.Find("precision")->text == "bf16";
-    settled = is_bf16 ? Precision::kBf16 : Precision::kFp32;
-  }
-  for (Arm& arm : study.arms) {
-    if (arm.recipe.device.precision == Precision::kAuto) arm.recipe.device.precision = settled;
-  }
-}
-
 }  // namespace
 
 Recipe Study::RecipeOf(size_t cell) const {
@@ -303,11 +243,10 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
   }
   for (const auto& [first, other] : study.matches)
     CheckMatched(study.arms[first], study.arms[other]);
-  CompareInBytesIfNeeded(path, study);
+  MakeComparable(path, study);
   study.better = settings.better.empty()      ? DirectionOf(study.compare).value_or(Better::kLower)
                  : settings.better == "lower" ? Better::kLower
                                               : Better::kHigher;
-  SettlePrecision(study);
   return study;
 }
 

@@ -7,6 +7,7 @@
 
 #include "tests/support/program.h"
 #include "tests/support/text.h"
+#include "tests/support/tokenizers.h"
 
 namespace starmoe {
 namespace {
@@ -84,7 +85,9 @@ TEST_F(RunInputsTest, HeldOutFilesNeverEnterTraining) {
   EXPECT_THAT(Train({"out=none", "data.train=v*.txt"}), Exits(2, "leaves nothing"));
   EXPECT_THAT(
       Train({"out=none", "data={train: [train.txt, t*.txt], valid: [], valid_fraction: 0.1}"}),
-      Exits(2, "train.txt twice"));
+      Exits(2, "whose tokens are those of the held-out train.txt"));
+  ASSERT_THAT(work.Run({"prepare", "valid.txt", "--tokenizer", ".", "--out", "p"}), Exits(0));
+  EXPECT_THAT(Train({"out=none", "data.train=[train.txt, p]"}), Exits(2, "p.bin, whose tokens"));
   EXPECT_THAT(Train({"out=same", "data.valid=train.txt"}), Exits(0, "not of held-out data"));
 }
 
@@ -112,6 +115,12 @@ TEST_F(RunInputsTest, ShardsMustHaveTheModelsTokenizer) {
   EXPECT_THAT(score("valid.txt", "foreign"), Exits(2, "not the one that run was trained with"));
   EXPECT_THAT(Train({"out=tuned", "model.init_from=run", "data.tokenizer=foreign"}),
               Exits(2, "not the one"));
+
+  ASSERT_THAT(Train({"out=own"}), Exits(0));
+  EXPECT_THAT(work.Run({"check", "tiny.yaml", "out=own", "data.tokenizer=foreign"}),
+              Exits(2, "not the one"));
+  EXPECT_THAT(Study("grid: {data.train: [p/own, p/foreign]}", {"data.tokenizer="}),
+              Exits(2, "needs data.tokenizer"));
 
   std::string tokens = ReadFile(work / "p/own.bin");
   tokens[10] ^= 1;
@@ -167,6 +176,28 @@ TEST_F(RunInputsTest, UnlikeTokenizersAreComparedInBitsPerByte) {
   EXPECT_DOUBLE_EQ(StudyResults()["arms"][1]["difference"], bits("b") - bits("a"));
   EXPECT_THAT(ReadFile(work / "study/report.html"),
               testing::Not(testing::HasSubstr("alidation loss")));
+}
+
+TEST_F(RunInputsTest, AStudysArmsAreScoredAlike) {
+  const std::string mixes = "grid: {data.train: [train.txt, valid.txt]}\n";
+  const Arguments split = {"--list", "data={valid: [], valid_fraction: 0.1}"};
+  EXPECT_THAT(Study(mixes, split), Exits(2, "different held-out data, as data.train differs"));
+  EXPECT_THAT(Study(mixes + "across: data.train", split), Exits(0));
+  EXPECT_THAT(Study(mixes, {"--list"}), Exits(0));
+
+  // One vocabulary, but the second tokenizer never merges.
+  nlohmann::json tokenizer = ByteLevelDocument();
+  work.Write("merging.json", tokenizer.dump());
+  tokenizer["model"]["merges"] = nlohmann::json::array();
+  work.Write("plain.json", tokenizer.dump());
+  EXPECT_THAT(Study("grid: {data.tokenizer: [merging.json, plain.json]}", {"--list"}),
+              Exits(0, "tokenizers differ"));
+
+  const std::string best = "checkpoint.select=best";
+  ASSERT_THAT(Study("arms: {a: , b: }", {"--cell", "0", best, "train.eval_every=1"}), Exits(0));
+  EXPECT_THAT(Study("arms: {a: , b: }", {best}), Exits(2, "train.eval_every 1, not 5"));
+  EXPECT_THAT(Study("arms: {a: }\ncompare: typo", {best, "train.eval_every=1"}),
+              Exits(2, "like typo"));
 }
 
 TEST_F(RunInputsTest, TheBestValueFollowsTheMetricsDirection) {

@@ -73,6 +73,9 @@ TEST_F(NothingIsLost, DerivedKeysGoOnFollowingTheirSource) {
   ASSERT_THAT(work.Train({"train={steps: , epochs: 2}", "optimizer.lr=1e-4"}), Exits(0));
   EXPECT_EQ(work.LastSavedStep(), 2 * epoch);
   EXPECT_DOUBLE_EQ(work.Metrics().back()["lr"], 1e-5);
+  EXPECT_EQ(
+      work.RunForJson({"check", "tiny.yaml", "optimizer.lr="})["recipe"]["optimizer"]["min_lr"],
+      1e-4);
 }
 
 TEST_F(NothingIsLost, CheckpointsThatEarlierSettingsKeptStay) {
@@ -116,6 +119,13 @@ TEST_F(NothingIsLost, AHealthyCheckpointOutlastsABlowUp) {
               Exits(0, "has blown up", "not recovered", "healthy checkpoint of step 10"));
   ASSERT_THAT(work.Train({"train.steps=35", "optimizer.lr=3"}), Exits(0, "checkpoint of step 10"));
   EXPECT_EQ(Saved(), Steps({10, 30, 35}));
+
+  // Here the average has no time to follow.
+  ASSERT_THAT(work.Train({"out=late", "optimizer.schedule=constant", "checkpoint.keep=1"}),
+              Exits(0));
+  ASSERT_THAT(work.Train({"out=late", "train.steps=22", "optimizer.lr=1"}),
+              Exits(0, "checkpoint of step 20"));
+  EXPECT_EQ(Saved("late"), Steps({20, 22}));
 }
 
 TEST_F(NothingIsLost, AFailingCallbackSavesAndItsStepIsReportedOnResuming) {

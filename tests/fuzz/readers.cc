@@ -179,20 +179,48 @@ Reader ZeroShot(const std::string& task, const std::string& record) {
           [task](const Path& file) { ReadQuestions(*ZeroShotTasksNamed({task})[0], file, 0); }};
 }
 
-}  // namespace
-
-bool Reader::Accepts(const ScratchFolder& folder, std::string_view bytes) const {
-  try {
-    read(folder.Write(file, bytes));
-    return true;
-  } catch (const Error& error) {
-    if (error.input_at_fault() || error.code() == ErrorCode::kDataLoss) return false;
-    throw;
-  }
+std::vector<Reader> ImageReaders() {
+  return {
+      {"image", "image.png",
+       [](const ScratchFolder&) {
+         const Image image = NoiseImage(9, 7);
+         return Samples{EncodePng(image), EncodeJpeg(image), EncodeJpeg(image, JpegKind::kYcck)};
+       },
+       ReadImage},
+      {"bmp", "image",
+       Base64({"Qk1OAAAAAAAAADYAAAAoAAAAAwAAAAIAAAABABgAAAAAABgAAADEDgAAxA4AAAAAAAAAAAAAmox+"
+               "xLao7uDSAAAAHA4ARjgqcGJUAAAA",
+               "Qk1OAAAAAAAAAD4AAAAoAAAABQAAAAIAAAABAAgAAQAAABAAAAAAAAAAAAAAAAIAAAAAAAAAYWJj"
+               "AGRlZgACAQADAAEAAAAAAAIBAAAB"}),
+       ReadImage},
+      {"gif", "image",
+       Base64({"R0lGODlhAwACAIEAAL3L2X6MmlRicBUjMSH5BAEAAAEALAAAAAADAAIAAAgJAAcMEBAAAICAADs="}),
+       ReadImage},
+      {"webp", "image",
+       Base64({"UklGRmQAAABXRUJQVlA4WAoAAAAIAAAAAgAAAQAAVlA4TCQAAAAvAkAAAC8gEEgMAtnfcIlROYfK"
+               "/Ce2oaZtAzbU+ZdTI/of0wtFWElGGgAAAE1NACoAAAAIAAEBEgADAAAAAQAGAAAAAAAA",
+               "UklGRjoAAABXRUJQVlA4IC4AAACwAQCdASoDAAIAAUAmJZQCdAEO/gLsAP7Yfp+7fxZfT/TyPK0V"
+               "0v3jCaSOwAAA"}),
+       ReadImage},
+      {"tiff", "image",
+       Base64({"SUkqACYAAACAAAHBx/iocEZ/lQxHB/n5GJp/qhbMR/tJwO5/wEALAAABAwABAAAAAwAAAAEBAwAB"
+               "AAAAAgAAAAIBAwAEAAAAsAAAAAMBAwABAAAABQAAAAYBAwABAAAAAgAAABEBBAABAAAACAAAABUB"
+               "AwABAAAABAAAABYBAwABAAAAAgAAABcBBAABAAAAHgAAABwBAwABAAAAAQAAAFIBAwABAAAAAgAA"
+               "AAAAAAAIAAgACAAIAA=="}),
+       ReadImage},
+      {"exif", "image.jpg",
+       [](const ScratchFolder&) {
+         using std::string_literals::operator""s;
+         const std::string turned =
+             "\xff\xe1\0\x22"s + "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"s;
+         return Samples{EncodeJpeg(NoiseImage(3, 2)).insert(2, turned)};
+       },
+       ReadImage},
+  };
 }
 
-const std::vector<Reader>& Readers() {
-  static const std::vector<Reader> readers = {
+std::vector<Reader> OtherReaders() {
+  return {
       {"recipe", "recipe.yaml",
        [](const ScratchFolder& folder) {
          Samples samples =
@@ -265,42 +293,27 @@ const std::vector<Reader>& Readers() {
           "race",
           R"({"article": "a", "problems": "[{'question': 'b\\xe9  _  .', 'answer': 'A', )"
           R"('options': ['c']}, {'question': \"d\", 'answer': 'B', 'options': ['e', 'f']}]"})"),
-      {"image", "image.png",
-       [](const ScratchFolder&) {
-         const Image image = NoiseImage(9, 7);
-         return Samples{EncodePng(image), EncodeJpeg(image), EncodeJpeg(image, JpegKind::kYcck)};
-       },
-       ReadImage},
-      {"bmp", "image",
-       Base64({"Qk1OAAAAAAAAADYAAAAoAAAAAwAAAAIAAAABABgAAAAAABgAAADEDgAAxA4AAAAAAAAAAAAAmox+"
-               "xLao7uDSAAAAHA4ARjgqcGJUAAAA",
-               "Qk1OAAAAAAAAAD4AAAAoAAAABQAAAAIAAAABAAgAAQAAABAAAAAAAAAAAAAAAAIAAAAAAAAAYWJj"
-               "AGRlZgACAQADAAEAAAAAAAIBAAAB"}),
-       ReadImage},
-      {"gif", "image",
-       Base64({"R0lGODlhAwACAIEAAL3L2X6MmlRicBUjMSH5BAEAAAEALAAAAAADAAIAAAgJAAcMEBAAAICAADs="}),
-       ReadImage},
-      {"webp", "image",
-       Base64({"UklGRmQAAABXRUJQVlA4WAoAAAAIAAAAAgAAAQAAVlA4TCQAAAAvAkAAAC8gEEgMAtnfcIlROYfK"
-               "/Ce2oaZtAzbU+ZdTI/of0wtFWElGGgAAAE1NACoAAAAIAAEBEgADAAAAAQAGAAAAAAAA",
-               "UklGRjoAAABXRUJQVlA4IC4AAACwAQCdASoDAAIAAUAmJZQCdAEO/gLsAP7Yfp+7fxZfT/TyPK0V"
-               "0v3jCaSOwAAA"}),
-       ReadImage},
-      {"tiff", "image",
-       Base64({"SUkqACYAAACAAAHBx/iocEZ/lQxHB/n5GJp/qhbMR/tJwO5/wEALAAABAwABAAAAAwAAAAEBAwAB"
-               "AAAAAgAAAAIBAwAEAAAAsAAAAAMBAwABAAAABQAAAAYBAwABAAAAAgAAABEBBAABAAAACAAAABUB"
-               "AwABAAAABAAAABYBAwABAAAAAgAAABcBBAABAAAAHgAAABwBAwABAAAAAQAAAFIBAwABAAAAAgAA"
-               "AAAAAAAIAAgACAAIAA=="}),
-       ReadImage},
-      {"exif", "image.jpg",
-       [](const ScratchFolder&) {
-         using std::string_literals::operator""s;
-         const std::string turned =
-             "\xff\xe1\0\x22"s + "Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"s;
-         return Samples{EncodeJpeg(NoiseImage(3, 2)).insert(2, turned)};
-       },
-       ReadImage},
   };
+}
+
+}  // namespace
+
+bool Reader::Accepts(const ScratchFolder& folder, std::string_view bytes) const {
+  try {
+    read(folder.Write(file, bytes));
+    return true;
+  } catch (const Error& error) {
+    if (error.input_at_fault() || error.code() == ErrorCode::kDataLoss) return false;
+    throw;
+  }
+}
+
+const std::vector<Reader>& Readers() {
+  static const std::vector<Reader> readers = [] {
+    std::vector<Reader> all = OtherReaders();
+    std::ranges::move(ImageReaders(), std::back_inserter(all));
+    return all;
+  }();
   return readers;
 }
 

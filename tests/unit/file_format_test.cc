@@ -39,8 +39,7 @@ TEST_F(Formats, RecordsAreFoundUnderAnyName) {
   for (const char* content : {
            "{\"text\": \"a, \\\"b\\\" }\"}\n{\"id\": [1], \"text\": \"c\\nd\"}\n",
            "[{\"text\": \"a, \\\"b\\\" }\"},{\"text\": \"c\\nd\"}]",
-           "\ufeff\r\n[\r\n {\r\n  \"Text\": \"a, \\\"b\\\" }\"\r\n },\r\n {\"text\": "
-           "\"c\\nd\"}\r\n]\r\n",
+           "\ufeff[\r\n {\r\n  \"Text\": \"a, \\\"b\\\" }\"\r\n },{\"text\": \"c\\nd\"}]\r\n",
            "{\n  \"text\": \"a, \\\"b\\\" }\"\n}\n{\n  \"text\": \"c\\nd\"\n}\n",
            "id,text\n1,\"a, \"\"b\"\" }\"\n2,\"c\nd\"\n",
            ",TEXT\r\n0,\"a, \"\"b\"\" }\"\r\n\r\n1,\"c\r\nd\"\r\n",
@@ -52,12 +51,15 @@ TEST_F(Formats, RecordsAreFoundUnderAnyName) {
     }
   }
   EXPECT_EQ(Read("a.csv", "Text\n\nid,text\n1,a\nid,text\n2,b\n"), Texts({"a", "b"}));
+  EXPECT_EQ(Read("a.txt", "id, text\n1,a\n"), Texts{"a"});
+  EXPECT_EQ(Read("a.tsv", "text\nimages, text, sound\n"), Texts{"images, text, sound"});
 }
 
 TEST_F(Formats, RecordsThatCannotBeReadAreRefusedAndNotTakenForProse) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {"id,body\n1,a\n", "the fields are 'id', 'body'"},
       {"{\"body\": \"a\"}\n", "no 'text' field"},
+      {"Row ID\tMy text\n1\ta\n2\tb\n", "the fields are 'Row ID', 'My text'"},
       {"{'text': 'a'}\n", "not JSON"},
       {"[\"a\", \"b\"]", "expected a JSON object"},
       {"[{\"text\": \"a\"},\n", "truncated"},
@@ -69,6 +71,7 @@ TEST_F(Formats, RecordsThatCannotBeReadAreRefusedAndNotTakenForProse) {
     EXPECT_THAT([&] { Read("part", bad.first); }, IsRejected("part", bad.second));
   }
   EXPECT_THAT([&] { Read("a.tsv", "no header\there\n"); }, IsRejected("no 'text' field", "text:"));
+  EXPECT_THAT([&] { Read("a.csv.part-ab", "26,a row\n"); }, IsRejected("no 'text' field"));
 }
 
 TEST_F(Formats, ProseStaysProse) {
@@ -114,11 +117,16 @@ TEST_F(Formats, EscapesAndCharactersMaySpanBlocks) {
 TEST_F(Formats, AMarkOrTheKeyGivesTheEncoding) {
   const TextOptions western = {.encoding = "cp1252"};
   EXPECT_EQ(Read("a.csv", "text\ncaf\xe9 \x80\n", western), Texts{"café €"});
+  for (const size_t ascii : {0, 65'535, 200'000}) {
+    const std::string start(ascii, 'a');
+    EXPECT_TRUE(Read("a.txt", start + "é “", western) == Texts{start + "é “"}) << ascii;
+    EXPECT_TRUE(Read("a.txt", start + "aa\xe9", western) == Texts{start + "aaé"}) << ascii;
+  }
   EXPECT_EQ(Read("a.csv", "\ufefftext\ncafé\n", western), Texts{"café"});
   EXPECT_EQ(Read("a.txt", std::string_view("\xfe\xff\0\xe9\0\r\0\n", 8), western), Texts{"é\n"});
   EXPECT_THAT([&] { Read("a.csv", "text\ncaf\xe9\n"); }, IsRejected("a.csv:2", "data.encoding"));
   EXPECT_THAT([&] { Read("a.txt", "a\n\x81", western); }, IsRejected("a.txt:2", "not cp1252"));
-  EXPECT_THAT([&] { Read("a.txt", "a", {.encoding = "runes"}); }, IsRejected("'runes'"));
+  EXPECT_THAT([&] { Read("a.txt", "\xe9", {.encoding = "runes"}); }, IsRejected("'runes'"));
 }
 
 TEST_F(Formats, AShardMayBeReplacedWhileInUseButNotWrittenTo) {

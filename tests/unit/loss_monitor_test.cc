@@ -31,10 +31,11 @@ TEST(LossMonitor, NoiseIsNoBlowUpButAReturnToChanceIs) {
                                       {LossCurve{2.2, 2, 0.2}, 7.5},
                                       {LossCurve{0.7, 0.02, 0.5}, 0.69}}) {
     LossMonitor monitor = curve.Follow(5000);
-    EXPECT_TRUE(monitor.IsOrdinary(curve.last));
-    EXPECT_FALSE(monitor.IsOrdinary(ruined));
+    EXPECT_TRUE(monitor.is_ordinary());
     monitor.Add(2 * curve.last);
     EXPECT_FALSE(monitor.has_blown_up()) << "after one bad batch";
+    monitor.Add(ruined);
+    EXPECT_FALSE(monitor.is_ordinary());
     for (int step = 0; step < 20; ++step) monitor.Add(ruined);
     EXPECT_TRUE(monitor.has_blown_up());
     for (int step = 0; step < 100; ++step) monitor.Add(curve.last);

@@ -1,0 +1,123 @@
+#include "recipes/study/comparability.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "recipes/run/run_data.h"
+#include "recipes/run/run_folder.h"
+
+namespace starmoe {
+namespace {
+
+constexpr const char* kBitsPerByte = "valid_bits_per_byte";
+
+// One for each set of keys that could give another tokenizer; none if all arms share them.
+std::vector<TokenizerPlan> TokenizerPlans(const Study& study) {
+  std::map<std::string, const Recipe*> by_settings;
+  for (const Arm& arm : study.arms) {
+    const Recipe& recipe = arm.recipe;
+    if (recipe.data.type != DataConfig::Type::kFiles) continue;
+    by_settings[fmt::format("{} {} {}", ToString(Fields::Write(recipe.data.files)),
+                            recipe.model.init_from, recipe.model.vocab_size)] = &recipe;
+  }
+  std::vector<TokenizerPlan> plans;
+  if (by_settings.size() < 2) return plans;
+  for (const auto& [settings, recipe] : by_settings) plans.push_back(PlanTokenizer(*recipe));
+  return plans;
+}
+
+// A token of one tokenizer holds more text than one of another, so only bytes are a common unit.
+void CompareInBytesIfNeeded(const Path& file, Study& study) {
+  const std::vector<TokenizerPlan> plans = TokenizerPlans(study);
+  const auto differ_in = [&](std::string TokenizerPlan::* part) {
+    std::set<std::string> known;
+    for (const TokenizerPlan& plan : plans) known.insert(plan.*part);
+    return known.size() - known.count("") > 1;
+  };
+  study.mixes_tokenizers =
+      differ_in(&TokenizerPlan::vocabulary) || differ_in(&TokenizerPlan::rules);
+  if (!study.mixes_tokenizers) return;
+  const auto refuse = [&](const std::string& consequence) {
+    Reject("{}: the arms' tokenizers differ, so {}", file.string(), consequence);
+  };
+  if (study.compare == "valid_loss") {
+    Inform("the arms' tokenizers differ, so they are compared in {}", kBitsPerByte);
+    study.compare = kBitsPerByte;
+  }
+  if (IsPerToken(study.compare)) {
+    refuse(fmt::format("{} cannot compare them; {} can", study.compare, kBitsPerByte));
+  }
+  if (study.compare != kBitsPerByte) return;
+  if (std::ranges::count(plans, "", &TokenizerPlan::rules) > 0) {
+    refuse("each arm on shards needs data.tokenizer, by which its bytes are counted");
+  }
+  for (Arm& arm : study.arms) {
+    if (arm.column == "valid_loss") arm.column = study.compare;
+    if (arm.recipe.data.valid_samples == 0) continue;
+    refuse("data.valid_samples would score them on different text; set it to 0");
+  }
+}
+
+bool DecidesHeldOutData(const std::string& key, const DataConfig& data, bool mixes_tokenizers) {
+  constexpr std::array kOfTrainingAlone = {
+      "cache", "shuffle", "tokenizer", "encoding",  "label_smoothing", "least_crop_area",
+      "flip",  "workers", "classes",   "documents", "document_length"};
+  if (key == "train") return data.files.valid.empty();
+  if (key == "seq_len") return data.valid_samples > 0 && !data.IsLabelled();
+  if (key == "valid" && mixes_tokenizers) return false;  // Each has its own shards of the text.
+  return std::ranges::find(kOfTrainingAlone, key) == kOfTrainingAlone.end();
+}
+
+// The columns of a summary are data sets side by side, so they may differ.
+void CheckSameHeldOutData(const Path& file, const Study& study) {
+  const auto check = [&](const Arm& one, const Arm& other) {
+    if (&one == &other || one.column != other.column) return;
+    for (const auto& [key, before, after] :
+         Differences(Fields::Write(one.recipe.data), Fields::Write(other.recipe.data))) {
+      if (!DecidesHeldOutData(key, one.recipe.data, study.mixes_tokenizers)) continue;
+      Reject(
+          "{}: {} and {} would be scored on different held-out data, as data.{} differs; give them "
+          "one data.valid, or make that key of the grid `across`",
+          file.string(), one.name, other.name, key);
+    }
+  };
+  std::map<std::pair<std::string, std::string>, const Arm*> rivals;
+  for (const Arm& arm : study.arms) {
+    check(study.arms[arm.baseline], arm);
+    check(*rivals.try_emplace({arm.row, arm.column}, &arm).first->second, arm);
+  }
+}
+
+// `precision: auto` may mean one thing on one machine and another on the next, so the first cell to
+// be trained settles it for the rest.
+void SettlePrecision(Study& study) {
+  using Precision = DeviceConfig::Precision;
+  Precision settled = Precision::kAuto;
+  for (size_t cell = 0; cell < study.cells() && settled == Precision::kAuto; ++cell) {
+    const Recipe recipe = study.RecipeOf(cell);
+    if (recipe.device.precision != Precision::kAuto) continue;
+    if (!CheckpointsOf(recipe.out).HasAny()) continue;
+    const ConfigNode saved = ReadSavedRecipe(recipe.out);
+    const ConfigNode* precision = saved.Find("precision");
+    settled =
+        precision != nullptr && precision->text == "bf16" ? Precision::kBf16 : Precision::kFp32;
+  }
+  for (Arm& arm : study.arms) {
+    if (arm.recipe.device.precision == Precision::kAuto) arm.recipe.device.precision = settled;
+  }
+}
+
+}  // namespace
+
+void MakeComparable(const Path& file, Study& study) {
+  CompareInBytesIfNeeded(file, study);
+  CheckSameHeldOutData(file, study);
+  SettlePrecision(study);
+}
+
+}  // namespace starmoe
