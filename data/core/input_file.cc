@@ -201,7 +201,8 @@ InputFile& InputFile::operator=(InputFile&&) noexcept = default;
 InputFile::~InputFile() = default;
 
 std::string_view InputFile::Read() {
-  const std::string_view block = content_->Peek(InputFile::kBlockBytes).substr(0, kInputBlockBytes);
+  const std::string_view block =
+      content_->Peek(InputFile::kBlockBytes).substr(0, InputFile::kBlockBytes);
   content_->Consume(block.size());
   return block;
 }

@@ -87,7 +87,9 @@ FileFormat FormatOf(const Path& file, const std::string& encoding, const std::st
   if (named == FileFormat::kParquet || InputFile(file).Read().starts_with("PAR1\x15")) {
     return FileFormat::kParquet;
   }
-  const std::string start = TextFile(file, encoding).ReadBlock();
+  TextFile text(file, encoding);
+  std::string start = text.ReadBlock();
+  if (start.size() < InputFile::kBlockBytes / 8) start += text.ReadBlock();  // Its last bytes.
   if (StartsWithJson(start) || StartsWithinJsonLines(start)) return FileFormat::kJson;
   if (named != FileFormat::kProse) return named;
   const bool is_table = StartsWithHeader(start, column) || StartsWithTabbedRows(start);

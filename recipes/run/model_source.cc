@@ -101,7 +101,8 @@ void ModelSource::CheckTokenizer(const Tokenizer& tokenizer, const std::string& 
 }
 
 std::string ModelSource::Description() const {
-  return checkpoint_ ? fmt::format("{} at step {}", name_, checkpoint_->Counter("step")) : name_;
+  const int64_t step = checkpoint_ ? checkpoint_->CounterOr("step", 0) : 0;
+  return step > 0 ? fmt::format("{} at step {}", name_, step) : name_;
 }
 
 uint64_t ModelSource::Fingerprint() const {

@@ -98,16 +98,15 @@ def test_parquet_gives_the_chosen_column(prepare, tokenizer, sentences, tmp_path
     assert tokens.tolist() == _stream(tokenizer, documents)
 
 
-def test_parquet_faults_name_the_row(prepare, tmp_path):
-    pq.write_table(
-        pa.table({"body": ["a"] * 99 + [None], "id": range(100)}), tmp_path / "a.parquet"
-    )
-    with pytest.raises(
-        RuntimeError, match=r"status 2:\n.*a.parquet, row 1: .*'text'.*\[body, id\]"
-    ):
-        prepare(tmp_path / "a.parquet")
-    with pytest.raises(RuntimeError, match=r"status 2:\n.*a.parquet, row 100: .*found null"):
-        prepare(tmp_path / "a.parquet", "--text-field", "body")
+def test_parquet_names_its_columns_and_skips_nulls(prepare, tokenizer, tmp_path):
+    table = pa.table({"body": ["a"] * 99 + [None], "id": range(100)})
+    pq.write_table(table, tmp_path / "part-0")
+    with pytest.raises(RuntimeError, match=r"status 2:\n.*part-0, row 1: .*'text'.*'body', 'id'"):
+        prepare(tmp_path / "part-0")
+    with pytest.raises(RuntimeError, match=r"status 2:\n.*part-0, row 1: .*found number"):
+        prepare(tmp_path / "part-0", "--text-field", "id")
+    tokens = read_tokens(prepare(tmp_path / "part-0", "--text-field", "body"))
+    assert tokens.tolist() == _stream(tokenizer, ["a"] * 99)
 
 
 def test_real_parquet(prepare, real_data):
@@ -156,7 +155,7 @@ def test_every_shard_format_trains_alike(train, megatron, tmp_path):
         done = train(f"run{i}", f"data.train=[{name}]")
         assert done.curves["loss"] == expected, name
         assert "warning" not in done.stderr
-    assert "'uint32:olmo.npy'" in train("wrong", "data.train=uint16:olmo.npy").stderr
+    assert "'uint32:olmo.npy'" in train("wrong", "data.train=uint16:olmo.npy", status=2).stderr
     (tmp_path / "pair.idx").unlink()
     assert "pair.idx" in train("lost", "data.train=pair", status=2).stderr
 

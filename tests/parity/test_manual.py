@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 import transformers
 from PIL import Image
 
@@ -43,6 +44,7 @@ def _write_texts(folder, sentences):
     names = "#1 ID\t#2 ID\t#1 String\t#2 String"
     for split, first in [("train", "Quality"), ("dev", "Quality"), ("test", "index")]:
         rows = [f"{i if split == 'test' else i % 2}\t{pair}" for i, pair in enumerate(pairs)]
+        rows = rows[8:] if split == "dev" else rows
         _write(folder / f"glue_data/MRPC/{split}.tsv", [f"{first}\t{names}", *rows])
     reviews = [f"{sentences[i]},{sentences[i + 1]}" for i in range(40)]
     rated = [f"{review},{i % 5}" for i, review in enumerate(reviews)]
@@ -59,7 +61,7 @@ def _write_photos(folder):
             Image.fromarray(draw.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(file)
 
 
-def _write_models(folder, sentences, tokenizer):
+def _write_models(folder, sentences):
     """A folder that is named like a model on the hub is taken in its place."""
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(sentences[0].split()))]
@@ -81,15 +83,23 @@ def _write_models(folder, sentences, tokenizer):
         part.save_pretrained(folder / name)
     for name in (olmoe, gpt2):
         (folder / name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(tokenizer, folder / name)
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences),
+            model_prefix=folder / name / "tokenizer",
+            model_type="bpe",
+            vocab_size=131,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            minloglevel=2,
+        )
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory, sentences, tokenizer):
+def inputs(tmp_path_factory, sentences):
     folder = tmp_path_factory.mktemp("inputs")
     _write_texts(folder, sentences)
     _write_photos(folder)
-    _write_models(folder, sentences, tokenizer)
+    _write_models(folder, sentences)
     _write(folder / "bin/starmoe", [_WRAPPER])
     (folder / "bin/starmoe").chmod(0o755)
     return folder
