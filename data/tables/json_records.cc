@@ -122,8 +122,9 @@ RawRecord JsonSplitter::TakeObject() {
 }
 
 nlohmann::json ParseRecord(const RawRecord& record, const Path& file) {
+  const std::string text = AsStandardJson(record.text);
   try {
-    return nlohmann::json::parse(AsStandardJson(record.text));
+    return nlohmann::json::parse(std::string_view(text));
   } catch (const nlohmann::json::exception& error) {
     // The parser counts lines from the object's start, and may quote all of it.
     std::string_view reason = error.what();

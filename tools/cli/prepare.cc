@@ -1,5 +1,7 @@
 #include "data/text/prepare.h"
 
+#include <future>
+
 #include "data/text/shard_record.h"
 #include "engine/base/error.h"
 #include "recipes/run/model_source.h"
@@ -14,10 +16,13 @@ int RunPrepare(const PrepareArguments& arguments) {
     Reject("{} exists; give --overwrite to replace it", file);
   }
   const std::unique_ptr<Tokenizer> tokenizer = OpenTokenizer(arguments.tokenizer);
+  // This decodes every id, for which there is a core to spare while the first text is read.
+  auto identity =
+      std::async(std::launch::async, [&] { return IdentityOf(*tokenizer, arguments.tokenizer); });
   const PrepareSummary summary =
       PrepareTokens(arguments.inputs, *tokenizer, arguments.out, !arguments.no_end_of_text,
                     {arguments.text_field, arguments.encoding});
-  WriteShardRecord(arguments.out, IdentityOf(*tokenizer, arguments.tokenizer));
+  WriteShardRecord(arguments.out, identity.get());
   if (arguments.json) {
     PrintJson({{"documents", summary.documents},
                {"tokens", summary.tokens},
