@@ -45,7 +45,7 @@ class DelimitedFile {
 
   bool ReadAhead();  // Adds to `lines_`; false at the end of the file.
   bool TakeLine();   // Moves the first of them to `line_`.
-  Cells SplitRow();  // Of `line_`, and of further lines if a quoted cell goes on.
+  Cells SplitRow();  // Splits `line_`, and further lines if a quoted cell goes on.
   std::string TakeQuotedCell(std::string_view& rest);
 
   TextFile text_;
@@ -56,7 +56,7 @@ class DelimitedFile {
 
   char separator_ = ',';
   bool heeds_quotes_ = true;
-  bool saw_stray_quote_ = false;  // Within a cell that is not quoted.
+  bool saw_stray_quote_ = false;  // An unquoted cell has had a quote in it.
   Cells names_;
 };
 

@@ -26,7 +26,7 @@ class RecordReader {
 
   std::optional<nlohmann::json> Next();
 
-  // Of the last record: "file:line" or "file, row N". Both count from 1.
+  // Where the last record was: "file:line" or "file, row N". Both count from 1.
   std::string Location() const;
 
   // About how much of the file on disk has been used.

@@ -46,7 +46,7 @@ class DocumentReader {
   std::vector<int64_t> skipped_rows_;
 
   size_t index_ = 0;
-  std::unique_ptr<Source> source_;  // Of files_[index_], once it is open.
+  std::unique_ptr<Source> source_;  // Reads files_[index_]; null until that is opened.
 
   std::deque<std::future<Chunk>> ahead_;
   std::vector<Fragment> ready_;

@@ -55,7 +55,7 @@ bool FollowsEndFlags(const TokenizerConfig& config) {
          name == "CohereTokenizer" || name == "GPTNeoXTokenizer";
 }
 
-class Pipeline final : public Tokenizer {
+class Pipeline final : public TemplatedTokenizer {
  public:
   // `root` views `document`.
   Pipeline(Json& document, const Section& root, TokenizerConfig config, bool is_bpe)
@@ -65,8 +65,8 @@ class Pipeline final : public Tokenizer {
         normalizer_(root["normalizer"]),
         pre_tokenizer_(root["pre_tokenizer"], !normalizer_.empty()),
         spellings_(Spellings(vocabulary_, added_, normalizer_)),
-        template_(ReadPostProcessor(root["post_processor"], std::ssize(spellings_))),
         decoder_(root["decoder"]) {
+    template_ = ReadPostProcessor(root["post_processor"], std::ssize(spellings_));
     const bool splits_special = config.root()["split_special_tokens"].Flag(false);
     for (AddedToken token : added_) {
       if (token.special && splits_special) token.id = -1;
@@ -101,15 +101,6 @@ class Pipeline final : public Tokenizer {
       });
     });
     return tokens;
-  }
-
-  std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
-    return template_.Surround(Encode(text));
-  }
-
-  Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length) const override {
-    return EncodeInTemplate(*this, template_, text, pair, max_length);
   }
 
   std::string Decode(std::span<const int32_t> tokens) const override {
@@ -148,7 +139,6 @@ class Pipeline final : public Tokenizer {
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
   std::vector<std::string> spellings_;
-  TextTemplate template_;
   PieceDecoder decoder_;
   TokenFinder raw_tokens_;
   TokenFinder normalized_tokens_;

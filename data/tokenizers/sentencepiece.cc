@@ -21,7 +21,7 @@ void Require(const sentencepiece::util::Status& status) {
   if (!status.ok()) throw std::invalid_argument("SentencePiece: " + status.ToString());
 }
 
-class SentencePiece final : public Tokenizer {
+class SentencePiece final : public TemplatedTokenizer {
  public:
   SentencePiece(std::string model, TokenizerConfig config)
       : model_(std::move(model)), config_(std::move(config)) {
@@ -30,8 +30,7 @@ class SentencePiece final : public Tokenizer {
              .end = Named("eos_token", processor_.eos_id())};
     ends_.adds_start = ends_.start >= 0 && config_.root()["add_bos_token"].Flag(false);
     ends_.adds_end = ends_.end >= 0 && config_.root()["add_eos_token"].Flag(false);
-    template_ = TextTemplate::AroundEach(ends_.adds_start ? ends_.start : -1,
-                                         ends_.adds_end ? ends_.end : -1);
+    template_ = ends_.Template();
     template_.truncates_left = config_.TruncatesLeft();
     fast_ = FastEncoderFor(model_);
   }
@@ -45,15 +44,6 @@ class SentencePiece final : public Tokenizer {
     std::vector<int32_t> tokens;
     Require(processor_.Encode(text, &tokens));
     return tokens;
-  }
-
-  std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
-    return template_.Surround(Encode(text));
-  }
-
-  Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length) const override {
-    return EncodeInTemplate(*this, template_, text, pair, max_length);
   }
 
   std::string Decode(std::span<const int32_t> tokens) const override {
@@ -93,7 +83,6 @@ class SentencePiece final : public Tokenizer {
   sentencepiece::SentencePieceProcessor processor_;
   std::unique_ptr<Tokenizer> fast_;  // May be null.
   TextEnds ends_;
-  TextTemplate template_;
 };
 
 class Sentences final : public sentencepiece::SentenceIterator {

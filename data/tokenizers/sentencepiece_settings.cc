@@ -95,7 +95,7 @@ std::unique_ptr<Tokenizer> AsLlamaPipeline(const SentencePieceProto& proto, cons
 }
 
 // For any other kind, the library encodes each stretch between added tokens by itself.
-class SentencePieceWithAdded final : public Tokenizer {
+class SentencePieceWithAdded final : public TemplatedTokenizer {
  public:
   SentencePieceWithAdded(std::string_view model, std::unique_ptr<Tokenizer> bare,
                          const TextEnds& ends, std::vector<AddedToken> added,
@@ -104,9 +104,8 @@ class SentencePieceWithAdded final : public Tokenizer {
         bare_(std::move(bare)),
         ends_(ends),
         added_(std::move(added)),
-        config_(std::move(config)),
-        template_(TextTemplate::AroundEach(ends.adds_start ? ends.start : -1,
-                                           ends.adds_end ? ends.end : -1)) {
+        config_(std::move(config)) {
+    template_ = ends_.Template();
     template_.truncates_left = config_.TruncatesLeft();
     const bool splits_special = config_.root()[kSplitsKey].Flag(false);
     fingerprint_ = Hash(model_, 2 * int64_t{ends_.end} + splits_special);
@@ -133,15 +132,6 @@ class SentencePieceWithAdded final : public Tokenizer {
       tokens.insert(tokens.end(), ids.begin(), ids.end());
     });
     return tokens;
-  }
-
-  std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const override {
-    return template_.Surround(Encode(text));
-  }
-
-  Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length) const override {
-    return EncodeInTemplate(*this, template_, text, pair, max_length);
   }
 
   std::string Decode(std::span<const int32_t> tokens) const override {
@@ -173,7 +163,6 @@ class SentencePieceWithAdded final : public Tokenizer {
   TextEnds ends_;
   std::vector<AddedToken> added_;  // In the order of their ids; at least the unknown piece.
   TokenizerConfig config_;
-  TextTemplate template_;
   TokenFinder finder_;
   uint64_t fingerprint_;
 };

@@ -7,6 +7,7 @@
 
 #include "data/tokenizers/config.h"
 #include "data/tokenizers/sentencepiece_proto.h"
+#include "data/tokenizers/text_template.h"
 #include "data/tokenizers/tokenizer.h"
 
 namespace starmoe {
@@ -17,6 +18,10 @@ struct TextEnds {
   int32_t end = -1;
   bool adds_start = false;
   bool adds_end = false;
+
+  TextTemplate Template() const {
+    return TextTemplate::AroundEach(adds_start ? start : -1, adds_end ? end : -1);
+  }
 };
 
 // The model's unknown, control and user-defined pieces.

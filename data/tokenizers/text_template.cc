@@ -73,24 +73,22 @@ std::vector<int32_t> TextTemplate::Surround(Tokens tokens) const {
   return Fill(single, tokens, {}).ids;
 }
 
-Segmented EncodeInTemplate(const Tokenizer& tokenizer, const TextTemplate& text_template,
-                           std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length) {
+Segmented TemplatedTokenizer::EncodeSegments(std::string_view text,
+                                             const std::optional<std::string>& pair,
+                                             int64_t max_length) const {
   // transformers, too, takes an empty second text for none.
   const bool is_pair = pair && !pair->empty();
-  const TextTemplate used =
-      text_template.adds_tokens() ? text_template : StandInTemplate(tokenizer);
+  const TextTemplate used = template_.adds_tokens() ? template_ : StandInTemplate(*this);
   const Slots& slots = is_pair ? used.pair : used.single;
   const int64_t special = std::ssize(slots) - (is_pair ? 2 : 1);
   if (max_length <= special) {
     Reject("a length of {} tokens leaves no room for text beside the tokenizer's {} special tokens",
            max_length, special);
   }
-  const std::vector<int32_t> whole_first = tokenizer.Encode(text),
-                             whole_second =
-                                 is_pair ? tokenizer.Encode(*pair) : std::vector<int32_t>();
+  const std::vector<int32_t> whole_first = Encode(text),
+                             whole_second = is_pair ? Encode(*pair) : std::vector<int32_t>();
   Tokens first = whole_first, second = whole_second;
-  Truncate(first, second, max_length - special, text_template.truncates_left);
+  Truncate(first, second, max_length - special, template_.truncates_left);
   Segmented segmented = Fill(slots, first, second);
   if (segmented.ids.empty()) return {{0}, {0}};
   return segmented;

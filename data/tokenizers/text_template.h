@@ -34,9 +34,18 @@ struct TextTemplate {
   bool truncates_left = false;
 };
 
-// Tokenizer::EncodeSegments, for a tokenizer with this template.
-Segmented EncodeInTemplate(const Tokenizer& tokenizer, const TextTemplate& text_template,
-                           std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length);
+// A tokenizer whose special tokens go where `template_` says.
+class TemplatedTokenizer : public Tokenizer {
+ public:
+  std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const final {
+    return template_.Surround(Encode(text));
+  }
+
+  Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
+                           int64_t max_length) const final;
+
+ protected:
+  TextTemplate template_;
+};
 
 }  // namespace starmoe

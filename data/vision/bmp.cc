@@ -1,4 +1,4 @@
-// BMP is read here, since the libraries that read all its usual kinds would not fit in the bundle.
+// Reads BMP. third_party/README.md says why no library does.
 
 #include <algorithm>
 #include <array>

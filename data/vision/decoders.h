@@ -8,7 +8,7 @@
 namespace starmoe {
 
 // `bytes` are the content of `file`, which is only named in errors. The image comes back upright.
-// Of an animation or of several pages, it is the first.
+// An animation or a file of several pages gives its first image.
 Image DecodeBmp(std::string_view bytes, const Path& file);
 Image DecodeGif(std::string_view bytes, const Path& file);
 Image DecodeJpeg(std::string_view bytes, const Path& file);

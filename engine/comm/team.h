@@ -11,8 +11,8 @@ namespace starmoe {
 // Processes that work as one, and fail as one.
 struct Team {
   Mesh mesh;
-  Path folder;          // That all can see. Rank 0 makes it, and it stays only if a rank dies.
-  ConfigNode settings;  // That all must share.
+  Path folder;  // Every rank must see it. Rank 0 makes it, and it stays only if a rank dies.
+  ConfigNode settings;  // Every rank must have the same.
   Seconds timeout;
 
   // What the work is given. A lone rank has neither.

@@ -91,7 +91,8 @@ class Trainer {
   int64_t step_ = 0;
   int64_t samples_ = 0;
   std::optional<Metrics> unreported_;
-  double unlogged_seconds_ = 0, unlogged_tokens_ = 0;  // Of the steps since the last logged one.
+  // The time and the tokens that the steps since the last logged one took.
+  double unlogged_seconds_ = 0, unlogged_tokens_ = 0;
 
   // The steps of three checkpoints; 0 for none.
   int64_t saved_step_ = 0;

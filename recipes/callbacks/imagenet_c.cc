@@ -39,7 +39,7 @@ class ImagenetC final : public Callback {
       const Examples examples = Open(set, /*skip_broken=*/false);
       if (!config_.skip_broken) CheckReadable(examples, model.device().mesh());
       inputs_[fmt::format("imagenet_c/{}/{}", set.corruption, set.severity)] =
-          examples.content_hash;
+          examples.content_hash();
     }
   }
 

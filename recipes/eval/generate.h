@@ -39,7 +39,7 @@ class Decoder {
 
 struct Generation {
   std::string text;             // The prompt and its continuation.
-  std::vector<int32_t> tokens;  // Of the continuation, which stops short of an end token.
+  std::vector<int32_t> tokens;  // The continuation, without the prompt or an end token.
 };
 
 // Stops at the tokenizer's end-of-text token, and at any of `end_tokens`.

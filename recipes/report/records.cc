@@ -27,8 +27,10 @@ bool IsRun(const Path& folder) {
 
 RunRecord ReadRun(const Path& folder) {
   RunRecord run;
-  if (IsRun(folder)) run = {ReadSavedRecipe(folder), ReadFile(folder / kRecipeFile)};
-  if (IsRun(folder)) run.inputs = ReadInputs(folder);
+  if (IsRun(folder)) {
+    run = {ReadSavedRecipe(folder), ReadFile(folder / kRecipeFile)};
+    run.inputs = ReadInputs(folder);
+  }
   Path probes = folder / kProbesFile;
   VisitLoggedSteps(folder, [&](int64_t step, const Metrics& metrics) {
     for (const auto& [name, value] : metrics.entries()) {

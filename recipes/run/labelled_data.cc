@@ -78,8 +78,8 @@ RunData Assemble(const Recipe& recipe, const ModelConfig& model, ClassifyData ex
                .fingerprint = examples.train.fingerprint};
   data.examples = std::move(examples);
   const Examples &train = data.examples.train, &valid = data.examples.valid;
-  data.inputs[kTrainInput] = {train.name, train.content_hash};
-  if (valid.size > 0) data.RecordValid(valid.name, valid.content_hash);
+  data.inputs[kTrainInput] = {train.name, train.content_hash()};
+  if (valid.size > 0) data.RecordValid(valid.name, valid.content_hash());
   return data;
 }
 

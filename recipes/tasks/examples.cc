@@ -131,7 +131,7 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
                                               : set.outputs[static_cast<size_t>(example.target)]);
   }
   set.fingerprint = HashOf(set.targets, set.fingerprint);
-  set.content_hash = ContentHash(texts);
+  set.content_hash = [hash = ContentHash(texts)] { return hash; };
   set.load = [encoded](std::span<const Examples::Draw> draws) {
     ClassifierInput input;
     for (const Examples::Draw& draw : draws) {
@@ -149,16 +149,16 @@ Examples ImageExamples(ImageSet images, const ImageOptions& options, const Model
   Examples set{.name = images.folder, .size = std::ssize(images.images)};
   set.tokens = set.size * model.context;
   set.outputs = MatchFolders(images, model);
-  set.content_hash = ContentHash(images);
   for (const ImageSet::Entry& image : images.images) {
     set.targets.push_back(set.outputs[image.label]);
     set.fingerprint = Hash(image.file, set.fingerprint);
   }
-  set.load = [images = std::make_shared<const ImageSet>(std::move(images)), options,
-              image = model.image](std::span<const Examples::Draw> draws) {
+  const auto shared = std::make_shared<const ImageSet>(std::move(images));
+  set.content_hash = [shared] { return ContentHash(*shared); };
+  set.load = [shared, options, image = model.image](std::span<const Examples::Draw> draws) {
     std::vector<ImageDraw> wanted;
     for (const Examples::Draw& draw : draws) wanted.push_back({draw.example, draw.position});
-    return ClassifierInput::OfImages(LoadPixels(*images, wanted, options), image);
+    return ClassifierInput::OfImages(LoadPixels(*shared, wanted, options), image);
   };
   return set;
 }

@@ -30,8 +30,9 @@ struct Examples {
   std::vector<int32_t> outputs;  // From MatchLabels.
   MetricSet metrics = MetricSet::kAccuracy;
   uint64_t fingerprint = 0;  // Covers the tokens and targets, or the images' names.
-  // Covers the texts and their labels, whatever the tokenizer and the head; or see ContentHash.
-  uint64_t content_hash = 0;
+  // Hashes the texts or images and their labels, whatever the tokenizer and the head. It reads
+  // images only when it is called, since scoring alone needs no hash.
+  std::function<uint64_t()> content_hash;
   std::function<ClassifierInput(std::span<const Draw>)> load;
 
   // From outputs of the head to indices of the data's labels, or their count for any other output.

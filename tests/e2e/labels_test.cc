@@ -120,7 +120,7 @@ TEST_F(LabelledData, TheContentHashFollowsTextsAndLabelsButNotFiles) {
     const Recipe recipe = LoadRecipe(
         work / "bert.yaml", {"data.valid=", "data.tokenizer=" + (work / "words").string(),
                              "data.train=" + work.Write(name, "review,verdict\n" + rows).string()});
-    return OpenLabelledTexts(recipe, GivenTokenizer(recipe)).examples.train.content_hash;
+    return OpenLabelledTexts(recipe, GivenTokenizer(recipe)).examples.train.content_hash();
   };
   const uint64_t first = hash("a.csv", "odd,x\nso,y\n");
   EXPECT_EQ(hash("b.csv", "odd,x\r\nso,y"), first);

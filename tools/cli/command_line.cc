@@ -121,10 +121,12 @@ class CommandLine {
 
   static void AddTableColumns(CLI::App* command, std::vector<std::string>* texts,
                               Settings* settings) {
-    command->add_option("--text-columns", *texts, "Of a table. Default: as in training.")
+    command
+        ->add_option("--text-columns", *texts, "The table's text columns. Default: as in training.")
         ->delimiter(',')
         ->allow_extra_args(false);
-    AddSetting(command, settings, "label_column", "Of a table. Default: as in training.");
+    AddSetting(command, settings, "label_column",
+               "The table's label column. Default: as in training.");
   }
 
   static void AddTextOptions(CLI::App* command, Settings* settings) {
@@ -213,7 +215,7 @@ class CommandLine {
     AddInteger(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
     AddReal(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
     AddInteger(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
-    AddInteger(command, &arguments->sampling, "seed", "Of the random draws (0).");
+    AddInteger(command, &arguments->sampling, "seed", "The seed for sampling tokens (0).");
     AddDevice(command, &arguments->device);
     AddJson(command, &arguments->json);
   }
@@ -243,20 +245,22 @@ class CommandLine {
     AddTextOptions(command, settings);
     AddInteger(command, settings, "batch_tokens", "In one pass of a language model (2048).");
     AddInteger(command, settings, "batch_size", "In one pass of a classifier (32).");
-    AddSetting(command, settings, "split", "Of a GLUE task: train, dev (the default) or test.");
+    AddSetting(command, settings, "split",
+               "The GLUE split to score: train, dev (the default) or test.");
     AddTableColumns(command, &arguments->text_columns, settings);
     command->add_option("--predictions", arguments->predictions,
                         "Write them to this file, for GLUE as it is submitted.");
     AddSetting(command, settings, "classes", "A file with a class for each output of the head.");
     command
         ->add_option("--severities", arguments->severities,
-                     "Of imagenet_c. Default: all that are there.")
+                     "The ImageNet-C severities to score. Default: all that are there.")
         ->delimiter(',')
         ->allow_extra_args(false);
     AddSwitch(command, settings, "skip_broken", "Leave out broken images, and count them.");
     AddSwitch(command, settings, "adapt", "Score again while STAR's basis follows the test data.");
     AddReal(command, settings, "adapt_rate", "Its step size (0.002).");
-    AddInteger(command, settings, "adapt_seed", "Of the order of the test data (0).");
+    AddInteger(command, settings, "adapt_seed",
+               "The seed that orders the test data for --adapt (0).");
     AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
     AddDevice(command, settings);
     AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
@@ -290,13 +294,14 @@ class CommandLine {
     AddInteger(command, settings, "tokens", "The router inputs to keep for each layer.");
     AddInteger(command, settings, "sources", "To draw those from. Default: as many as it takes.");
     AddInteger(command, settings, "measured_tokens", "For coherence and the factorial.");
-    AddInteger(command, settings, "basis_rank", "Of each expert's subspace (a 16th of the width).");
+    AddInteger(command, settings, "basis_rank",
+               "The rank of each expert's subspace (a 16th of the width).");
     AddInteger(command, settings, "support", "The fewest tokens to fit an expert on (16 ranks).");
     AddInteger(command, settings, "neighbours", "In a local subspace (2 ranks).");
     AddInteger(command, settings, "anchors", "Local subspaces for each expert (32).");
     AddInteger(command, settings, "controls", "Load-matched alternatives for each token (5).");
-    AddInteger(command, settings, "draws", "Of the bootstrap (1000).");
-    AddInteger(command, settings, "seed", "Of all that is drawn (0).");
+    AddInteger(command, settings, "draws", "The number of bootstrap resamples (1000).");
+    AddInteger(command, settings, "seed", "The seed for all that the probes sample (0).");
     command->add_option("--top-k", arguments->top_k, "For a capture that has scores but no routes.")
         ->check(CLI::PositiveNumber);
     Settings* reading = &arguments->reading;
@@ -318,7 +323,9 @@ class CommandLine {
     const auto [command, arguments] =
         Add("report", RunReport, "Write one HTML page of runs, studies and probes.",
             "runs/quickstart runs/linear --out report.html");
-    command->add_option("folders", arguments->folders, "Of runs, of studies, or from probe --out.")
+    command
+        ->add_option("folders", arguments->folders,
+                     "Folders of runs, of studies, or from probe --out.")
         ->required();
     command->add_option("--out", arguments->out, "The file to write.")->required();
     command->add_flag("--overwrite", arguments->overwrite,
@@ -333,7 +340,8 @@ class CommandLine {
     command->add_option("--out", arguments->out, "A new or empty folder.")->required();
     Settings* settings = &arguments->settings;
     AddSetting(command, settings, "tokenizer", "Default: the model's own. `none` leaves it out.");
-    AddSetting(command, settings, "precision", "Of the files: fp32 (the default) or bf16.");
+    AddSetting(command, settings, "precision",
+               "The precision of the exported weights: fp32 (the default) or bf16.");
     AddInteger(command, settings, "context", "For max_position_embeddings. Default: the model's.");
     AddReal(command, settings, "shard_gb", "The most in one file (5).");
     AddJson(command, &arguments->json);
