@@ -1,4 +1,4 @@
-starmoe_library(starmoe_data core tokenizers tables text zero_shot glue synthetic vision)
+starmoe_library(starmoe_data core tokenizers tables text zero_shot labelled glue synthetic vision)
 target_link_libraries(starmoe_data
   PUBLIC starmoe_engine Threads::Threads
   PRIVATE ZLIB::ZLIB external::zstd LibLZMA::LibLZMA BZip2::BZip2

@@ -4,10 +4,11 @@ target_include_directories(starmoe_base SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
 target_link_libraries(starmoe_base PRIVATE absl::function_ref)
 target_precompile_headers(starmoe_base PRIVATE ${STARMOE_COMMON_HEADERS})
 
-starmoe_library(starmoe_engine cpu reference tensor ops params optim io train config comm selftest)
+starmoe_library(starmoe_engine cpu reference tensor ops params optim io hub pytorch train config comm selftest)
 target_link_libraries(starmoe_engine
   PUBLIC starmoe_base nlohmann_json::nlohmann_json absl::strings
-  PRIVATE absl::flat_hash_map external::dnnl hwy::hwy yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+  PRIVATE absl::flat_hash_map external::dnnl hwy::hwy yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS}
+          CURL::libcurl OpenSSL::Crypto LibArchive::LibArchive)
 target_precompile_headers(starmoe_engine REUSE_FROM starmoe_base)
 
 # The vector code needs a fixed width, and older x86 sets would only lengthen the build. The

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/glue/labelled_texts.h"
-#include "data/glue/metrics.h"
+#include "data/labelled/labelled_texts.h"
+#include "data/labelled/metrics.h"
 #include "engine/base/file.h"
 
 namespace starmoe {

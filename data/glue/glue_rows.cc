@@ -10,8 +10,8 @@
 
 #include "data/core/input_file.h"
 #include "data/core/text_file.h"
-#include "data/glue/delimited_rows.h"
-#include "data/glue/record_rows.h"
+#include "data/labelled/delimited_rows.h"
+#include "data/labelled/record_rows.h"
 #include "data/tables/cells.h"
 #include "data/tables/records.h"
 #include "engine/base/message.h"

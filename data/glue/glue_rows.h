@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "data/glue/glue.h"
-#include "data/glue/rows.h"
+#include "data/labelled/rows.h"
 
 namespace starmoe {
 

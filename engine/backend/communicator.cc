@@ -39,7 +39,7 @@ void Communicator::StartReduceScatter(Peers peers, View x) {
   if (Begin(peers, x, 1)) DoStartReduceScatter(mesh_.Canonical(peers), AsRow(x));
 }
 
-void Communicator::SetPatient(bool patient) {
+void Communicator::SuspendTimeout(bool patient) {
   NoteProgress();
   activity_->patient = patient;
 }

@@ -73,7 +73,7 @@ class Communicator {
   void NoteProgress() { ++activity_->progress; }
 
   // While patient, a rank waits for as long as the others are alive.
-  void SetPatient(bool patient);
+  void SuspendTimeout(bool patient);
 
   // The payload so far, with collectives counted as a ring would send them.
   int64_t sent_bytes() const { return sent_bytes_; }

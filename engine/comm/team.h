@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "engine/comm/meeting.h"
+#include "engine/comm/rendezvous.h"
 #include "engine/comm/watchdog.h"
 #include "engine/tensor/device.h"
 

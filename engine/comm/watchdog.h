@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/base/error.h"
-#include "engine/comm/meeting.h"
+#include "engine/comm/rendezvous.h"
 
 namespace starmoe {
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "layers/hf/hub.h"
+#include "engine/hub/hub.h"
 
 namespace starmoe {
 

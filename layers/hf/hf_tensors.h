@@ -5,9 +5,9 @@
 #include <string>
 
 #include "engine/io/safetensors.h"
+#include "engine/pytorch/torch_file.h"
 #include "layers/hf/families.h"
 #include "layers/hf/hf_folder.h"
-#include "layers/hf/torch_file.h"
 
 namespace starmoe {
 

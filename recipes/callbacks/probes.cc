@@ -25,10 +25,10 @@ void LogEstimates(const ProbeResult& object, const std::string& prefix, Metrics&
       metrics);
   for (const std::string list : {"factorial", "naive", "frozen_route"}) {
     if (!object.contains(list)) continue;
-    for (const ProbeResult& cell :
+    for (const ProbeResult& entry :
          object[list].is_array() ? object[list] : ProbeResult::array({object[list]})) {
-      const std::string place = cell.contains("position") ? cell["position"].dump() + "/" : "";
-      Log(cell, fmt::format("{}{}/{}", prefix, list, place),
+      const std::string place = entry.contains("position") ? entry["position"].dump() + "/" : "";
+      Log(entry, fmt::format("{}{}/{}", prefix, list, place),
           {"a_actual", "a_alt", "t_s", "t_r", "d", "novelty_percentile", "contrast", "gain"},
           metrics);
     }

@@ -185,12 +185,12 @@ void ProbeFrozenRoutes(const Subject& subject, const geometry::ProbedLayer& laye
     return ReportNoLosses(layer.layer, "too few tokens: no measured source has a loss", findings);
   }
   for (int64_t j = 2; const auto& [tally, tokens] : effects.gains) {
-    const geometry::Cell cell{layer.layer, "frozen_route", j++};
+    const geometry::Entry entry{layer.layer, "frozen_route", j++};
     tokens >= geometry::kLeastTokens
-        ? findings.Estimate(cell, "gain", tally, 0)
-        : findings.Unmeasured(cell, "gain",
+        ? findings.Estimate(entry, "gain", tally, 0)
+        : findings.Unmeasured(entry, "gain",
                               fmt::format("too few tokens: {} have a route this long", tokens));
-    findings.At(cell).update(
+    findings.At(entry).update(
         {{"tokens", tokens},
          {"coverage", static_cast<double>(tokens) / static_cast<double>(replacer.tokens())}});
   }

@@ -18,7 +18,7 @@ constexpr int64_t kPass = -1, kStop = -2;
 
 std::string Subject::Lead(const std::function<std::string()>& work) const {
   Device& device = model_.device();
-  device.communicator().SetPatient(true);  // The analysis may take minutes.
+  device.communicator().SuspendTimeout(true);  // The analysis may take minutes.
   // These passes are shaped unlike training's, so neither could use the other's cached blocks.
   device.allocator().ReleaseCache();
   std::string result;
@@ -30,7 +30,7 @@ std::string Subject::Lead(const std::function<std::string()>& work) const {
   }
   result = GatherFromRanks(device, result)[0];
   device.allocator().ReleaseCache();
-  device.communicator().SetPatient(false);
+  device.communicator().SuspendTimeout(false);
   return result;
 }
 

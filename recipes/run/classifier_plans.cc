@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "data/glue/table.h"
+#include "data/labelled/table.h"
 #include "engine/base/error.h"
 #include "engine/config/scalars.h"
 #include "recipes/eval/corruptions.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/glue/table.h"
+#include "data/labelled/table.h"
 #include "data/synthetic/ginc.h"
 #include "data/text/inputs.h"
 #include "data/vision/framing.h"

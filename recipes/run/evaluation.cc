@@ -126,12 +126,12 @@ EvaluationPlan PlanTasks(const EvaluationConfig& config, const ModelSource& sour
 Evaluation Evaluate(const EvaluationConfig& config, const ModelSource& source, Device& device) {
   const MoeConfig& moe = source.config().moe;
   if (!moe.IsCausal()) Warn("this router evaluates non-causally, which flatters every score");
-  device.communicator().SetPatient(true);  // Downloading and tokenizing may take hours.
+  device.communicator().SuspendTimeout(true);  // Downloading and tokenizing may take hours.
   const EvaluationPlan plan = PlanTasks(config, source);
   const LoadedModel model(source, device, config.device);
   Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
   WaitForRanks(device);
-  device.communicator().SetPatient(false);
+  device.communicator().SuspendTimeout(false);
 
   const RouterSnapshot trained((*model).routers());
   if (config.adapt && trained.empty()) {

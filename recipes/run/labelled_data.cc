@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "data/glue/glue.h"
-#include "data/glue/labels.h"
+#include "data/labelled/labels.h"
 #include "data/vision/image_content.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"

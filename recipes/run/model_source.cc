@@ -3,8 +3,8 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/scalars.h"
+#include "engine/hub/hub.h"
 #include "engine/tensor/device_factory.h"
-#include "layers/hf/hub.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/run_inputs.h"
 

@@ -60,7 +60,7 @@ class Run {
   // Only rank 0 has the folder.
   Run(Recipe recipe, Device& device, RunFolder* folder, const Team::Context& team)
       : recipe_(std::move(recipe)), device_(device), folder_(folder), watchdog_(team.watchdog) {
-    device_.communicator().SetPatient(true);  // Tokenizing and loading may take hours.
+    device_.communicator().SuspendTimeout(true);  // Tokenizing and loading may take hours.
     if (leads()) {
       checkpoint_ = CheckpointsOf(recipe_.out).Newest();
       OpenData(ChooseTokenizer(recipe_, checkpoint_));
@@ -108,7 +108,7 @@ class Run {
     }
     WaitForRanks(device_);
     held_.Open(recipe_.out);
-    device_.communicator().SetPatient(false);
+    device_.communicator().SuspendTimeout(false);
     const int signal = RunInFolder(trainer, hooks);
     if (signal != 0) {
       Inform("{}stopped and saved at step {}; the same command continues",
@@ -161,10 +161,10 @@ class Run {
 
   // For work that rightly takes long. Only a rank's death can then end the wait.
   void Patiently(const std::function<void()>& work) const {
-    device_.communicator().SetPatient(true);
+    device_.communicator().SuspendTimeout(true);
     work();
     WaitForRanks(device_);
-    device_.communicator().SetPatient(false);
+    device_.communicator().SuspendTimeout(false);
   }
 
   bool IsLate() const {

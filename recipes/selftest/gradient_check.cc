@@ -142,10 +142,10 @@ const GradientBaseline& GradientCheck::Baseline() {
 }
 
 CaseResult GradientCheck::Run(Device& device, DType compute_type) {
-  device.communicator().SetPatient(true);  // A large model's baseline may take minutes.
+  device.communicator().SuspendTimeout(true);  // A large model's baseline may take minutes.
   const GradientBaseline& baseline = Baseline();
   WaitForRanks(device);
-  device.communicator().SetPatient(false);
+  device.communicator().SuspendTimeout(false);
   StepGradients step = TakeFirstStep(recipe_, data_, device, compute_type, &baseline.fp32.routes);
   // Expert choice and a capacity select within each rank's tokens, where the baseline pools them.
   if (ranks_ > 1) step.rerouted = 0;

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "data/core/sample_order.h"
-#include "data/glue/labels.h"
+#include "data/labelled/labels.h"
 #include "data/tables/cells.h"
 #include "data/vision/image_content.h"
 #include "engine/base/error.h"

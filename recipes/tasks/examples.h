@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "data/glue/labelled_texts.h"
-#include "data/glue/metrics.h"
+#include "data/labelled/labelled_texts.h"
+#include "data/labelled/metrics.h"
 #include "data/text/tokenizer.h"
 #include "data/vision/image_loader.h"
 #include "layers/models/classifier.h"

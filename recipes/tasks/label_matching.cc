@@ -9,7 +9,7 @@
 #include <numeric>
 #include <set>
 
-#include "data/glue/labels.h"
+#include "data/labelled/labels.h"
 #include "data/tables/cells.h"
 #include "data/vision/image_set.h"
 

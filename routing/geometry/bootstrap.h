@@ -44,7 +44,7 @@ Interval PercentileInterval(std::vector<double> draws);
 
 // Two-sided, for an estimate `distance` from its null value: by Student's t, with the draws' spread
 // as the standard error. Counting draws could give no less than 2 / draws, which is not enough
-// once Holm's method has multiplied it by some dozens of cells.
+// once Holm's method has multiplied it by some dozens of entries.
 double PValue(double distance, const std::vector<double>& draws, int64_t sources);
 
 // Holm's step-down adjustment, in the same order.

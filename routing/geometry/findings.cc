@@ -27,42 +27,42 @@ void SetEstimate(Json& object, const std::string& name, double value,
 
 }  // namespace
 
-Json& Findings::At(const Cell& cell) {
-  Json& layer = FindOrAdd(layers_, "layer", cell.layer);
-  return cell.list.empty() ? layer : FindOrAdd(layer[cell.list], "position", cell.position);
+Json& Findings::At(const Entry& entry) {
+  Json& layer = FindOrAdd(layers_, "layer", entry.layer);
+  return entry.list.empty() ? layer : FindOrAdd(layer[entry.list], "position", entry.position);
 }
 
-void Findings::Estimate(const Cell& cell, const std::string& name, const Tally& tally,
+void Findings::Estimate(const Entry& entry, const std::string& name, const Tally& tally,
                         std::optional<double> no_effect) {
-  Member member{cell, tally.Ratio()};
-  if (!std::isfinite(member.value)) return Unmeasured(cell, name, "it is not finite");
+  Member member{entry, tally.Ratio()};
+  if (!std::isfinite(member.value)) return Unmeasured(entry, name, "it is not finite");
   if (tally.Sources() > 1) member.draws = bootstrap_.Draws(tally);
-  Json& object = At(cell);
+  Json& object = At(entry);
   SetEstimate(object, name, member.value, member.draws);
   if (no_effect && !member.draws.empty()) {
     member.p = PValue(member.value - *no_effect, member.draws, tally.Sources());
     object[name + "_p"] = *member.p;
     object[name + "_p_holm"] = nullptr;  // Keeps its place.
   }
-  families_[{cell.list, name}].push_back(std::move(member));
+  families_[{entry.list, name}].push_back(std::move(member));
 }
 
-void Findings::Unmeasured(const Cell& cell, const std::string& name, const std::string& why) {
-  Json& object = At(cell);
+void Findings::Unmeasured(const Entry& entry, const std::string& name, const std::string& why) {
+  Json& object = At(entry);
   object.emplace(name, nullptr);
   object["unmeasured"][name] = why;
 }
 
 void Findings::Correct(const std::string& name, const Family& family) {
   std::vector<double> p_values;
-  std::vector<Cell> cells;
+  std::vector<Entry> entries;
   for (const Member& member : family) {
     if (!member.p) continue;
     p_values.push_back(*member.p);
-    cells.push_back(member.cell);
+    entries.push_back(member.entry);
   }
   const std::vector<double> adjusted = HolmAdjusted(p_values);
-  for (size_t i = 0; i < cells.size(); ++i) At(cells[i])[name + "_p_holm"] = adjusted[i];
+  for (size_t i = 0; i < entries.size(); ++i) At(entries[i])[name + "_p_holm"] = adjusted[i];
 }
 
 Json Findings::Finish() && {
@@ -70,15 +70,15 @@ Json Findings::Finish() && {
   for (auto& [key, family] : families_) {
     const auto& [list, name] = key;
     Correct(name, family);
-    // A cell from one source would take the interval from the mean of them all.
+    // A entry from one source would take the interval from the mean of them all.
     const auto is_lone = [](const Member& member) { return member.draws.empty(); };
     if (!std::ranges::all_of(family, is_lone)) std::erase_if(family, is_lone);
-    const auto cells = static_cast<double>(family.size());
+    const auto entries = static_cast<double>(family.size());
     double mean = 0;
     std::vector<double> draws(family[0].draws.size());
     for (const Member& member : family) {
-      mean += member.value / cells;
-      for (size_t i = 0; i < draws.size(); ++i) draws[i] += member.draws[i] / cells;
+      mean += member.value / entries;
+      for (size_t i = 0; i < draws.size(); ++i) draws[i] += member.draws[i] / entries;
     }
     Json& object = list.empty() ? macro : macro[list];
     SetEstimate(object, name, mean, draws);

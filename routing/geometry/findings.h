@@ -14,12 +14,12 @@ namespace starmoe::geometry {
 using Json = nlohmann::ordered_json;
 
 // A layer itself, or one position in one of its lists, such as `factorial`.
-struct Cell {
+struct Entry {
   int64_t layer;
   std::string list = {};
   int64_t position = 0;
 
-  auto operator<=>(const Cell&) const = default;
+  auto operator<=>(const Entry&) const = default;
 };
 
 // Collects what the probes find, in the layout of probes.json.
@@ -29,22 +29,22 @@ class Findings {
       : bootstrap_(measured_sources, draws, seed) {}
 
   // Made if it is new. Cells keep the order in which they were made.
-  Json& At(const Cell& cell);
+  Json& At(const Entry& entry);
 
   // Sets NAME and NAME_interval. With a value that would mean no effect, also NAME_p and
-  // NAME_p_holm, whose family is that name in every cell of such lists.
-  void Estimate(const Cell& cell, const std::string& name, const Tally& tally,
+  // NAME_p_holm, whose family is that name in every entry of such lists.
+  void Estimate(const Entry& entry, const std::string& name, const Tally& tally,
                 std::optional<double> no_effect);
 
   // Makes the name null, unless it is there already, and gives the reason under `unmeasured`.
-  void Unmeasured(const Cell& cell, const std::string& name, const std::string& why);
+  void Unmeasured(const Entry& entry, const std::string& name, const std::string& why);
 
-  // `layers`, and `macro`, which has each estimate's plain mean over its cells.
+  // `layers`, and `macro`, which has each estimate's plain mean over its entries.
   Json Finish() &&;
 
  private:
   struct Member {
-    Cell cell;
+    Entry entry;
     double value;
     std::vector<double> draws;  // Empty if they would all be of one source.
     std::optional<double> p;

@@ -33,7 +33,7 @@ using ExpertFunction = std::function<std::vector<float>(int32_t expert, std::spa
 // All that the config asks for and that needs no pass through the model. `run_expert` may be empty.
 void ProbeLayer(const ProbedLayer& layer, const ExpertFunction& run_expert, Findings& findings);
 
-// Gives a list of cells no entries, and says why.
+// Gives a list of entries no entries, and says why.
 void ReportEmpty(int64_t layer, const std::string& list, const std::string& why,
                  Findings& findings);
 

@@ -48,14 +48,14 @@ std::string Readings::WhyUnmeasured() const {
                      kReasons[static_cast<size_t>(reason)].text);
 }
 
-void Readings::Report(const Cell& cell, Findings& findings, const std::string& prefix) const {
+void Readings::Report(const Entry& entry, Findings& findings, const std::string& prefix) const {
   const std::string why = WhyUnmeasured();
   for (size_t i = 0; i < statistics_.size(); ++i) {
     const auto& [name, no_effect] = statistics_[i];
-    why.empty() ? findings.Estimate(cell, name, tallies_[i], no_effect)
-                : findings.Unmeasured(cell, name, why);
+    why.empty() ? findings.Estimate(entry, name, tallies_[i], no_effect)
+                : findings.Unmeasured(entry, name, why);
   }
-  Json& object = findings.At(cell);
+  Json& object = findings.At(entry);
   int64_t all = tokens_;
   for (const auto& [reason, count] : skipped_) {
     object[prefix + "skipped"][kReasons[static_cast<size_t>(reason)].key] = count;

@@ -10,7 +10,7 @@
 
 namespace starmoe::geometry {
 
-inline constexpr int64_t kLeastTokens = 16;  // For any cell.
+inline constexpr int64_t kLeastTokens = 16;  // For any entry.
 
 // One of the numbers that a probe estimates.
 struct Statistic {
@@ -18,10 +18,10 @@ struct Statistic {
   std::optional<double> no_effect = 0;
 };
 
-// Why a token says nothing about a cell.
+// Why a token says nothing about a entry.
 enum class Skip { kUnrouted, kIneligible, kNoRival, kNoControl, kSaturated, kOutsideCaliper };
 
-// What tokens add to the statistics of one cell, and what became of those that add nothing.
+// What tokens add to the statistics of one entry, and what became of those that add nothing.
 class Readings {
  public:
   explicit Readings(std::vector<Statistic> statistics)
@@ -32,7 +32,7 @@ class Readings {
   void Add(Skip reason) { ++skipped_[reason]; }
 
   // The estimates, or why there are none; and PREFIXtokens, PREFIXcoverage and PREFIXskipped.
-  void Report(const Cell& cell, Findings& findings, const std::string& prefix = "") const;
+  void Report(const Entry& entry, Findings& findings, const std::string& prefix = "") const;
 
  private:
   std::string WhyUnmeasured() const;  // Empty if it can be measured.

@@ -32,7 +32,7 @@ std::vector<double> ValuesOf(const Factorial& f) {
   return {f.a_actual, f.a_alt, f.t_s, f.t_r, f.d()};
 }
 
-// What one token adds to one cell: values, or if there are none, the reason.
+// What one token adds to one entry: values, or if there are none, the reason.
 struct Reading {
   List list;
   int64_t position;
@@ -235,9 +235,9 @@ void Audit(const ProbedLayer& layer, const ExpertBases& bases, const Controls& c
 
 // Those that the config asks for.
 std::map<std::pair<List, int64_t>, Readings> NewCells(const ProbedLayer& layer) {
-  std::map<std::pair<List, int64_t>, Readings> cells;
+  std::map<std::pair<List, int64_t>, Readings> entries;
   const auto add = [&](List list, int64_t first, int64_t last) {
-    for (int64_t j = first; j <= last; ++j) cells.emplace(std::pair(list, j), StatisticsOf(list));
+    for (int64_t j = first; j <= last; ++j) entries.emplace(std::pair(list, j), StatisticsOf(list));
   };
   if (layer.config.Measures("coherence")) {
     add(kCoherence, 0, 0);
@@ -247,7 +247,7 @@ std::map<std::pair<List, int64_t>, Readings> NewCells(const ProbedLayer& layer) 
     for (const List list : {kFactorial, kRawGain, kNearest, kCaliper})
       add(list, 2, layer.Positions());
   }
-  return cells;
+  return entries;
 }
 
 }  // namespace
@@ -263,18 +263,18 @@ void ProbeRoutes(const ProbedLayer& layer, const ExpertBases& bases, Findings& f
   std::ranges::stable_sort(tokens, {},
                            [&](int64_t t) { return std::tie(layer.routed.routes[t].experts); });
   const std::vector<std::vector<Reading>> readings = ReadTokens(layer, bases, controls, tokens);
-  auto cells = NewCells(layer);
+  auto entries = NewCells(layer);
   for (size_t i = 0; i < tokens.size(); ++i) {
     const int64_t source = layer.split.PlaceOf(layer.routed.sources[tokens[i]]);
     for (const auto& [list, position, values, skipped, weight] : readings[i]) {
-      const auto cell = cells.find({list, position});
-      if (cell == cells.end()) continue;
-      values.empty() ? cell->second.Add(skipped) : cell->second.Add(source, values, weight);
+      const auto entry = entries.find({list, position});
+      if (entry == entries.end()) continue;
+      values.empty() ? entry->second.Add(skipped) : entry->second.Add(source, values, weight);
     }
   }
-  for (const auto& [key, cell] : cells) {
-    cell.Report({layer.layer, kListNames[key.first], key.second}, findings,
-                key.first == kCoherence ? "coherence_" : "");
+  for (const auto& [key, entry] : entries) {
+    entry.Report({layer.layer, kListNames[key.first], key.second}, findings,
+                 key.first == kCoherence ? "coherence_" : "");
   }
   if (layer.config.Measures("factorial") && layer.Positions() < 2) {
     ReportEmpty(layer.layer, "factorial", layer.WhyNoPositions(), findings);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/glue/table.h"
+#include "data/labelled/table.h"
 #include "engine/base/message.h"
 #include "engine/config/scalars.h"
 #include "recipes/run/loaded_model.h"

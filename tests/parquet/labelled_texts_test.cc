@@ -5,7 +5,7 @@
 #include <parquet/arrow/writer.h>
 
 #include "data/glue/glue.h"
-#include "data/glue/table.h"
+#include "data/labelled/table.h"
 #include "tests/support/files.h"
 
 namespace starmoe {

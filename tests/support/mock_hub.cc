@@ -13,7 +13,7 @@
 #include <cstdlib>
 
 #include "engine/base/error.h"
-#include "layers/hf/http.h"
+#include "engine/hub/http.h"
 
 namespace starmoe {
 namespace {

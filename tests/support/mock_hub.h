@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "layers/hf/hub.h"
+#include "engine/hub/hub.h"
 #include "tests/support/files.h"
 
 namespace starmoe {

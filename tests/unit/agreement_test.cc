@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "data/glue/metrics.h"
+#include "data/labelled/metrics.h"
 
 namespace starmoe {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "layers/hf/hub.h"
+#include "engine/hub/hub.h"
 #include "tests/support/mock_hub.h"
 
 namespace starmoe {

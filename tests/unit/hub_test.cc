@@ -1,6 +1,6 @@
 // Names, the cache's layout, and what Fetch answers when the hub refuses or cannot be asked.
 
-#include "layers/hf/hub.h"
+#include "engine/hub/hub.h"
 
 #include "tests/support/mock_hub.h"
 

@@ -1,4 +1,4 @@
-#include "data/glue/table.h"
+#include "data/labelled/table.h"
 
 #include <gmock/gmock.h>
 

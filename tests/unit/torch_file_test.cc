@@ -1,6 +1,6 @@
 // tests/parity compares the reader with files that PyTorch wrote.
 
-#include "layers/hf/torch_file.h"
+#include "engine/pytorch/torch_file.h"
 
 #include <absl/strings/str_replace.h>
 #include <gmock/gmock.h>

@@ -115,7 +115,7 @@ int RunProbe(const ProbeArguments& arguments) {
   const Team team{mesh, Path(arguments.out) / ".ranks", settings,
                   Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Team::Context&) {
-    device.communicator().SetPatient(true);  // Downloading may take hours.
+    device.communicator().SuspendTimeout(true);  // Downloading may take hours.
     const LoadedModel model(source, device, reading.device);
     Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
     const Sources sources = sources_for(model);

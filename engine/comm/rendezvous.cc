@@ -2,7 +2,7 @@
 // rank leaves a greeting with a random mark in whatever room is named, and is in once the room's
 // `welcome` has its mark. An old room never gets that mark, and a new one has no old greetings.
 
-#include "engine/comm/meeting.h"
+#include "engine/comm/rendezvous.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,4 +1,4 @@
-#include "layers/hf/download.h"
+#include "engine/hub/download.h"
 
 #include <absl/strings/escaping.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "data/glue/metrics.h"
+#include "data/labelled/metrics.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "layers/hf/stored_zip.h"
+#include "engine/pytorch/stored_zip.h"
 
 #include <archive.h>
 #include <archive_entry.h>

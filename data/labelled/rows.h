@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/glue/labelled_texts.h"
+#include "data/labelled/labelled_texts.h"
 #include "data/tables/cells.h"
 
 // What the readers of all formats share: finding columns by name, and taking them from a row.

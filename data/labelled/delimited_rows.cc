@@ -1,4 +1,4 @@
-#include "data/glue/delimited_rows.h"
+#include "data/labelled/delimited_rows.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "layers/hf/hub_cache.h"
+#include "engine/hub/hub_cache.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "engine/base/error.h"
-#include "layers/hf/http.h"
+#include "engine/hub/http.h"
 
 namespace starmoe {
 namespace {

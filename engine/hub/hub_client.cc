@@ -1,4 +1,4 @@
-#include "layers/hf/hub_client.h"
+#include "engine/hub/hub_client.h"
 
 #include <absl/strings/numbers.h>
 
@@ -6,7 +6,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
-#include "layers/hf/hub_cache.h"
+#include "engine/hub/hub_cache.h"
 
 namespace starmoe {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/glue/labelled_texts.h"
+#include "data/labelled/labelled_texts.h"
 #include "engine/base/file.h"
 
 namespace starmoe {

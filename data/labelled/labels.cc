@@ -1,4 +1,4 @@
-#include "data/glue/labels.h"
+#include "data/labelled/labels.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "data/glue/rows.h"
+#include "data/labelled/rows.h"
 
 // From labels as they are spelled to targets. Spellings that differ only in letter case, or that
 // are the same number, are one label.

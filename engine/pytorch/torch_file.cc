@@ -1,4 +1,4 @@
-#include "layers/hf/torch_file.h"
+#include "engine/pytorch/torch_file.h"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 
 #include "engine/base/error.h"
 #include "engine/base/git_lfs.h"
-#include "layers/hf/pickle.h"
-#include "layers/hf/stored_zip.h"
+#include "engine/pytorch/pickle.h"
+#include "engine/pytorch/stored_zip.h"
 
 namespace starmoe {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "engine/base/file.h"
-#include "layers/hf/hub_cache.h"
-#include "layers/hf/hub_client.h"
+#include "engine/hub/hub_cache.h"
+#include "engine/hub/hub_client.h"
 
 namespace starmoe {
 

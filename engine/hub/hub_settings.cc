@@ -1,4 +1,4 @@
-#include "layers/hf/hub_settings.h"
+#include "engine/hub/hub_settings.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -9,7 +9,7 @@
 #include <regex>
 
 #include "engine/base/error.h"
-#include "layers/hf/http.h"
+#include "engine/hub/http.h"
 
 namespace starmoe {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/glue/rows.h"
+#include "data/labelled/rows.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -1,4 +1,4 @@
-#include "layers/hf/hub.h"
+#include "engine/hub/hub.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "layers/hf/download.h"
-#include "layers/hf/http.h"
-#include "layers/hf/hub_settings.h"
+#include "engine/hub/download.h"
+#include "engine/hub/http.h"
+#include "engine/hub/hub_settings.h"
 
 namespace starmoe {
 

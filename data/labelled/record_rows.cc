@@ -1,4 +1,4 @@
-#include "data/glue/record_rows.h"
+#include "data/labelled/record_rows.h"
 
 #include <cmath>
 #include <optional>

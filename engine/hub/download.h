@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/base/file.h"
-#include "layers/hf/http.h"
+#include "engine/hub/http.h"
 
 namespace starmoe {
 

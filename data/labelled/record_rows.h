@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "data/glue/rows.h"
+#include "data/labelled/rows.h"
 #include "engine/base/file.h"
 
 namespace starmoe {

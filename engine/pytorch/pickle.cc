@@ -1,4 +1,4 @@
-#include "layers/hf/pickle.h"
+#include "engine/pytorch/pickle.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/escaping.h>

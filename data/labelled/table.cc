@@ -1,12 +1,12 @@
-#include "data/glue/table.h"
+#include "data/labelled/table.h"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
-#include "data/glue/delimited_rows.h"
-#include "data/glue/labels.h"
-#include "data/glue/record_rows.h"
+#include "data/labelled/delimited_rows.h"
+#include "data/labelled/labels.h"
+#include "data/labelled/record_rows.h"
 #include "data/tables/cells.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"

@@ -1,4 +1,4 @@
-#include "layers/hf/http.h"
+#include "engine/hub/http.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
