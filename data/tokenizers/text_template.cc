@@ -44,7 +44,7 @@ void Truncate(Tokens& first, Tokens& second, size_t room, bool from_left) {
   keep(first_is_longer ? first : second, room - shorter.size());
 }
 
-// A classifier needs a token to read from, and a mark between two texts. With no special token at
+// An encoder needs a token to read from, and a mark between two texts. With no special token at
 // all there can be neither.
 TextTemplate StandInTemplate(const Tokenizer& tokenizer) {
   const int32_t start = tokenizer.start_of_text(), end = tokenizer.end_of_text();
@@ -75,10 +75,11 @@ std::vector<int32_t> TextTemplate::Surround(Tokens tokens) const {
 
 Segmented TemplatedTokenizer::EncodeSegments(std::string_view text,
                                              const std::optional<std::string>& pair,
-                                             int64_t max_length) const {
+                                             int64_t max_length, Marks marks) const {
   // transformers, too, takes an empty second text for none.
   const bool is_pair = pair && !pair->empty();
-  const TextTemplate used = template_.adds_tokens() ? template_ : StandInTemplate(*this);
+  const TextTemplate used =
+      template_.adds_tokens() || marks == Marks::kOwn ? template_ : StandInTemplate(*this);
   const Slots& slots = is_pair ? used.pair : used.single;
   const int64_t special = std::ssize(slots) - (is_pair ? 2 : 1);
   if (max_length <= special) {

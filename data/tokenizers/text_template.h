@@ -13,7 +13,7 @@ namespace starmoe {
 
 // Where special tokens go around one text, and around two.
 struct TextTemplate {
-  // In place of a token's id.
+  // A slot has one of these in place of a token's id.
   static constexpr int32_t kFirstText = -1, kSecondText = -2;
 
   struct Slot {
@@ -42,7 +42,7 @@ class TemplatedTokenizer : public Tokenizer {
   }
 
   Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length) const final;
+                           int64_t max_length, Marks marks = Marks::kAlways) const final;
 
  protected:
   TextTemplate template_;

@@ -31,13 +31,14 @@ class Tokenizer {
   // Adds no special tokens.
   virtual std::vector<int32_t> Encode(std::string_view text) const = 0;
 
-  // With the tokens that transformers' `tokenizer(text)` puts around a text.
+  // Adds the tokens that transformers' `tokenizer(text)` puts around a text.
   virtual std::vector<int32_t> EncodeWithSpecialTokens(std::string_view text) const = 0;
 
-  // As transformers' `tokenizer(text, pair, truncation=True, max_length=max_length)`, except that a
-  // tokenizer that would add no tokens gets BERT's template. The result is never empty.
+  // Gives what transformers' `tokenizer(text, pair, truncation=True, max_length=max_length)` does,
+  // but is never empty. With kAlways, a tokenizer that would add no tokens gets BERT's template.
+  enum class Marks { kOwn, kAlways };
   virtual Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                                   int64_t max_length) const = 0;
+                                   int64_t max_length, Marks marks = Marks::kAlways) const = 0;
 
   // Special tokens give no text; nor do ids past the vocabulary, which a padded model can sample.
   virtual std::string Decode(std::span<const int32_t> tokens) const = 0;
@@ -46,8 +47,8 @@ class Tokenizer {
   // an earlier tokenizer that would be read in preference.
   virtual void Save(const Path& folder) const = 0;
 
-  // As Save, and with whatever else transformers' AutoTokenizer needs to give the same ids. Rejects
-  // a tokenizer for which it cannot.
+  // Writes what Save does, and whatever else transformers' AutoTokenizer needs to give the same
+  // ids. Rejects a tokenizer for which it cannot.
   virtual void Export(const Path& folder) const = 0;
 
   // Tokenizers with the same fingerprint have the same ids from Encode, and the same end-of-text

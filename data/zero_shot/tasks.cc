@@ -201,8 +201,7 @@ std::vector<Record> ReadRecords(Format format, const std::vector<Path>& files) {
 
 }  // namespace
 
-std::vector<const ZeroShotTask*> ZeroShotTasksNamed(const std::vector<std::string>& names,
-                                                    const std::vector<std::string>& others) {
+std::vector<const ZeroShotTask*> ZeroShotTasksNamed(const std::vector<std::string>& names) {
   std::vector<const ZeroShotTask*> tasks;
   for (const std::string& given : names) {
     const std::string name = absl::AsciiStrToLower(given);
@@ -213,7 +212,6 @@ std::vector<const ZeroShotTask*> ZeroShotTasksNamed(const std::vector<std::strin
       if (is_meant && std::ranges::count(tasks, &task) == 0) tasks.push_back(&task);
     }
     if (std::ranges::count(known, name) == 0) {
-      known.insert(known.end(), others.begin(), others.end());
       Reject("there is no task '{}'; {}", given, Suggest(name, known));
     }
   }

@@ -35,14 +35,15 @@ void Fields::Tolerate(const ConfigNode& other_type) {
   for (const ConfigNode& child : other_type.children) keys_of_other_types_.push_back(child.key);
 }
 
-void Fields::Choice(std::string_view key, std::string& value, const std::vector<std::string>& names,
-                    std::string_view help) {
+Fields::Key Fields::Choice(std::string_view key, std::string& value,
+                           const std::vector<std::string>& names, std::string_view help) {
   Add(key, value, fmt::format("{} One of: {}.", help, fmt::join(names, ", ")));
-  if (Input(key) == nullptr) return;
+  if (Input(key) == nullptr) return Key(*this);
   const std::string given = std::exchange(value, absl::AsciiStrToLower(value));
   if (std::ranges::count(names, value) == 0) {
     RejectKey(key, fmt::format("cannot be '{}'; {}", given, Suggest(given, names)));
   }
+  return Key(*this);
 }
 
 void Fields::Tree(std::string_view key, ConfigNode& tree) {
@@ -63,10 +64,11 @@ const ConfigNode* Fields::Declare(std::string_view key) {
   return Input(key);
 }
 
-void Fields::Output(std::string_view key, ConfigNode value, std::string_view help) {
+Fields::Key Fields::Output(std::string_view key, ConfigNode value, std::string_view help) {
   value.key = key;
   value.help = help;
   output_.children.push_back(std::move(value));
+  return Key(*this);
 }
 
 std::string Fields::PathOf(std::string_view key) const {

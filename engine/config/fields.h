@@ -22,26 +22,51 @@ namespace starmoe {
 //     f.Add("kv_heads", kv_heads, "Key and value heads.").AtLeast(1).Otherwise(heads);
 //   }
 //
-// That one list reads the struct from a tree, checks it, and writes it out again.
+// That one list reads the struct from a tree, checks it, writes it out again, and says what a
+// change to each key means.
 class Fields {
  public:
+  // Sets the KeyMeaning of the key or section that was just declared. It counts only when the
+  // struct is written out, so it may depend on keys that come later.
+  class Key {
+   public:
+    explicit Key(Fields& fields)
+        : meaning_(fields.reading() ? fields.unused_ : fields.output_.children.back().meaning) {}
+
+    Key& Affects(Impact impact) { return Set(meaning_.impact, impact); }
+    Key& ChangesLogits(bool does) { return Set(meaning_.changes_logits, does); }
+    Key& ChoosesHeldOutData(bool does) { return Set(meaning_.chooses_held_out_data, does); }
+
+   private:
+    Key& Set(auto& attribute, auto value) {
+      attribute = value;
+      return *this;
+    }
+
+    KeyMeaning& meaning_;
+  };
+
   template <typename T>
-  class Field {
+  class Field : public Key {
    public:
     Field(Fields& fields, std::string_view key, T& value)
-        : fields_(fields), key_(key), value_(value) {}
+        : Key(fields), fields_(fields), key_(key), value_(value) {}
 
     Field& AtLeast(T least) { return Check(value_ >= least, "at least", least); }
     Field& Above(T bound) { return Check(value_ > bound, "above", bound); }
     Field& AtMost(T most) { return Check(value_ <= most, "at most", most); }
     Field& Between(T least, T most) { return AtLeast(least).AtMost(most); }
 
-    // For a file or folder: a leading ~ is the home folder.
-    void AsPath() { value_ = ExpandHome(value_); }
+    // Marks a file or folder, in which a leading ~ is the home folder.
+    Key& AsPath() {
+      value_ = ExpandHome(value_);
+      return *this;
+    }
 
-    // A default that depends on the keys before it.
-    void Otherwise(T value) {
+    // Sets a default that depends on the keys before it.
+    Key& Otherwise(T value) {
       if (fields_.reading() && !fields_.Gives(key_)) value_ = std::move(value);
+      return *this;
     }
 
    private:
@@ -72,6 +97,9 @@ class Fields {
 
   bool reading() const { return input_ != nullptr; }
   bool Gives(std::string_view key) const { return reading() && Input(key) != nullptr; }
+  bool GivesList(std::string_view key) const {
+    return Gives(key) && Input(key)->kind == ConfigNode::Kind::kList;
+  }
 
   // T is bool, int64_t, double, std::string, or a vector of one of the last three.
   template <typename T>
@@ -81,31 +109,33 @@ class Fields {
     return {*this, key, value};
   }
 
-  // One of `names`, in any letter case.
-  void Choice(std::string_view key, std::string& value, const std::vector<std::string>& names,
-              std::string_view help);
+  // The value is one of `names`, in any letter case.
+  Key Choice(std::string_view key, std::string& value, const std::vector<std::string>& names,
+             std::string_view help);
 
-  // The same for an enum, with the names in the order of its values.
+  // The value is an enum, and the names are in the order of its values.
   template <typename Enum>
-  void Choice(std::string_view key, Enum& value, const std::vector<std::string>& names,
-              std::string_view help) {
+  Key Choice(std::string_view key, Enum& value, const std::vector<std::string>& names,
+             std::string_view help) {
     std::string name = names[static_cast<size_t>(value)];
     Choice(key, name, names, help);
     value = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+    return Key(*this);
   }
 
   template <typename Config>
-  void Section(std::string_view key, Config& config) {
+  Key Section(std::string_view key, Config& config) {
     const ConfigNode* node = Declare(key);
     if (!reading()) return Output(key, Write(config), "");
     const ConfigNode empty{.kind = ConfigNode::Kind::kMap, .origin = input_->origin};
     const std::vector<std::string> inner = ReadWith(node != nullptr ? *node : empty, PathOf(key),
                                                     [&](Fields& f) { config.Describe(f); });
     paths_.insert(paths_.end(), inner.begin(), inner.end());
+    return Key(*this);
   }
 
   template <typename Config>
-  void Sections(std::string_view key, std::vector<Config>& configs, std::string_view help) {
+  Key Sections(std::string_view key, std::vector<Config>& configs, std::string_view help) {
     if (const ConfigNode* node = Declare(key)) {
       if (node->kind != ConfigNode::Kind::kList) RejectKey(key, "must be a list");
       configs.assign(node->children.size(), Config());
@@ -113,19 +143,19 @@ class Fields {
         Read(node->children[i], configs[i], fmt::format("{}[{}]", PathOf(key), i));
       }
     }
-    if (reading()) return;
+    if (reading()) return Key(*this);
     ConfigNode list{.kind = ConfigNode::Kind::kList};
     for (const Config& config : configs) list.children.push_back(Write(config));
-    Output(key, std::move(list), help);
+    return Output(key, std::move(list), help);
   }
 
-  // A section that is read as it stands, for its owner to interpret. It is not written out.
+  // Reads a section as it stands, for its owner to interpret. It is not written out.
   void Tree(std::string_view key, ConfigNode& tree);
 
   // Lets the section keep the keys of another type, if it inherited them along with that type.
   void Tolerate(const ConfigNode& other_type);
 
-  // A rule between keys, blamed on `key`, which may be a dotted path. It is raised only once the
+  // Checks a rule between keys and blames `key`, which may be dotted. It is raised only once the
   // section has no unknown key, since a misspelt key is the likelier cause.
   template <typename... Args>
   void Require(bool holds, std::string_view key, fmt::format_string<Args...> problem,
@@ -134,7 +164,7 @@ class Fields {
     broken_rule_ = Blame(key, fmt::format(problem, std::forward<Args>(args)...));
   }
 
-  // At once, for a mistake that would make later keys look unknown.
+  // Rejects a key at once, for a mistake that would make later keys look unknown.
   [[noreturn]] void RejectKey(std::string_view key, std::string_view problem) const;
 
  private:
@@ -146,7 +176,7 @@ class Fields {
 
   const ConfigNode* Input(std::string_view key) const;
   const ConfigNode* Declare(std::string_view key);
-  void Output(std::string_view key, ConfigNode value, std::string_view help);
+  Key Output(std::string_view key, ConfigNode value, std::string_view help);
   std::string PathOf(std::string_view key) const;
   std::string Blame(std::string_view key, std::string_view problem) const;
   void RejectIfUnknown(const ConfigNode& child) const;
@@ -155,6 +185,7 @@ class Fields {
   std::string path_;
   std::vector<std::string> keys_, paths_, keys_of_other_types_;
   std::string broken_rule_;
+  KeyMeaning unused_;  // Takes the meanings while the struct is read.
   ConfigNode output_{.kind = ConfigNode::Kind::kMap};
 };
 

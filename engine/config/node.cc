@@ -35,6 +35,17 @@ const ConfigNode* ConfigNode::Find(std::string_view path) const {
   return dot == std::string_view::npos ? &*child : child->Find(path.substr(dot + 1));
 }
 
+KeyMeaning ConfigNode::MeaningOf(std::string_view path) const {
+  const size_t dot = path.find('.');
+  const ConfigNode* child = Find(path.substr(0, dot));
+  if (child == nullptr) return {};
+  if (dot == std::string_view::npos) return child->meaning;
+  KeyMeaning inner = child->MeaningOf(path.substr(dot + 1));
+  if (!inner.impact) inner.impact = child->meaning.impact;
+  inner.changes_logits &= child->meaning.changes_logits;
+  return inner;
+}
+
 ConfigNode Nest(std::string_view path, ConfigNode value) {
   const size_t dot = path.find('.');
   ConfigNode parent{.kind = Kind::kMap, .origin = value.origin};

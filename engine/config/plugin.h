@@ -11,6 +11,12 @@
 
 namespace starmoe {
 
+// The `new_config` of a table's row.
+template <typename Base, typename Config>
+std::unique_ptr<Base> NewPluginConfig() {
+  return std::make_unique<Config>();
+}
+
 // One row of a table of implementations. Base is a config with a virtual Describe.
 template <typename Base>
 struct PluginType {
@@ -27,7 +33,7 @@ struct PluginType {
   };
 };
 
-// For a program that brings its own type. Recipes name types in any letter case.
+// Adds the type that an outside program brings. Recipes name types in any letter case.
 template <typename Base>
 void AddPluginType(std::vector<PluginType<Base>>& table, PluginType<Base> row) {
   STARMOE_CHECK(
@@ -41,13 +47,14 @@ void AddPluginType(std::vector<PluginType<Base>>& table, PluginType<Base> row) {
 
 // A section whose `type` picks a row of Table(), and whose other keys belong to that type. The
 // first row is the default.
-template <typename Base, const std::vector<PluginType<Base>>& (*Table)()>
+template <typename Base, auto Table>
 class PluginChoice {
  public:
   void Describe(Fields& f) {
     std::vector<std::string> names;
     for (const auto& row : Table()) names.push_back(row.name);
-    f.Choice("type", type_, names, "Decides which other keys there are.");
+    f.Choice("type", type_, names, "The type, which decides what other keys there are.")
+        .Affects(Impact::kRun);
     if (f.reading()) {
       for (const auto& row : Table()) {
         f.Tolerate(row.DefaultKeys());

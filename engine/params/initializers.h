@@ -14,7 +14,7 @@ using Initializer = std::function<void(const Random&, const Shape&, std::span<fl
 Initializer Constant(float value);
 Initializer Normal(double deviation);
 
-// Matrices whose rows are random directions, either independent or orthogonal to each other.
+// These two make each row a random direction: independent, or orthogonal to the others.
 Initializer UnitRows();
 Initializer OrthonormalRows();
 

@@ -9,10 +9,10 @@
 namespace starmoe {
 namespace {
 
-// In elements: 256 bytes in bf16, which cuBLASLt's fastest kernels assume. The gaps stay zero.
+// Tensors start at multiples of this many elements, as cuBLASLt's fastest kernels assume.
 constexpr int64_t kAlignment = 128;
 
-// Far beyond any machine, and low enough that no count of bytes overflows.
+// This many elements are beyond any machine, yet no count of their bytes overflows.
 constexpr int64_t kMostElements = int64_t{1} << 54;
 
 // Among several ranks a bucket is closed at this size, so that its reduction can start early.
@@ -26,55 +26,57 @@ Part Parameters::Bucket::PartOf(const Member& member, const Tensor& shard) const
   };
   const int64_t begin = in_shard(member.offset),
                 end = in_shard(member.offset + member.value.size());
-  if (begin == end) return {shard.Slice(0, {0}), member.whole, 0};
-  const Shape shape = end - begin == ElementCount(member.whole) ? member.whole : Shape{end - begin};
-  return {shard.Slice(begin, shape), member.whole,
+  if (begin == end) return {shard.Slice(0, {0}), member.info.shape, 0};
+  const Shape shape =
+      end - begin == ElementCount(member.info.shape) ? member.info.shape : Shape{end - begin};
+  return {shard.Slice(begin, shape), member.info.shape,
           member.first + shard_first + begin - member.offset};
 }
 
-void Parameters::Declare(const std::string& name, const Shape& shape, Initializer initializer) {
-  if (ElementCount(shape) > kMostElements - trained_count_) {
-    Fail(ErrorCode::kResourceExhausted, "no machine has the memory for this model: {} is {}", name,
-         ToString(shape));
+Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initializer) {
+  if (ElementCount(info.shape) > kMostElements - trained_count_) {
+    Fail(ErrorCode::kResourceExhausted, "no machine has the memory for this model: {} is {}",
+         info.name, ToString(info.shape));
   }
-  const bool is_new = initializers_.emplace(name, std::move(initializer)).second;
-  STARMOE_CHECK(is_new, "{} is declared twice", name);
-}
-
-Parameters::Bucket& Parameters::OpenBucket(DType dtype, bool decays, Peers holders) {
-  const auto bucket = std::ranges::find_if(buckets_, [&](const Bucket& b) {
-    const bool has_room = b.size < kFullBucket || device_.mesh().ranks == 1;
-    return b.dtype == dtype && b.decays == decays && b.holders == holders && has_room;
-  });
-  return bucket != buckets_.end() ? *bucket : buckets_.emplace_back(Bucket{dtype, decays, holders});
-}
-
-Tensor Parameters::DeclareTrained(const std::string& name, const Shape& shape, DType dtype,
-                                  Initializer initializer, bool by_expert) {
-  Declare(name, shape, std::move(initializer));
+  const bool is_new = names_.insert(info.name).second;
+  STARMOE_CHECK(is_new, "{} is declared twice", info.name);
   const Mesh& mesh = device_.mesh();
-  Shape own = shape;
+  const bool by_expert = info.role == Role::kExpert;
+  Shape own = info.shape;
   if (by_expert) {
-    STARMOE_CHECK(shape[0] % mesh.expert_ranks == 0, "{} is {}", name, ToString(shape));
+    STARMOE_CHECK(own[0] % mesh.expert_ranks == 0, "{} is {}", info.name, ToString(own));
     own[0] /= mesh.expert_ranks;
   }
   Tensor value = Tensor::Unbound(device_, own, dtype);
-  value.set_gradient(std::make_shared<Gradient>(value));
-  Bucket& bucket = OpenBucket(dtype, /*decays=*/shape.size() > (by_expert ? 2 : 1),
-                              by_expert ? mesh.Canonical(Peers::kReplicas) : Peers::kAll);
+  if (info.trains) {
+    value.set_gradient(std::make_shared<Gradient>(value));
+    trained_count_ += ElementCount(info.shape);
+  }
   const int64_t first = by_expert ? mesh.Index(Peers::kExperts) * value.size() : 0;
-  bucket.members.push_back({name, value, bucket.size, shape, first});
-  bucket.size += RoundUp(value.size(), kAlignment);
-  trained_count_ += ElementCount(shape);
+  declared_.push_back({std::move(info), value, std::move(initializer), first});
   return value;
 }
 
-Tensor Parameters::DeclareState(const std::string& name, Shape shape, Initializer initializer) {
-  Declare(name, shape, std::move(initializer));
-  return states_[name] = Tensor::Unbound(device_, std::move(shape), DType::kF32);
+void Parameters::AddToBucket(Member& member) {
+  const Mesh& mesh = device_.mesh();
+  const bool by_expert = member.info.role == Role::kExpert;
+  const Bucket kind{member.value.dtype(), member.info.group,
+                    by_expert ? mesh.Canonical(Peers::kReplicas) : Peers::kAll};
+  const auto open = std::ranges::find_if(buckets_, [&](const Bucket& b) {
+    const bool has_room = b.size < kFullBucket || mesh.ranks == 1;
+    return b.dtype == kind.dtype && b.group == kind.group && b.holders == kind.holders && has_room;
+  });
+  Bucket& bucket = open != buckets_.end() ? *open : buckets_.emplace_back(kind);
+  member.offset = bucket.size;
+  bucket.members.push_back(member);
+  bucket.size += RoundUp(member.value.size(), kAlignment);
 }
 
-void Parameters::Allocate(Use use) {
+void Parameters::Allocate(Use use, const std::function<int64_t(const ParameterInfo&)>& group_of) {
+  for (Member& member : declared_) {
+    if (group_of) member.info.group = group_of(member.info);
+    member.info.trains ? AddToBucket(member) : member.value.Bind(member.value.EmptyLike());
+  }
   const Mesh& mesh = device_.mesh();
   for (Bucket& bucket : buckets_) {
     bucket.size = RoundUp(bucket.size, kAlignment * mesh.Size(bucket.holders));
@@ -94,15 +96,16 @@ void Parameters::Allocate(Use use) {
       value.gradient()->KeepIn(bucket.gradients.Slice(member.offset, value.shape()));
     }
   }
-  for (const auto& [name, state] : states_) state.Bind(state.EmptyLike());
 }
 
 void Parameters::Initialize(uint64_t seed, const NamedParts& loaded) {
+  const NamedParts stored = Stored();
   std::vector<float> values;
-  for (const auto& [name, part] : Stored()) {
-    if (loaded.contains(name) || part.values.size() == 0) continue;
+  for (const Member& member : declared_) {
+    const Part& part = stored.at(member.info.name);
+    if (loaded.contains(member.info.name) || part.values.size() == 0) continue;
     values.resize(ElementCount(part.whole));
-    initializers_.at(name)(Random(seed, name), part.whole, values);
+    member.initializer(Random(seed, member.info.name), part.whole, values);
     part.values.Upload(std::span(values).subspan(part.first, part.values.size()));
   }
   RoundMasters();
@@ -110,11 +113,13 @@ void Parameters::Initialize(uint64_t seed, const NamedParts& loaded) {
 
 NamedParts Parameters::Stored() const {
   NamedParts stored;
-  for (const auto& [name, state] : states_)
-    (stored[name] = state).is_copy = !device_.mesh().leads();
+  for (const Member& member : declared_) {
+    if (member.info.trains) continue;
+    (stored[member.info.name] = member.value).is_copy = !device_.mesh().leads();
+  }
   for (const Bucket& bucket : buckets_) {
     for (const Member& member : bucket.members) {
-      stored[member.name] = bucket.PartOf(member, bucket.masters);
+      stored[member.info.name] = bucket.PartOf(member, bucket.masters);
     }
   }
   return stored;
@@ -156,35 +161,42 @@ void Parameters::FinishGradients() {
     for (const Member& member : bucket.members) {
       Gradient& gradient = *member.value.gradient();
       if (const auto unused = gradient.TakeWhenComplete()) unused();
-      STARMOE_CHECK(!gradient.Take(), "an op that uses {} did not call NoteUse", member.name);
+      STARMOE_CHECK(!gradient.Take(), "an op that uses {} did not call NoteUse", member.info.name);
     }
   }
   device_.communicator().FinishReductions();
 }
 
-Tensor Scope::Weight(std::string_view name, const Shape& shape, Initializer initializer) const {
-  return parameters_.DeclareTrained(NameOf(name), shape, parameters_.compute_type(),
-                                    std::move(initializer));
+Tensor Parameters::SquaredGradients() const {
+  Tensor total = Tensor::Full(device_, {}, 0);
+  for (const Bucket& bucket : buckets_) {
+    device_.backend().optimizer().AddSquares(bucket.ShardOf(bucket.gradients).view(), total.view());
+  }
+  return total;
 }
 
-Tensor Scope::ExpertWeights(std::string_view name, const Shape& shape,
-                            Initializer initializer) const {
-  return parameters_.DeclareTrained(NameOf(name), shape, parameters_.compute_type(),
-                                    std::move(initializer), /*by_expert=*/true);
+Scope Scope::Child(std::string_view name) const {
+  Scope child = *this;
+  child.prefix_ += fmt::format("{}.", name);
+  return child;
 }
 
-Tensor Scope::Parameter(std::string_view name, const Shape& shape, Initializer initializer) const {
-  return parameters_.DeclareTrained(NameOf(name), shape, DType::kF32, std::move(initializer));
+Scope Scope::Layer(int64_t layer) const {
+  Scope child = Child(fmt::format("layers.{}", layer));
+  child.layer_ = layer;
+  return child;
 }
 
-Tensor Scope::ExpertParameters(std::string_view name, const Shape& shape,
-                               Initializer initializer) const {
-  return parameters_.DeclareTrained(NameOf(name), shape, DType::kF32, std::move(initializer),
-                                    /*by_expert=*/true);
+Scope Scope::As(Role role) const {
+  Scope same = *this;
+  same.role_ = role;
+  return same;
 }
 
-Tensor Scope::State(std::string_view name, Shape shape, Initializer initializer) const {
-  return parameters_.DeclareState(NameOf(name), std::move(shape), std::move(initializer));
+Tensor Scope::Declare(std::string_view name, const Shape& shape, DType dtype, bool trains,
+                      Initializer initializer) const {
+  return parameters_->Declare({prefix_ + std::string(name), shape, role_, layer_, trains}, dtype,
+                              std::move(initializer));
 }
 
 }  // namespace starmoe

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,38 +11,55 @@
 
 namespace starmoe {
 
+// The part of a model that a tensor belongs to.
+enum class Role { kEmbedding, kMixer, kNorm, kFeedForward, kExpert, kRouter, kPooler, kHead };
+
+// What is known of a tensor beside its values. Nothing is ever guessed from its name.
+struct ParameterInfo {
+  std::string name;
+  Shape shape;  // The whole tensor's, over all ranks.
+  Role role;
+  std::optional<int64_t> layer;  // Empty outside the layers.
+  bool trains;                   // False for state that its owner updates, without a gradient.
+  int64_t group = 0;             // The optimizer treats the tensors of one group alike.
+
+  // Experts' tensors are stacked along a first axis, which is divided among ranks.
+  bool IsMatrix() const { return shape.size() > (role == Role::kExpert ? 2 : 1); }
+};
+
 // All of a model's tensors. Layers first declare theirs, which takes no memory, so any model can be
 // built just to be counted. Allocate then lays them out in a few flat buckets.
 //
 // Ranks that hold the same bucket each own an equal shard of it. They reduce gradients to the
-// owner, which alone has masters and optimizer state for it, and gather the new values (ZeRO-1).
+// owner, which alone has master weights and optimizer state for it, and gather the new values
+// (ZeRO-1).
 class Parameters {
  public:
   enum class Use { kTraining, kInference };
 
   struct Member {
-    std::string name;
-    Tensor value;
-    int64_t offset;  // In its bucket.
-    Shape whole;     // Larger than the value if other ranks have other experts.
-    int64_t first;   // Where the value starts in the whole.
+    ParameterInfo info;
+    Tensor value;  // Smaller than info.shape if other ranks have other experts.
+    Initializer initializer;
+    int64_t first = 0;   // Where the value starts in the whole tensor.
+    int64_t offset = 0;  // Where it starts in its bucket.
   };
 
-  // Trained tensors that the optimizer treats alike, end to end.
+  // Trained tensors of one type and group, end to end.
   struct Bucket {
     DType dtype;
-    bool decays;
+    int64_t group;
     Peers holders;
     std::vector<Member> members;
     int64_t size = 0;
     int64_t shard_first = 0;
-    Tensor values;     // What the layers read.
-    Tensor gradients;  // fp32; only for training.
-    Tensor masters;    // Of the shard. fp32 for training, and part of `values` if those are fp32.
+    Tensor values;     // The layers read these.
+    Tensor gradients;  // fp32; empty in inference.
+    Tensor masters;    // The shard's weights in fp32. In fp32 or inference, a part of `values`.
 
     Tensor ShardOf(const Tensor& flat) const { return flat.Slice(shard_first, masters.shape()); }
 
-    // What a tensor that is laid out like the shard holds of a member.
+    // Finds a member in a tensor that is laid out like the shard.
     Part PartOf(const Member& member, const Tensor& shard) const;
   };
 
@@ -49,10 +67,12 @@ class Parameters {
 
   Device& device() const { return device_; }
   DType compute_type() const { return compute_type_; }
+  const std::vector<Member>& declared() const { return declared_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
-  int64_t trained_count() const { return trained_count_; }  // Over all ranks.
+  int64_t trained_count() const { return trained_count_; }  // Counted over all ranks.
 
-  void Allocate(Use use);
+  // Without `group_of`, all tensors are in group 0.
+  void Allocate(Use use, const std::function<int64_t(const ParameterInfo&)>& group_of = {});
 
   // Draws each tensor from the seed and its own name, so models that differ elsewhere start alike
   // where they agree. Tensors named in `loaded` are left as they are.
@@ -65,55 +85,64 @@ class Parameters {
   // Gives each rank the values of the others' shards.
   void GatherValues() const;
 
-  // Around a step's last forward and backward pass. Each bucket is reduced as soon as backward is
-  // done with it, and afterwards the shards hold the sum over all ranks, or zero if nothing came.
+  // These two surround a step's last forward and backward pass. Each bucket is reduced as soon as
+  // backward is done with it. The shards then hold the sum over all ranks, or zero if nothing came.
   void ExpectLastPass();
   void FinishGradients();
+
+  // The squared norm of this rank's shards of the gradient. Each element is in one rank's shard.
+  Tensor SquaredGradients() const;
 
  private:
   friend class Scope;
 
-  Tensor DeclareTrained(const std::string& name, const Shape& shape, DType dtype,
-                        Initializer initializer, bool by_expert = false);
-  Tensor DeclareState(const std::string& name, Shape shape, Initializer initializer);
-  void Declare(const std::string& name, const Shape& shape, Initializer initializer);
-  Bucket& OpenBucket(DType dtype, bool decays, Peers holders);
+  Tensor Declare(ParameterInfo info, DType dtype, Initializer initializer);
+  void AddToBucket(Member& member);
 
   Device& device_;
   DType compute_type_;
+  std::vector<Member> declared_;
+  std::set<std::string> names_;
   std::vector<Bucket> buckets_;
-  std::map<std::string, Tensor> states_;
-  std::map<std::string, Initializer> initializers_;
   int64_t trained_count_ = 0;
 };
 
-// A layer's handle for declaring tensors under its own name.
+// A layer's handle for declaring tensors, which take their name's prefix, role and layer from it.
+// With the role kExpert, the first axis counts experts, and the result has only this rank's.
 class Scope {
  public:
-  explicit Scope(Parameters& parameters, std::string prefix = "")
-      : parameters_(parameters), prefix_(std::move(prefix)) {}
+  explicit Scope(Parameters& parameters, Role role = Role::kEmbedding)
+      : parameters_(&parameters), role_(role) {}
 
-  Device& device() const { return parameters_.device(); }
-  Scope Child(std::string_view name) const { return Scope(parameters_, NameOf(name) + "."); }
+  Device& device() const { return parameters_->device(); }
 
-  // Trained, and read in the model's compute type.
-  Tensor Weight(std::string_view name, const Shape& shape, Initializer initializer) const;
+  Scope Child(std::string_view name) const;
+  Scope Layer(int64_t layer) const;
+  Scope As(Role role) const;
 
-  // The same for a stack of experts, of which the result has only this rank's.
-  Tensor ExpertWeights(std::string_view name, const Shape& shape, Initializer initializer) const;
+  // Declares a tensor that is trained, and read in the model's compute type.
+  Tensor Weight(std::string_view name, const Shape& shape, Initializer initializer) const {
+    return Declare(name, shape, parameters_->compute_type(), true, std::move(initializer));
+  }
 
-  // Trained, and read in fp32.
-  Tensor Parameter(std::string_view name, const Shape& shape, Initializer initializer) const;
-  Tensor ExpertParameters(std::string_view name, const Shape& shape, Initializer initializer) const;
+  // Declares a tensor that is trained, and read in fp32.
+  Tensor Parameter(std::string_view name, const Shape& shape, Initializer initializer) const {
+    return Declare(name, shape, DType::kF32, true, std::move(initializer));
+  }
 
-  // fp32 and checkpointed, but hidden from the optimizer: its owner updates it.
-  Tensor State(std::string_view name, Shape shape, Initializer initializer) const;
+  // Declares an fp32 tensor that is checkpointed but not trained: its owner updates it.
+  Tensor State(std::string_view name, const Shape& shape, Initializer initializer) const {
+    return Declare(name, shape, DType::kF32, false, std::move(initializer));
+  }
 
  private:
-  std::string NameOf(std::string_view name) const { return prefix_ + std::string(name); }
+  Tensor Declare(std::string_view name, const Shape& shape, DType dtype, bool trains,
+                 Initializer initializer) const;
 
-  Parameters& parameters_;
+  Parameters* parameters_;
   std::string prefix_;
+  Role role_;
+  std::optional<int64_t> layer_;
 };
 
 }  // namespace starmoe

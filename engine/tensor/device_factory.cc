@@ -48,15 +48,19 @@ bool HasNvidiaDriver() { return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) !
 }  // namespace
 
 void DeviceConfig::Describe(Fields& f) {
-  f.Choice("device", kind, {"auto", "cpu", "cuda"},
-           "Auto takes a GPU if there is one. OMP_NUM_THREADS limits the CPU's threads.");
+  f.Choice(
+       "device", kind, {"auto", "cpu", "cuda"},
+       "The device. auto takes a GPU if there is one. OMP_NUM_THREADS limits the CPU's threads.")
+      .Affects(Impact::kCommand);
   f.Choice("precision", precision, {"auto", "fp32", "bf16"},
-           "bf16 keeps fp32 masters. Auto takes it if the hardware multiplies it faster.");
-  f.Section("cuda", cuda);
+           "The type of activations and weights; bf16 keeps fp32 master weights. auto takes bf16 "
+           "if the hardware multiplies it faster.")
+      .Affects(Impact::kResult);
+  f.Section("cuda", cuda).Affects(Impact::kCommand);
 }
 
 void DeviceConfig::Cuda::Describe(Fields& f) {
-  f.Add("cutlass", cutlass, "On Hopper in bf16, run all experts as one grouped product.");
+  f.Add("cutlass", cutlass, "On Hopper in bf16, run all experts as one grouped GEMM.");
   f.Add("cudnn", cudnn, "In bf16, run causal attention in cuDNN.");
   f.Add("graphs", graphs, "On one GPU, launch each phase of a training step as a CUDA graph.");
 }

@@ -9,10 +9,10 @@
 namespace starmoe {
 
 struct Progress {
-  int64_t step;   // The last one finished.
-  int64_t steps;  // Of the whole run.
+  int64_t step;   // The last step that is finished.
+  int64_t steps;  // The steps of the whole run.
 
-  // After the last step, and after each multiple of `every` unless that is 0.
+  // True after the last step, and after each multiple of `every` unless that is 0.
   bool IsDue(int64_t every) const { return step >= steps || (every > 0 && step % every == 0); }
 };
 
@@ -21,19 +21,19 @@ class Callback {
  public:
   virtual ~Callback() = default;
 
-  // For each file that the callback scores, a name and a hash of its content. A resume or a study
+  // Gives a name and a content hash for each file that the callback scores. A resume or a study
   // is refused if a name's hash has changed.
   virtual std::map<std::string, uint64_t> Inputs() const { return {}; }
 
-  // After every step. Metrics that are added get the step logged.
+  // Runs after every step. Adding a metric gets the step logged.
   virtual void OnStep(const Progress&, Metrics&) {}
 
   virtual void OnLog(const Progress&, const Metrics&) {}
 
-  // Before a checkpoint is written: whatever a resumed run will not redo must now be on disk.
+  // Runs before a checkpoint is written. Whatever a resumed run will not redo must go to disk now.
   virtual void OnSave(const Progress&) {}
 
-  // With the trained model, after the last checkpoint.
+  // Runs with the trained model, after the last checkpoint.
   virtual void OnFinish(const Progress&) {}
 };
 

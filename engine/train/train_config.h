@@ -16,13 +16,14 @@ struct TrainConfig {
   int64_t log_every = 10;
   int64_t eval_every = 200;
   double time_limit_minutes = 0;
-  int64_t epoch_steps = 0;  // Set by FitTo, in a run by epochs.
+  int64_t epoch_steps = 0;  // FitTo sets this in a run by epochs.
 
   void Describe(Fields& f) {
     f.Add("epochs", epochs,
           "Passes over the data, each ending with an evaluation; 0 to go by steps.")
         .Between(0, 1'000'000);
-    f.Add("steps", steps, "Optimizer steps. Default: those of the epochs, or else 1000.")
+    f.Add("steps", steps,
+          "The number of optimizer steps. Default: those of the epochs, or else 1000.")
         .Between(epochs > 0 ? 0 : 1, 1'000'000'000)
         .Otherwise(epochs > 0 ? 0 : steps);
     f.Add("batch_size", batch_size, "Sequences in one optimizer step, over all ranks.")
@@ -34,17 +35,21 @@ struct TrainConfig {
         .Otherwise(batch_size);
     f.Require(batch_size % micro_batch_size == 0, "micro_batch_size",
               "({}) must divide train.batch_size ({})", micro_batch_size, batch_size);
-    f.Add("recompute", recompute, "Run each block again in backward, to save memory.");
+    f.Add("recompute", recompute, "Run each block again in backward, to save memory.")
+        .Affects(Impact::kRecords);
     f.Add("log_every", log_every, "Steps between lines of metrics; the last step has one.")
-        .AtLeast(1);
+        .AtLeast(1)
+        .Affects(Impact::kRecords);
     f.Add("eval_every", eval_every,
           "Steps between evaluations, beside the last step's; 0 for no other. Default: 200, or 0 "
           "with epochs.")
         .AtLeast(0)
-        .Otherwise(epochs > 0 ? 0 : eval_every);
+        .Otherwise(epochs > 0 ? 0 : eval_every)
+        .Affects(Impact::kRecords);
     f.Add("time_limit_minutes", time_limit_minutes,
-          "Save and exit, with status 142, so long after the start; 0 for never.")
-        .AtLeast(0);
+          "Save and exit with status 142 after this many minutes; 0 for never.")
+        .AtLeast(0)
+        .Affects(Impact::kCommand);
   }
 
   // Batches are always full, so an epoch's last one may hold the first samples of the next.
@@ -65,9 +70,11 @@ struct CheckpointConfig {
   void Describe(Fields& f) {
     f.Add("every", every, "Steps between checkpoints, beside the last step's; 0 for no other.")
         .AtLeast(0);
-    f.Add("keep", keep, "How many of the newest to keep; 0 for all.").AtLeast(0);
-    f.Choice("select", select, {"last", "best"},
-             "Which one is the run's model. The best in evaluation is saved and kept as well.");
+    f.Add("keep", keep, "How many of the newest checkpoints to keep; 0 for all.").AtLeast(0);
+    f.Choice(
+         "select", select, {"last", "best"},
+         "Which checkpoint is the run's model. The best in evaluation is saved and kept as well.")
+        .Affects(Impact::kResult);
   }
 };
 

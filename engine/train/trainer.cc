@@ -20,7 +20,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* kBestScoreCounter = "best_score";  // A double's bits.
+constexpr const char* kBestScoreCounter = "best_score";  // It holds a double's bits.
 constexpr const char* kHealthyStepCounter = "healthy_step";
 constexpr double kFailed = 1000;  // Ranks exchange this in place of a signal's number.
 
@@ -50,15 +50,15 @@ bool HasDiverged(const std::exception_ptr& failure) {
 
 Trainer::Trainer(const TrainConfig& config, const OptimizerConfig& optimizer,
                  Parameters& parameters, Task& task)
-    : config_(config),
-      optimizer_config_(optimizer),
-      parameters_(parameters),
-      task_(task),
-      optimizer_(optimizer, parameters) {}
+    : config_(config), optimizer_config_(optimizer), parameters_(parameters), task_(task) {
+  parameters.Allocate(Parameters::Use::kTraining,
+                      [&](const ParameterInfo& info) { return optimizer.rule->GroupOf(info); });
+  optimizer_ = optimizer.rule->NewOptimizer(optimizer, parameters);
+}
 
 void Trainer::Resume(const Checkpoint& checkpoint) {
   checkpoint.Load(parameters_.Stored());
-  checkpoint.Load(optimizer_.Stored());
+  checkpoint.Load(optimizer_->Stored());
   parameters_.RoundMasters();
   step_ = saved_step_ = checkpoint.Counter("step");
   samples_ = checkpoint.Counter("samples");
@@ -103,15 +103,18 @@ Trainer::StepReport Trainer::Update(int64_t step, int64_t sent_before) {
   Tensor totals;
   backend.RunPhase("totals", [&] {
     const Task::StepResult own = task_.FinishStep();
-    // Zero, or else NaN, which stops the update.
+    // The veto is 0 if the losses are finite, and otherwise NaN, which stops the update.
     const Tensor veto = 0 * (own.loss + own.aux_loss);
-    totals = JoinedSumOverRanks({optimizer_.SquaredGradients() + veto, own.loss, own.aux_loss,
+    totals = JoinedSumOverRanks({parameters_.SquaredGradients() + veto, own.loss, own.aux_loss,
                                  Tensor::Full(device, {}, static_cast<float>(own.tokens))});
   });
   std::array<float, 4> values{};
   const auto await_totals =
       backend.StartDownload(totals.view().data, values.data(), sizeof(values));
-  backend.RunPhase("update", [&] { optimizer_.Update(step, learning_rate, totals.Slice(0, {})); });
+  backend.RunPhase("update", [&] {
+    optimizer_->Update(step, learning_rate, totals.Slice(0, {}));
+    parameters_.GatherValues();
+  });
   await_totals();
 
   const auto [squares, loss, aux_loss, tokens] = values;
@@ -244,7 +247,7 @@ bool Trainer::Evaluates(int64_t step) const {
          (config_.epoch_steps > 0 && step % config_.epoch_steps == 0);
 }
 
-// Of equal scores the earliest stands.
+// The earliest of equal scores is the best.
 void Trainer::TrackBest(Metrics& metrics) {
   const double *loss = metrics.Scalar("valid_loss"), *own = metrics.Scalar("valid_score");
   if (loss == nullptr) return;
@@ -280,7 +283,7 @@ void Trainer::SaveAfterFailure(const Hooks& hooks) {
 void Trainer::WriteState(const Hooks& hooks) {
   CheckpointContents contents{
       .counters = {{"step", step_}, {"samples", samples_}, {kHealthyStepCounter, healthy_step_}},
-      .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_.Stored()}}};
+      .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_->Stored()}}};
   monitor_.Save(contents.counters);
   if (best_step_ > 0) {
     contents.counters[kBestStepCounter] = best_step_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/io/checkpoint.h"
-#include "engine/optim/adamw.h"
+#include "engine/optim/optimizer.h"
 #include "engine/train/callback.h"
 #include "engine/train/loss_monitor.h"
 #include "engine/train/task.h"
@@ -25,11 +25,11 @@ class Trainer {
   struct Hooks {
     std::vector<std::unique_ptr<Callback>> callbacks;
     int64_t save_every = 0;
-    bool saves_best = false;  // By valid_score if the task has one, and otherwise by valid_loss.
+    bool saves_best = false;  // The best has the highest valid_score, or else the lowest loss.
     // Writes a checkpoint. For the step of the newest one, only the counters need to be replaced.
     std::function<void(int64_t step, CheckpointContents)> save;
-    // Called once the newest checkpoint is known to be good: finite weights may still overflow in
-    // the next step, and then an older one is needed. It is told which steps' to spare.
+    // Deletes old checkpoints, except those of the `spared` steps. It waits until the newest is
+    // known to be good, since finite weights may still overflow in the next step.
     std::function<void(const std::set<int64_t>& spared)> prune;
     // The signal on which this rank wants to stop, or 0. If any does, all do.
     std::function<int()> stop_signal;
@@ -38,7 +38,7 @@ class Trainer {
     std::function<bool(int64_t step, bool failed)> leave_report;
   };
 
-  // The parameters must be allocated for training.
+  // Allocates the parameters, in the optimizer's groups, and the optimizer's state.
   Trainer(const TrainConfig& config, const OptimizerConfig& optimizer, Parameters& parameters,
           Task& task);
 
@@ -55,21 +55,22 @@ class Trainer {
   int Run(const Hooks& hooks);
 
   struct StepReport {
-    double loss, aux_loss, tokens;  // As in Task::StepResult, over all ranks.
+    double loss, aux_loss, tokens;  // The sums of all ranks' Task::StepResult.
     double gradient_norm;
     double learning_rate;
-    int64_t sent_bytes;  // By this rank.
+    int64_t sent_bytes;  // What this rank sent to the others.
   };
 
-  // One optimizer step. Throws, with no weight changed, if the loss or gradient is not finite.
-  // The device is left working on the update, which gives the host time to start the next step.
+  // Takes one optimizer step. Throws, with no weight changed, if the loss or gradient is not
+  // finite. The device is left working on the update, which gives the host time to start the next
+  // step.
   StepReport Step(bool diagnose);
 
  private:
   void RunPasses(int64_t step, bool diagnose);
   StepReport Update(int64_t step, int64_t sent_before);
 
-  Metrics TrainOneStep(const Hooks& hooks);  // Also leaves them in `unreported_`.
+  Metrics TrainOneStep(const Hooks& hooks);  // Also keeps the result in `unreported_`.
   void WatchLoss(double loss, const Hooks& hooks);
   void WarnOfBlowUp(std::string_view when) const;
   // Reports and saves. Returns the signal to stop on, or 0.
@@ -87,7 +88,7 @@ class Trainer {
   OptimizerConfig optimizer_config_;
   Parameters& parameters_;
   Task& task_;
-  AdamW optimizer_;
+  std::unique_ptr<Optimizer> optimizer_;
   int64_t step_ = 0;
   int64_t samples_ = 0;
   std::optional<Metrics> unreported_;

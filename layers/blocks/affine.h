@@ -27,8 +27,8 @@ class Affine {
 class AffineNorm {
  public:
   AffineNorm(const std::string& name, int64_t width, double eps, const Scope& scope)
-      : weight_(scope.Parameter(name, {width}, Constant(1))),
-        bias_(scope.Parameter(name + "_bias", {width}, Constant(0))),
+      : weight_(scope.As(Role::kNorm).Parameter(name, {width}, Constant(1))),
+        bias_(scope.As(Role::kNorm).Parameter(name + "_bias", {width}, Constant(0))),
         eps_(static_cast<float>(eps)) {}
 
   Tensor operator()(const Tensor& x) const { return LayerNorm(x, weight_, bias_, eps_); }

@@ -17,14 +17,16 @@ Tensor Project(const Tensor& x, const Tensor& weight, const Tensor& bias, const 
 FeedForward::FeedForward(const FeedForwardShape& shape, double init_std, const Scope& scope)
     : activation_(shape.activation) {
   const int64_t width = shape.width, inner = shape.inner_width;
+  const auto stacked = [&](Shape one) {
+    if (shape.experts > 0) one.insert(one.begin(), shape.experts);
+    return one;
+  };
+  const Scope own = scope.As(shape.experts > 0 ? Role::kExpert : Role::kFeedForward);
   const auto weight = [&](const char* name, int64_t to, int64_t from) {
-    return shape.experts > 0
-               ? scope.ExpertWeights(name, {shape.experts, to, from}, Normal(init_std))
-               : scope.Weight(name, {to, from}, Normal(init_std));
+    return own.Weight(name, stacked({to, from}), Normal(init_std));
   };
   const auto bias = [&](const char* name, int64_t size) {
-    return shape.experts > 0 ? scope.ExpertParameters(name, {shape.experts, size}, Constant(0))
-                             : scope.Parameter(name, {size}, Constant(0));
+    return own.Parameter(name, stacked({size}), Constant(0));
   };
   up_ = shape.gated() ? weight("gate_up", 2 * inner, width) : weight("up", inner, width);
   down_ = weight("down", width, inner);

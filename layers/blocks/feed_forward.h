@@ -15,10 +15,10 @@ enum class Activation {
 struct FeedForwardShape {
   Activation activation;
   int64_t width, inner_width;
-  int64_t experts = 0;  // Over all ranks; 0 for one plain network.
+  int64_t experts = 0;  // The count over all ranks; 0 for one plain network.
 
   bool gated() const { return activation == Activation::kSwiGlu; }
-  // Of one network.
+  // These count the parameters of one network.
   int64_t weights() const { return (gated() ? 3 : 2) * width * inner_width; }
   int64_t biases() const { return gated() ? 0 : width + inner_width; }
 };

@@ -8,52 +8,127 @@
 
 namespace starmoe {
 
+void MoeConfig::DescribeCounts(Fields& f) {
+  constexpr int64_t kMostExperts = 1 << 14;
+  const bool ascending = std::ranges::is_sorted(layers);
+  std::ranges::sort(layers);
+  const auto add = [&](const char* key, int64_t& largest, std::vector<int64_t>& by_layer,
+                       const char* help) -> Fields::Key {
+    if (by_layer.empty() && !f.GivesList(key))
+      return f.Add(key, largest, help).Between(1, kMostExperts);
+    const Fields::Key added = f.Add(key, by_layer, help);
+    if (by_layer.empty() || by_layer.size() != layers.size() || !ascending) {
+      f.RejectKey(key, fmt::format("must be one number, or {}: one for each of model.moe.layers, "
+                                   "which must then ascend",
+                                   layers.size()));
+    }
+    const auto [least, most] = std::ranges::minmax(by_layer);
+    if (least < 1 || most > kMostExperts) {
+      f.RejectKey(key, fmt::format("must have numbers from 1 to {}", kMostExperts));
+    }
+    largest = most;
+    if (least == most) by_layer.clear();
+    return added;
+  };
+  add("experts", experts, experts_by_layer,
+      "Routed experts in a layer. A list has a number for each of model.moe.layers.")
+      .Affects(layers.empty() ? Impact::kRun : Impact::kShapes);
+  if (f.reading() && (experts == 1 || std::ranges::count(experts_by_layer, 1) > 0)) top_k = 1;
+  add("top_k", top_k, top_k_by_layer,
+      "Experts for each token, or a list as above. Routers with no fixed count aim at this mean or "
+      "start from it. Default: 2, or 1 with a single expert.");
+}
+
 void MoeConfig::Describe(Fields& f) {
   std::vector<int64_t> all(model_layers);
   std::iota(all.begin(), all.end(), 0);
   f.Add("layers", layers, "The layers with experts, from 0; [] makes a dense model. Default: all.")
       .Otherwise(all);
-  std::ranges::sort(layers);
+  DescribeCounts(f);
   f.Require(std::ranges::includes(all, layers), "layers", "must list different layers from 0 to {}",
             model_layers - 1);
-  DescribeRouting(f);
+  DescribeLossesAndCapacity(f);
+  const Impact shapes = layers.empty() ? Impact::kRun : Impact::kShapes;
   if (ExpertShape().gated()) {
     f.Add("expert_width", expert_width,
           "An expert's inner width. Default: twice the model's width.")
         .Between(1, kMostWidth)
-        .Otherwise(2 * model_width);
+        .Otherwise(2 * model_width)
+        .Affects(shapes);
   } else {
     f.Choice("from_dense", from_dense, {"copy", "split"},
-             "Whether an expert starts as a copy of init_from's dense layer, or as a part of it.");
+             "Whether an expert starts as a copy of init_from's dense layer, or as a part of it.")
+        .ChangesLogits(false);
     const bool splits = from_dense == FromDense::kSplit;
+    f.Require(!splits || experts_by_layer.empty(), "experts",
+              "must be one number to split a layer");
     f.Require(!splits || model_ffn_width % experts == 0, "experts",
               "({}) must divide model.ffn_width ({}) to split it", experts, model_ffn_width);
     f.Add("expert_width", expert_width, "An expert's inner width. Default: ffn_width, or its part.")
         .Between(1, kMostWidth)
-        .Otherwise(splits ? model_ffn_width / experts : model_ffn_width);
+        .Otherwise(splits ? model_ffn_width / experts : model_ffn_width)
+        .Affects(shapes);
     f.Add("expert_dropout", expert_dropout,
-          "Of the experts' inner values: for BERT before GELU, for ViT after it. A token has one "
+          "The dropout rate inside the experts: before GELU in BERT, after it in ViT. A token has "
+          "one "
           "mask for all its experts.")
-        .Between(0, kMostDropout);
+        .Between(0, kMostDropout)
+        .ChangesLogits(false);
   }
   f.Add("shared_width", shared_width, "The total inner width of experts that see every token.")
-      .Between(0, kMostWidth);
+      .Between(0, kMostWidth)
+      .Affects(shapes);
   f.Add("shared_gate", shared_gate,
-        "Weigh the shared experts by a sigmoid of the token, as Qwen2-MoE does.");
+        "Weigh the shared experts by a sigmoid of the token, as Qwen2-MoE does.")
+      .Affects(shapes);
   f.Section("router", router);
-  router->Check(*this, model_width, f);
+  for (const int64_t layer : IsUniform() ? std::vector<int64_t>{0} : layers) {
+    const MoeConfig own = OfLayer(layer);
+    f.Require(own.top_k <= own.experts, "top_k", "({}) cannot exceed model.moe.experts ({})",
+              own.top_k, own.experts);
+    router->Check(own, model_width, f);
+  }
+}
+
+MoeConfig MoeConfig::OfLayer(int64_t layer) const {
+  const auto index = std::ranges::find(layers, layer) - layers.begin();
+  MoeConfig own = *this;
+  if (!experts_by_layer.empty()) own.experts = experts_by_layer.at(index);
+  if (!top_k_by_layer.empty()) own.top_k = top_k_by_layer.at(index);
+  own.experts_by_layer = own.top_k_by_layer = {};
+  return own;
+}
+
+int64_t MoeConfig::CommonDivisor() const {
+  return std::accumulate(experts_by_layer.begin(), experts_by_layer.end(), experts,
+                         std::gcd<int64_t, int64_t>);
+}
+
+int64_t MoeConfig::WeightsPerToken() const {
+  return router->WeightsPerToken(model_width, experts) + top_k * ExpertShape().weights() +
+         SharedShape().weights() + (shared_gate ? model_width : 0);
+}
+
+int64_t MoeConfig::IdleParameters() const {
+  return (experts - top_k) * (ExpertShape().weights() + ExpertShape().biases());
+}
+
+std::unique_ptr<Router> MoeLayer::NewRouter(const MoeConfig& config, int64_t vocab_size,
+                                            double init_std, const Scope& scope) {
+  return config.router->NewRouter({config, config.model_width, vocab_size, init_std},
+                                  scope.Child("moe.router").As(Role::kRouter));
 }
 
 MoeLayer::MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, double init_std,
                    const Scope& scope)
     : layer_(layer),
-      router_(config.router->NewRouter({config, config.model_width, vocab_size, init_std},
-                                       scope.Child("router"))),
-      experts_(config.ExpertShape(), init_std, scope.Child("experts")) {
+      router_(NewRouter(config, vocab_size, init_std, scope)),
+      experts_(config.ExpertShape(), init_std, scope.Child("moe.experts")) {
   if (config.shared_width == 0) return;
-  shared_.emplace(config.SharedShape(), init_std, scope.Child("shared"));
+  const Scope moe = scope.Child("moe").As(Role::kFeedForward);
+  shared_.emplace(config.SharedShape(), init_std, moe.Child("shared"));
   if (config.shared_gate) {
-    shared_gate_ = scope.Parameter("shared_gate", {1, config.model_width}, Normal(init_std));
+    shared_gate_ = moe.Parameter("shared_gate", {1, config.model_width}, Normal(init_std));
   }
 }
 

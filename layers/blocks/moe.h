@@ -1,9 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <memory>
 #include <optional>
-#include <vector>
 
 #include "layers/blocks/feed_forward.h"
 #include "routing/core/route_driver.h"
@@ -14,16 +12,19 @@ namespace starmoe {
 inline constexpr int64_t kMostWidth = 1 << 20;
 inline constexpr double kMostDropout = 0.99;
 
+// The `model.moe` section. If layers differ in `experts` or `top_k`, those two hold the largest,
+// and OfLayer gives a layer's own.
 struct MoeConfig : RoutingConfig {
   enum class FromDense { kCopy, kSplit };
 
-  // Set by the model before Describe, for the defaults that depend on it.
+  // The model sets these before Describe, for the defaults that depend on them.
   int64_t model_layers = 0;
   int64_t model_width = 0;
   int64_t model_ffn_width = 0;
   Activation activation = Activation::kSwiGlu;
 
   std::vector<int64_t> layers;
+  std::vector<int64_t> experts_by_layer, top_k_by_layer;  // Each is empty if all layers agree.
   int64_t expert_width = 0;
   int64_t shared_width = 0;
   bool shared_gate = false;
@@ -34,18 +35,36 @@ struct MoeConfig : RoutingConfig {
   void Describe(Fields& f);
 
   bool Has(int64_t layer) const { return std::ranges::binary_search(layers, layer); }
+  bool IsUniform() const { return experts_by_layer.empty() && top_k_by_layer.empty(); }
+  bool IsCausal() const { return layers.empty() || router->IsCausal(); }
+  MoeConfig OfLayer(int64_t layer) const;
+
+  // The largest number that divides every layer's count of experts.
+  int64_t CommonDivisor() const;
+
+  // These four are meant for the result of OfLayer.
   FeedForwardShape ExpertShape() const { return {activation, model_width, expert_width, experts}; }
   FeedForwardShape SharedShape() const { return {activation, model_width, shared_width}; }
-  bool IsCausal() const { return layers.empty() || router->IsCausal(); }
+  int64_t WeightsPerToken() const;  // The weights that multiply one token.
+  int64_t IdleParameters() const;   // The parameters of the experts that a token does not visit.
+
+ private:
+  void DescribeCounts(Fields& f);
 };
 
-// Computes every pair of the plan, however uneven the load. Padding reaches no expert or router.
+// Computes every (token, expert) pair that the router selects, however uneven the load. Padding
+// reaches no expert or router.
 class MoeLayer {
  public:
+  // `config` is this layer's own, and `scope` is its block's.
   MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, double init_std,
            const Scope& scope);
 
-  // `dropout` is of the experts' inner values. A token has one mask, whichever experts it visits.
+  // Builds only the router of such a layer.
+  static std::unique_ptr<Router> NewRouter(const MoeConfig& config, int64_t vocab_size,
+                                           double init_std, const Scope& scope);
+
+  // `dropout` acts on the experts' inner values. A token has one mask for all its experts.
   Tensor Forward(const Tensor& rows, const Sequences& sequences, RouteDriver& driver,
                  Dropout dropout = {}) const;
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/config/fields.h"
+#include "engine/tensor/tensor.h"
 
 namespace starmoe {
 
@@ -20,7 +21,19 @@ struct RopeScaling {
   void Describe(Fields& f);
 };
 
-// theta^(-2i / head_dim) for each pair i of a head's dimensions, scaled.
-std::vector<double> RopeFrequencies(int64_t head_dim, double theta, const RopeScaling& scaling);
+// The cosines and sines that Rope reads. The table grows with the longest sequence seen.
+class RopeRows {
+ public:
+  // Pair i of a head's dimensions has the frequency theta^(-2i / head_dim), before scaling.
+  RopeRows(Device& device, int64_t head_dim, double theta, const RopeScaling& scaling);
+
+  // fp32 [count, head_dim], for the positions from `first`.
+  Tensor Get(int64_t first, int64_t count);
+
+ private:
+  Device& device_;
+  std::vector<double> frequencies_;
+  Tensor table_;
+};
 
 }  // namespace starmoe

@@ -3,7 +3,7 @@
 namespace starmoe {
 namespace {
 
-// From the names of modules, each of which has a weight and a bias.
+// Adds a weight and a bias to `plain` for each of the modules.
 HfTensorNames WithBiases(const HfTensorNames& modules, HfTensorNames plain) {
   for (const HfTensorName& module : modules) {
     HfTensorName weight = module, bias = module;
@@ -35,7 +35,7 @@ HfTensorNames BertNames() {
                      {"segments", {"embeddings.token_type_embeddings.weight"}}});
 }
 
-// As transformers saves them, as its version 5 has them in memory, and as timm has them.
+// A name has three forms: in transformers' files, in the memory of its version 5, and in timm.
 HfTensorNames VitNames() {
   const std::string saved = "encoder.layer.{N}.", v5 = "layers.{N}.", timm = "blocks.{N}.";
   return WithBiases({{"patches", {"embeddings.patch_embeddings.projection"}},

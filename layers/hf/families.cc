@@ -117,6 +117,7 @@ const HfTensorNames& DecoderTensorNames() {
       {"embedding", {"model.embed_tokens.weight"}},
       {"norm", {"model.norm.weight"}},
       {"head", {"lm_head.weight"}},
+      {"score", {"score.weight"}},
       {"attention_norm", {layer + "input_layernorm.weight"}},
       {"attention.qkv", qkv(".weight")},
       {"attention.qkv_bias", qkv(".bias")},

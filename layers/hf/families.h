@@ -12,7 +12,7 @@ namespace starmoe {
 // A key of config.json and the key of our `model` section that means the same.
 struct HfKey {
   std::string theirs, ours;
-  std::string otherwise;  // As JSON: what transformers assumes. If empty, our default is right.
+  std::string otherwise;  // transformers' default, as JSON; empty if it is ours too.
   std::string if_true;    // If not empty, theirs is a flag, and ours is this or "none".
 };
 
@@ -40,16 +40,16 @@ struct HfFamily {
   MoeLayers moe_layers;
   std::vector<HfKey> keys;
   std::vector<std::pair<std::string, std::string>> implied;  // Our keys, with their values.
-  int64_t context;                                           // Unless the config says.
+  int64_t context;                                           // The default context.
   Heads heads = Heads::kAny;
-  bool needs_extras =
-      false;  // Engines expect its biases and gated shared expert, if only as zeros.
+  // Inference engines expect its biases and gated shared expert, if only as zeros.
+  bool needs_extras = false;
   const HfTensorNames* tensor_names = &DecoderTensorNames();
-  std::string prefix;                // Before those names, in some files.
+  std::string prefix;                // Some files put this before those names.
   std::vector<std::string> ignored;  // The starts of names of tensors that serve other tasks.
 };
 
-// In the order in which export tries them.
+// Export tries them in this order.
 const std::vector<HfFamily>& DecoderFamilies();
 
 // BERT and ViT, which are only imported.

@@ -37,14 +37,13 @@ constexpr const char* kImplemented = R"({
 })";
 constexpr const char* kImplementedInEncoders = R"({
   "hidden_act": ["gelu"], "position_embedding_type": ["absolute"], "is_decoder": [false],
-  "add_cross_attention": [false], "qkv_bias": [true], "num_channels": [3], "quantization_config": [],
-  "problem_type": ["regression", "single_label_classification"]
+  "add_cross_attention": [false], "qkv_bias": [true], "num_channels": [3], "quantization_config": []
 })";
 
 class Translation {
  public:
-  Translation(json config, std::string source)
-      : config_(std::move(config)), source_(std::move(source)), family_(FindFamily()) {}
+  Translation(json config, std::string origin)
+      : config_(std::move(config)), origin_(std::move(origin)), family_(FindFamily()) {}
 
   HfConfig Run() {
     const bool is_encoder = family_.tensor_names != &DecoderTensorNames();
@@ -53,14 +52,14 @@ class Translation {
     Set("moe.router.type", "linear");
     for (const HfKey& key : family_.keys) Take(key);
     for (const auto& [key, value] : family_.implied) Set(key, value);
+    TakeMoeLayers();
+    TakeLabels();
     if (is_encoder) {
-      TakeMoeLayers();
-      TakeLabels();
       TakeImageSettings();
       return {&family_, model_};
     }
     TakeRopeScaling();
-    TakeMoeLayers();
+    if (model_.Find("labels") != nullptr) Take({"pad_token_id", "padding_token"});
     if (family_.moe_layers == MoeLayers::kDeepSeek) TakeDeepSeekRules();
     const int64_t context = Number("max_position_embeddings", family_.context);
     const std::optional<int64_t> window = SlidingWindow();
@@ -70,7 +69,7 @@ class Translation {
 
  private:
   const HfFamily& FindFamily() const {
-    if (!config_.contains("model_type")) Reject("{} has no model_type", source_);
+    if (!config_.contains("model_type")) Reject("{} has no model_type", origin_);
     std::vector<std::string> known;
     for (const auto* families : {&DecoderFamilies(), &EncoderFamilies()}) {
       for (const HfFamily& family : *families) {
@@ -78,7 +77,7 @@ class Translation {
         known.push_back(family.model_type);
       }
     }
-    Reject("{}: model_type is {}, but only these are implemented: {}", source_,
+    Reject("{}: model_type is {}, but only these are implemented: {}", origin_,
            config_["model_type"].dump(), absl::StrJoin(known, ", "));
   }
 
@@ -87,7 +86,7 @@ class Translation {
     const json rope = config_[config_["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling"];
     for (const auto& [key, value] : rope.items()) {
       if (value.is_structured() || !rope.is_object()) {
-        Reject("{}: the RoPE settings {} are not implemented", source_, rope.dump());
+        Reject("{}: the RoPE settings {} are not implemented", origin_, rope.dump());
       }
       if (key == "original_max_position_embeddings" && config_.contains(key)) continue;
       config_[key == "type" && !rope.contains("rope_type") ? "rope_type" : key] = value;
@@ -103,7 +102,7 @@ class Translation {
     for (const auto& [key, allowed] : implemented.items()) {
       const json value = config_.value(key, json());
       if (value.is_null() || std::count(allowed.begin(), allowed.end(), value) > 0) continue;
-      Reject("{}: {} is {}, which is not implemented{}", source_, key, value.dump(),
+      Reject("{}: {} is {}, which is not implemented{}", origin_, key, value.dump(),
              allowed.empty() ? "" : "; these are: " + allowed.dump());
     }
   }
@@ -115,7 +114,7 @@ class Translation {
     if (value.is_null() && !follows && !key.otherwise.empty()) value = json::parse(key.otherwise);
     if (value.is_null()) return;
     if (key.if_true.empty() ? key.ours == "clip_qkv" && value == 0 : !value.is_boolean()) {
-      Reject("{}: {} cannot be {}", source_, key.theirs, value.dump());
+      Reject("{}: {} cannot be {}", origin_, key.theirs, value.dump());
     }
     Set(key.ours, key.if_true.empty() ? value.dump() : value == true ? key.if_true : "none");
   }
@@ -128,7 +127,7 @@ class Translation {
                     Number("max_position_embeddings", family_.context));
     for (const HfKey& key : std::span(kRopeKeys).first(type == "linear" ? 1 : kRopeKeys.size())) {
       if (config_[key.theirs].is_null()) {
-        Reject("{}: rope_type {} needs {}", source_, type.dump(), key.theirs);
+        Reject("{}: rope_type {} needs {}", origin_, type.dump(), key.theirs);
       }
       Take(key);
     }
@@ -160,7 +159,7 @@ class Translation {
   void TakeDeepSeekRules() {
     const MoeConfig moe = Model().moe;
     if (!moe.layers.empty() && model_.Find("moe.top_k") == nullptr) {
-      Reject("{} has no num_experts_per_tok", source_);
+      Reject("{} has no num_experts_per_tok", origin_);
     }
     const int64_t shared = Number("n_shared_experts", 0, /*least=*/0);
     Set("moe.shared_width", Encode(std::min(shared, kMostWidth) * moe.expert_width));
@@ -174,6 +173,7 @@ class Translation {
         !absl::StrContains(architectures, "ForImageClassification")) {
       return;
     }
+    RejectUnimplemented(R"({"problem_type": ["regression", "single_label_classification"]})");
     const json named = config_["id2label"];
     const int64_t count = named.empty() ? Number("num_labels", 2, /*least=*/0) : std::ssize(named);
     std::vector<std::string> labels;
@@ -187,8 +187,8 @@ class Translation {
 
   void TakeImageSettings() {
     if (!config_.contains("preprocessor")) return;
-    const json keys = ImageKeys(config_["preprocessor"], Model().image.size, source_);
-    Set("image", ParseYaml(keys.dump(), source_));
+    const json keys = ImageKeys(config_["preprocessor"], Model().image.size, origin_);
+    Set("image", ParseYaml(keys.dump(), origin_));
   }
 
   std::optional<int64_t> SlidingWindow() const {
@@ -203,7 +203,7 @@ class Translation {
     const json value = config_.value(key, json());
     if (value.is_null()) return otherwise;
     if (value.is_number_integer() && value >= least) return value;
-    Reject("{}: {} must be a whole number of at least {}, but is {}", source_, key, least,
+    Reject("{}: {} must be a whole number of at least {}, but is {}", origin_, key, least,
            value.dump());
   }
 
@@ -215,12 +215,12 @@ class Translation {
 
   void Set(const std::string& key, const std::string& text) { Set(key, Encode(text)); }
   void Set(const std::string& key, ConfigNode value) {
-    value.origin = source_;
+    value.origin = origin_;
     Merge(model_, Nest(key, std::move(value)));
   }
 
   json config_;
-  std::string source_;
+  std::string origin_;
   const HfFamily& family_;
   ConfigNode model_;
 };
@@ -232,8 +232,8 @@ void Put(const HfKey& key, const ConfigNode& model, json& config) {
 
 }  // namespace
 
-HfConfig TranslateHfConfig(json config, const std::string& source) {
-  return Translation(std::move(config), source).Run();
+HfConfig TranslateHfConfig(json config, const std::string& origin) {
+  return Translation(std::move(config), origin).Run();
 }
 
 HfConfig ReadHfConfig(const HfFolder& folder) {

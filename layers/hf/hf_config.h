@@ -22,9 +22,9 @@ struct HfConfig {
 
 // These reject any setting that would change the result and is not implemented.
 HfConfig ReadHfConfig(const HfFolder& folder);
-HfConfig TranslateHfConfig(nlohmann::json config, const std::string& source);
+HfConfig TranslateHfConfig(nlohmann::json config, const std::string& origin);
 
-// As near as the family can say it, in keys that transformers 4 and 5 both read.
+// Describes a model as nearly as the family can, in keys that transformers 4 and 5 both read.
 nlohmann::json WriteHfConfig(const ModelConfig& model, const HfFamily& family);
 
 }  // namespace starmoe

@@ -15,7 +15,7 @@ namespace {
 
 using nlohmann::json;
 
-// Of a shared expert that is all zeros: narrow, yet divisible among an engine's ranks.
+// A shared expert of zeros is this narrow, which an inference engine's ranks can still divide.
 constexpr int64_t kIdleSharedWidth = 64;
 
 ModelConfig AsServed(ModelConfig model, const SoftmaxTopK& rule, const HfFamily& family) {
@@ -30,17 +30,7 @@ ModelConfig AsServed(ModelConfig model, const SoftmaxTopK& rule, const HfFamily&
   return model;
 }
 
-bool AffectsLogits(const std::string& key, const ModelConfig& model) {
-  for (const char* of_training :
-       {"init_", "context", "moe.balance_loss", "moe.z_loss", "moe.capacity", "moe.drop"}) {
-    if (key.starts_with(of_training)) return false;
-  }
-  if (key == "ffn_width") return std::ssize(model.moe.layers) < model.layers;
-  if (key.starts_with("rope_scaling.")) return false;  // Every family takes these.
-  return key == "moe.layers" || !key.starts_with("moe.") || !model.moe.layers.empty();
-}
-
-// Empty if the family's config, read back, is the same model.
+// Says what the family cannot express; empty if its config, read back, is the same model.
 std::string Misfit(const ModelConfig& served, const HfFamily& family) {
   using enum HfFamily::Heads;
   if ((family.heads == kDivideWidth && served.width % served.heads != 0) ||
@@ -49,16 +39,18 @@ std::string Misfit(const ModelConfig& served, const HfFamily& family) {
   }
   ModelConfig read_back;
   Fields::Read(TranslateHfConfig(WriteHfConfig(served, family), "export").model, read_back);
-  for (const auto& [key, ours, theirs] :
-       Differences(Fields::Write(served), Fields::Write(read_back))) {
-    if (AffectsLogits(key, served)) return fmt::format("model.{}: {}", key, ours);
+  const ConfigNode keys = Fields::Write(served);
+  if (served.moe.layers != read_back.moe.layers) {
+    return fmt::format("model.moe.layers: {}", ToString(*keys.Find("moe.layers")));
+  }
+  for (const auto& [key, ours, theirs] : Differences(keys, Fields::Write(read_back))) {
+    if (keys.MeaningOf(key).changes_logits) return fmt::format("model.{}: {}", key, ours);
   }
   return "";
 }
 
 struct Placement {
-  std::string ours;
-  Shape whole;
+  ParameterInfo ours;
   HfPiece piece;
 };
 
@@ -66,14 +58,14 @@ std::vector<std::vector<Placement>> PlanShards(const ModelConfig& served, const 
                                                int64_t shard_elements) {
   std::vector<std::vector<Placement>> shards(1);
   int64_t filled = 0;
-  for (const auto& [name, whole] : TensorShapes(served)) {
-    const HfForm form = HfForms(name, whole, served, family).at(0);
+  for (const ParameterInfo& tensor : TrainedTensors(served)) {
+    const HfForm form = HfForms(tensor, served, family).at(0);
     for (const HfPiece& piece : form) {
       if (filled > 0 && filled + ElementCount(piece.shape) > shard_elements) {
         shards.emplace_back();
         filled = 0;
       }
-      shards.back().push_back({name, whole, piece});
+      shards.back().push_back({tensor, piece});
       filled += ElementCount(piece.shape);
     }
   }
@@ -88,13 +80,16 @@ void Append(SafetensorsWriter& file, const std::vector<float>& values, DType dty
 
 }  // namespace
 
-HfExport::HfExport(const ModelConfig& model, LinearGates gates) : model_(model) {
-  if (model.IsEncoder()) Reject("only language models can be exported, not BERT or ViT");
-  if (!gates.empty()) rule_ = model.moe.router->AsSoftmaxTopK();
-  for (auto& [layer, gate] : gates) {
+HfExport::HfExport(const ModelConfig& model, LinearGates gates)
+    : model_(model), gates_(std::move(gates)) {
+  if (!model.PredictsTokens()) Reject("only language models can be exported, not classifiers");
+  if (!model.moe.IsUniform()) {
+    Reject("no family of transformers has a different number of experts, or k, in each layer");
+  }
+  if (!gates_.empty()) rule_ = model.moe.router->AsSoftmaxTopK();
+  for (const auto& [layer, gate] : gates_) {
     if (gate.empty() && rule_.obstacle.empty())
       rule_.obstacle = "its logits are not linear in the token";
-    gates_[fmt::format("layers.{}.moe.router.gate", layer)] = std::move(gate);
   }
   if (!rule_.obstacle.empty()) {
     Reject("this {} router cannot be folded into the linear gate that transformers has: {}",
@@ -128,12 +123,12 @@ float HfExport::FactorOf(const std::string& name) const {
 void HfExport::WriteWeights(const Path& folder, DType dtype, int64_t shard_bytes, Device& device,
                             const std::function<void(const NamedParts&)>& load) const {
   const auto values_of = [&](const Placement& place) {
-    if (gates_.contains(place.ours)) return gates_.at(place.ours);
+    if (place.ours.role == Role::kRouter) return gates_.at(place.ours.layer.value_or(0));
     const int64_t size = ElementCount(place.piece.shape);
-    const float factor = FactorOf(place.ours);
+    const float factor = FactorOf(place.ours.name);
     if (factor == 0) return std::vector<float>(size);
     const Tensor run = Tensor::Empty(device, {size});
-    load({{place.ours, Part(run, place.whole, place.piece.first)}});
+    load({{place.ours.name, Part(run, place.ours.shape, place.piece.first)}});
     std::vector<float> values = run.ToFloats();
     for (float& value : values) value *= factor;
     return values;

@@ -13,7 +13,7 @@
 
 namespace starmoe {
 
-// For each layer with experts, its router's LinearGate; empty if it has none.
+// The LinearGate of each layer's router, which is empty if the router has none.
 using LinearGates = std::map<int64_t, std::vector<float>>;
 
 // Writes a model as the first family of stock transformers that computes exactly the same.
@@ -34,10 +34,10 @@ class HfExport {
   float FactorOf(const std::string& name) const;
 
   ModelConfig model_;
-  std::map<std::string, std::vector<float>> gates_;  // By our name.
+  LinearGates gates_;
   SoftmaxTopK rule_;
   const HfFamily* family_ = nullptr;
-  ModelConfig served_;  // With a linear router, and what the family cannot do without.
+  ModelConfig served_;  // It has a linear router, and whatever the family cannot do without.
 };
 
 }  // namespace starmoe

@@ -20,7 +20,7 @@ class HfFolder {
 
   explicit HfFolder(std::string location);
 
-  // If so, it is now in path().
+  // Downloads the file into path() if the hub has it.
   bool Has(const std::string& file) const;
 
   // Downloads nothing.
@@ -29,7 +29,7 @@ class HfFolder {
   // Rejects a file that it lacks.
   Path Get(const std::string& file) const;
 
-  // For messages.
+  // Words the message that something is missing.
   std::string Lacks(const std::string& what) const;
 
   Path path() const;

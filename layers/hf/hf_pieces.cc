@@ -2,22 +2,13 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 
 #include <utility>
 
-#include "engine/backend/dry_run.h"
 #include "layers/models/model.h"
 
 namespace starmoe {
 namespace {
-
-// "layers.3.attention.out" -> "3", "attention.out"
-std::pair<std::string, std::string> SplitLayer(const std::string& name) {
-  if (!name.starts_with("layers.")) return {"", name};
-  const std::vector<std::string> parts = absl::StrSplit(name, absl::MaxSplits('.', 2));
-  return {parts[1], parts[2]};
-}
 
 HfForm Cut(const std::vector<std::string>& patterns, const std::string& layer, Shape shape,
            const HeadLayout& heads) {
@@ -42,27 +33,25 @@ HfForm Cut(const std::vector<std::string>& patterns, const std::string& layer, S
 
 }  // namespace
 
-std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const ModelConfig& model,
+std::vector<HfForm> HfForms(const ParameterInfo& tensor, const ModelConfig& model,
                             const HfFamily& family) {
-  const auto [layer, local_name] = SplitLayer(name);
+  const std::string layer = tensor.layer ? std::to_string(*tensor.layer) : "";
+  const std::string prefix = tensor.layer ? fmt::format("layers.{}.", layer) : "";
   std::vector<HfForm> forms;
   for (const HfTensorName& row : *family.tensor_names) {
-    if (row.ours == local_name && (row.model_type.empty() || row.model_type == family.model_type)) {
-      forms.push_back(Cut(row.theirs, layer, shape, model.head_layout()));
+    if (prefix + row.ours == tensor.name &&
+        (row.model_type.empty() || row.model_type == family.model_type)) {
+      forms.push_back(Cut(row.theirs, layer, tensor.shape, model.head_layout()));
     }
   }
   return forms;
 }
 
-std::map<std::string, Shape> TensorShapes(const ModelConfig& model) {
-  Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1));
-  Parameters parameters(device, DType::kF32);
-  NewModel(model, Scope(parameters));
-  std::map<std::string, Shape> shapes;
-  for (const Parameters::Bucket& bucket : parameters.buckets()) {
-    for (const Parameters::Member& member : bucket.members) shapes[member.name] = member.whole;
-  }
-  return shapes;
+std::vector<ParameterInfo> TrainedTensors(const ModelConfig& model) {
+  std::vector<ParameterInfo> tensors = ListParameters(model);
+  std::erase_if(tensors, [](const ParameterInfo& tensor) { return !tensor.trains; });
+  std::ranges::sort(tensors, {}, &ParameterInfo::name);
+  return tensors;
 }
 
 }  // namespace starmoe

@@ -19,10 +19,10 @@ struct HfPiece {
 using HfForm = std::vector<HfPiece>;
 
 // The forms in which a family may store a tensor of ours, the usual one first.
-std::vector<HfForm> HfForms(const std::string& name, const Shape& shape, const ModelConfig& model,
+std::vector<HfForm> HfForms(const ParameterInfo& tensor, const ModelConfig& model,
                             const HfFamily& family);
 
-// Our trained tensors for a model.
-std::map<std::string, Shape> TensorShapes(const ModelConfig& model);
+// Lists a model's trained tensors in the order of their names.
+std::vector<ParameterInfo> TrainedTensors(const ModelConfig& model);
 
 }  // namespace starmoe

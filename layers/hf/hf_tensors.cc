@@ -37,7 +37,7 @@ std::set<std::string> ShardNames(const Path& index) {
   return names;
 }
 
-// Empty if the folder has no weights.
+// Names the folder's files of weights, if it has any.
 std::set<std::string> WeightFiles(const HfFolder& folder) {
   for (const std::string single : {kSafetensorsFile, kTorchFile}) {
     if (folder.Locate(single) != Place::kNowhere) return {single};
@@ -84,7 +84,7 @@ Place HfTensors::Locate(const HfFolder& folder) {
   return farthest;
 }
 
-HfTensors::HfTensors(const HfFolder& folder, const HfFamily& family) : source_(folder.name()) {
+HfTensors::HfTensors(const HfFolder& folder, const HfFamily& family) : origin_(folder.name()) {
   const std::set<std::string> files = WeightFiles(folder);
   if (files.empty()) {
     Reject("{}", folder.Lacks(fmt::format("weights: no {} or {}, nor an index of their shards",
@@ -100,7 +100,7 @@ HfTensors::HfTensors(const HfFolder& folder, const HfFamily& family) : source_(f
                                                  : safetensors_.emplace_back(path).tensors();
     for (const auto& [name, tensor] : tensors) {
       if (!by_name_.emplace(StandardName(name, family), &tensor).second) {
-        Reject("{} has {} twice", source_, name);
+        Reject("{} has {} twice", origin_, name);
       }
     }
   }

@@ -23,14 +23,14 @@ class HfTensors {
 
   HfTensors(const HfFolder& folder, const HfFamily& family);
 
-  const std::string& source() const { return source_; }
+  const std::string& origin() const { return origin_; }
   const std::map<std::string, const StoredTensor*>& by_name() const { return by_name_; }
 
   // Whether the files hold both an embedding and a head, and these differ.
   bool HasOwnHead() const;
 
  private:
-  std::string source_;
+  std::string origin_;
   std::deque<SafetensorsFile> safetensors_;
   std::deque<TorchFile> torch_files_;
   std::map<std::string, const StoredTensor*> by_name_;

@@ -26,17 +26,17 @@ bool SameLayout(const Shape& a, const Shape& b) {
 
 HfWeights::HfWeights(std::shared_ptr<const HfTensors> files, const ModelConfig& model,
                      const HfFamily& family)
-    : files_(std::move(files)), source_(files_->source()), stored_(files_->by_name()) {
+    : files_(std::move(files)), origin_(files_->origin()), stored_(files_->by_name()) {
   // A tied matrix may be stored under either name, or both.
-  if (!model.IsEncoder() && model.tie_embeddings && stored_.contains(kHfHead)) {
+  if (model.tie_embeddings && stored_.contains(kHfHead)) {
     stored_.emplace(kHfEmbedding, stored_.at(kHfHead));
     stored_.erase(kHfHead);
   }
-  for (const auto& [name, shape] : TensorShapes(model)) {
-    const std::vector<HfForm> forms = HfForms(name, shape, model, family);
+  for (const ParameterInfo& tensor : TrainedTensors(model)) {
+    const std::vector<HfForm> forms = HfForms(tensor, model, family);
     // A BERT that was saved for masked words has no pooler.
-    if (name.starts_with("pooler") && !stored_.contains(forms.at(0).front().name)) continue;
-    tensors_[name] = {shape, FindForm(forms)};
+    if (tensor.role == Role::kPooler && !stored_.contains(forms.at(0).front().name)) continue;
+    tensors_[tensor.name] = {tensor.shape, FindForm(forms)};
   }
   RejectUnused(model, family);
 }
@@ -47,16 +47,16 @@ HfForm HfWeights::FindForm(const std::vector<HfForm>& forms) const {
   const HfForm& form = found != forms.end() ? *found : forms.at(0);
   for (const HfPiece& piece : form) {
     if (!stored_.contains(piece.name)) {
-      Reject("{} has no tensor {}{}", source_, piece.name,
+      Reject("{} has no tensor {}{}", origin_, piece.name,
              piece.name == kHfHead ? ", and its config.json does not set tie_word_embeddings" : "");
     }
     if (const StoredTensor& stored = *stored_.at(piece.name); !HoldsFloats(stored)) {
       Reject("{} is {} in {}; only F32, F16 and BF16 can be read", piece.name, stored.dtype,
-             source_);
+             origin_);
     }
     const Shape& shape = stored_.at(piece.name)->shape;
     if (SameLayout(shape, piece.shape)) continue;
-    Reject("{} is {} in {}, but its config.json makes it {}", piece.name, ToString(shape), source_,
+    Reject("{} is {} in {}, but its config.json makes it {}", piece.name, ToString(shape), origin_,
            ToString(piece.shape));
   }
   return form;
@@ -73,7 +73,7 @@ void HfWeights::RejectUnused(const ModelConfig& model, const HfFamily& family) c
     if (name.ends_with("shared_expert_gate.weight") && model.moe.shared_width == 0) continue;
     const auto starts = [&](const std::string& start) { return name.starts_with(start); };
     if (std::ranges::any_of(family.ignored, starts)) continue;
-    Reject("{} has the tensor {}, for which its config.json gives no use", source_, name);
+    Reject("{} has the tensor {}, for which its config.json gives no use", origin_, name);
   }
 }
 
@@ -102,10 +102,10 @@ uint64_t HfWeights::Fingerprint() const {
 
 void HfWeights::Load(const NamedParts& parts) const {
   for (const auto& [name, part] : parts) {
-    if (!Has(name)) Reject("{} has no tensor for {}", source_, name);
+    if (!Has(name)) Reject("{} has no tensor for {}", origin_, name);
     const Entry& entry = tensors_.at(name);
     if (entry.shape != part.whole) {
-      Reject("{} is {} in {}, but {} in this model", name, ToString(entry.shape), source_,
+      Reject("{} is {} in {}, but {} in this model", name, ToString(entry.shape), origin_,
              ToString(part.whole));
     }
     for (const HfPiece& piece : entry.form) LoadTensor(*stored_.at(piece.name), part, piece.first);

@@ -37,7 +37,7 @@ class HfWeights {
   void RejectUnused(const ModelConfig& model, const HfFamily& family) const;
 
   std::shared_ptr<const HfTensors> files_;
-  std::string source_;
+  std::string origin_;
   std::map<std::string, const StoredTensor*> stored_;
   std::map<std::string, Entry> tensors_;
 };

@@ -17,8 +17,8 @@ using nlohmann::json;
 
 constexpr int kBilinear = 2, kBicubic = 3;  // As Pillow numbers them.
 
-// From a name such as vit_small_patch32_224, with the arguments that override it.
-json TimmArguments(const json& timm, const std::string& source) {
+// Reads a name such as vit_small_patch32_224, with the arguments that override it.
+json TimmArguments(const json& timm, const std::string& origin) {
   static const std::map<std::string, std::array<int, 3>> sizes = {
       {"tiny", {192, 12, 3}},    {"small", {384, 12, 6}},  {"base", {768, 12, 12}},
       {"large", {1024, 24, 16}}, {"huge", {1280, 32, 16}},
@@ -32,7 +32,7 @@ json TimmArguments(const json& timm, const std::string& source) {
     Reject(
         "{}: of timm's models only plain ViTs such as vit_small_patch32_224 are implemented, not "
         "{}",
-        source, name);
+        origin, name);
   }
   const auto [width, depth, heads] = sizes.at(words[1]);
   json arguments = {{"embed_dim", width},  {"depth", depth},   {"num_heads", heads},
@@ -40,18 +40,18 @@ json TimmArguments(const json& timm, const std::string& source) {
                     {"num_classes", 0}};
   const json given = timm.value("model_args", json::object());
   for (const auto& [key, value] : given.items()) {
-    if (!arguments.contains(key)) Reject("{}: model_args.{} is not implemented", source, key);
+    if (!arguments.contains(key)) Reject("{}: model_args.{} is not implemented", origin, key);
     arguments[key] = value;
   }
   return arguments;
 }
 
-// Of a number, or of an object with a height and width or a shortest edge.
-int64_t Side(const json& size, const std::string& source) {
+// Reads a side from a number, or from an object with a height and width or a shortest edge.
+int64_t Side(const json& size, const std::string& origin) {
   if (!size.is_object()) return size;
   if (size.contains("shortest_edge")) return size["shortest_edge"];
   if (size.at("height") != size.at("width")) {
-    Reject("{}: images must be square, but the size is {}", source, size.dump());
+    Reject("{}: images must be square, but the size is {}", origin, size.dump());
   }
   return size["height"];
 }
@@ -62,18 +62,18 @@ std::vector<double> ForEachChannel(const json& value) {
 
 }  // namespace
 
-json FromTimmConfig(const json& timm, const std::string& source) {
-  const json arguments = TimmArguments(timm, source);
+json FromTimmConfig(const json& timm, const std::string& origin) {
+  const json arguments = TimmArguments(timm, origin);
   const json data = timm.value("pretrained_cfg", timm);
   const json implemented = {{"global_pool", "token"}, {"crop_mode", "center"}};
   for (const auto& [key, only] : implemented.items()) {
     const json value = timm.value(key, data.value(key, only));
     if (value != only)
-      Reject("{}: {} is {}, but only {} is implemented", source, key, value.dump(), only.dump());
+      Reject("{}: {} is {}, but only {} is implemented", origin, key, value.dump(), only.dump());
   }
   const auto whole = [&](double value, const char* key) {
     if (value >= 0 && value <= 1e9) return static_cast<int64_t>(value);
-    Reject("{}: {} gives a size of {}", source, key, value);
+    Reject("{}: {} gives a size of {}", origin, key, value);
   };
   const double size = arguments["img_size"], width = arguments["embed_dim"];
   const std::string filter = data.value("interpolation", "bicubic");
@@ -104,21 +104,21 @@ json FromTimmConfig(const json& timm, const std::string& source) {
   return config;
 }
 
-json ImageKeys(const json& preprocessor, int64_t size, const std::string& source) {
+json ImageKeys(const json& preprocessor, int64_t size, const std::string& origin) {
   const auto setting = [&](const char* key, const json& otherwise) {
     const json value = preprocessor.value(key, json());
     return value.is_null() ? otherwise : value;
   };
   const json resize = setting("do_resize", true) == true ? setting("size", size) : json(size);
   const int64_t seen =
-      Side(setting("do_center_crop", false) == true ? setting("crop_size", size) : resize, source);
+      Side(setting("do_center_crop", false) == true ? setting("crop_size", size) : resize, origin);
   if (seen != size) {
-    Reject("{}: the preprocessor gives images of {} pixels, but the model takes {}", source, seen,
+    Reject("{}: the preprocessor gives images of {} pixels, but the model takes {}", origin, seen,
            size);
   }
   const json filter = setting("resample", kBilinear);
   if (filter != kBilinear && filter != kBicubic) {
-    Reject("{}: resample is {}, but only 2 (bilinear) and 3 (bicubic) are implemented", source,
+    Reject("{}: resample is {}, but only 2 (bilinear) and 3 (bicubic) are implemented", origin,
            filter.dump());
   }
   const bool normalizes = setting("do_normalize", true) == true;
@@ -132,7 +132,7 @@ json ImageKeys(const json& preprocessor, int64_t size, const std::string& source
     for (double& value : mean) value /= scale;
     for (double& value : deviation) value /= scale;
   }
-  return {{"resize", Side(resize, source)},
+  return {{"resize", Side(resize, origin)},
           {"keep_aspect", resize.contains("shortest_edge")},
           {"filter", filter == kBicubic ? "bicubic" : "bilinear"},
           {"mean", mean},

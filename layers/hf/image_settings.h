@@ -9,10 +9,10 @@ namespace starmoe {
 
 // timm's config.json, as transformers would have it. Its settings for images come as the key
 // "preprocessor", in the form of a preprocessor_config.json.
-nlohmann::json FromTimmConfig(const nlohmann::json& timm, const std::string& source);
+nlohmann::json FromTimmConfig(const nlohmann::json& timm, const std::string& origin);
 
 // The keys of model.image that a preprocessor_config.json gives, for a model that sees `size`.
 nlohmann::json ImageKeys(const nlohmann::json& preprocessor, int64_t size,
-                         const std::string& source);
+                         const std::string& origin);
 
 }  // namespace starmoe

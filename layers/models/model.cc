@@ -1,23 +1,54 @@
 #include "layers/models/model.h"
 
+#include "engine/backend/dry_run.h"
+#include "engine/base/error.h"
+#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "layers/models/bert.h"
-#include "layers/models/llama.h"
-#include "layers/models/vit.h"
+#include "engine/ops/pointwise.h"
 
 namespace starmoe {
 
-Model::Ffn Model::NewFfn(int64_t layer, const Scope& scope) {
-  const ModelConfig& c = config_;
-  if (!c.moe.Has(layer)) return FeedForward(c.DenseShape(), c.init_std, scope.Child("ffn"));
-  MoeLayer moe(layer, c.moe, c.vocab_size, c.init_std, scope.Child("moe"));
-  routers_[layer] = &moe.router();
-  experts_.emplace(layer, moe.experts());
+ModelInput ModelInput::OfTokens(std::span<const int32_t> ids, int64_t length) {
+  return {std::vector(ids.size() / length, length),
+          {ids.begin(), ids.end()},
+          std::vector<int32_t>(ids.size())};
+}
+
+ModelInput ModelInput::OfImages(std::vector<int32_t> pixels, const ImageConfig& image) {
+  const int64_t images = std::ssize(pixels) / (image.size * image.size), each = 1 + image.patches();
+  ModelInput input{.lengths = std::vector(images, each), .pixels = std::move(pixels)};
+  for (int64_t t = 0; t < images * each; ++t) input.ids.push_back(static_cast<int32_t>(t % each));
+  return input;
+}
+
+ModelInput ModelInput::Smallest(const ModelConfig& model) {
+  if (!model.ReadsImages()) return OfTokens(std::array{0}, 1);
+  return OfImages(std::vector<int32_t>(model.image.size * model.image.size), model.image);
+}
+
+void ModelInput::AddSequence(std::span<const int32_t> tokens) {
+  lengths.push_back(std::ssize(tokens));
+  ids.insert(ids.end(), tokens.begin(), tokens.end());
+}
+
+Tensor Model::Logits(const Tensor& states) const {
+  STARMOE_CHECK(head_, "this model has no labels");
+  Tensor logits = Linear(Cast(states, head_.dtype()), head_);
+  return head_bias_ ? AddBias(std::move(logits), head_bias_) : logits;
+}
+
+Model::Ffn Model::NewFfn(const LayerSpec& spec, const Scope& scope) {
+  ffn_weights_per_token_ += spec.moe ? spec.moe->WeightsPerToken() : spec.dense.weights();
+  if (!spec.moe) return FeedForward(spec.dense, config_.init_std, scope.Child("ffn"));
+  idle_parameters_ += spec.moe->IdleParameters();
+  MoeLayer moe(spec.index, *spec.moe, config_.vocab_size, config_.init_std, scope);
+  routers_[spec.index] = &moe.router();
+  experts_.emplace(spec.index, moe.experts());
   return moe;
 }
 
 Tensor Model::RunExpert(int64_t layer, int64_t expert, const Tensor& x) const {
-  const int64_t count = config_.moe.experts;
+  const int64_t count = router(layer).setup().experts;
   std::vector<float> mask(x.rows() * count);
   for (int64_t t = 0; t < x.rows(); ++t) mask[t * count + expert] = 1;
   const Plan plan = BuildPlan(Tensor::FromFloats(device_, {x.rows(), count}, mask), x.rows());
@@ -35,10 +66,13 @@ Tensor Model::Apply(const Ffn& ffn, const Tensor& x, const Sequences& sequences,
                         : std::get<FeedForward>(ffn).Forward(x);
 }
 
-std::unique_ptr<Model> NewModel(const ModelConfig& config, const Scope& scope) {
-  if (config.family == Family::kBert) return std::make_unique<Bert>(config, scope);
-  if (config.family == Family::kVit) return std::make_unique<Vit>(config, scope);
-  return std::make_unique<Llama>(config, scope);
+std::vector<ParameterInfo> ListParameters(const ModelConfig& config) {
+  Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1));
+  Parameters parameters(device, DType::kF32);
+  NewModel(config, Scope(parameters));
+  std::vector<ParameterInfo> all;
+  for (const Parameters::Member& member : parameters.declared()) all.push_back(member.info);
+  return all;
 }
 
 }  // namespace starmoe

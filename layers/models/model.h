@@ -1,22 +1,45 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <variant>
 
 #include "layers/models/model_config.h"
 
 namespace starmoe {
 
+// B texts or images, whose T tokens lie end to end.
+struct ModelInput {
+  std::vector<int64_t> lengths;   // [B]
+  std::vector<int32_t> ids;       // [T]. An image's are its places: 0, and then one for each patch.
+  std::vector<int32_t> segments;  // [T]: which text of a pair each token is in.
+  std::vector<int32_t> pixels;    // [B, size, size], for images. See PixelScale.
+  int64_t length_multiple = 1;    // A model that pads its sequences rounds their length up to this.
+
+  // All sequences have the same length.
+  static ModelInput OfTokens(std::span<const int32_t> ids, int64_t length);
+  static ModelInput OfImages(std::vector<int32_t> pixels, const ImageConfig& image);
+
+  // One token, or one blank image.
+  static ModelInput Smallest(const ModelConfig& model);
+
+  void AddSequence(std::span<const int32_t> tokens);
+};
+
+// What a decoder remembers of one sequence that is being continued.
+struct SequenceCache {
+  int64_t capacity;
+  std::map<int64_t, Mixer::Cache> layers;
+};
+
 // What belongs to one forward pass. The driver must last until backward has run.
 struct Pass {
   RouteDriver& driver;
   bool recompute = false;
-  KvCache* cache = nullptr;
+  SequenceCache* cache = nullptr;
   Dropouts dropouts = {};
 };
 
-// What every family has: blocks whose feed-forward part is dense or a mixture of experts.
+// What every family has: a head, and layers whose feed-forward part is dense or has experts.
 class Model {
  public:
   virtual ~Model() = default;
@@ -26,12 +49,27 @@ class Model {
   const ModelConfig& config() const { return config_; }
   Device& device() const { return device_; }
 
-  // By layer, for each of config().moe.layers.
+  // The states that the head reads: [T,D] if the model reads left to right, and otherwise [B,D].
+  virtual Tensor Forward(const ModelInput& input, const Pass& pass) const = 0;
+
+  // [n,D] -> [n, labels] in fp32, or [n, vocabulary] in the compute type.
+  Tensor Logits(const Tensor& states) const;
+
+  // The matrix of Logits, for a loss that fuses with it.
+  const Tensor& head() const { return head_; }
+
+  // The FLOPs of forward and backward: 6 for each weight that multiplies a token, and the mixers'.
+  virtual int64_t FlopsPerToken(int64_t seq_len) const = 0;
+
+  // The parameters of the experts that a token does not visit.
+  int64_t idle_parameters() const { return idle_parameters_; }
+
+  // Each layer that has experts has a router.
   const std::map<int64_t, Router*>& routers() const { return routers_; }
   Router& router(int64_t layer) const { return *routers_.at(layer); }
 
-  // fp32 [T,D]: what one expert makes of the fp32 x[T,D], unweighted. Every rank must call it for
-  // the same layer, but each with rows and an expert of its own.
+  // Gives the unweighted fp32 [T,D] output of one expert for the fp32 x[T,D]. Every rank must call
+  // it for the same layer, but each with rows and an expert of its own.
   Tensor RunExpert(int64_t layer, int64_t expert, const Tensor& x) const;
 
  protected:
@@ -39,20 +77,26 @@ class Model {
 
   Model(const ModelConfig& config, const Scope& scope) : config_(config), device_(scope.device()) {}
 
-  // `scope` is the block's.
-  Ffn NewFfn(int64_t layer, const Scope& scope);
-
+  // `scope` is the layer's.
+  Ffn NewFfn(const LayerSpec& spec, const Scope& scope);
   static Tensor Apply(const Ffn& ffn, const Tensor& x, const Sequences& sequences, const Pass& pass,
                       const Dropout& expert_dropout = {});
+
+  int64_t ffn_flops() const { return 6 * ffn_weights_per_token_; }
+
+  Tensor head_, head_bias_;  // The bias may be empty. So is the head, until there are labels.
 
  private:
   ModelConfig config_;
   Device& device_;
   std::map<int64_t, Router*> routers_;
   std::map<int64_t, FeedForward> experts_;  // They share the layers' tensors.
+  int64_t ffn_weights_per_token_ = 0, idle_parameters_ = 0;
 };
 
-// A Llama or a Classifier, as the family says.
 std::unique_ptr<Model> NewModel(const ModelConfig& config, const Scope& scope);
+
+// Lists a model's tensors without taking any memory for them.
+std::vector<ParameterInfo> ListParameters(const ModelConfig& config);
 
 }  // namespace starmoe

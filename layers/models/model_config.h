@@ -1,15 +1,11 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <functional>
 
+#include "layers/blocks/mixer.h"
 #include "layers/blocks/moe.h"
-#include "layers/blocks/rope.h"
-#include "layers/blocks/self_attention.h"
 
 namespace starmoe {
-
-enum class Family { kLlama, kBert, kVit };
 
 // What a ViT sees, and how a photo becomes that.
 struct ImageConfig {
@@ -28,9 +24,19 @@ struct ImageConfig {
   int64_t patches() const { return (size / patch) * (size / patch); }
 };
 
-// The `model` section. Which keys it has depends on the family.
+// One layer of a model: a mixer and a feed-forward network, each with a norm and a residual.
+struct LayerSpec {
+  int64_t index;
+  MixerChoice mixer;  // Encoders always have attention in both directions.
+  double norm_eps;
+  FeedForwardShape dense;
+  std::optional<MoeConfig> moe;  // If set, it replaces `dense`. It has this layer's experts and k.
+};
+
+// The `model` section. Which keys it has depends on the family. Code outside the models asks what
+// a model reads and gives, and never which family it is.
 struct ModelConfig {
-  Family family = Family::kLlama;
+  std::string family = "llama";
   std::string init_from;
   int64_t layers = 4;
   int64_t width = 256;
@@ -38,20 +44,22 @@ struct ModelConfig {
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
   int64_t ffn_width = 0;
-  int64_t vocab_size = 0;  // 0 until the tokenizer or the data has decided. ViT's are its places.
+  int64_t vocab_size = 0;  // 0 until the tokenizer or the data has decided. A ViT counts places.
   int64_t context = 0;
+  std::vector<std::string> labels;  // One for regression; none until the data has decided.
   double norm_eps = 1e-5;
   double init_std = 0.02;
   MoeConfig moe;
 
-  // LLaMA's
+  // Only decoders have these.
+  std::vector<MixerChoice> mixers = {MixerChoice()};
   bool tie_embeddings = false;
+  int64_t padding_token = -1;
   double rope_theta = 10000;
   RopeScaling rope_scaling;
   AttentionOptions attention;
 
-  // BERT's and ViT's
-  std::vector<std::string> labels;  // One for regression; none until the data has decided.
+  // Only encoders have these.
   double dropout = 0;
   double attention_dropout = 0;
   double drop_path = 0;
@@ -60,20 +68,19 @@ struct ModelConfig {
 
   void Describe(Fields& f);
 
-  bool IsEncoder() const { return family != Family::kLlama; }
+  // Makes the first family that `suits` the default, before Describe.
+  void PreferFamily(const std::function<bool(const ModelConfig&)>& suits);
+
+  bool ReadsImages() const;
+  bool ReadsLeftToRight() const;
+  bool PredictsTokens() const { return ReadsLeftToRight() && labels.empty(); }
   bool IsRegression() const { return labels.size() == 1; }
+
+  // The longest sequence that it can compute at all, which learned positions limit.
+  int64_t LongestSequence() const;
+
   HeadLayout head_layout() const { return {heads, kv_heads, head_dim}; }
-  FeedForwardShape DenseShape() const { return {moe.activation, width, ffn_width}; }
-
-  // The weights of the experts that a token does not visit.
-  int64_t IdleParameters() const;
-
-  // Of forward and backward: 6 for each weight that multiplies a token, and attention.
-  int64_t FlopsPerToken(int64_t seq_len) const;
-
- private:
-  void DescribeDecoder(Fields& f);
-  void DescribeEncoder(Fields& f);
+  std::vector<LayerSpec> LayerSpecs() const;
 };
 
 }  // namespace starmoe

@@ -8,7 +8,7 @@
 #include "engine/base/message.h"
 #include "engine/io/tensor_transfer.h"
 #include "recipes/bench/timing.h"
-#include "recipes/run/training_setup.h"
+#include "recipes/runner/runner.h"
 
 namespace starmoe {
 namespace {
@@ -31,22 +31,9 @@ int64_t PeakResidentBytes() {
   return usage.ru_maxrss * 1024;
 }
 
-// Also settles what the data decides about the model.
-RunData OpenData(Recipe& recipe, bool own_data) {
-  ModelConfig& model = recipe.model;
-  if (own_data) {
-    RunData data = OpenRunData(recipe, GivenTokenizer(recipe), /*ranks=*/1);
-    model.vocab_size = data.vocab_size;
-    model.labels = data.labels;
-    return data;
-  }
-  SettleWithoutData(recipe);
-  return RandomData(recipe);
-}
-
-// In a few runs of steps, with the library's product between them. A step returns while the device
+// Times a few runs of steps, with the library's GEMM between them. A step returns while the device
 // is still updating, so that part is timed with the next step, or with the wait that ends the run.
-void TimeSteps(Trainer& trainer, Device& device, const BenchmarkOptions& options,
+void TimeSteps(Runner& runner, Device& device, const BenchmarkOptions& options,
                BenchmarkResult& result) {
   constexpr double kRuns = 5;
   Backend& backend = device.backend();
@@ -55,7 +42,7 @@ void TimeSteps(Trainer& trainer, Device& device, const BenchmarkOptions& options
   double tokens = 0, spent = 0, runs_done = 0;
   for (double step = 1; runs_done < kRuns; ++step) {
     Trainer::StepReport report{};
-    double seconds = SecondsOf([&] { report = trainer.Step(/*diagnose=*/false); });
+    double seconds = SecondsOf([&] { report = runner.Step(); });
     const double done = std::min(step / static_cast<double>(options.steps),
                                  options.seconds > 0 ? (spent + seconds) / options.seconds : 1);
     const bool ends_run = std::floor(kRuns * done) > runs_done;
@@ -77,10 +64,9 @@ void TimeSteps(Trainer& trainer, Device& device, const BenchmarkOptions& options
   }
 }
 
-void MeasureRouting(TrainingSetup& setup, BenchmarkResult& result) {
+void MeasureRouting(Runner& runner, BenchmarkResult& result) {
   Metrics metrics;
-  setup.trainer.Step(/*diagnose=*/true);
-  setup.task->Diagnose(metrics);
+  runner.Step(&metrics);
   result.load_entropy = MeanOverLayers(metrics, "load_entropy");
   result.experts_per_token = MeanOverLayers(metrics, "experts_per_token");
 }
@@ -100,31 +86,35 @@ BenchmarkResult Benchmark(Recipe recipe, const BenchmarkOptions& options) {
   KernelTimer timer;
   Device device(Watched(recipe.device.NewBackend(), timer));
   Backend& backend = device.backend();
-  const RunData data = OpenData(recipe, options.own_data);
-  recipe.train.FitTo(data.samples());
+  const TaskData data =
+      options.own_data
+          ? recipe.data->Open(recipe.Context(), recipe.data->GivenTokenizer(recipe.parent.get()))
+          : recipe.RandomData();
+  recipe = recipe.SettledBy(data);
   // The learning rate follows the recipe's schedule, which should not end first.
   recipe.train.steps =
       std::max(recipe.train.steps, options.warmup + options.steps + 1 + kWatchedSteps);
 
   BenchmarkResult result{backend.Description(), MeasureFootprint(recipe)};
   CheckFits(result.footprint, backend);
-  TrainingSetup setup(recipe, data, device, result.footprint.compute_type);
-  setup.InitializeWeights(recipe);
+  Runner runner(recipe, data, device, result.footprint.compute_type);
+  runner.InitializeWeights();
   if (!options.weights_file.empty()) {
     // A peer reads the file at once, so it is not synced to disk.
-    SaveTensors(options.weights_file, setup.parameters.Stored(), SyncToDisk::kNo);
+    SaveTensors(options.weights_file, runner.parameters().Stored(), SyncToDisk::kNo);
   }
 
-  const auto step = [&] { return setup.trainer.Step(/*diagnose=*/false).loss; };
+  const auto step = [&] { return runner.Step().loss; };
   for (int64_t i = 0; i < options.warmup; ++i) result.losses.push_back(step());
-  TimeSteps(setup.trainer, device, options, result);
-  timer.CountRows(backend, [&] { MeasureRouting(setup, result); });
+  TimeSteps(runner, device, options, result);
+  timer.CountRows(backend, [&] { MeasureRouting(runner, result); });
   result.profile = timer.Time(backend, kWatchedSteps, step);
   if (result.experts_per_token) {  // Some routers, and a capacity, do not keep to top_k.
-    const MoeConfig& moe = recipe.model.moe;
-    const double more = *result.experts_per_token - static_cast<double>(moe.top_k);
-    const auto weights = static_cast<double>(std::ssize(moe.layers) * moe.ExpertShape().weights());
-    result.footprint.flops_per_token += std::llround(6 * more * weights);
+    for (const auto& [layer, router] : runner.model().routers()) {
+      const double more = *result.experts_per_token - static_cast<double>(router->setup().top_k);
+      result.footprint.flops_per_token +=
+          std::llround(6 * more * static_cast<double>(recipe.model.moe.ExpertShape().weights()));
+    }
   }
   return result;
 }

@@ -6,15 +6,15 @@
 
 #include "recipes/bench/gemm_rate.h"
 #include "recipes/bench/kernel_times.h"
-#include "recipes/run/footprint.h"
+#include "recipes/runner/footprint.h"
 
 namespace starmoe {
 
 struct BenchmarkOptions {
-  int64_t steps;      // The fewest to time.
+  int64_t steps;      // The fewest steps to time.
   double seconds;     // The least time to spend in them.
-  int64_t warmup;     // At least 1.
-  bool own_data;      // The recipe's, in place of random samples.
+  int64_t warmup;     // Steps before those; at least 1.
+  bool own_data;      // Use the recipe's data in place of random samples.
   Path weights_file;  // Gets the initial weights, unless it is empty.
 };
 
@@ -22,14 +22,14 @@ struct BenchmarkResult {
   std::string device;
   Footprint footprint;
   double tokens_per_step;
-  std::vector<double> step_seconds;  // In order.
+  std::vector<double> step_seconds;  // One for each timed step.
   GemmRate gemm;
   int64_t tensor_bytes;        // All that the device's allocator came to hold.
   int64_t resident_bytes;      // The process's peak, on the host.
   std::vector<double> losses;  // One for each warm-up and timed step.
   // Means over the layers of the step after that; absent without experts.
   std::optional<double> load_entropy, experts_per_token;
-  Profile profile;  // From further steps.
+  Profile profile;  // It is taken over further steps.
 
   double StepSeconds(double quantile = 0.5) const;
   double TokensPerSecond(double quantile = 0.5) const {

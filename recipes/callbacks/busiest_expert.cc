@@ -15,10 +15,10 @@ class BusiestExpert final : public Callback {
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
     if (!progress.IsDue(every_)) return;
-    const int64_t experts = task_.model().config().moe.experts;
     std::map<int64_t, std::vector<double>> visits;
     std::map<int64_t, double> tokens;
     VisitHeldOutRoutes(task_, 4096, [&](int64_t layer, const TokenBatch& sample, auto mask) {
+      const size_t experts = mask.size() / sample.inputs.size();
       visits[layer].resize(experts);
       for (size_t i = 0; i < mask.size(); ++i) visits[layer][i % experts] += mask[i];
       tokens[layer] += static_cast<double>(sample.inputs.size());

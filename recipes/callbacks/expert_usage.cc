@@ -15,10 +15,10 @@ namespace {
 
 using TokenCounts = std::map<int32_t, double>;
 
-// Of one layer.
+// The tokens that one layer saw.
 struct Usage {
   TokenCounts all;
-  std::vector<TokenCounts> experts;  // What each was sent.
+  std::vector<TokenCounts> experts;  // What each expert was sent.
 };
 
 double Total(const TokenCounts& counts) {
@@ -55,7 +55,7 @@ std::string Favourites(const TokenCounts& sent, const Usage& usage, const Tokeni
   std::string text;
   for (const auto& [excess, token] : ranked) {
     const std::string piece = tokenizer != nullptr ? tokenizer->Decode(std::span(&token, 1)) : "";
-    // As JSON, to show spaces and escape line ends.
+    // JSON shows spaces and escapes line ends.
     text += " " + (piece.empty() ? fmt::format("#{}", token)
                                  : nlohmann::json(piece).dump(
                                        -1, ' ', false, nlohmann::json::error_handler_t::replace));

@@ -7,11 +7,16 @@
 
 namespace starmoe {
 
-// One layer's selection for one sequence: mask[T,E], on the host.
+// Sees one layer's selection for one sequence, as a mask[T,E] on the host.
 using RouteVisitor =
     std::function<void(int64_t layer, const TokenBatch& sequence, std::span<const float> mask)>;
 
 // Routes about so many tokens, one sequence at a time: held-out ones, if the task has any.
-void VisitHeldOutRoutes(const ModelTask& task, int64_t tokens, const RouteVisitor& visit);
+inline void VisitHeldOutRoutes(const ModelTask& task, int64_t tokens, const RouteVisitor& visit) {
+  ReadRoutes(task.model(), task.HeldOutSamples(), tokens,
+             [&](const TokenBatch& sample, const Tensor&, const Routing& routing) {
+               visit(routing.tokens.layer, sample, routing.selection.mask.ToFloats());
+             });
+}
 
 }  // namespace starmoe

@@ -1,7 +1,6 @@
 // Logs the trained model's accuracy on corrupted images, without adaptation and with it.
 #include "recipes/callbacks/registry.h"
-#include "recipes/eval/corruptions.h"
-#include "recipes/tasks/predict.h"
+#include "recipes/tasks/image_classification/images.h"
 
 namespace starmoe {
 namespace {
@@ -10,27 +9,29 @@ struct ImagenetCConfig final : CallbackConfig {
   std::string data;
   std::vector<int64_t> severities;
   int64_t limit = 0;
-  int64_t batch_size = PredictOptions().batch_size;
+  int64_t batch_size = kUsualBatchSize;
   double adapt_rate = kDefaultAdaptationRate;
   bool skip_broken = false;
 
   void Describe(Fields& f) override {
     f.Add("data", data, "A folder of CORRUPTION/SEVERITY/CLASS.").AsPath();
     f.Require(!data.empty(), "data", "must name the corrupted images");
-    f.Add("severities", severities, "Which of them to score. Default: all that are there.");
-    f.Add("limit", limit, "So many images of each set, over all classes; 0 for all.").AtLeast(0);
+    f.Add("severities", severities, "The severities to score. Default: all that are there.");
+    f.Add("limit", limit, "The most images of each set, over all classes; 0 for all.").AtLeast(0);
     f.Add("batch_size", batch_size, "Images at a time, over all ranks.").Between(1, 1 << 16);
-    f.Add("adapt_rate", adapt_rate, "For a router that can adapt; 0 to leave that out.").AtLeast(0);
+    f.Add("adapt_rate", adapt_rate,
+          "The step size of a router that can adapt; 0 scores without adaptation only.")
+        .AtLeast(0);
     f.Add("skip_broken", skip_broken, "Leave out broken images, and name and count them.");
   }
 
-  std::optional<Family> OnlyFor() const override { return Family::kVit; }
+  std::string OnlyForTask() const override { return "image_classification"; }
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
 };
 
 class ImagenetC final : public Callback {
  public:
-  ImagenetC(ImagenetCConfig config, const Classifier& model)
+  ImagenetC(ImagenetCConfig config, const Model& model)
       : config_(std::move(config)),
         model_(model),
         sets_(ChooseCorruptedSets(config_.data, config_.severities)) {
@@ -68,7 +69,7 @@ class ImagenetC final : public Callback {
       const Examples examples = Open(set, config_.skip_broken);
       images_each = examples.size;
       accuracies.push_back(
-          examples.Score(Predict(model_, examples, {config_.batch_size, adaptation}).values).score);
+          examples.Score(Predict(model_, examples, config_.batch_size, {adaptation}).values).score);
       trained.Restore();
       metrics.Set(fmt::format("{}/{}/{}", name, set.corruption, set.severity), accuracies.back());
     }
@@ -78,13 +79,13 @@ class ImagenetC final : public Callback {
   }
 
   ImagenetCConfig config_;
-  const Classifier& model_;
+  const Model& model_;
   std::vector<CorruptedSet> sets_;
   std::map<std::string, uint64_t> inputs_;
 };
 
 std::unique_ptr<Callback> ImagenetCConfig::NewCallback(const CallbackContext& context) const {
-  return std::make_unique<ImagenetC>(*this, dynamic_cast<const Classifier&>(context.task.model()));
+  return std::make_unique<ImagenetC>(*this, context.task.model());
 }
 
 }  // namespace

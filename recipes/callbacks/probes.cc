@@ -17,7 +17,7 @@ void Log(const ProbeResult& object, const std::string& prefix,
   }
 }
 
-// Of a layer, whose lists have positions, or of `macro`, where each is one object.
+// `object` is a layer, whose lists have positions, or `macro`, where each is one object.
 void LogEstimates(const ProbeResult& object, const std::string& prefix, Metrics& metrics) {
   Log(object, prefix,
       {"essi", "essi_null", "affine_essi", "affine_essi_null", "output_essi", "output_essi_null",

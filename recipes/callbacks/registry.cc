@@ -10,9 +10,7 @@ std::unique_ptr<CallbackConfig> NewImagenetCConfig();
 std::unique_ptr<CallbackConfig> NewProbesConfig();
 std::unique_ptr<CallbackConfig> NewBusiestExpertConfig();
 
-namespace {
-
-std::vector<PluginType<CallbackConfig>>& Table() {
+std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
   static std::vector<PluginType<CallbackConfig>> types = {
       {"sample", NewSampleConfig},
       {"expert_usage", NewExpertUsageConfig},
@@ -24,11 +22,5 @@ std::vector<PluginType<CallbackConfig>>& Table() {
   };
   return types;
 }
-
-}  // namespace
-
-const std::vector<PluginType<CallbackConfig>>& CallbackTypes() { return Table(); }
-
-void AddCallbackType(PluginType<CallbackConfig> type) { AddPluginType(Table(), std::move(type)); }
 
 }  // namespace starmoe

@@ -3,8 +3,7 @@
 #include "engine/base/message.h"
 #include "engine/base/terminal.h"
 #include "recipes/callbacks/registry.h"
-#include "recipes/eval/generate.h"
-#include "recipes/tasks/pretrain.h"
+#include "recipes/model/generate.h"
 
 namespace starmoe {
 namespace {
@@ -16,39 +15,34 @@ struct SampleConfig final : CallbackConfig {
 
   void Describe(Fields& f) override {
     f.Add("prompt", prompt, "What each sample starts with.");
-    f.Add("count", count, "How many samples.").AtLeast(1);
+    f.Add("count", count, "The number of samples.").AtLeast(1);
     sampling.Describe(f);
   }
 
-  std::optional<Family> OnlyFor() const override { return Family::kLlama; }
+  std::string OnlyForTask() const override { return "pretrain"; }
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
 };
 
 class Sample final : public Callback {
  public:
-  Sample(SampleConfig config, const CallbackContext& context)
-      : config_(std::move(config)),
-        task_(dynamic_cast<const PretrainTask&>(context.task)),
-        results_(context.results),
-        end_tokens_(context.end_tokens) {}
+  Sample(SampleConfig config, CallbackContext context)
+      : config_(std::move(config)), run_(std::move(context)) {}
 
   void OnFinish(const Progress&) override {
-    const PretrainData& data = task_.data();
-    if (data.tokenizer == nullptr) return Warn("no sample, since the run has no tokenizer");
+    const Tokenizer* tokenizer = run_.task.tokenizer();
+    if (tokenizer == nullptr) return Warn("no sample, since the run has no tokenizer");
     SamplingConfig sampling = config_.sampling;
     for (int64_t i = 1; i <= config_.count; ++i, ++sampling.seed) {
-      const Generation sample = Generate(task_.model(), *data.tokenizer, end_tokens_, data.seq_len,
-                                         config_.prompt, sampling);
+      const Generation sample = Generate(run_.task.model(), *tokenizer, run_.end_tokens,
+                                         run_.seq_len, config_.prompt, sampling);
       // Samples are for reading, and a run's output often reaches a terminal through tee.
-      fmt::print(results_, "\nSample {}:\n{}\n", i, EscapeControls(sample.text));
+      fmt::print(run_.results, "\nSample {}:\n{}\n", i, EscapeControls(sample.text));
     }
   }
 
  private:
   SampleConfig config_;
-  const PretrainTask& task_;
-  std::FILE* results_;
-  std::vector<int32_t> end_tokens_;
+  CallbackContext run_;
 };
 
 std::unique_ptr<Callback> SampleConfig::NewCallback(const CallbackContext& context) const {

@@ -1,12 +1,11 @@
 // Logs the scores on zero-shot tasks.
 
-#include "recipes/eval/zero_shot.h"
+#include "recipes/tasks/pretrain/zero_shot.h"
 
 #include <algorithm>
 
 #include "engine/base/error.h"
 #include "recipes/callbacks/registry.h"
-#include "recipes/tasks/pretrain.h"
 
 namespace starmoe {
 namespace {
@@ -16,30 +15,31 @@ struct ZeroShotConfig final : CallbackConfig {
   std::vector<std::string> tasks = {std::string(kEveryZeroShotTask)};
   int64_t every = 0;
   int64_t limit = 0;
-  int64_t batch_tokens = ScoringOptions().batch_tokens;
+  int64_t batch_tokens = kUsualBatchTokens;
 
   void Describe(Fields& f) override {
-    f.Add("data", data, "A folder with one for each task, or a single task's data.").AsPath();
+    f.Add("data", data, "A folder with a folder for each task, or a single task's data.").AsPath();
     f.Require(!data.empty(), "data", "must name the tasks' data");
-    f.Add("tasks", tasks, "Their names. zero_shot stands for all seven.");
+    f.Add("tasks", tasks, "The tasks' names. zero_shot stands for all seven.");
     f.Require(!ZeroShotTasksNamed(tasks).empty(), "tasks", "must name a task");
     f.Add("every", every, "Steps between evaluations; 0 for the last step only.").AtLeast(0);
-    f.Add("limit", limit, "The first so many questions of each; 0 for all.").AtLeast(0);
-    f.Add("batch_tokens", batch_tokens, "In one forward pass.").Between(1, kMostBatchTokens);
+    f.Add("limit", limit, "The most questions to take from the start of each task; 0 for all.")
+        .AtLeast(0);
+    f.Add("batch_tokens", batch_tokens, "Tokens in one forward pass.").Between(1, kMostBatchTokens);
   }
 
-  std::optional<Family> OnlyFor() const override { return Family::kLlama; }
+  std::string OnlyForTask() const override { return "pretrain"; }
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override;
 };
 
 class ZeroShot final : public Callback {
  public:
-  ZeroShot(const ZeroShotConfig& config, const PretrainTask& task)
-      : every_(config.every), batch_tokens_(config.batch_tokens), model_(task.model()) {
-    const PretrainData& data = task.data();
-    if (!data.tokenizer) Reject("the zero_shot callback needs data.tokenizer");
-    sets_ = OpenZeroShotSets(config.tasks, config.data, *data.tokenizer,
-                             {config.limit, std::max(data.seq_len, model_.config().context),
+  ZeroShot(const ZeroShotConfig& config, const CallbackContext& context)
+      : every_(config.every), batch_tokens_(config.batch_tokens), model_(context.task.model()) {
+    const Tokenizer* tokenizer = context.task.tokenizer();
+    if (tokenizer == nullptr) Reject("the zero_shot callback needs data.tokenizer");
+    sets_ = OpenZeroShotSets(config.tasks, config.data, *tokenizer,
+                             {config.limit, std::max(context.seq_len, model_.config().context),
                               model_.config().vocab_size});
   }
 
@@ -53,7 +53,7 @@ class ZeroShot final : public Callback {
     if (!progress.IsDue(every_)) return;
     std::vector<ZeroShotResult> results;
     for (const ZeroShotSet& set : sets_) {
-      const ZeroShotResult& result = results.emplace_back(set.Evaluate(model_, {batch_tokens_}));
+      const ZeroShotResult& result = results.emplace_back(set.Evaluate(model_, batch_tokens_));
       for (const Figure& figure : result.figures) {
         metrics.Set(fmt::format("zero_shot/{}/{}", result.task, figure.name), figure.value);
       }
@@ -63,12 +63,12 @@ class ZeroShot final : public Callback {
 
  private:
   int64_t every_, batch_tokens_;
-  const Llama& model_;
+  const Model& model_;
   std::vector<ZeroShotSet> sets_;
 };
 
 std::unique_ptr<Callback> ZeroShotConfig::NewCallback(const CallbackContext& context) const {
-  return std::make_unique<ZeroShot>(*this, dynamic_cast<const PretrainTask&>(context.task));
+  return std::make_unique<ZeroShot>(*this, context);
 }
 
 }  // namespace

@@ -110,10 +110,10 @@ std::vector<Route> Shortened(std::vector<Route> routes, size_t count) {
 struct Effects {
   struct Gain {
     Tally tally;
-    int64_t tokens = 0;  // That have an expert at this position.
+    int64_t tokens = 0;  // The tokens that have an expert at this position.
   };
 
-  std::vector<Gain> gains;  // By position, from 2.
+  std::vector<Gain> gains;  // One for each position in a route, from the second.
   Tally leader, followers, leader_excess;
 };
 

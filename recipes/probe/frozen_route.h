@@ -10,7 +10,7 @@ namespace starmoe {
 void ProbeFrozenRoutes(const Subject& subject, const geometry::ProbedLayer& layer,
                        geometry::Findings& findings);
 
-// In its place, where there can be no loss.
+// Reports those measures as missing, where there can be no loss.
 void ReportNoLosses(int64_t layer, const std::string& why, geometry::Findings& findings);
 
 }  // namespace starmoe

@@ -28,7 +28,7 @@ std::map<int64_t, RoutedTokens> Capture(const Subject& subject, const ProbeConfi
   const int64_t kept = thinning.Kept();
   std::map<int64_t, RoutedTokens> layers;
   for (const int64_t layer : config.layers) {
-    (layers[layer] = {model.width, model.moe.experts}).Reserve(kept);
+    (layers[layer] = {model.width, model.moe.OfLayer(layer).experts}).Reserve(kept);
   }
   std::vector<int64_t> all(lengths.size());
   std::iota(all.begin(), all.end(), 0);
@@ -53,8 +53,9 @@ std::map<int64_t, RoutedTokens> Capture(const Subject& subject, const ProbeConfi
   return layers;
 }
 
-// What models and captures have in common. `probe` gets each layer in turn.
+// Does what models and captures have in common. `probe` gets each layer in turn.
 ProbeResult Survey(const ProbeConfig& c, const geometry::ProbedShape& shape, int64_t sources,
+                   const std::function<int64_t(int64_t)>& top_k_of,
                    const std::function<RoutedTokens(int64_t)>& tokens_of,
                    const std::function<void(const ProbedLayer&, Findings&)>& probe,
                    const ProbeProgress& progress) {
@@ -65,7 +66,8 @@ ProbeResult Survey(const ProbeConfig& c, const geometry::ProbedShape& shape, int
     if (progress) progress(layer);
     const RoutedTokens routed = tokens_of(layer);
     tokens = routed.count();
-    probe({layer, shape.top_k, routed, split, c}, findings);
+    probe({layer, top_k_of(layer), routed, split, c}, findings);
+    findings.At({layer}).update({{"experts", routed.experts}, {"top_k", top_k_of(layer)}});
   }
   ProbeResult result = {{"width", shape.width},
                         {"experts", shape.experts},
@@ -111,7 +113,9 @@ ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeCo
   return ProbeResult::parse(subject.Lead([&] {
     std::map<int64_t, RoutedTokens> layers = Capture(subject, config);
     const auto take = [&](int64_t layer) { return std::move(layers.at(layer)); };
-    return Survey(config, ProbedShapeOf(model.config(), 0), sources.count(), take, probe, progress)
+    const auto top_k = [&](int64_t layer) { return model.router(layer).setup().top_k; };
+    return Survey(config, ProbedShapeOf(model.config(), 0), sources.count(), top_k, take, probe,
+                  progress)
         .dump();
   }));
 }
@@ -124,7 +128,8 @@ ProbeResult ProbeCapture(const CaptureFile& capture, const ProbeConfig& config,
     if (config.Measures("frozen_route"))
       ReportNoLosses(layer.layer, geometry::kNeedsModel, findings);
   };
-  return Survey(config, capture.shape(), capture.sources(), read, probe, progress);
+  const auto top_k = [&](int64_t) { return capture.shape().top_k; };
+  return Survey(config, capture.shape(), capture.sources(), top_k, read, probe, progress);
 }
 
 }  // namespace starmoe

@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "recipes/probe/capture_file.h"
-#include "recipes/tasks/sources.h"
+#include "recipes/tasks/samples.h"
 
 namespace starmoe {
 

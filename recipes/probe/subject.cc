@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/ops/collectives.h"
+#include "recipes/tasks/passes.h"
 
 namespace starmoe {
 namespace {
@@ -42,8 +43,7 @@ int64_t Subject::Share(int64_t order) const {
 void Subject::Follow() const {
   for (int64_t order = Share(0); order != kStop; order = Share(0)) {
     if (order == kPass) {
-      RouteDriver driver = RouteDriver::ForEvaluation();
-      sources_.run(std::array<int64_t, 1>{}, driver, Sources::Scored::kNo);
+      RunIdlePass(model_);
     } else {
       model_.RunExpert(order, 0, Tensor::Full(model_.device(), {1, model_.config().width}, 0));
     }

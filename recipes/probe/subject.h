@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "recipes/tasks/sources.h"
+#include "recipes/tasks/samples.h"
 
 namespace starmoe {
 
 // A model under study, and its data. Rank 0 alone decides what to run, and the others follow with
-// stand-ins, because they may hold experts. So a result does not depend on how many ranks there
+// idle passes, because they may hold experts. So a result does not depend on how many ranks there
 // are.
 class Subject {
  public:
@@ -23,17 +23,17 @@ class Subject {
   const Model& model() const { return model_; }
   const Sources& sources() const { return sources_; }
 
-  // Runs of the `chosen` that each make one pass.
+  // Cuts the `chosen` sources into batches of one pass each.
   std::vector<std::span<const int64_t>> Batches(std::span<const int64_t> chosen) const;
 
   std::vector<Sources::Loss> Run(std::span<const int64_t> batch, RouteDriver driver,
                                  Sources::Scored scored) const;
 
-  // [n,D] -> [n,D]
+  // Takes and gives [n,D].
   std::vector<float> RunExpert(int64_t layer, int32_t expert, std::span<const float> inputs) const;
 
  private:
-  // Returns rank 0's.
+  // Returns rank 0's order on every rank.
   int64_t Share(int64_t order) const;
   void Follow() const;
 

@@ -61,7 +61,8 @@ TextTable LayerTable(const Json& probes) {
                      "coherence", "leader damage", "follower damage", "altered"}};
   for (const Json& layer : ListAt(probes, "layers")) {
     rows.push_back({TextAt(layer, "layer"),
-                    TextAt(layer, "eligible_experts") + " of " + TextAt(probes, "experts"),
+                    TextAt(layer, "eligible_experts") + " of " +
+                        TextAt(layer.contains("experts") ? layer : probes, "experts"),
                     BesideNull(layer, "essi"), BesideNull(layer, "affine_essi"),
                     BesideNull(layer, "output_essi"), Plain(layer, "coherence"),
                     Signed(layer, "leader_damage"), Signed(layer, "follower_damage"),

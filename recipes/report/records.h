@@ -6,8 +6,8 @@
 
 #include "engine/base/file.h"
 #include "engine/config/node.h"
+#include "recipes/model/run_inputs.h"
 #include "recipes/report/json_fields.h"
-#include "recipes/run/run_inputs.h"
 
 namespace starmoe::report {
 

@@ -7,9 +7,9 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/model/installation.h"
 #include "recipes/report/html.h"
 #include "recipes/report/sections.h"
-#include "recipes/run/installation.h"
 #include "recipes/run/run_folder.h"
 
 namespace starmoe {

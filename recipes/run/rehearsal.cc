@@ -2,37 +2,35 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/model/starting_point.h"
 #include "recipes/run/resume.h"
-#include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
-#include "recipes/run/starting_point.h"
 
 namespace starmoe {
 
-void RehearseRun(Recipe recipe) {
+void RehearseRun(const Recipe& recipe) {
   CheckOutFolder(recipe.out, recipe.WritesProbes());
   const auto checkpoint = CheckpointsOf(recipe.out).NewestWithIntact(kRecipeFile);
   const std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe, checkpoint);
   if (checkpoint) {
     CheckSameRun(*checkpoint, Fields::Write(recipe));
-    if (recipe.source && recipe.source->CheckWeights()) {
-      CheckSameInputs(*checkpoint, recipe, {{kParentInput, InputOf(*recipe.source)}});
+    if (recipe.parent && recipe.parent->CheckWeights()) {
+      CheckSameInputs(*checkpoint, recipe, {{kParentInput, InputOf(*recipe.parent)}});
     }
     return Inform("{} has a run, which this continues from step {}", recipe.out,
                   checkpoint->Counter("step"));
   }
-  if (!recipe.source) return;
-  const ModelSource& source = *recipe.source;
-  if (!tokenizer && recipe.data.type == DataConfig::Type::kTexts) {
+  if (!recipe.parent) return;
+  const StoredModel& stored = *recipe.parent;
+  if (!tokenizer && recipe.data->UsesTokenizer() == TaskConfig::TokenizerUse::kRequired) {
     Reject("{} has no tokenizer, so data.tokenizer must name the one it was trained with",
-           source.name());
+           stored.name());
   }
-  if (!source.CheckWeights()) {
+  if (!stored.CheckWeights()) {
     return Inform("the weights of {} are on the hub, and are checked once a run downloads them",
-                  source.name());
+                  stored.name());
   }
-  SettleWithoutData(recipe);
-  RehearseStartFrom(source, recipe.model);
+  RehearseStartFrom(stored, recipe.SettledBy(recipe.RandomData()).model);
 }
 
 }  // namespace starmoe

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "recipes/run/recipe.h"
+#include "recipes/recipe/recipe.h"
 
 namespace starmoe {
 
 // Rejects what training would about the run folder, the tokenizer and the weights to start from. It
 // reads no data, writes nothing, and keeps no weights in memory.
-void RehearseRun(Recipe recipe);
+void RehearseRun(const Recipe& recipe);
 
 }  // namespace starmoe

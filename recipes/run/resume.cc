@@ -7,28 +7,10 @@
 
 #include "data/core/utf8.h"
 #include "engine/base/error.h"
-#include "engine/config/yaml.h"
-#include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
 
 namespace starmoe {
 namespace {
-
-// These say where and how long one command works, and not what the run is.
-constexpr std::array kKeysOfOneCommand = {"out",      "device",     "cuda",
-                                          "parallel", "data.cache", "train.time_limit_minutes"};
-
-// The data's paths may change, since its tokens are compared instead.
-bool DefinesRun(const std::string& key) {
-  return (key.starts_with("model.") && key != "model.init_from") || key == "task" ||
-         key == "seed" || key == "data.seq_len" || key == "data.shuffle" || key == "data.task";
-}
-
-template <typename T>
-T ValueAt(const ConfigNode& recipe, const std::string& key, T otherwise) {
-  if (const ConfigNode* node = recipe.Find(key)) Decode(*node, key, otherwise);
-  return otherwise;
-}
 
 void EraseKey(ConfigNode& node, std::string_view path) {
   const size_t dot = path.find('.');
@@ -36,6 +18,17 @@ void EraseKey(ConfigNode& node, std::string_view path) {
   if (child == node.children.end()) return;
   if (dot != std::string_view::npos) return EraseKey(*child, path.substr(dot + 1));
   node.children.erase(child);
+}
+
+// `described` is the same section as Fields::Write gives it, with each key's meaning.
+void EraseKeysOfOneCommand(ConfigNode& saved, const ConfigNode& described) {
+  std::erase_if(saved.children, [&](const ConfigNode& child) {
+    return described.MeaningOf(child.key).impact == Impact::kCommand;
+  });
+  for (ConfigNode& child : saved.children) {
+    if (const ConfigNode* section = described.Find(child.key))
+      EraseKeysOfOneCommand(child, *section);
+  }
 }
 
 // A key whose value was derived from another goes on following that one.
@@ -54,7 +47,8 @@ ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) 
   if (static_cast<double>(checkpoint.CounterOr(kPooledCounter, 0)) == number("train.batch_size")) {
     EraseKey(saved, "train.micro_batch_size");
   }
-  for (const char* key : kKeysOfOneCommand) EraseKey(saved, key);
+  EraseKeysOfOneCommand(
+      saved, Fields::Write(Recipe{.data = TaskChoice(ValueAt<std::string>(saved, "task"))}));
   return saved;
 }
 
@@ -86,9 +80,9 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
 
   // The run's own weights and shape serve. A parent that is named is only compared with its record.
   const std::string parent = ExpandHome(ValueAt<std::string>(given, kParentInput, ""));
-  std::shared_ptr<const ModelSource> source;
+  std::shared_ptr<const StoredModel> stored;
   if (!IsSamePlace(parent, out) && !OwnCopyServes(checkpoint->folder(), kParentInput, parent)) {
-    source = OpenParent(given, download);
+    stored = OpenParent(given, download);
   }
   ConfigNode node = InheritedKeys(*checkpoint, given);
   const auto first_parent = ValueAt<std::string>(node, kParentInput, "");
@@ -96,8 +90,8 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
   EraseKey(node, kParentInput);
   try {
     Recipe recipe = ResolveRecipe(std::move(node), default_out);
-    recipe.model.init_from = source ? parent : first_parent;
-    recipe.source = source;
+    recipe.model.init_from = stored ? parent : first_parent;
+    recipe.parent = stored;
     return recipe;
   } catch (const Error& error) {
     Fail(
@@ -109,8 +103,8 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
 
 std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
                                            const std::optional<Checkpoint>& checkpoint) {
-  if (!recipe.data.HasTokenizer()) return nullptr;
-  const std::string& named = recipe.data.files.tokenizer;
+  if (recipe.data->UsesTokenizer() == TaskConfig::TokenizerUse::kNone) return nullptr;
+  const std::string& named = recipe.data->tokenizer;
   if (checkpoint && HasTokenizer(checkpoint->folder())) {
     std::unique_ptr<Tokenizer> own = LoadTokenizer(checkpoint->folder());
     if (OwnCopyServes(checkpoint->folder(), kTokenizerInput, named) ||
@@ -122,8 +116,8 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
         "new run",
         named, checkpoint->folder().string());
   }
-  std::unique_ptr<Tokenizer> tokenizer = GivenTokenizer(recipe);
-  if (recipe.source && !named.empty()) recipe.source->CheckTokenizer(*tokenizer, named);
+  std::unique_ptr<Tokenizer> tokenizer = recipe.data->GivenTokenizer(recipe.parent.get());
+  if (recipe.parent && !named.empty()) recipe.parent->CheckTokenizer(*tokenizer, named);
   return tokenizer;
 }
 
@@ -143,7 +137,7 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
   std::string refused, allowed;
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
     const bool defines_run =
-        DefinesRun(key) || (by_epochs && key == "train.batch_size") ||
+        recipe.MeaningOf(key).impact >= Impact::kRun || (by_epochs && key == "train.batch_size") ||
         (valid_by_name && key.starts_with("data.valid") &&
          (key != kValidInput || ValidFileNames(saved) != ValidFileNames(recipe)));
     (defines_run ? refused : allowed) +=
@@ -157,7 +151,7 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
 RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, RunInputs inputs) {
   RunInputs recorded = ReadInputs(checkpoint.folder());
   std::string differences = InputDifferences(recorded, inputs);
-  if (recipe.source && !recorded.contains(kParentInput)) {
+  if (recipe.parent && !recorded.contains(kParentInput)) {
     const auto first = ValueAt<std::string>(ReadSavedRecipe(checkpoint.folder()), kParentInput, "");
     if (!IsSamePlace(first, recipe.model.init_from)) {
       differences += fmt::format("\n  {}: {} -> {}", kParentInput, first.empty() ? "none" : first,
@@ -178,8 +172,8 @@ RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, Ru
 }
 
 bool BestScoreIsStale(const Checkpoint& checkpoint, const Recipe& recipe) {
-  return !checkpoint.HasFile(kInputsFile) && recipe.data.IsLabelled() &&
-         recipe.data.valid_samples > 0;
+  return !checkpoint.HasFile(kInputsFile) && !recipe.model.labels.empty() &&
+         recipe.data->valid_samples > 0;
 }
 
 int64_t KeptUntil(const Checkpoint& checkpoint, const Recipe& recipe) {

@@ -5,18 +5,18 @@
 #include <string>
 #include <vector>
 
-#include "recipes/run/recipe.h"
-#include "recipes/run/run_inputs.h"
+#include "recipes/model/run_inputs.h"
+#include "recipes/recipe/recipe.h"
 
 namespace starmoe {
 
 // The counters that a run adds to the trainer's. docs/runs.md says what they hold.
 inline constexpr const char* kDataCounter = "data_fingerprint";
 inline constexpr const char* kPooledCounter = "pooled_samples";
-inline constexpr const char* kHeldOutCounter = "trains_on_held_out";
 inline constexpr const char* kKeptUntilCounter = "kept_until";
 
-// As LoadRecipe. If `out` has a checkpoint, the keys that nothing gives keep that run's values.
+// Works as LoadRecipe does, but if `out` has a checkpoint, the keys that nothing gives keep that
+// run's values.
 Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides,
                          DownloadWeights download = DownloadWeights::kYes);
 

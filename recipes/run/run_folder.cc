@@ -7,19 +7,19 @@
 #include <utility>
 
 #include "data/core/file_system.h"
+#include "data/text/tokenizer.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
 #include "engine/io/metrics_log.h"
+#include "recipes/model/run_inputs.h"
 #include "recipes/probe/probe_files.h"
-#include "recipes/run/run_inputs.h"
 
 namespace starmoe {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kCheckpoints = "checkpoints";
 constexpr const char* kResumes = "resumes";
 constexpr const char* kLockFile = ".lock";
 
@@ -40,15 +40,6 @@ std::vector<std::string> WithTokenizerFiles(std::vector<std::string> names) {
 
 }  // namespace
 
-CheckpointHistory CheckpointsOf(const Path& run) { return CheckpointHistory(run / kCheckpoints); }
-
-void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* tokenizer) {
-  WriteFileAtomically(folder / kRecipeFile, EmitYaml(recipe));
-  if (tokenizer != nullptr) tokenizer->Save(folder);
-}
-
-ConfigNode ReadSavedRecipe(const Path& folder) { return ReadYaml(folder / kRecipeFile); }
-
 bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location) {
   if (location.empty()) return true;
   if (fs::exists(location) || !fs::exists(run / kRecipeFile)) return false;
@@ -64,7 +55,7 @@ bool CheckOutFolder(const Path& out, bool writes_probes) {
     return true;
   }
   std::vector<std::string> names =
-      WithTokenizerFiles({kRecipeFile, kInputsFile, kCheckpoints, kMetricsFile});
+      WithTokenizerFiles({kRecipeFile, kInputsFile, kCheckpointsFolder, kMetricsFile});
   if (writes_probes) names.emplace_back(kProbesFolder);
   for (const std::string& name : names) {
     if (!fs::exists(out / name)) continue;
@@ -82,7 +73,7 @@ void RunFolder::Create() {
   CreateFolder(path_);
   if (!lock_) Lock();
   // Now, and not at the first save, which may be hours away.
-  for (const Path& folder : {path_, path_ / kCheckpoints}) {
+  for (const Path& folder : {path_, path_ / kCheckpointsFolder}) {
     if (access(folder.c_str(), W_OK) != 0 && errno != ENOENT) {
       Reject("out: cannot write to {}: {}", folder.string(), std::strerror(errno));
     }

@@ -2,21 +2,11 @@
 
 #include <optional>
 
-#include "data/text/tokenizer.h"
-#include "engine/config/node.h"
-#include "engine/io/checkpoint_history.h"
+#include "recipes/model/saved_recipe.h"
 
 namespace starmoe {
 
-inline constexpr const char* kRecipeFile = "recipe.yaml";
 inline constexpr const char* kReportFile = "report.html";
-
-CheckpointHistory CheckpointsOf(const Path& run);
-
-// A run folder and each of its checkpoints hold the resolved recipe and the tokenizer, so that
-// either is a complete model.
-void SaveRecipe(const Path& folder, const ConfigNode& recipe, const Tokenizer* tokenizer);
-ConfigNode ReadSavedRecipe(const Path& folder);
 
 // Whether a run may use its own copy of the model or tokenizer that `key` now gives as `location`:
 // nothing, or what it gave before if that is a hub name or a path that is gone.
@@ -34,10 +24,11 @@ class RunFolder {
 
   void Create();
 
-  // For a start from step 0: moves what an earlier, checkpointless run has left out of the way.
+  // Before a start from step 0, this moves what an earlier, checkpointless run has left out of the
+  // way.
   void SetAsideEarlierRun(const ConfigNode& recipe) const;
 
-  // For a resume after `step`: puts the records that it would replace into resumes/N. They are the
+  // Before a resume after `step`, this puts the records that it would replace into resumes/N: the
   // recipe, if it changes, and what was logged of later steps.
   void SetAsideReplacedRecords(const ConfigNode& recipe, int64_t step) const;
 

@@ -14,18 +14,17 @@
 #include "engine/comm/team.h"
 #include "engine/ops/collectives.h"
 #include "engine/train/stop_signal.h"
-#include "engine/train/trainer.h"
 #include "recipes/callbacks/reporting.h"
-#include "recipes/run/footprint.h"
 #include "recipes/run/resume.h"
-#include "recipes/run/run_data.h"
 #include "recipes/run/run_folder.h"
-#include "recipes/run/starting_point.h"
+#include "recipes/runner/footprint.h"
+#include "recipes/runner/runner.h"
+#include "recipes/tasks/held_out.h"
 
 namespace starmoe {
 namespace {
 
-// Before any text is read. A vocabulary that is still open counts as the smallest.
+// Runs before any text is read. A vocabulary that is still open counts as the smallest.
 void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Device& device) {
   int64_t& vocab_size = recipe.model.vocab_size;
   if (vocab_size == 0) vocab_size = tokenizer != nullptr ? tokenizer->vocab_size() : 1;
@@ -33,17 +32,19 @@ void CheckFitsEarly(Recipe recipe, const Tokenizer* tokenizer, const Device& dev
 }
 
 void Announce(const Recipe& recipe, const Footprint& footprint, const Device& device,
-              const RunData& data) {
+              const TaskData& data) {
   const double epochs = static_cast<double>(recipe.train.steps * recipe.train.batch_size) /
-                        static_cast<double>(data.samples());
+                        static_cast<double>(data.samples);
   const MoeConfig& moe = recipe.model.moe;
+  const ConfigNode keys = Fields::Write(moe);
   Inform("model: {} parameters, {} active; {}", HumanCount(footprint.total_parameters),
          HumanCount(footprint.active_parameters),
-         moe.layers.empty() ? "dense"
-                            : fmt::format("{} router, top {} of {} experts", moe.router.type(),
-                                          moe.top_k, moe.experts));
+         moe.layers.empty()
+             ? "dense"
+             : fmt::format("{} router, top {} of {} experts", moe.router.type(),
+                           ToString(*keys.Find("top_k")), ToString(*keys.Find("experts"))));
   Inform("data: {}{} tokens, seen {:.2f} times in {} steps",
-         recipe.data.IsLabelled() ? fmt::format("{} examples of ", data.samples()) : "",
+         !recipe.model.labels.empty() ? fmt::format("{} examples of ", data.samples) : "",
          HumanCount(data.tokens), epochs, recipe.train.steps);
   Inform("device: {}; {}; {} of tensors", device.backend().Description(),
          Name(footprint.compute_type), HumanBytes(footprint.bytes()));
@@ -66,13 +67,11 @@ class Run {
       OpenData(ChooseTokenizer(recipe_, checkpoint_));
     }
     if (device_.mesh().ranks > 1) FollowLeader(team.shared_folder);
-    recipe_.model.vocab_size = data_.vocab_size;
-    recipe_.model.labels = data_.labels;
-    recipe_.train.FitTo(data_.samples());
+    recipe_ = recipe_.SettledBy(data_);
     resolved_ = Fields::Write(recipe_);
     if (checkpoint_) CheckContinues(*checkpoint_);
     if (checkpoint_) generation_ = GenerationSettings::Load(checkpoint_->folder());
-    if (recipe_.source) generation_ = recipe_.source->generation();
+    if (recipe_.parent) generation_ = recipe_.parent->generation();
 
     const Footprint footprint = MeasureFootprint(recipe_, device_.mesh());
     CheckFits(footprint, device_.backend());
@@ -80,26 +79,21 @@ class Run {
   }
 
   TrainOutcome Execute(std::FILE* results, const InputCheck& check_inputs) {
-    Parameters parameters(device_, recipe_.device.ComputeType(device_.backend()));
-    const std::unique_ptr<Model> model = NewModel(recipe_.model, Scope(parameters));
-    parameters.Allocate(Parameters::Use::kTraining);
-    const std::unique_ptr<ModelTask> task = data_.NewTask(*model, recipe_.seed);
-    Trainer trainer(recipe_.train, recipe_.optimizer, parameters, *task);
+    Runner runner(recipe_, data_, device_);
+    Trainer& trainer = runner.trainer();
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
       if (BestScoreIsStale(*checkpoint_, recipe_)) trainer.ForgetBest();
-    } else if (recipe_.source) {
-      StartFrom(*recipe_.source, *model, parameters, recipe_.seed);
     } else {
-      parameters.Initialize(recipe_.seed);
+      runner.InitializeWeights();
     }
 
     const StopSignal stop;
     Trainer::Hooks hooks = HooksOf(stop);
     for (const CallbackChoice& callback : recipe_.callbacks) {
       hooks.callbacks.push_back(
-          callback->NewCallback({*task, results, recipe_.out, recipe_.data.seq_len, held_.path(),
-                                 generation_.EndTokens()}));
+          callback->NewCallback({runner.task(), results, recipe_.out, recipe_.data->seq_len,
+                                 held_.path(), generation_.EndTokens()}));
     }
     if (leads()) {
       SettleInputs(hooks);
@@ -159,8 +153,8 @@ class Run {
   // Samples in one forward pass, over all ranks.
   int64_t PooledSamples() const { return device_.mesh().ranks * recipe_.train.micro_batch_size; }
 
-  // For work that rightly takes long. Only a rank's death can then end the wait.
-  void Patiently(const std::function<void()>& work) const {
+  // Runs work that rightly takes long. Only a rank's death can then end the wait.
+  void WithoutTimeout(const std::function<void()>& work) const {
     device_.communicator().SuspendTimeout(true);
     work();
     WaitForRanks(device_);
@@ -174,7 +168,7 @@ class Run {
 
   // The others take rank 0's checkpoint and tokenizer, and find its tokens in the cache.
   void FollowLeader(const Path& shared_folder) {
-    if (leads() && data_.tokenizer()) data_.tokenizer()->Save(shared_folder);
+    if (leads() && data_.tokenizer) data_.tokenizer->Save(shared_folder);
     const std::string name =
         GatherFromRanks(device_, checkpoint_ ? checkpoint_->folder().filename().string() : "")[0];
     if (!leads()) {
@@ -182,16 +176,15 @@ class Run {
       OpenData(HasTokenizer(shared_folder) ? LoadTokenizer(shared_folder) : nullptr);
     }
     const std::vector<std::string> seen = GatherFromRanks(
-        device_,
-        fmt::format("{} {} {}", data_.fingerprint, data_.vocab_size, data_.valid_samples()));
+        device_, fmt::format("{} {} {}", data_.fingerprint, data_.vocab_size, data_.valid_samples));
     for (size_t rank = 1; rank < seen.size(); ++rank) {
       if (seen[rank] != seen[0]) Reject("rank {} finds other data than rank 0 does", rank);
     }
   }
 
   void OpenData(std::unique_ptr<Tokenizer> tokenizer) {
-    if (leads() && !recipe_.data.IsGinc()) CheckFitsEarly(recipe_, tokenizer.get(), device_);
-    data_ = OpenRunData(recipe_, std::move(tokenizer), device_.mesh().ranks);
+    if (leads()) CheckFitsEarly(recipe_, tokenizer.get(), device_);
+    data_ = recipe_.data->Open(recipe_.Context(device_.mesh().ranks), std::move(tokenizer));
   }
 
   void CheckContinues(const Checkpoint& checkpoint) {
@@ -211,7 +204,7 @@ class Run {
 
   void SettleInputs(const Trainer::Hooks& hooks) {
     inputs_ = data_.inputs;
-    if (recipe_.source) inputs_[kParentInput] = InputOf(*recipe_.source);
+    if (recipe_.parent) inputs_[kParentInput] = InputOf(*recipe_.parent);
     for (const auto& callback : hooks.callbacks) {
       for (const auto& [key, hash] : callback->Inputs()) inputs_[key] = {"its data", hash};
     }
@@ -242,7 +235,8 @@ class Run {
   }
 
   void SaveRecords(const Path& folder) const {
-    SaveRecipe(folder, resolved_, data_.tokenizer());
+    WriteFileAtomically(folder / kRecipeFile, EmitYaml(resolved_));
+    if (data_.tokenizer) data_.tokenizer->Save(folder);
     WriteInputs(folder, inputs_);
   }
 
@@ -256,7 +250,7 @@ class Run {
       generation_.Save(folder);
     };
     Path saved;
-    Patiently([&] { saved = CheckpointsOf(held_.path()).Save(device_, step, contents); });
+    WithoutTimeout([&] { saved = CheckpointsOf(held_.path()).Save(device_, step, contents); });
     if (step < recipe_.train.steps || !contents.unreported_metrics.empty()) return;
     Inform("saved {}", (held_.CurrentName() / saved.lexically_relative(held_.path())).string());
     if (const auto best = contents.counters.find(kBestStepCounter);
@@ -269,7 +263,7 @@ class Run {
     const auto is_spared = [&](int64_t step) {
       return step <= kept_until_ || spared.contains(step);
     };
-    Patiently([&] {
+    WithoutTimeout([&] {
       if (leads()) CheckpointsOf(held_.path()).Prune(recipe_.checkpoint.keep, is_spared);
     });
   }
@@ -281,7 +275,7 @@ class Run {
   FolderHandle held_;  // Once steps are taken, all writing goes through it.
   Watchdog* watchdog_;
   std::optional<Checkpoint> checkpoint_;
-  RunData data_;
+  TaskData data_;
   GenerationSettings generation_;
   ConfigNode resolved_;
   RunInputs inputs_;  // Only rank 0 knows them.
@@ -297,7 +291,7 @@ TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
   recipe.device.SettlePrecision(device.backend());
   const auto folder =
       mesh.leads() ? std::make_unique<RunFolder>(recipe.out, recipe.WritesProbes()) : nullptr;
-  if (folder && mesh.ranks > 1) folder->Create();  // They meet in it.
+  if (folder && mesh.ranks > 1) folder->Create();  // The ranks find each other in it.
 
   // Machines may mount the folder at different places.
   ConfigNode settings = Fields::Write(recipe);

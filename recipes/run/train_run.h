@@ -4,13 +4,13 @@
 #include <functional>
 
 #include "engine/comm/launch.h"
-#include "recipes/run/recipe.h"
-#include "recipes/run/run_inputs.h"
+#include "recipes/model/run_inputs.h"
+#include "recipes/recipe/recipe.h"
 
 namespace starmoe {
 
 struct TrainOutcome {
-  int signal;   // On which it saved and stopped; 0 once the run is finished.
+  int signal;   // The signal on which it saved and stopped; 0 once the run is finished.
   Path folder;  // The recipe's `out`, unless the folder was moved meanwhile.
 };
 

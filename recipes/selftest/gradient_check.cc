@@ -91,8 +91,6 @@ CaseResult CompareRoutes(double rerouted, DType compute_type, const GradientBase
 
 Recipe WithTwoMicroBatches(Recipe recipe, int64_t ranks) {
   recipe.train.batch_size = 2 * ranks * recipe.train.micro_batch_size;
-  recipe.train.steps = 1;  // A recipe that gives epochs leaves this unset.
-  SettleWithoutData(recipe);
   return recipe;
 }
 
@@ -123,7 +121,7 @@ CaseResult CompareGradients(const StepGradients& actual, DType compute_type,
 
 GradientCheck::GradientCheck(Recipe recipe, std::unique_ptr<Backend> trusted, int64_t ranks)
     : recipe_(WithTwoMicroBatches(std::move(recipe), ranks)),
-      data_(RandomData(recipe_)),
+      data_(recipe_.RandomData()),
       trusted_(std::move(trusted)),
       ranks_(ranks) {}
 

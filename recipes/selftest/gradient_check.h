@@ -33,7 +33,7 @@ class GradientCheck {
 
  private:
   Recipe recipe_;
-  RunData data_;
+  TaskData data_;
   Device trusted_;
   int64_t ranks_;
   std::optional<GradientBaseline> baseline_;

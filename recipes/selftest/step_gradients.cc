@@ -7,7 +7,7 @@
 
 #include "engine/base/error.h"
 #include "engine/ops/collectives.h"
-#include "recipes/run/training_setup.h"
+#include "recipes/runner/runner.h"
 
 namespace starmoe {
 namespace {
@@ -59,7 +59,7 @@ std::map<std::string, HostGradient> ReadGradients(const Parameters& parameters) 
   for (const Parameters::Bucket& bucket : parameters.buckets()) {
     for (const Parameters::Member& member : bucket.members) {
       const Part part = bucket.PartOf(member, bucket.ShardOf(bucket.gradients));
-      tensors[member.name] = {part.whole, part.first, part.values.ToFloats()};
+      tensors[member.info.name] = {part.whole, part.first, part.values.ToFloats()};
     }
   }
   return tensors;
@@ -67,26 +67,26 @@ std::map<std::string, HostGradient> ReadGradients(const Parameters& parameters) 
 
 }  // namespace
 
-StepGradients TakeFirstStep(const Recipe& recipe, const RunData& data, Device& device,
+StepGradients TakeFirstStep(const Recipe& recipe, const TaskData& data, Device& device,
                             DType compute_type, const StepRoutes* pinned) {
   StepGradients step;
   RouteReplay replay(pinned != nullptr ? *pinned : step.routes);
-  TrainingSetup setup(recipe, data, device, compute_type);
-  setup.InitializeWeights(recipe);
-  LeaveStaleGradients(setup.parameters);
-  setup.task->InterceptSelections([&](const Selection& own) {
+  Runner runner(recipe, data, device, compute_type);
+  runner.InitializeWeights();
+  LeaveStaleGradients(runner.parameters());
+  runner.task().InterceptSelections([&](const Selection& own) {
     if (pinned != nullptr) return replay.InPlaceOf(own);
     step.routes.push_back(own.mask.ToFloats());
     return own;
   });
   try {
-    const Trainer::StepReport report = setup.trainer.Step(/*diagnose=*/false);
+    const Trainer::StepReport report = runner.Step();
     step.objective = report.loss + report.aux_loss;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kAborted) throw;
     step.objective = NAN;  // The gradients will show which tensor is to blame.
   }
-  step.tensors = ReadGradients(setup.parameters);
+  step.tensors = ReadGradients(runner.parameters());
   step.rerouted = replay.ShareRerouted();
   return step;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "recipes/run/run_data.h"
+#include "recipes/recipe/recipe.h"
 
 namespace starmoe {
 
@@ -30,7 +30,7 @@ struct StepGradients {
 // Takes the recipe's first training step. Rounding turns near ties between experts, which changes
 // gradients far more than it does otherwise. So the step follows `pinned` if that is given: the
 // routes of one process that took all ranks' tokens at once.
-StepGradients TakeFirstStep(const Recipe& recipe, const RunData& data, Device& device,
+StepGradients TakeFirstStep(const Recipe& recipe, const TaskData& data, Device& device,
                             DType compute_type, const StepRoutes* pinned = nullptr);
 
 }  // namespace starmoe

@@ -7,7 +7,7 @@
 #include "engine/config/yaml.h"
 #include "engine/reference/reference_backend.h"
 #include "engine/selftest/collective_cases.h"
-#include "recipes/run/footprint.h"
+#include "recipes/runner/footprint.h"
 #include "recipes/selftest/gradient_check.h"
 #include "recipes/selftest/training_check.h"
 
@@ -84,13 +84,12 @@ void AddGradientCases(const std::string& model, bool large, const NewGradientChe
 
 void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trusted) {
   constexpr double kMostReferenceFlops = 1e11;  // Some minutes.
-  SettleWithoutData(recipe);
   recipe.device.precision = DeviceConfig::Precision::kFp32;
   recipe.train.micro_batch_size *= ranks;
   recipe.train.batch_size = 2 * recipe.train.micro_batch_size;
   Footprint footprint = MeasureFootprint(recipe);
   const double flops = static_cast<double>(footprint.flops_per_token) *
-                       static_cast<double>(recipe.train.batch_size * recipe.data.seq_len);
+                       static_cast<double>(recipe.train.batch_size * recipe.data->seq_len);
   const std::unique_ptr<Backend> reference = NewReferenceBackend();
   if (flops > kMostReferenceFlops && trusted.Description() == reference->Description()) {
     Reject(

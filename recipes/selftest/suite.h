@@ -9,7 +9,7 @@
 
 #include "engine/selftest/selftest.h"
 #include "engine/tensor/device.h"
-#include "recipes/run/recipe.h"
+#include "recipes/recipe/recipe.h"
 
 namespace starmoe {
 

@@ -5,7 +5,7 @@
 
 #include "engine/config/yaml.h"
 #include "engine/reference/reference_backend.h"
-#include "recipes/run/training_setup.h"
+#include "recipes/runner/runner.h"
 
 namespace starmoe {
 namespace {
@@ -29,23 +29,11 @@ std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks
   recipe.train.batch_size *= ranks;
   recipe.train.micro_batch_size *= ranks / device.mesh().ranks;
 
-  // The target is the input plus one, which is quick to learn.
-  const auto batch_at = [&](int64_t position, int64_t count) {
-    TokenBatch batch;
-    const Random random(0, "selftest");
-    for (int64_t i = position * recipe.data.seq_len; i < (position + count) * recipe.data.seq_len;
-         ++i) {
-      batch.inputs.push_back(static_cast<int32_t>(random.Bits(i) % (recipe.model.vocab_size - 1)));
-      batch.targets.push_back(batch.inputs.back() + 1);
-    }
-    return batch;
-  };
-  const RunData data{.batches = {.seq_len = recipe.data.seq_len, .train = {.get = batch_at}}};
-  TrainingSetup setup(recipe, data, device, compute_type);
-  setup.InitializeWeights(recipe);
+  Runner runner(recipe, recipe.RandomData(), device, compute_type);
+  runner.InitializeWeights();
   std::vector<double> figures;
   for (int64_t step = 0; step < recipe.train.steps; ++step) {
-    const Trainer::StepReport report = setup.trainer.Step(/*diagnose=*/false);
+    const Trainer::StepReport report = runner.Step();
     figures.insert(figures.end(), {report.loss, report.aux_loss, report.gradient_norm});
   }
   return figures;

@@ -7,22 +7,12 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/base/terminal.h"
-#include "recipes/run/footprint.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/run/train_run.h"
+#include "recipes/runner/footprint.h"
 
 namespace starmoe {
 namespace {
-
-// Beyond the keys that no run may change.
-bool AffectsResult(const std::string& key, const Recipe& recipe) {
-  if (key == "train.eval_every") return recipe.checkpoint.select == CheckpointConfig::Select::kBest;
-  return key.starts_with("optimizer.") || key.starts_with("data.valid") ||
-         key.ends_with("batch_size") || key == "train.steps" || key == "train.epochs" ||
-         key == "checkpoint.select" || key == "data.label_smoothing" ||
-         key == "data.least_crop_area" || key == "data.flip" || key == "precision" ||
-         key == "model.init_from" || key == "callbacks";
-}
 
 // The keys of a cell that decide what one of its inputs holds.
 std::string SettingsBehind(const std::string& input, const Recipe& cell) {
@@ -42,11 +32,15 @@ std::string SettingsBehind(const std::string& input, const Recipe& cell) {
 void CheckUnchanged(const Study& study, size_t cell) {
   const Recipe recipe = study.RecipeOf(cell);
   if (!CheckpointsOf(recipe.out).HasAny()) return;
-  for (const auto& [key, before, after] :
-       Differences(ReadSavedRecipe(recipe.out), Fields::Write(recipe))) {
+  const ConfigNode keys = Fields::Write(recipe);
+  for (const auto& [key, before, after] : Differences(ReadSavedRecipe(recipe.out), keys)) {
+    // Keys with more impact than this are refused when the run is resumed.
+    const bool affects_result =
+        keys.MeaningOf(key).impact == Impact::kResult ||
+        (key == "train.eval_every" && recipe.checkpoint.select == CheckpointConfig::Select::kBest);
     const bool is_open =
         (key == "precision" && after == "auto") || (key == "train.steps" && after == "0");
-    if (!AffectsResult(key, recipe) || is_open) continue;
+    if (!affects_result || is_open) continue;
     Reject("{} was trained with {} {}, not {}; remove it, or set out=FOLDER to start a new study",
            recipe.out, key, before, after);
   }

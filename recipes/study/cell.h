@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "recipes/run/run_inputs.h"
+#include "recipes/model/run_inputs.h"
 #include "recipes/study/study.h"
 
 namespace starmoe {

@@ -8,26 +8,28 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
-#include "recipes/run/run_data.h"
-#include "recipes/run/run_folder.h"
+#include "recipes/model/saved_recipe.h"
 
 namespace starmoe {
 namespace {
 
 constexpr const char* kBitsPerByte = "valid_bits_per_byte";
 
-// One for each set of keys that could give another tokenizer; none if all arms share them.
+// Makes a plan for each set of keys that could give another tokenizer; none if all arms share them.
 std::vector<TokenizerPlan> TokenizerPlans(const Study& study) {
   std::map<std::string, const Recipe*> by_settings;
   for (const Arm& arm : study.arms) {
     const Recipe& recipe = arm.recipe;
-    if (recipe.data.type != DataConfig::Type::kFiles) continue;
-    by_settings[fmt::format("{} {} {}", ToString(Fields::Write(recipe.data.files)),
-                            recipe.model.init_from, recipe.model.vocab_size)] = &recipe;
+    if (recipe.data->UsesTokenizer() != TaskConfig::TokenizerUse::kOptional) continue;
+    const auto field = ValueAt<std::string>(Fields::Write(recipe.data), "text_field");
+    by_settings[fmt::format("{} {} {} {} {}", fmt::join(recipe.data->train, " "), field,
+                            recipe.data->tokenizer, recipe.model.init_from,
+                            recipe.model.vocab_size)] = &recipe;
   }
   std::vector<TokenizerPlan> plans;
   if (by_settings.size() < 2) return plans;
-  for (const auto& [settings, recipe] : by_settings) plans.push_back(PlanTokenizer(*recipe));
+  for (const auto& [settings, recipe] : by_settings)
+    plans.push_back(recipe->data->PlanTokenizer(recipe->Context()));
   return plans;
 }
 
@@ -58,28 +60,20 @@ void CompareInBytesIfNeeded(const Path& file, Study& study) {
   }
   for (Arm& arm : study.arms) {
     if (arm.column == "valid_loss") arm.column = study.compare;
-    if (arm.recipe.data.valid_samples == 0) continue;
+    if (arm.recipe.data->valid_samples == 0) continue;
     refuse("data.valid_samples would score them on different text; set it to 0");
   }
-}
-
-bool DecidesHeldOutData(const std::string& key, const DataConfig& data, bool mixes_tokenizers) {
-  constexpr std::array kOfTrainingAlone = {
-      "cache", "shuffle", "tokenizer", "encoding",  "label_smoothing", "least_crop_area",
-      "flip",  "workers", "classes",   "documents", "document_length"};
-  if (key == "train") return data.files.valid.empty();
-  if (key == "seq_len") return data.valid_samples > 0 && !data.IsLabelled();
-  if (key == "valid" && mixes_tokenizers) return false;  // Each has its own shards of the text.
-  return std::ranges::find(kOfTrainingAlone, key) == kOfTrainingAlone.end();
 }
 
 // The columns of a summary are data sets side by side, so they may differ.
 void CheckSameHeldOutData(const Path& file, const Study& study) {
   const auto check = [&](const Arm& one, const Arm& other) {
     if (&one == &other || one.column != other.column) return;
-    for (const auto& [key, before, after] :
-         Differences(Fields::Write(one.recipe.data), Fields::Write(other.recipe.data))) {
-      if (!DecidesHeldOutData(key, one.recipe.data, study.mixes_tokenizers)) continue;
+    const ConfigNode keys = Fields::Write(one.recipe.data);
+    for (const auto& [key, before, after] : Differences(keys, Fields::Write(other.recipe.data))) {
+      // With different tokenizers, each arm has its own shards of the held-out text.
+      if (!keys.MeaningOf(key).chooses_held_out_data || (key == "valid" && study.mixes_tokenizers))
+        continue;
       Reject(
           "{}: {} and {} would be scored on different held-out data, as data.{} differs; give them "
           "one data.valid, or make that key of the grid `across`",
@@ -102,10 +96,9 @@ void SettlePrecision(Study& study) {
     const Recipe recipe = study.RecipeOf(cell);
     if (recipe.device.precision != Precision::kAuto) continue;
     if (!CheckpointsOf(recipe.out).HasAny()) continue;
-    const ConfigNode saved = ReadSavedRecipe(recipe.out);
-    const ConfigNode* precision = saved.Find("precision");
-    settled =
-        precision != nullptr && precision->text == "bf16" ? Precision::kBf16 : Precision::kFp32;
+    settled = ValueAt<std::string>(ReadSavedRecipe(recipe.out), "precision") == "bf16"
+                  ? Precision::kBf16
+                  : Precision::kFp32;
   }
   for (Arm& arm : study.arms) {
     if (arm.recipe.device.precision == Precision::kAuto) arm.recipe.device.precision = settled;

@@ -167,6 +167,9 @@ std::string Comparison::SummaryTable() const {
 
 std::string Comparison::Json() const {
   using nlohmann::ordered_json;
+  const auto counts = [](int64_t all, const std::vector<int64_t>& by_layer) {
+    return by_layer.empty() ? ordered_json(all) : ordered_json(by_layer);
+  };
   ordered_json study = {{"seeds", study_.seeds}, {"compare", study_.compare}};
   for (size_t arm = 0; arm < results_.size(); ++arm) {
     const Arm& described = study_.arms[arm];
@@ -176,8 +179,8 @@ std::string Comparison::Json() const {
     ordered_json entry = {{"name", described.name},
                           {"router", moe.router.type()},
                           {"causal", moe.IsCausal()},
-                          {"experts", moe.experts},
-                          {"top_k", moe.top_k},
+                          {"experts", counts(moe.experts, moe.experts_by_layer)},
+                          {"top_k", counts(moe.top_k, moe.top_k_by_layer)},
                           {"expert_width", moe.expert_width},
                           {"total_parameters", result.footprint.total_parameters},
                           {"active_parameters", result.footprint.active_parameters},

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "recipes/run/footprint.h"
+#include "recipes/runner/footprint.h"
 #include "recipes/study/study.h"
 #include "routing/geometry/statistics.h"
 

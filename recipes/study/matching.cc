@@ -4,18 +4,11 @@
 #include <cstdlib>
 
 #include "engine/base/error.h"
-#include "recipes/run/run_data.h"
 
 namespace starmoe {
 namespace {
 
 constexpr double kMostMismatch = 0.003;
-
-Footprint FootprintOf(Recipe recipe) {
-  const int64_t known = KnownVocabSize(recipe);
-  recipe.model.vocab_size = known > 0 ? known : kDefaultVocabSize;
-  return MeasureFootprint(recipe);
-}
 
 }  // namespace
 
@@ -28,7 +21,7 @@ SizeMismatch Mismatch(const Footprint& a, const Footprint& b) {
 }
 
 void CheckMatched(const Arm& first, const Arm& other) {
-  const Footprint a = FootprintOf(first.recipe), b = FootprintOf(other.recipe);
+  const Footprint a = MeasureFootprint(first.recipe), b = MeasureFootprint(other.recipe);
   const auto [parameters, flops] = Mismatch(a, b);
   if (std::max(parameters, flops) <= kMostMismatch) return;
   Reject(

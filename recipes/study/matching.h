@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recipes/run/footprint.h"
+#include "recipes/runner/footprint.h"
 #include "recipes/study/study.h"
 
 namespace starmoe {

@@ -9,7 +9,7 @@
 
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
-#include "recipes/run/config_file.h"
+#include "recipes/recipe/config_file.h"
 #include "recipes/study/comparability.h"
 #include "recipes/study/matching.h"
 
@@ -23,10 +23,10 @@ struct EffectSettings {
   std::vector<std::string> from, to;
 
   void Describe(Fields& f) {
-    f.Add("name", name, "For the table.");
+    f.Add("name", name, "The effect's name in the table.");
     f.Require(!name.empty(), "name", "must name the effect");
-    f.Add("from", from, "Arms, whose mean is taken from that of the others.");
-    f.Add("to", to, "Those others.");
+    f.Add("from", from, "The arms whose mean is subtracted.");
+    f.Add("to", to, "The arms whose mean it is subtracted from.");
     f.Require(!from.empty(), "from", "must list an arm");
     f.Require(!to.empty(), "to", "must list an arm");
   }
@@ -45,7 +45,7 @@ struct Settings {
   void Describe(Fields& f) {
     f.Add("out", out, "The study's folder. Default: runs/ and its name.").AsPath();
     f.Require(!out.empty(), "out", "must name a folder");
-    f.Add("seeds", seeds, "Each arm is trained once with each.");
+    f.Add("seeds", seeds, "The seeds. Each arm is trained once with each.");
     f.Require(!seeds.empty() && std::set(seeds.begin(), seeds.end()).size() == seeds.size(),
               "seeds", "must list one or more different seeds");
     f.Add("metrics", metrics, "Further metrics to report.");
@@ -158,7 +158,7 @@ void CheckAgrees(const Variant& point, const Variant& other) {
   }
 }
 
-// For the grid point whose arms have just been added.
+// Adds the matches and effects of the grid point whose arms have just been added.
 void AddContrasts(const Settings& settings, const std::vector<Variant>& arms, const Variant& point,
                   const Path& path, Study& study) {
   std::vector<std::string> names(arms.size());
@@ -234,7 +234,7 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
       Apply(arm, tree);
       Recipe recipe = ResolveRecipe(std::move(tree), study.out);
       LayOut(recipe, /*ranks=*/1);
-      if (!recipe.data.HasValid())
+      if (!recipe.data->HasValid())
         Reject("{}: {} needs data.valid to be compared on", path.string(), arm_name);
       study.arms.push_back({arm_name, baseline, std::move(recipe), arm.name, settings.compare});
       PlaceInSummary(point, settings, study.arms.back());

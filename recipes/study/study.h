@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "recipes/run/recipe.h"
+#include "recipes/recipe/recipe.h"
 #include "recipes/study/direction.h"
 
 namespace starmoe {
@@ -13,7 +13,7 @@ inline constexpr const char* kStudyFile = "study.json";
 struct Arm {
   std::string name;
   size_t baseline;          // The arm that it is compared with; a baseline has its own index.
-  Recipe recipe;            // But for the seed and the folder.
+  Recipe recipe;            // Each cell sets its own seed and folder.
   std::string row, column;  // Its place in the study's summary.
 };
 
@@ -33,7 +33,7 @@ struct Match {
 struct Study {
   Path out;
   std::vector<int64_t> seeds;
-  std::vector<std::string> metrics;  // Reported beside valid_loss.
+  std::vector<std::string> metrics;  // These are reported beside valid_loss.
   std::string compare;               // The metric that differences are taken in.
   bool has_summary;
   Better better = Better::kLower;  // The direction of `compare`, where a best value is sought.

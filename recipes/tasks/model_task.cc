@@ -22,6 +22,11 @@ void ModelTask::Forward(const MicroBatch& batch) {
   tokens_ += loss.tokens;
 }
 
+void ModelTask::ReportRouting(double experts_per_token, Metrics& metrics) const {
+  if (!model_.routers().empty()) metrics.Set("valid_experts_per_token", experts_per_token);
+  if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
+}
+
 Task::StepResult ModelTask::FinishStep() {
   driver_.reset();
   return {loss_, aux_loss_, std::exchange(tokens_, 0)};

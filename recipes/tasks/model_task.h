@@ -4,15 +4,13 @@
 #include <optional>
 #include <utility>
 
-#include "data/text/token_loader.h"
 #include "data/text/tokenizer.h"
 #include "engine/train/task.h"
-#include "layers/models/model.h"
-#include "recipes/tasks/sources.h"
+#include "recipes/tasks/samples.h"
 
 namespace starmoe {
 
-// What every task does about its model's routers, and what callbacks may ask of any.
+// A task under way. This class drives the routers for every task, and is what callbacks see of it.
 class ModelTask : public Task {
  public:
   void Forward(const MicroBatch& batch) final;
@@ -20,21 +18,20 @@ class ModelTask : public Task {
   void UpdateState() final { routes_->UpdateRouters(); }
   void Diagnose(Metrics& metrics) final { routes_->Report(metrics); }
 
-  // For every training pass from now on.
+  // The interceptor sees every training pass from now on.
   void InterceptSelections(RouteDriver::Interceptor interceptor) {
     interceptor_ = std::move(interceptor);
   }
 
-  virtual const Model& model() const = 0;
-  virtual const Tokenizer* tokenizer() const = 0;  // May be null.
+  const Model& model() const { return model_; }
+  const Tokenizer* tokenizer() const { return tokenizer_.get(); }  // May be null.
   virtual bool HasValid() const = 0;
 
-  // Passes one sample through the model and returns its tokens: a held-out sample if there are any,
-  // and otherwise one for training. Nothing past the last.
-  virtual std::optional<TokenBatch> RunSample(int64_t index, RouteDriver& driver) const = 0;
-
-  // From the same set, to be run in batches and scored.
-  virtual Sources HeldOutSources(SourceBudget budget) const = 0;
+  // The held-out samples if there are any, and otherwise those for training.
+  virtual Samples HeldOutSamples() const = 0;
+  Sources HeldOutSources(SourceBudget budget) const {
+    return DrawSources(model_, HeldOutSamples(), budget);
+  }
 
  protected:
   struct BatchLoss {
@@ -42,16 +39,23 @@ class ModelTask : public Task {
     int64_t tokens;
   };
 
-  explicit ModelTask(uint64_t seed) : seed_(seed) {}
+  ModelTask(const Model& model, std::shared_ptr<const Tokenizer> tokenizer, uint64_t seed)
+      : model_(model), tokenizer_(std::move(tokenizer)), seed_(seed) {}
+
+  // Adds what every evaluation says of the routers.
+  void ReportRouting(double experts_per_token, Metrics& metrics) const;
 
   // Also adds batch.share times the mean to the objective.
   virtual BatchLoss TrainingLoss(const MicroBatch& batch, const Pass& pass) = 0;
 
  private:
+  const Model& model_;
+  std::shared_ptr<const Tokenizer> tokenizer_;
   uint64_t seed_;
   RouteDriver::Interceptor interceptor_;
 
-  // Of the step under way. The sums stay on the device, so that no micro-batch waits for it.
+  // These belong to the step under way. The sums stay on the device, so that no micro-batch waits
+  // for it.
   std::unique_ptr<RouteStep> routes_;
   std::optional<RouteDriver> driver_;
   int64_t tokens_ = 0;

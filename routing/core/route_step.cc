@@ -30,7 +30,17 @@ Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t a
 void RouteStep::UpdateRouters() const {
   const NoTape no_tape;
   Totals model{.step = step_, .epoch_steps = epoch_steps_};
-  for (const auto& [index, layer] : layers_) model.Add(layer.totals.sums, layer.totals.tokens);
+  for (const auto& [index, layer] : layers_) {
+    // Sums by expert cannot be added over layers that have different numbers of experts.
+    Sums alike = layer.totals.sums;
+    std::erase_if(alike, [&](const auto& sum) {
+      return std::ranges::any_of(layers_, [&](const auto& other) {
+        const Sums& sums = other.second.totals.sums;
+        return sums.contains(sum.first) && sums.at(sum.first).shape() != sum.second.shape();
+      });
+    });
+    model.Add(alike, layer.totals.tokens);
+  }
   for (const auto& [index, layer] : layers_) layer.router->UpdateAfterStep(layer.totals, model);
 }
 

@@ -18,12 +18,12 @@ class RouteStep {
 
   uint64_t seed() const { return seed_; }
 
-  // For the driver: once for each layer and micro-batch, which on all ranks has `all_tokens`.
+  // The driver calls these once for each layer and micro-batch. `all_tokens` counts every rank's.
   void BeforeRouting(Router& router, const Tokens& tokens, int64_t all_tokens) const;
   Totals AfterRouting(Router& router, const Routing& routing, int64_t all_tokens);
   const Totals& SoFar(int64_t layer) const { return layers_.at(layer).totals; }
 
-  // After the optimizer has stepped.
+  // Runs after the optimizer has stepped.
   void UpdateRouters() const;
 
   void Report(Metrics& metrics) const;

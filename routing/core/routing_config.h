@@ -29,10 +29,10 @@ struct RoutingConfig {
   BalanceLossConfig balance_loss;
   double z_loss_weight = 0;
 
-  void DescribeRouting(Fields& f);
+  void DescribeLossesAndCapacity(Fields& f);
 };
 
-// All that a layer tells its router.
+// All that a layer tells its router. `experts` and `top_k` are that layer's own.
 struct RouterSetup : RoutingConfig {
   int64_t width;
   int64_t vocab_size;

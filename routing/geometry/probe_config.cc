@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kMostTokens = 1 << 28;
 
-// All of a few, or those at a quarter, half and three quarters of the depth.
+// Takes all of a few layers, or else those at a quarter, half and three quarters of the depth.
 std::vector<int64_t> UsualLayers(const std::vector<int64_t>& all) {
   const size_t count = all.size();
   if (count <= 4) return all;
@@ -37,20 +37,26 @@ void ProbeConfig::Describe(Fields& f) {
     f.Require(std::ranges::count(known, measure) > 0, "measures", "cannot have '{}'; {}", measure,
               Suggest(measure, known));
   }
-  f.Add("layers", layers, "From 0. Default: all of up to four, and otherwise three.");
+  f.Add("layers", layers,
+        "The layers to probe, counted from 0. Default: all of up to four, and otherwise three.");
   f.Add("tokens", tokens, "The router inputs to keep for each layer; 0 to suit the model.")
       .Between(0, kMostTokens);
-  f.Add("sources", sources, "To draw those from; 0 for as many as it takes.").Between(0, 1 << 20);
-  f.Add("measured_tokens", measured_tokens, "For coherence and the factorial; 0 to suit the model.")
+  f.Add("sources", sources,
+        "The documents or examples to draw those tokens from; 0 for as many as it takes.")
+      .Between(0, 1 << 20);
+  f.Add("measured_tokens", measured_tokens,
+        "The tokens that coherence and the factorial measure; 0 to suit the model.")
       .AtLeast(0);
-  f.Add("basis_rank", basis_rank, "Of each expert's subspace; 0 to suit the width.").AtLeast(0);
+  f.Add("basis_rank", basis_rank, "The rank of each expert's subspace; 0 to suit the width.")
+      .AtLeast(0);
   f.Add("support", support, "The fewest tokens to fit an expert on; 0 for 16 times the rank.")
       .Between(0, kMostTokens);
-  f.Add("neighbours", neighbours, "In a local subspace; 0 for twice the rank.").Between(0, 1 << 14);
+  f.Add("neighbours", neighbours, "The tokens in a local subspace; 0 for twice the rank.")
+      .Between(0, 1 << 14);
   f.Add("anchors", anchors, "Local subspaces for each expert.").Between(1, 1 << 12);
   f.Add("controls", controls, "Load-matched alternatives for each token.").Between(1, 1 << 8);
-  f.Add("draws", draws, "Of the bootstrap.").Between(100, 100'000);
-  f.Add("seed", seed, "Of the split, the anchors, the controls and the bootstrap.");
+  f.Add("draws", draws, "The number of bootstrap draws.").Between(100, 100'000);
+  f.Add("seed", seed, "The seed of the split, the anchors, the controls and the bootstrap.");
 }
 
 bool ProbeConfig::Measures(const std::string& measure) const {

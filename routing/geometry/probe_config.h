@@ -7,10 +7,10 @@
 
 namespace starmoe::geometry {
 
-// What the defaults scale with.
+// The sizes that the defaults scale with.
 struct ProbedShape {
-  std::vector<int64_t> layers;  // That have experts, ascending.
-  int64_t width, experts, top_k;
+  std::vector<int64_t> layers;    // The layers with experts, ascending.
+  int64_t width, experts, top_k;  // The last two are the largest of any layer.
   int64_t seq_len;
 };
 

@@ -15,7 +15,8 @@ struct ReMoeConfig final : RouterConfig {
 
   void Describe(Fields& f) override {
     f.Add("l1_start", l1_start, "The first coefficient of the L1 loss.").Above(0);
-    f.Add("l1_factor", l1_factor, "Multiplies or divides that coefficient after each step.")
+    f.Add("l1_factor", l1_factor,
+          "The factor by which that coefficient rises or falls after each step.")
         .AtLeast(1);
   }
 
@@ -44,12 +45,13 @@ class ReMoeRouter final : public Router {
   }
 
   Sums Observe(const Routing& routing) const override {
-    return {{"counts", Sum(routing.selection.mask, 0)}};
+    const Tensor counts = Sum(routing.selection.mask, 0);
+    const auto target = static_cast<double>(routing.tokens.count() * setup().top_k);
+    return {{"counts", counts}, {"excess_pairs", Sum(counts) - target}};
   }
 
   void UpdateAfterStep(const Totals& /*layer*/, const Totals& model) override {
-    const Tensor too_dense =
-        Greater(Sum(model["counts"]), static_cast<double>(model.tokens * setup().top_k));
+    const Tensor too_dense = Greater(model["excess_pairs"], 0);
     // From zero it could never rise again.
     l1_.Assign(Maximum(Lerp(l1_ / factor_, l1_ * factor_, too_dense), 1e-30));
   }

@@ -9,7 +9,8 @@
 #include "engine/ops/math.h"
 #include "engine/selftest/collective_cases.h"
 #include "engine/tensor/tape.h"
-#include "recipes/run/footprint.h"
+#include "recipes/runner/footprint.h"
+#include "recipes/runner/runner.h"
 #include "tests/distributed/ranks.h"
 #include "tests/support/routers.h"
 #include "tests/support/tensors.h"
@@ -56,7 +57,7 @@ TEST_P(DifferentiableRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences
 
     for (const Parameters::Bucket& bucket : parameters.buckets()) {
       for (const Parameters::Member& member : bucket.members) {
-        if (!member.name.starts_with("router.")) continue;
+        if (!member.info.name.starts_with("router.")) continue;
         const auto gradient_at = [&](float weight) {
           member.value.gradient()->Take();
           Tape tape;
@@ -81,7 +82,7 @@ TEST_P(DifferentiableRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences
         };
         // Richardson's extrapolation takes out the curvature of so long a step.
         const double near = slope(h / 2), derivative = (4 * near - slope(h)) / 3;
-        EXPECT_NEAR(derivative, length, 2e-3 * length) << member.name;
+        EXPECT_NEAR(derivative, length, 2e-3 * length) << member.info.name;
         objective(0);
       }
     }
@@ -97,8 +98,8 @@ TEST_P(EveryRouterAcrossRanks, EveryRankKeepsTheSameBitsOfItsTensors) {
     for (const auto& [name, part] : tiny.parameters.Stored()) own[name] = part.values.ToFloats();
     for (const Parameters::Bucket& bucket : tiny.parameters.buckets()) {
       for (const Parameters::Member& member : bucket.members) {
-        own[member.name] = member.value.ToFloats();
-        if (bucket.holders != Peers::kAll) own.erase(member.name);
+        own[member.info.name] = member.value.ToFloats();
+        if (bucket.holders != Peers::kAll) own.erase(member.info.name);
       }
     }
   });
@@ -174,15 +175,12 @@ TEST(Sharding, ReductionsStartWhileTheLastBackwardPassGoesOn) {
                                     "train={batch_size: 8, micro_batch_size: 1}"});
   Device device(recipe.device.NewBackend());
   device.Connect(std::make_unique<Recorder>(Rendezvous{{0, 4, 2}}));
-  Parameters parameters(device, DType::kF32);
-  const Llama model(recipe.model, Scope(parameters));
-  parameters.Allocate(Parameters::Use::kTraining);
-  parameters.Initialize(0);
-  PretrainTask task(model, TinyModel().task.data(), 0);
-  Trainer(recipe.train, recipe.optimizer, parameters, task).Step(/*diagnose=*/false);
+  Runner runner(recipe, recipe.RandomData(), device);
+  runner.InitializeWeights();
+  runner.Step();
   // Two passes of twelve exchanges each; the second one's backward begins after the eighteenth.
   const std::vector<int>& reductions = static_cast<Recorder&>(device.communicator()).reductions;
-  EXPECT_EQ(reductions.size(), parameters.buckets().size());
+  EXPECT_EQ(reductions.size(), runner.parameters().buckets().size());
   EXPECT_THAT(reductions, testing::Each(testing::Gt(18)));
   EXPECT_THAT(reductions, testing::IsSupersetOf({19, 21, 23}));
 }

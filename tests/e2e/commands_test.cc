@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "recipes/run/config_file.h"
+#include "recipes/recipe/config_file.h"
 #include "tests/support/program.h"
 #include "tests/support/text.h"
 

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "recipes/run/run_data.h"
+#include "recipes/recipe/recipe.h"
 #include "recipes/run/run_folder.h"
 #include "tests/support/classifiers.h"
 #include "tests/support/image_files.h"
@@ -120,7 +120,9 @@ TEST_F(LabelledData, TheContentHashFollowsTextsAndLabelsButNotFiles) {
     const Recipe recipe = LoadRecipe(
         work / "bert.yaml", {"data.valid=", "data.tokenizer=" + (work / "words").string(),
                              "data.train=" + work.Write(name, "review,verdict\n" + rows).string()});
-    return OpenLabelledTexts(recipe, GivenTokenizer(recipe)).examples.train.content_hash();
+    return recipe.data->Open(recipe.Context(), recipe.data->GivenTokenizer(nullptr))
+        .inputs.at(kTrainInput)
+        .fingerprint;
   };
   const uint64_t first = hash("a.csv", "odd,x\nso,y\n");
   EXPECT_EQ(hash("b.csv", "odd,x\r\nso,y"), first);

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "recipes/run/config_file.h"
+#include "recipes/recipe/config_file.h"
 #include "routing/geometry/statistics.h"
 #include "tests/support/program.h"
 

@@ -8,19 +8,20 @@
 #include "data/labelled/table.h"
 #include "engine/base/message.h"
 #include "engine/config/scalars.h"
-#include "recipes/run/loaded_model.h"
-#include "recipes/tasks/examples.h"
+#include "recipes/runner/runner.h"
+#include "recipes/tasks/image_classification/images.h"
+#include "recipes/tasks/text_classification/text_classification.h"
 
 namespace starmoe {
 
-Examples ReadExamples(const ModelSource& source, const Path& data,
+Examples ReadExamples(const StoredModel& source, const Path& data,
                       const std::vector<std::string>& columns) {
   ModelConfig model = source.config();  // No target is used, so any labels will do.
-  if (model.family == Family::kBert) {
+  if (!model.ReadsImages()) {
     const LabelledTexts texts =
         ReadTable({data}, {.texts = columns, .regression = true}, Targets::kRequired);
     model.labels = {"value"};
-    return TextExamples(texts, MetricSet::kAccuracy, *RequireTokenizer(source, ""), model.context,
+    return TextExamples(texts, MetricSet::kAccuracy, *source.RequireTokenizer(""), model.context,
                         model);
   }
   const ImageSet images = ListImages(data);
@@ -33,17 +34,17 @@ void WriteLogits(const std::vector<std::string>& arguments) {
   Merge(settings, Nest("device", Encode(arguments.at(1))));
   DeviceConfig config;
   Fields::Read(settings, config);
-  const ModelSource source(arguments.at(0));
+  const StoredModel source(arguments.at(0));
   const Path data = arguments.at(2);
   const Examples examples = ReadExamples(source, data, {arguments.begin() + 3, arguments.end()});
   std::vector<Examples::Draw> all(examples.size);
   for (int64_t example = 0; example < examples.size; ++example) all[example] = {example};
 
   Device device(config.NewBackend());
-  const LoadedModel model(source, device, config);
+  const Runner runner(source, device, config);
   RouteDriver driver = RouteDriver::ForEvaluation();
   const std::vector<float> logits =
-      model.classifier().Forward(examples.load(all), {driver}).ToFloats();
+      examples.Logits(runner.model(), examples.load(all), {driver}).ToFloats();
   std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
 }
 

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "engine/base/message.h"
-#include "engine/ops/linear.h"
-#include "recipes/run/loaded_model.h"
+#include "recipes/runner/runner.h"
 
 namespace starmoe {
 
@@ -19,10 +18,11 @@ void WriteLogits(std::span<char*> arguments) {
   for (const char* token : arguments.subspan(3)) tokens.push_back(std::stoi(token));
 
   Device device(config.NewBackend());
-  const LoadedModel model(ModelSource(arguments[0]), device, config);
+  const Runner runner(StoredModel(arguments[0]), device, config);
   RouteDriver driver = RouteDriver::ForEvaluation();
-  const Tensor hidden = model.llama().Forward({device, tokens, std::ssize(tokens)}, {driver});
-  const std::vector<float> logits = Linear(hidden, model.llama().head()).ToFloats();
+  const Tensor hidden =
+      runner.model().Forward(ModelInput::OfTokens(tokens, std::ssize(tokens)), {driver});
+  const std::vector<float> logits = runner.model().Logits(hidden).ToFloats();
   std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
 }
 

@@ -5,9 +5,9 @@
 namespace starmoe {
 namespace {
 
-PretrainData RandomTokens(const Recipe& recipe) {
-  const auto get = [length = recipe.data.seq_len, size = recipe.model.vocab_size](int64_t position,
-                                                                                  int64_t count) {
+PretrainData UniformTokens(const Recipe& recipe) {
+  const auto get = [length = recipe.data->seq_len, size = recipe.model.vocab_size](int64_t position,
+                                                                                   int64_t count) {
     const Random random(0, "tokens");
     TokenBatch batch;
     for (int64_t i = position * length; i < (position + count) * length; ++i) {
@@ -16,13 +16,7 @@ PretrainData RandomTokens(const Recipe& recipe) {
     }
     return batch;
   };
-  return {.seq_len = recipe.data.seq_len, .train = {1000, get}, .valid = {5, get}};
-}
-
-Parameters& Initialized(Parameters& parameters, uint64_t seed) {
-  parameters.Allocate(Parameters::Use::kTraining);
-  parameters.Initialize(seed);
-  return parameters;
+  return {.seq_len = recipe.data->seq_len, .train = {1000, get}, .valid = {5, get}};
 }
 
 }  // namespace
@@ -62,8 +56,11 @@ TinyModel::TinyModel(const Overrides& overrides, const Rendezvous& ranks,
       device(backend ? std::move(backend) : recipe.device.NewBackend(), ranks),
       parameters(device, recipe.device.ComputeType(device.backend())),
       model(recipe.model, Scope(parameters)),
-      task(model, RandomTokens(recipe), recipe.seed),
-      trainer(recipe.train, recipe.optimizer, Initialized(parameters, recipe.seed), task) {}
+      data(UniformTokens(recipe)),
+      task(model, data, /*tokenizer=*/nullptr, recipe.seed),
+      trainer(recipe.train, recipe.optimizer, parameters, task) {
+  parameters.Initialize(recipe.seed);
+}
 
 Trainer::StepReport TinyModel::Train(int64_t steps, bool diagnose) {
   for (; steps > 1; --steps) trainer.Step(diagnose);
@@ -80,7 +77,8 @@ HostTensors TinyModel::Gradients() const {
   HostTensors gradients;
   for (const Parameters::Bucket& bucket : parameters.buckets()) {
     for (const Parameters::Member& member : bucket.members) {
-      gradients[member.name] = bucket.gradients.Slice(member.offset, member.whole).ToFloats();
+      gradients[member.info.name] =
+          bucket.gradients.Slice(member.offset, member.info.shape).ToFloats();
     }
   }
   return gradients;

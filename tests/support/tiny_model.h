@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "engine/train/trainer.h"
-#include "recipes/run/recipe.h"
-#include "recipes/tasks/pretrain.h"
+#include "layers/models/decoder.h"
+#include "recipes/recipe/recipe.h"
+#include "recipes/tasks/pretrain/pretrain_task.h"
 
 namespace starmoe {
 
@@ -33,7 +34,8 @@ struct TinyModel {
   Recipe recipe;
   Device device;
   Parameters parameters;
-  Llama model;
+  Decoder model;
+  PretrainData data;
   PretrainTask task;
   Trainer trainer;
 };

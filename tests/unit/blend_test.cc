@@ -10,7 +10,8 @@
 
 #include "data/core/blend_order.h"
 #include "engine/base/random.h"
-#include "recipes/run/run_data.h"
+#include "recipes/recipe/recipe.h"
+#include "recipes/tasks/pretrain/pretrain_config.h"
 #include "tests/support/files.h"
 #include "tests/support/text.h"
 
@@ -91,21 +92,29 @@ class Blends : public testing::Test {
     return WriteTokens(folder / name, {tokens});
   }
 
+  struct Opened : TaskData {
+    PretrainData batches;
+  };
+
   // {0}, {1} and {2} in a setting stand for a, b and c.
-  RunData Open(std::vector<std::string> settings) const {
+  Opened Open(std::vector<std::string> settings) const {
     for (std::string& setting : settings) setting = fmt::format(fmt::runtime(setting), a, b, c);
     settings.insert(settings.begin(), "data.seq_len=4");
-    return OpenFiles(LoadRecipe(folder.Write("recipe.yaml", "seed: 5"), settings), nullptr, 1);
+    const Recipe recipe = LoadRecipe(folder.Write("recipe.yaml", "seed: 5"), settings);
+    PretrainData batches{};
+    return {OpenFiles(dynamic_cast<const PretrainConfig&>(*recipe.data), recipe.Context(), nullptr,
+                      batches),
+            batches};
   }
 
-  static std::vector<int32_t> Starts(const TokenSource& source, int64_t count) {
+  static std::vector<int32_t> Starts(const TokenSamples& source, int64_t count) {
     const TokenBatch batch = source.get(0, count);
     std::vector<int32_t> starts(count);
     for (int64_t i = 0; i < count; ++i) starts[i] = batch.inputs[4 * i];
     return starts;
   }
 
-  static std::set<int32_t> Tokens(const TokenSource& source, int64_t count) {
+  static std::set<int32_t> Tokens(const TokenSamples& source, int64_t count) {
     const TokenBatch batch = source.get(0, count);
     std::set<int32_t> tokens(batch.inputs.begin(), batch.inputs.end());
     tokens.insert(batch.targets.begin(), batch.targets.end());
@@ -117,7 +126,7 @@ class Blends : public testing::Test {
 };
 
 TEST_F(Blends, AWeightCoversTheNamesAfterIt) {
-  const RunData data = Open({"data.train=[2, {0}, 1, {1}, {2}]", "data.shuffle=false"});
+  const Opened data = Open({"data.train=[2, {0}, 1, {1}, {2}]", "data.shuffle=false"});
   EXPECT_THAT(Starts(data.batches.train, 6), ElementsAre(0, 400, 4, 8, 404, 12));
   EXPECT_EQ(Tokens(data.batches.train, 300).size(), 397U + 197U);
   EXPECT_EQ(data.tokens, 600);
@@ -125,7 +134,7 @@ TEST_F(Blends, AWeightCoversTheNamesAfterIt) {
 }
 
 TEST_F(Blends, APlainListIsOneCorpus) {
-  const RunData data = Open({"data.train=[{0}, {1}]"});
+  const Opened data = Open({"data.train=[{0}, {1}]"});
   EXPECT_EQ(data.fingerprint, Corpus({a, b}, nullptr, {}).fingerprint());
   const std::vector<int32_t> starts = Starts(data.batches.train, 200);
   for (int i = 0; i < 200; ++i) EXPECT_EQ(starts[i], 4 * SampleOrder(124, true, 5).At(i));
@@ -146,17 +155,17 @@ TEST_F(Blends, TheFingerprintCoversAllThatDecidesTheSamples) {
 }
 
 TEST_F(Blends, AHeldOutFractionSharesNoTokenWithTraining) {
-  const RunData data = Open({"data.train=[3, {0}, 1, {1}]", "data.valid_fraction=0.19"});
-  const TokenSource& valid = data.batches.valid;
+  const Opened data = Open({"data.train=[3, {0}, 1, {1}]", "data.valid_fraction=0.19"});
+  const TokenSamples& valid = data.batches.valid;
   // Of a, 76 tokens are held out, and of b 19, whose 4 samples run out first.
   EXPECT_EQ(data.tokens, 324 + 81);
   EXPECT_THAT(Starts(valid, 6), ElementsAre(324, 328, 481, 332, 336, 340));
-  EXPECT_EQ(valid.samples, 18);
+  EXPECT_EQ(valid.count, 18);
   const std::set<int32_t> trained = Tokens(data.batches.train, 200);
   EXPECT_EQ(trained.size(), 321U + 81U);
   for (const int32_t token : Tokens(valid, 100)) EXPECT_FALSE(trained.contains(token)) << token;
 
-  const RunData least = Open({"data.train=[{0}, {1}]", "data.valid_fraction=1e-6"});
+  const Opened least = Open({"data.train=[{0}, {1}]", "data.valid_fraction=1e-6"});
   EXPECT_THAT(Tokens(least.batches.valid, 1), ElementsAre(495, 496, 497, 498, 499));
 }
 

@@ -6,8 +6,8 @@
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "layers/blocks/neuron_split.h"
-#include "recipes/run/recipe.h"
-#include "recipes/tasks/predict.h"
+#include "recipes/recipe/recipe.h"
+#include "recipes/tasks/classification/predict.h"
 #include "tests/support/routers.h"
 #include "tests/support/tensors.h"
 
@@ -30,7 +30,7 @@ class TinyBert : public testing::Test {
     parameters.Allocate(Parameters::Use::kTraining);
     parameters.Initialize(0);
     texts.load = [](std::span<const Examples::Draw> draws) {
-      ClassifierInput input;
+      ModelInput input;
       for (const Examples::Draw& draw : draws) {
         for (int64_t i = input.lengths.emplace_back(1 + draw.example % 9); i > 0; --i) {
           input.ids.push_back(static_cast<int32_t>((draw.example + i * i) % 20));
@@ -41,8 +41,8 @@ class TinyBert : public testing::Test {
     };
   }
 
-  std::vector<float> Outputs(const PredictOptions& options) const {
-    const auto values = Predict(dynamic_cast<const Classifier&>(*model), texts, options).values;
+  std::vector<float> Outputs(int64_t batch_size, const Adaptation& adaptation = {}) const {
+    const auto values = Predict(*model, texts, batch_size, {adaptation}).values;
     return {values.begin(), values.end()};
   }
 
@@ -60,13 +60,13 @@ class TinyBert : public testing::Test {
 };
 
 TEST_F(TinyBert, ATextsOutputDoesNotDependOnItsNeighbours) {
-  EXPECT_LT(RelativeError(Outputs({.batch_size = 16}), Outputs({.batch_size = 1})), 1e-5);
+  EXPECT_LT(RelativeError(Outputs(16), Outputs(1)), 1e-5);
 }
 
 TEST_F(TinyBert, RoutersSeeTheTextsTokensAndNoOthers) {
   const std::vector<Examples::Draw> draws = {{0}, {8}, {2}};
   RouteDriver driver = RouteDriver::ForEvaluation();
-  dynamic_cast<const Classifier&>(*model).Forward(texts.load(draws), {driver});
+  model->Forward(texts.load(draws), {driver});
   EXPECT_EQ(driver.RoutedTokens(), 2 * (1 + 9 + 3));
   EXPECT_EQ(driver.SelectedPairs(), 2 * 2 * (1 + 9 + 3));
 }
@@ -74,11 +74,11 @@ TEST_F(TinyBert, RoutersSeeTheTextsTokensAndNoOthers) {
 TEST_F(TinyBert, AdaptationChangesOnlyTheBasesAndASnapshotUndoesIt) {
   const HostTensors trained = Stored();
   const RouterSnapshot snapshot(model->routers());
-  const std::vector<float> frozen = Outputs({.batch_size = 8});
+  const std::vector<float> frozen = Outputs(8);
   ASSERT_EQ(Stored(), trained);
 
-  const PredictOptions adapting{.batch_size = 8, .adaptation = {.rate = 0.1, .seed = 1}};
-  const std::vector<float> adapted = Outputs(adapting);
+  const Adaptation adapting{.rate = 0.1, .seed = 1};
+  const std::vector<float> adapted = Outputs(8, adapting);
   EXPECT_GT(RelativeError(adapted, frozen), 1e-3);
   std::vector<std::string> changed;
   for (const auto& [name, values] : Stored()) {
@@ -88,9 +88,9 @@ TEST_F(TinyBert, AdaptationChangesOnlyTheBasesAndASnapshotUndoesIt) {
 
   snapshot.Restore();
   EXPECT_EQ(Stored(), trained);
-  EXPECT_EQ(Outputs(adapting), adapted);
+  EXPECT_EQ(Outputs(8, adapting), adapted);
   snapshot.Restore();
-  EXPECT_NE(Outputs({.batch_size = 8, .adaptation = {.rate = 0.1, .seed = 2}}), adapted);
+  EXPECT_NE(Outputs(8, {.rate = 0.1, .seed = 2}), adapted);
 }
 
 // The inputs' strong directions are the first four coordinates in training, and the last four

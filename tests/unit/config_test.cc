@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "engine/config/yaml.h"
-#include "recipes/run/recipe.h"
+#include "recipes/recipe/recipe.h"
 #include "tests/support/files.h"
 
 namespace starmoe {
@@ -112,8 +112,8 @@ TEST_F(RecipeFile, OverridesComeLastAndInOrder) {
                              {"seed=2", "--seed=3", "data.train=*.txt",
                               "data.valid=", "optimizer.betas=[0, 0.5]", "out=a: b"});
   EXPECT_EQ(recipe.seed, 3);
-  EXPECT_THAT(recipe.data.files.train, testing::ElementsAre("*.txt"));
-  EXPECT_THAT(recipe.data.files.valid, testing::IsEmpty());
+  EXPECT_THAT(recipe.data->train, testing::ElementsAre("*.txt"));
+  EXPECT_THAT(recipe.data->valid, testing::IsEmpty());
   EXPECT_THAT(recipe.optimizer.betas, testing::ElementsAre(0, 0.5));
   EXPECT_EQ(recipe.out, "a: b");
   EXPECT_THAT(Loading("", {"optimiser.lr=1"}), IsRejected("command line", "'optimizer'"));

@@ -1,10 +1,11 @@
 // Which output a label meets, and which examples a subset keeps.
 
-#include "recipes/tasks/examples.h"
-
 #include <gmock/gmock.h>
 
 #include <algorithm>
+
+#include "recipes/tasks/image_classification/images.h"
+#include "recipes/tasks/text_classification/text_classification.h"
 
 namespace starmoe {
 namespace {

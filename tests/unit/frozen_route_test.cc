@@ -7,10 +7,11 @@ namespace starmoe {
 namespace {
 
 ProbeResult Probe(const TinyModel& tiny) {
-  const auto sample = [&](int64_t index) { return tiny.task.data().train.get(index, 1); };
+  const auto sample = [&](int64_t index) { return tiny.data.train.get(index, 1); };
   const geometry::ProbeConfig config = geometry::ProbeConfig{.measures = {"frozen_route"}}.Settled(
       ProbedShapeOf(tiny.model.config(), 16));
-  return ProbeModel(tiny.model, SampleSources(tiny.model, 1000, sample, {.sources = 60}), config);
+  return ProbeModel(tiny.model, DrawSources(tiny.model, TextSamples(1000, sample), {.sources = 60}),
+                    config);
 }
 
 TEST(FrozenRoutes, IdenticalExpertsTakeNoDamageFromReplacement) {

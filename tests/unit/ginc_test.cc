@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-#include "recipes/run/run_data.h"
+#include "recipes/tasks/pretrain/pretrain_config.h"
 #include "routing/geometry/information.h"
 #include "tests/support/tiny_model.h"
 
@@ -65,17 +65,21 @@ TEST(Ginc, DocumentsFollowTheirConceptsChains) {
 }
 
 TEST(Ginc, TheCorpusHasItsOwnSeedAndLabelsItsInputs) {
-  const auto generate = [](const char* change) {
-    return GenerateGinc(
-        TinyRecipe({"data={type: ginc, documents: 4, document_length: 100}", change}));
+  PretrainData batches{};
+  const auto generate = [&](const char* change) {
+    const Recipe recipe =
+        TinyRecipe({"data={type: ginc, documents: 4, document_length: 100}", change});
+    return GenerateGinc(dynamic_cast<const PretrainConfig&>(*recipe.data), recipe.Context(),
+                        batches);
   };
-  const RunData data = generate("seed=0");
-  EXPECT_EQ(data.batches.train.samples, 399 / 16);
+  const TaskData data = generate("seed=0");
+  EXPECT_EQ(batches.train.count, 399 / 16);
   EXPECT_EQ(generate("seed=1").fingerprint, data.fingerprint);
   EXPECT_NE(generate("data.seed=1").fingerprint, data.fingerprint);
 
   const std::vector<GincToken> held_out = Ginc({}).Sample("valid", 1, 1024);
-  const TokenBatch batch = data.batches.valid.get(2, 3);
+  generate("seed=0");
+  const TokenBatch batch = batches.valid.get(2, 3);
   ASSERT_EQ(batch.inputs.size(), 48);
   for (int i = 0; i < 48; ++i) {
     const GincToken& token = held_out[32 + i];

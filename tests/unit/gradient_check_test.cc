@@ -75,15 +75,14 @@ TEST(GradientCheck, PinnedRoutesAreFollowedAndCounted) {
   Recipe recipe = SelftestModels().back().recipe;
   recipe.model.moe.top_k = 1;
   recipe.train.batch_size = recipe.train.micro_batch_size;
-  SettleWithoutData(recipe);
   Device device(NewCpuBackend());
-  const StepGradients free = TakeFirstStep(recipe, RandomData(recipe), device, DType::kF32);
+  const StepGradients free = TakeFirstStep(recipe, recipe.RandomData(), device, DType::kF32);
   StepRoutes turned = free.routes;
   ASSERT_EQ(turned.size(), 1);
   for (auto row = turned[0].begin(); row != turned[0].end(); row += 4)
     std::rotate(row, row + 1, row + 4);
   const StepGradients pinned =
-      TakeFirstStep(recipe, RandomData(recipe), device, DType::kF32, &turned);
+      TakeFirstStep(recipe, recipe.RandomData(), device, DType::kF32, &turned);
   EXPECT_EQ(pinned.rerouted, 1);
   EXPECT_NE(pinned.objective, free.objective);
 }

@@ -6,8 +6,8 @@
 
 #include "engine/base/error.h"
 #include "engine/ops/linear.h"
-#include "recipes/eval/generate.h"
-#include "recipes/run/footprint.h"
+#include "recipes/model/generate.h"
+#include "recipes/runner/footprint.h"
 #include "tests/support/tensors.h"
 #include "tests/support/tiny_model.h"
 
@@ -128,20 +128,21 @@ std::vector<float> LastLogits(TinyModel& tiny, std::span<const int32_t> tokens) 
 
 TEST(Decoder, TheCacheGivesTheLogitsOfAWholePass) {
   TinyModel tiny;
-  const std::vector<int32_t> all = tiny.task.data().train.get(0, 5).inputs;
+  const std::vector<int32_t> all = tiny.data.train.get(0, 5).inputs;
   const std::span tokens(all);
-  Decoder decoder(tiny.model, 70);
-  EXPECT_LT(RelativeError(decoder.Feed(tokens.first(5)), LastLogits(tiny, tokens.first(5))), 1e-5);
+  Continuation continuation(tiny.model, 70);
+  EXPECT_LT(RelativeError(continuation.Feed(tokens.first(5)), LastLogits(tiny, tokens.first(5))),
+            1e-5);
   for (size_t seen = 6; seen <= 70; ++seen) {
-    EXPECT_LT(RelativeError(decoder.Feed(tokens.subspan(seen - 1, 1)),
+    EXPECT_LT(RelativeError(continuation.Feed(tokens.subspan(seen - 1, 1)),
                             LastLogits(tiny, tokens.first(seen))),
               1e-5)
         << seen;
   }
   // The context is full, so it goes on from the later half.
-  EXPECT_LT(
-      RelativeError(decoder.Feed(tokens.subspan(70, 1)), LastLogits(tiny, tokens.subspan(36, 35))),
-      1e-5);
+  EXPECT_LT(RelativeError(continuation.Feed(tokens.subspan(70, 1)),
+                          LastLogits(tiny, tokens.subspan(36, 35))),
+            1e-5);
 }
 
 TEST(SampleToken, FollowsTheTemperedDistributionOfTheTopTokens) {

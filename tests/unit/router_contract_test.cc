@@ -11,8 +11,8 @@
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/tape.h"
-#include "recipes/eval/generate.h"
-#include "recipes/run/footprint.h"
+#include "recipes/model/generate.h"
+#include "recipes/runner/footprint.h"
 #include "tests/support/routers.h"
 #include "tests/support/tensors.h"
 
@@ -143,7 +143,8 @@ TEST_P(EveryRouter, StaysInFp32UnderBf16AndFollowsFp32) {
   TinyModel narrow(With({"precision=bf16"})), wide(With({}));
   for (const Parameters::Bucket& bucket : narrow.parameters.buckets()) {
     for (const Parameters::Member& member : bucket.members) {
-      EXPECT_TRUE(!IsOfRouter(member.name) || member.value.dtype() == DType::kF32) << member.name;
+      EXPECT_TRUE(!IsOfRouter(member.info.name) || member.value.dtype() == DType::kF32)
+          << member.info.name;
     }
   }
   const double loss = wide.Train(3).loss;
@@ -215,7 +216,7 @@ std::vector<float> Evaluated(TinyModel& tiny, std::span<const int32_t> ids, int6
 TEST_P(EveryRouter, EvaluationIsCausalOrSaysThatItIsNot) {
   TinyModel tiny(With({}));
   tiny.Train(5);
-  std::vector<int32_t> ids = tiny.task.data().valid.get(0, 2).inputs;
+  std::vector<int32_t> ids = tiny.data.valid.get(0, 2).inputs;
   const std::vector<float> before = Evaluated(tiny, ids, 12);
   std::fill(ids.begin() + 12, ids.end(), 7);
   Metrics metrics;
@@ -230,7 +231,7 @@ TEST_P(EveryRouter, EvaluationCountsTheExpertsThatItUsed) {
   Metrics metrics;
   tiny.task.Evaluate(5, metrics);
   RouteDriver driver = RouteDriver::ForEvaluation();
-  tiny.model.Forward({tiny.device, tiny.task.data().valid.get(0, 5).inputs, 16}, {driver});
+  tiny.model.Forward({tiny.device, tiny.data.valid.get(0, 5).inputs, 16}, {driver});
   double pairs = 0;
   for (const auto& [layer, choice] : driver.choices()) pairs += choice.plan.offsets.ToInts().back();
   ASSERT_NE(metrics.Scalar("valid_experts_per_token"), nullptr);
@@ -240,13 +241,13 @@ TEST_P(EveryRouter, EvaluationCountsTheExpertsThatItUsed) {
 TEST_P(EveryRouter, GenerationTokenByTokenIsTheWholePass) {
   TinyModel tiny(With({}));
   tiny.Train(5);
-  const std::vector<int32_t> ids = tiny.task.data().valid.get(0, 1).inputs;
+  const std::vector<int32_t> ids = tiny.data.valid.get(0, 1).inputs;
   const Tensor hidden = Matrix(32, Evaluated(tiny, ids, 16, RouteDriver::ForGeneration()));
   const Tensor head = Matrix(32, tiny.model.head().ToFloats());
-  Decoder decoder(tiny.model, 16);
+  Continuation continuation(tiny.model, 16);
   std::vector<float> logits;
   for (const int32_t& id : ids) {
-    std::ranges::copy(decoder.Feed(std::span(&id, 1)), std::back_inserter(logits));
+    std::ranges::copy(continuation.Feed(std::span(&id, 1)), std::back_inserter(logits));
   }
   EXPECT_LT(RelativeError(logits, Linear(hidden, head).ToFloats()), 1e-5);
 }

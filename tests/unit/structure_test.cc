@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "recipes/run/config_file.h"
+#include "recipes/recipe/config_file.h"
 #include "recipes/study/study.h"
 #include "routing/geometry/probe_config.h"
 #include "tests/support/files.h"
@@ -33,7 +33,8 @@ const std::map<std::string, Library> kLibraries = {
        "synthetic", "vision"},
       {"engine"}}},
     {"recipes",
-     {{"tasks", "eval", "probe", "callbacks", "run", "selftest", "bench", "study", "report"},
+     {{"model", "tasks", "probe", "callbacks", "recipe", "runner", "run", "selftest", "bench",
+       "study", "report"},
       {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli", "manual"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };
@@ -43,6 +44,11 @@ bool MayInclude(const std::string& file, const std::string& header) {
   if (from.size() < 3 || to.size() < 3) return false;
   const bool is_device = to[0] == "engine" && (to[1] == "cpu" || to[1] == "cuda");
   if (is_device && from[1] != to[1] && file != "engine/tensor/device_factory.cc") return false;
+  // Only other tasks, and callbacks that belong to a task, may look into a task's folder.
+  const bool is_of_a_task = to[0] == "recipes" && to.size() > 3;
+  if (is_of_a_task && from[1] != "callbacks" && !(from[1] == "tasks" && from.size() > 3))
+    return false;
+  if (header == "layers/models/family.h" && from[1] != "models") return false;
   const Library& library = kLibraries.at(from[0]);
   if (from[0] != to[0]) return library.uses.contains(to[0]);
   const auto own = std::ranges::find(library.folders, from[1]);
@@ -54,6 +60,9 @@ TEST(Structure, TheRuleRefusesWhatItShould) {
   EXPECT_FALSE(MayInclude("engine/tensor/a.cc", "engine/ops/b.h"));
   EXPECT_FALSE(MayInclude("data/text/a.cc", "layers/blocks/b.h"));
   EXPECT_FALSE(MayInclude("layers/blocks/a.cc", "engine/cpu/b.h"));
+  EXPECT_FALSE(MayInclude("recipes/run/a.cc", "recipes/tasks/pretrain/b.h"));
+  EXPECT_FALSE(MayInclude("recipes/tasks/a.cc", "recipes/tasks/pretrain/b.h"));
+  EXPECT_FALSE(MayInclude("layers/hf/a.cc", "layers/models/family.h"));
   EXPECT_FALSE(MayInclude("engine/unlisted/a.cc", "engine/base/b.h"));
 }
 

@@ -1,4 +1,4 @@
-#include "recipes/eval/zero_shot.h"
+#include "recipes/tasks/pretrain/zero_shot.h"
 
 #include <nlohmann/json.hpp>
 
@@ -7,7 +7,7 @@
 #include "data/core/utf8.h"
 #include "data/zero_shot/python_text.h"
 #include "data/zero_shot/task_files.h"
-#include "recipes/eval/generate.h"
+#include "recipes/model/generate.h"
 #include "tests/support/files.h"
 #include "tests/support/tiny_model.h"
 
@@ -148,10 +148,10 @@ TEST(ScoreAll, EqualsDecodingEachRequestAlone) {
     // Each pair shares all but the last token, which in the second is the likeliest.
     const int length = 2 + i / 2 * 3, scored = i % 4 < 2 ? 1 : length / 2;
     ScoreRequest& request = requests.emplace_back(ScoreRequest{{i / 2}, scored, true});
-    Decoder decoder(tiny.model, length);
+    Continuation continuation(tiny.model, length);
     expected.push_back(0);
     for (int t = 1; t < length; ++t) {
-      const std::vector<float> logits = decoder.Feed(std::span(request.tokens).last(1));
+      const std::vector<float> logits = continuation.Feed(std::span(request.tokens).last(1));
       const auto likeliest = std::ranges::max_element(logits) - logits.begin();
       const auto other = (likeliest + 1 + random.Bits(i / 2 * 100 + t) % 399) % 400;
       request.tokens.push_back(
@@ -162,7 +162,7 @@ TEST(ScoreAll, EqualsDecodingEachRequestAlone) {
     }
   }
   for (const int64_t batch_tokens : {1, 100, 10000}) {
-    const std::vector<Score> scores = ScoreAll(tiny.model, requests, {batch_tokens});
+    const std::vector<Score> scores = ScoreAll(tiny.model, requests, batch_tokens);
     for (size_t i = 0; i < requests.size(); ++i) {
       EXPECT_NEAR(scores[i].log_probability, expected[i], 1e-5 * -expected[i]) << i;
       EXPECT_EQ(scores[i].greedy, i % 2 == 1 && requests[i].scored == 1) << i;

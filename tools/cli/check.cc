@@ -1,10 +1,9 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
-#include "recipes/run/footprint.h"
 #include "recipes/run/rehearsal.h"
 #include "recipes/run/resume.h"
-#include "recipes/run/run_data.h"
+#include "recipes/runner/footprint.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/json_output.h"
 
@@ -32,11 +31,11 @@ int RunCheck(const CheckArguments& arguments) {
   Recipe recipe = LoadRecipeToTrain(arguments.recipe, arguments.overrides, DownloadWeights::kNo);
   const int64_t ranks = arguments.ranks.value_or(recipe.parallel.expert_ranks);
   const Mesh mesh = LayOut(recipe, ranks);
-  if (!recipe.data.IsGinc() && recipe.data.files.train.empty()) {
+  if (!recipe.data->HasTrain()) {
     Warn("data.train is not set; training will need it");
   }
   RehearseRun(recipe);
-  recipe.model.vocab_size = KnownVocabSize(recipe);
+  recipe.model.vocab_size = recipe.KnownVocabSize();
   const ConfigNode resolved = Fields::Write(recipe);
   if (recipe.model.vocab_size == 0) {
     Inform("model.vocab_size is not set, so the figures assume {}", kDefaultVocabSize);

@@ -15,7 +15,7 @@
 #include "engine/base/terminal.h"
 #include "engine/comm/launch.h"
 #include "engine/config/scalars.h"
-#include "recipes/run/installation.h"
+#include "recipes/model/installation.h"
 #include "tools/cli/commands.h"
 
 namespace starmoe::cli {

@@ -98,7 +98,7 @@ struct ProbeArguments {
   std::string task;
   std::string tokenizer;
   std::vector<std::string> text_columns;
-  Settings reading;  // As for eval.
+  Settings reading;  // These are options of eval.
   std::string settings_file;
   Settings settings;
   int64_t top_k = 0;

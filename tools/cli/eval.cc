@@ -6,8 +6,8 @@
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/comm/team.h"
-#include "recipes/run/evaluation.h"
-#include "recipes/run/layout.h"
+#include "recipes/recipe/layout.h"
+#include "recipes/runner/evaluation.h"
 #include "tools/cli/eval_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
@@ -33,11 +33,10 @@ int RunEval(const EvalArguments& arguments) {
   config.keeps_examples = !arguments.examples.empty();
   const Launch launch = TakeRank(arguments.ranks);
   const int64_t to_start = RanksToStart(launch, arguments.ranks, config.device);
-  const ModelSource source(arguments.model);
+  const StoredModel stored(arguments.model);
   const Mesh mesh{launch.rank, std::max(launch.ranks, to_start), config.expert_ranks};
-  CheckEvaluation(config, source, mesh);
-  if (!arguments.predictions.empty() &&
-      (source.config().family != Family::kBert || config.tasks.size() > 1)) {
+  const EvaluationKind kind = CheckEvaluation(config, stored, mesh);
+  if (!arguments.predictions.empty() && (!kind.writes_predictions || config.tasks.size() > 1)) {
     Reject("--predictions is for one GLUE task or table; --examples suits any task");
   }
   for (const std::string& file : {arguments.examples, arguments.predictions}) {
@@ -48,13 +47,13 @@ int RunEval(const EvalArguments& arguments) {
   Device device(config.device.NewBackend(launch.local_rank));
   ConfigNode settings = Fields::Write(config);
   Merge(settings, Nest("tasks", Encode(config.tasks)));
-  Merge(settings, Nest("model", Fields::Write(source.config())));
-  // Other evaluations may be meeting in the same folder.
+  Merge(settings, Nest("model", Fields::Write(stored.config())));
+  // Other evaluations may have their rendezvous in the same folder.
   const uint64_t command = Hash(fmt::format("{}", fmt::join(OwnArguments(), "\n")));
   const Team team{mesh, Path(arguments.folder) / fmt::format(".starmoe-eval-{:x}", command),
                   settings, Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Team::Context&) {
-    const Evaluation evaluation = Evaluate(config, source, device);
+    const Evaluation evaluation = Evaluate(config, stored, device);
     arguments.json ? PrintJson(AsJson(evaluation, config)) : PrintTable(evaluation, config);
     if (!mesh.leads()) return 0;
     if (!arguments.examples.empty())

@@ -30,7 +30,7 @@ Json AsJson(const Scores& scores) {
 // The batch that routers adapt to at a time.
 std::pair<const char*, int64_t> BatchOf(const Evaluation& evaluation,
                                         const EvaluationConfig& config) {
-  if (evaluation.family == Family::kLlama) return {"tokens", config.batch_tokens};
+  if (evaluation.plan.batches_by_tokens) return {"tokens", config.batch_tokens};
   return {"size", config.batch_size};
 }
 
@@ -70,12 +70,11 @@ void PrintCorruptions(const Evaluation& evaluation) {
   };
   std::vector<std::string> corruptions;
   std::set<int64_t> severities;
-  std::map<std::pair<std::string, int64_t>, std::string> cells;
-  for (size_t i = 0; const CorruptedSet& set : evaluation.corrupted) {
-    if (corruptions.empty() || corruptions.back() != set.corruption)
-      corruptions.push_back(set.corruption);
-    severities.insert(set.severity);
-    cells[{set.corruption, set.severity}] =
+  std::map<std::pair<std::string, int64_t>, std::string> shown;
+  for (size_t i = 0; const auto& [corruption, severity] : evaluation.plan.grid) {
+    if (corruptions.empty() || corruptions.back() != corruption) corruptions.push_back(corruption);
+    severities.insert(severity);
+    shown[{corruption, severity}] =
         percent([&](const Scores& s) { return s.tasks[i].figures[0].value; });
     ++i;
   }
@@ -86,7 +85,7 @@ void PrintCorruptions(const Evaluation& evaluation) {
   for (const std::string& corruption : corruptions) {
     fmt::print("\n{:<20}", corruption);
     for (const int64_t severity : severities)
-      fmt::print("{:>{}}", cells[{corruption, severity}], width);
+      fmt::print("{:>{}}", shown[{corruption, severity}], width);
   }
   for (size_t i = 0; i < frozen.summary.size(); ++i) {
     fmt::print("\n{:<20}{:>{}}", frozen.summary[i].name == "acc" ? "mean" : "mCE",
@@ -108,14 +107,14 @@ Json AsJson(const Evaluation& evaluation, const EvaluationConfig& config) {
                             {"rate", config.adaptation.rate},
                             {"carry", config.adapt_carry}};
   }
-  if (evaluation.seq_len > 0) report["seq_len"] = evaluation.seq_len;
+  if (evaluation.plan.seq_len > 0) report["seq_len"] = evaluation.plan.seq_len;
   report["precision"] = Name(evaluation.compute_type);
   if (!evaluation.causal) report["non_causal"] = true;
   return report;
 }
 
 void PrintTable(const Evaluation& evaluation, const EvaluationConfig& config) {
-  evaluation.corrupted.empty() ? PrintFigures(evaluation) : PrintCorruptions(evaluation);
+  evaluation.plan.grid.empty() ? PrintFigures(evaluation) : PrintCorruptions(evaluation);
   if (!evaluation.adapted) return;
   const auto [unit, batch] = BatchOf(evaluation, config);
   fmt::print(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recipes/run/evaluation.h"
+#include "recipes/runner/evaluation.h"
 #include "tools/cli/json_output.h"
 
 namespace starmoe::cli {

@@ -1,4 +1,4 @@
-#include "recipes/run/export.h"
+#include "recipes/model/export.h"
 
 #include "tools/cli/json_output.h"
 #include "tools/cli/settings.h"
@@ -7,7 +7,7 @@ namespace starmoe::cli {
 
 int RunExport(const ExportArguments& arguments) {
   const auto config = ReadSettings<ExportConfig>(arguments.settings);
-  const std::string model_type = ExportModel(ModelSource(arguments.model), config, arguments.out);
+  const std::string model_type = ExportModel(StoredModel(arguments.model), config, arguments.out);
   if (arguments.json) {
     PrintJson({{"out", arguments.out}, {"model_type", model_type}});
   } else {

@@ -1,7 +1,7 @@
-#include "recipes/eval/generate.h"
+#include "recipes/model/generate.h"
 
 #include "engine/base/error.h"
-#include "recipes/run/loaded_model.h"
+#include "recipes/runner/runner.h"
 #include "tools/cli/json_output.h"
 #include "tools/cli/settings.h"
 
@@ -10,15 +10,15 @@ namespace starmoe::cli {
 int RunGenerate(const GenerateArguments& arguments) {
   const auto device_config = ReadSettings<DeviceConfig>(arguments.device);
   const auto sampling = ReadSettings<SamplingConfig>(arguments.sampling);
-  const ModelSource source(arguments.model);
-  if (source.config().IsEncoder())
-    Reject("{} is a classifier, which writes no text", source.name());
-  const auto tokenizer = RequireTokenizer(source, arguments.tokenizer);
+  const StoredModel stored(arguments.model);
+  if (!stored.config().PredictsTokens())
+    Reject("{} is a classifier, which writes no text", stored.name());
+  const auto tokenizer = stored.RequireTokenizer(arguments.tokenizer);
   Device device(device_config.NewBackend());
-  const LoadedModel model(source, device, device_config);
+  const Runner runner(stored, device, device_config);
 
-  const Generation result = Generate(model.llama(), *tokenizer, source.generation().EndTokens(),
-                                     source.context(), arguments.prompt, sampling);
+  const Generation result = Generate(runner.model(), *tokenizer, stored.generation().EndTokens(),
+                                     stored.context(), arguments.prompt, sampling);
   if (arguments.json) {
     PrintJson({{"text", result.text}, {"tokens", result.tokens}});
   } else {

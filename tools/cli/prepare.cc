@@ -4,7 +4,7 @@
 
 #include "data/text/shard_record.h"
 #include "engine/base/error.h"
-#include "recipes/run/model_source.h"
+#include "recipes/model/stored_model.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/json_output.h"
 

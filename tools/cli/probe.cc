@@ -7,12 +7,12 @@
 #include "engine/base/message.h"
 #include "engine/comm/team.h"
 #include "recipes/probe/probe_files.h"
+#include "recipes/recipe/config_file.h"
+#include "recipes/recipe/layout.h"
 #include "recipes/report/probe_summary.h"
 #include "recipes/report/report.h"
-#include "recipes/run/config_file.h"
-#include "recipes/run/layout.h"
-#include "recipes/run/probe_data.h"
 #include "recipes/run/run_folder.h"
+#include "recipes/runner/evaluation.h"
 #include "tools/cli/json_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
@@ -29,7 +29,7 @@ ProbeConfig ConfigOf(const ProbeArguments& arguments) {
   return ReadSettings<ProbeConfig>(arguments.settings, ReadConfigFile(kProbeSettings, file));
 }
 
-// Before the work, which may take long. Earlier results of ours are replaced only when asked.
+// Runs before the work, which may take long. Earlier results of ours are replaced only when asked.
 void CheckOut(const ProbeArguments& arguments) {
   const Path out = arguments.out;
   if (fs::exists(out) && !fs::is_directory(out)) Reject("--out: {} is not a folder", out.string());
@@ -70,19 +70,17 @@ int ProbeCaptured(const ProbeArguments& arguments, ProbeConfig config) {
   return 0;
 }
 
-EvaluationConfig ReadingOf(const ProbeArguments& arguments, const ModelSource& source) {
-  if (source.config().moe.layers.empty())
-    Reject("{} is dense, so it has no routes to probe", source.name());
-  if (arguments.data.empty()) Reject("--data must name what to run {} on", source.name());
+EvaluationConfig ReadingOf(const ProbeArguments& arguments, const StoredModel& stored) {
+  if (stored.config().moe.layers.empty())
+    Reject("{} is dense, so it has no routes to probe", stored.name());
+  if (arguments.data.empty()) Reject("--data must name what to run {} on", stored.name());
   if (arguments.top_k != 0) Reject("--top-k is for a capture; a model routes as it was made to");
-  if (!arguments.task.empty() && source.config().family != Family::kBert)
-    Reject("--task is for a BERT");
   auto reading = ReadSettings<EvaluationConfig>(arguments.reading);
-  reading.tasks = {arguments.task.empty() ? UsualTask(source) : arguments.task};
+  if (!arguments.task.empty()) reading.tasks = {arguments.task};
   reading.data = arguments.data;
   reading.tokenizer = arguments.tokenizer;
   reading.text_columns = arguments.text_columns;
-  reading.seq_len = ProbedLength(reading, source);
+  TaskChoice::Of(stored)->PrepareProbe(reading, stored);
   return reading;
 }
 
@@ -94,32 +92,34 @@ int RunProbe(const ProbeArguments& arguments) {
   if (CaptureFile::IsOne(arguments.model))
     return launch.rank == 0 ? ProbeCaptured(arguments, config) : 0;
 
-  const ModelSource source(arguments.model);
-  const EvaluationConfig reading = ReadingOf(arguments, source);
-  config = config.Settled(ProbedShapeOf(source.config(), reading.seq_len));
+  const StoredModel stored(arguments.model);
+  const EvaluationConfig reading = ReadingOf(arguments, stored);
+  config = config.Settled(ProbedShapeOf(stored.config(), reading.seq_len));
   // Further ranks would only wait.
   const auto asked =
       launch.ranks > 1 ? arguments.ranks : arguments.ranks.value_or(reading.expert_ranks);
   const int64_t to_start = RanksToStart(launch, asked, reading.device);
   const Mesh mesh{launch.rank, std::max(launch.ranks, to_start), reading.expert_ranks};
-  CheckEvaluation(reading, source, mesh);
+  CheckEvaluation(reading, stored, mesh);
   if (mesh.leads()) CheckOut(arguments);
   if (to_start > 1) return RunLocalRanks(to_start, OwnArguments());
 
-  const auto sources_for = OpenSources(reading, source, {config.sources, config.tokens});
+  const SourceBudget budget{config.sources, config.tokens};
+  const Samples samples = TaskChoice::Of(stored)->OpenProbeInputs(reading, stored, budget);
   if (mesh.leads()) CreateFolder(arguments.out);
   Device device(reading.device.NewBackend(launch.local_rank));
   device.allocator().ExpectVaryingSizes();
   ConfigNode settings = Fields::Write(config);
-  Merge(settings, Nest("model", Fields::Write(source.config())));
+  Merge(settings, Nest("model", Fields::Write(stored.config())));
   const Team team{mesh, Path(arguments.out) / ".ranks", settings,
                   Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Team::Context&) {
     device.communicator().SuspendTimeout(true);  // Downloading may take hours.
-    const LoadedModel model(source, device, reading.device);
-    Inform("device: {}; {}", device.backend().Description(), Name(model.compute_type()));
-    const Sources sources = sources_for(model);
-    ProbeResult result = ProbeModel(*model, sources, config, Announce(config, sources.count()));
+    const Runner runner(stored, device, reading.device);
+    Inform("device: {}; {}", device.backend().Description(), Name(runner.compute_type()));
+    const Sources sources = DrawSources(runner.model(), samples, budget);
+    ProbeResult result =
+        ProbeModel(runner.model(), sources, config, Announce(config, sources.count()));
     result["seq_len"] = reading.seq_len;
     if (mesh.leads()) Deliver(arguments, result);
     return 0;

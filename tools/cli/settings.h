@@ -6,7 +6,7 @@
 
 namespace starmoe::cli {
 
-// They override `node`.
+// Reads a config from settings, which override the keys of `node`.
 template <typename Config>
 Config ReadSettings(const Settings& settings, ConfigNode node = {.kind = ConfigNode::Kind::kMap}) {
   for (const std::string& setting : settings) Merge(node, ParseOverride(setting));

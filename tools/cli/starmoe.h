@@ -24,14 +24,12 @@ namespace starmoe {
 
 template <typename Config>
 void AddRouter(const std::string& name) {
-  AddRouterType(
-      {name, []() -> std::unique_ptr<RouterConfig> { return std::make_unique<Config>(); }});
+  AddRouterType({name, NewPluginConfig<RouterConfig, Config>});
 }
 
 template <typename Config>
 void AddCallback(const std::string& name) {
-  AddCallbackType(
-      {name, []() -> std::unique_ptr<CallbackConfig> { return std::make_unique<Config>(); }});
+  AddPluginType(CallbackTypes(), {name, NewPluginConfig<CallbackConfig, Config>});
 }
 
 }  // namespace starmoe

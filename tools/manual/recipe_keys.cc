@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "engine/config/yaml.h"
-#include "recipes/run/recipe.h"
+#include "recipes/recipe/recipe.h"
 
 namespace starmoe {
 namespace {

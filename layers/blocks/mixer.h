@@ -1,0 +1,67 @@
+#pragma once
+
+#include "engine/config/plugin.h"
+#include "engine/ops/attention.h"
+#include "engine/params/parameters.h"
+#include "layers/blocks/rope.h"
+
+namespace starmoe {
+
+// The part of a decoder's layer that carries information from earlier tokens to later ones.
+class Mixer {
+ public:
+  virtual ~Mixer() = default;
+
+  // [B * S, D] -> [B * S, D]. A row may depend only on itself and its sequence's earlier rows.
+  virtual Tensor Forward(const Tensor& x, const Sequences& sequences) const = 0;
+
+  // Starts one sequence of up to `capacity` tokens. Each call of the result takes the next rows and
+  // gives what Forward would, without gradients. It holds whatever the mixer needs to remember.
+  using Cache = std::function<Tensor(const Tensor& x)>;
+  virtual Cache NewCache(int64_t capacity) const = 0;
+
+  // The FLOPs of forward and backward for one token, which are 6 for each weight that multiplies
+  // it.
+  virtual int64_t FlopsPerToken(int64_t seq_len) const = 0;
+};
+
+// What some families add to Llama's attention, in the order in which it applies.
+struct AttentionOptions {
+  enum class Bias { kNone, kQkv, kAll };
+  enum class QkNorm { kNone, kProjection, kHead };
+
+  Bias bias = Bias::kNone;
+  QkNorm qk_norm = QkNorm::kNone;
+  double clip_qkv = 0;
+
+  void Describe(Fields& f);
+};
+
+// All that a decoder tells its mixers.
+struct MixerSetup {
+  int64_t width;
+  double norm_eps, init_std;
+  HeadLayout heads;
+  AttentionOptions attention;
+  std::shared_ptr<RopeRows> rope;  // The layers share one table.
+};
+
+// One entry of `model.mixers`.
+class MixerConfig {
+ public:
+  virtual ~MixerConfig() = default;
+  virtual void Describe(Fields&) {}
+  virtual std::unique_ptr<Mixer> NewMixer(const MixerSetup& setup, const Scope& scope) const = 0;
+};
+
+std::unique_ptr<MixerConfig> NewAttentionConfig();
+
+// The table of mixers. The first is the default.
+inline std::vector<PluginType<MixerConfig>>& MixerTypes() {
+  static std::vector<PluginType<MixerConfig>> types = {{"attention", NewAttentionConfig}};
+  return types;
+}
+
+using MixerChoice = PluginChoice<MixerConfig, MixerTypes>;
+
+}  // namespace starmoe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "layers/models/model.h"
+
+namespace starmoe {
+
+// A stack of causal layers with pre-RMSNorm, one for each LayerSpec. Its head gives the next token,
+// or labels if the config has any.
+class Decoder final : public Model {
+ public:
+  Decoder(const ModelConfig& config, const Scope& scope);
+
+  Tensor Forward(const ModelInput& input, const Pass& pass) const override;
+
+  // Gives a row for each token and for the padding. No token sees the padding, which follows it.
+  Tensor Forward(const Sequences& sequences, const Pass& pass) const;
+
+  int64_t FlopsPerToken(int64_t seq_len) const override;
+
+ private:
+  struct Layer {
+    int64_t index;
+    float norm_eps;
+    Tensor mixer_norm;
+    std::unique_ptr<Mixer> mixer;
+    Tensor ffn_norm;
+    Ffn ffn;
+  };
+
+  // The residual stream is the sum of these. The norm that reads it next does the adding.
+  struct Stream {
+    Tensor trunk, branch;
+  };
+
+  static Stream RunLayer(const Layer& layer, const Stream& x, const Sequences& sequences,
+                         const Pass& pass);
+
+  Tensor embedding_;
+  std::vector<Layer> layers_;
+  Tensor norm_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,106 @@
+#include "layers/models/encoder.h"
+
+#include <algorithm>
+
+#include "engine/ops/math.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+
+void Encoder::Describe(ModelConfig& c, Fields& f) {
+  f.Require(c.width % c.heads == 0, "heads", "({}) must divide model.width ({})", c.heads, c.width);
+  c.kv_heads = c.heads;
+  c.head_dim = c.width / c.heads;
+  const auto add_rate = [&](const char* key, double& rate, const char* help) {
+    f.Add(key, rate, help).Between(0, kMostDropout).ChangesLogits(false);
+  };
+  add_rate(
+      "dropout", c.dropout,
+      "The dropout rate of the embeddings, of what each branch adds, and of BERT's pooled output.");
+  add_rate("attention_dropout", c.attention_dropout, "The dropout rate of attention's weights.");
+  add_rate("drop_path", c.drop_path,
+           "The rate at which whole branches are dropped in the last layer. It rises from 0 in the "
+           "first.");
+}
+
+Encoder::Encoder(const ModelConfig& config, NormPlace norm_place, const Scope& scope)
+    : Model(config, scope), norm_place_(norm_place) {
+  const int64_t width = config.width, labels = std::ssize(config.labels);
+  for (const LayerSpec& spec : config.LayerSpecs()) {
+    const Scope own = scope.Layer(spec.index).As(Role::kMixer);
+    blocks_.push_back({spec.index, AffineNorm("attention_norm", width, spec.norm_eps, own),
+                       Affine("attention.qkv", width, 3 * width, config.init_std, own),
+                       Affine("attention.out", width, width, config.init_std, own),
+                       AffineNorm("ffn_norm", width, spec.norm_eps, own), NewFfn(spec, own)});
+  }
+  if (labels == 0) return;
+  head_ = scope.As(Role::kHead).Parameter("head", {labels, width}, Normal(config.init_std));
+  head_bias_ = scope.As(Role::kHead).Parameter("head_bias", {labels}, Constant(0));
+}
+
+// Attention has four projections, and two matmuls against all positions. The head sees only one
+// token of each sequence, so it is not counted.
+int64_t Encoder::FlopsPerToken(int64_t seq_len) const {
+  const ModelConfig& c = config();
+  return ffn_flops() + 6 * c.layers * c.width * (4 * c.width + 2 * seq_len);
+}
+
+Tensor Encoder::Forward(const ModelInput& input, const Pass& pass) const {
+  const ModelConfig& c = config();
+  const Rows all{Sequences::Packed(device(), input.ids, input.lengths)}, firsts = FirstRows(input);
+  Tensor x = Drop(Embeddings(input, all.sequences),
+                  pass.dropouts.OfElements("embeddings", c.dropout, all.sequences));
+  // After the last attention only the first tokens matter, unless a router has to see the others.
+  const bool narrows = !c.moe.Has(c.layers - 1);
+  for (const Block& block : blocks_) {
+    const Rows& wanted = narrows && &block == &blocks_.back() ? firsts : all;
+    const auto run = [this, &block, x, sequences = all.sequences, wanted, pass] {
+      return Forward(block, x, sequences, wanted, pass);
+    };
+    x = pass.recompute ? Recompute(run) : run();
+  }
+  return Pool(narrows ? x : firsts.Of(x),
+              pass.dropouts.OfElements("pooled", c.dropout, firsts.sequences));
+}
+
+Encoder::Rows Encoder::FirstRows(const ModelInput& input) const {
+  std::vector<int32_t> places, ids;
+  for (int64_t start = 0; const int64_t length : input.lengths) {
+    places.push_back(static_cast<int32_t>(start));
+    ids.push_back(input.ids[start]);
+    start += length;
+  }
+  return {Sequences::Packed(device(), ids, std::vector<int64_t>(ids.size(), 1)), places};
+}
+
+Tensor Encoder::Forward(const Block& block, const Tensor& x, const Sequences& sequences,
+                        const Rows& wanted, const Pass& pass) const {
+  const ModelConfig& c = config();
+  const Dropouts& dropouts = pass.dropouts;
+  const auto named = [&](const char* what) { return fmt::format("{}/{}", block.layer, what); };
+  const double path_rate = c.drop_path * static_cast<double>(block.layer) /
+                           static_cast<double>(std::max<int64_t>(1, c.layers - 1));
+  const auto enter = [&](const Tensor& stream, const AffineNorm& norm) {
+    return norm_place_ == NormPlace::kBefore ? norm(stream) : stream;
+  };
+  const auto leave = [&](const Tensor& stream, Tensor branch, const AffineNorm& norm,
+                         const std::string& name) {
+    branch = Drop(std::move(branch), dropouts.OfElements(name, c.dropout, wanted.sequences));
+    branch =
+        Drop(std::move(branch), dropouts.OfSequences(name + "/path", path_rate, wanted.sequences));
+    return norm_place_ == NormPlace::kAfter ? norm(stream + branch) : stream + branch;
+  };
+
+  const Tensor attended =
+      PackedAttention(block.qkv(enter(x, block.attention_norm)), sequences, c.head_layout(),
+                      dropouts.OfElements(named("weights"), c.attention_dropout, sequences));
+  const Tensor h =
+      leave(wanted.Of(x), block.out(wanted.Of(attended)), block.attention_norm, named("attention"));
+  const double expert_rate = c.moe.Has(block.layer) ? c.moe.expert_dropout : 0;
+  return leave(h,
+               Apply(block.ffn, enter(h, block.ffn_norm), wanted.sequences, pass,
+                     dropouts.OfElements(named("experts"), expert_rate, wanted.sequences)),
+               block.ffn_norm, named("ffn"));
+}
+
+}  // namespace starmoe

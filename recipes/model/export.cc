@@ -1,0 +1,93 @@
+#include "recipes/model/export.h"
+
+#include <unistd.h>
+
+#include "data/core/file_system.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/tensor/device_factory.h"
+
+namespace starmoe {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+json TokenId(int32_t id) { return id >= 0 ? json(id) : json(); }
+
+void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
+          const Tokenizer* tokenizer, const ExportConfig& config) {
+  const bool bf16 = config.precision == ExportConfig::Precision::kBf16;
+  json described = model.Config();
+  described["max_position_embeddings"] = config.context > 0 ? config.context : stored.context();
+  described["torch_dtype"] = bf16 ? "bfloat16" : "float32";
+  // Left out, these would take the family's defaults.
+  described["bos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->start_of_text() : -1);
+  described["eos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->end_of_text() : -1);
+  described["pad_token_id"] = nullptr;
+  GenerationSettings generation = stored.generation();
+  // Training here ends each document with the tokenizer's token, so generation must stop at it.
+  if (tokenizer != nullptr && tokenizer->end_of_text() >= 0 &&
+      (!stored.is_imported() || generation.EndTokens().empty())) {
+    generation.AddEndToken(tokenizer->end_of_text());
+  }
+  generation.Export(folder, described);
+  WriteFileAtomically(folder / "config.json", described.dump(2) + "\n");
+  if (tokenizer != nullptr) tokenizer->Export(folder);
+
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  model.WriteWeights(folder, bf16 ? DType::kBF16 : DType::kF32,
+                     static_cast<int64_t>(config.shard_gb * 1e9), device,
+                     [&](const NamedParts& parts) { stored.Load(parts); });
+  SyncFolder(folder);
+}
+
+std::unique_ptr<Tokenizer> TokenizerToExport(const StoredModel& stored, const std::string& named) {
+  if (named == "none") return nullptr;
+  std::unique_ptr<Tokenizer> tokenizer = stored.ChosenTokenizer(named);
+  if (!tokenizer) Warn("{} has no tokenizer; --tokenizer adds one", stored.name());
+  const int64_t rows = stored.config().vocab_size;
+  if (!tokenizer || tokenizer->vocab_size() <= rows) return tokenizer;
+  // Some published models have a padding token without an embedding, and leave as they came.
+  const std::string misfit =
+      fmt::format("the tokenizer has {} ids, but the model only {}", tokenizer->vocab_size(), rows);
+  if (!named.empty()) Reject("{}: {}", named, misfit);
+  Warn("{}", misfit);
+  return tokenizer;
+}
+
+}  // namespace
+
+void ExportConfig::Describe(Fields& f) {
+  f.Choice("precision", precision, {"fp32", "bf16"}, "The type of the weights in the files.");
+  f.Add("context", context, "The value of max_position_embeddings; 0 for the model's own.")
+      .AtLeast(0);
+  f.Add("shard_gb", shard_gb, "The most gigabytes in one file.").Above(0).AtMost(1e6);
+  f.Add("tokenizer", tokenizer, "The tokenizer to write, or `none`. Default: the model's own.")
+      .AsPath();
+}
+
+std::string ExportModel(const StoredModel& stored, const ExportConfig& config, const Path& out) {
+  Path target = fs::weakly_canonical(fs::absolute(out));
+  if (!target.has_filename()) target = target.parent_path();
+  if (fs::exists(target) && !(fs::is_directory(target) && fs::is_empty(target))) {
+    Reject("{} exists and is not an empty folder; choose another", out.string());
+  }
+  stored.CheckLength(config.context);
+  const HfExport model(stored.config(), stored.Gates());
+  const std::unique_ptr<Tokenizer> tokenizer = TokenizerToExport(stored, config.tokenizer);
+
+  const Path draft = fmt::format("{}.unfinished-{}", target.string(), getpid());
+  CreateFolder(draft);
+  try {
+    Fill(draft, stored, model, tokenizer.get(), config);
+    Publish(draft, target);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+  return model.family().model_type;
+}
+
+}  // namespace starmoe

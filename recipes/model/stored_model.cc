@@ -1,0 +1,171 @@
+#include "recipes/model/stored_model.h"
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/hub/hub.h"
+#include "engine/tensor/device_factory.h"
+#include "recipes/model/run_inputs.h"
+#include "recipes/model/saved_recipe.h"
+
+namespace starmoe {
+namespace {
+
+std::unique_ptr<Tokenizer> TokenizerIn(const HfFolder& folder) {
+  for (const std::string& file : TokenizerFileNames()) folder.Has(file);  // Downloads it.
+  return HasTokenizer(folder.path()) ? LoadTokenizer(folder.path()) : nullptr;
+}
+
+// Python's tutorials name the hub's oldest models without their owners.
+std::string OwnerHint(const std::string& location) {
+  if (std::filesystem::exists(location) || !IsHubName("owner/" + location)) return "";
+  return ". A hub name needs its owner, which the model's page shows: bert-base-uncased is "
+         "google-bert/bert-base-uncased, and gpt2 is openai-community/gpt2";
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location) {
+  if (const std::string hint = OwnerHint(location); !hint.empty()) {
+    Fail(ErrorCode::kNotFound, "there is no tokenizer {} here{}", location, hint);
+  }
+  if (!HfFolder::IsOnHub(location)) return LoadTokenizer(location);
+  const HfFolder folder(location);
+  std::unique_ptr<Tokenizer> tokenizer = TokenizerIn(folder);
+  if (!tokenizer) Reject("{}", folder.Lacks("tokenizer"));
+  return tokenizer;
+}
+
+StoredModel::StoredModel(const std::string& location, DownloadWeights download)
+    : name_(location), folder_(location), download_(download) {
+  if (!HfFolder::IsOnHub(location)) {
+    if (!std::filesystem::is_directory(location)) {
+      Reject("{} is not a folder, nor a name on the Hugging Face hub (owner/name){}", location,
+             OwnerHint(location));
+    }
+    checkpoint_ =
+        IsCheckpoint(location) ? Checkpoint(location) : CheckpointsOf(location).Selected();
+  }
+  if (checkpoint_) {
+    folder_ = HfFolder(checkpoint_->folder());
+    recipe_ = ReadSavedRecipe(checkpoint_->folder());
+    if (recipe_.Find("model") == nullptr) Reject("{}: no model is described", recipe_.origin);
+    model_ = *recipe_.Find("model");
+    seq_len_ = ValueAt<int64_t>(recipe_, "data.seq_len");
+    generation_ = GenerationSettings::Load(checkpoint_->folder());
+  } else if (folder_.Has("config.json")) {
+    Import();
+  } else {
+    Reject("{}", folder_.Lacks("model: neither a checkpoint nor a Hugging Face config.json"));
+  }
+  Fields::Read(model_, config_, "model");
+}
+
+void StoredModel::Import() {
+  model_ = imported_.emplace(ReadHfConfig(folder_)).model;
+  ModelConfig claimed;
+  Fields::Read(model_, claimed, "model");
+  if (!claimed.PredictsTokens()) return;
+  generation_ = GenerationSettings::Import(folder_);
+  if (!claimed.tie_embeddings) return;
+
+  // As in transformers, a head that differs from the embedding overrules the config.
+  using enum HfFolder::Place;
+  const HfFolder::Place farthest = download_ == DownloadWeights::kYes ? kOnHub : kHere;
+  if (HfTensors::Locate(folder_) > farthest || !Files()->HasOwnHead()) return;
+  Inform("{} sets tie_word_embeddings but has a head of its own, which is used", name_);
+  ConfigNode untied = Encode(false);
+  untied.origin = name_;
+  Merge(model_, Nest("tie_embeddings", std::move(untied)));
+}
+
+void StoredModel::CheckLength(int64_t seq_len) const {
+  const int64_t window = imported_ ? imported_->sliding_window.value_or(seq_len) : seq_len;
+  if (seq_len <= window) return;
+  Reject("a seq_len of {} exceeds the sliding_window ({}) of {}, and windows are not implemented",
+         seq_len, window, name_);
+}
+
+std::unique_ptr<Tokenizer> StoredModel::OwnTokenizer() const { return TokenizerIn(folder_); }
+
+void StoredModel::CheckTokenizer(const Tokenizer& tokenizer, const std::string& named) const {
+  const std::optional<TokenizerIdentity> learned = TokenizerIdentityOf(*this);
+  if (!learned || learned->vocabulary == IdentityOf(tokenizer, named).vocabulary) return;
+  // Tokens may have been added to the model's own. Only if that is at hand can we tell.
+  const std::unique_ptr<Tokenizer> own = OwnTokenizer();
+  const std::string conflict = own ? FirstConflict(*own, tokenizer) : "its shards had other ids";
+  if (conflict.empty()) return;
+  Reject("the tokenizer {} is not the one that {} was trained with: {}", named, name_, conflict);
+}
+
+std::string StoredModel::Description() const {
+  const int64_t step = checkpoint_ ? checkpoint_->CounterOr("step", 0) : 0;
+  return step > 0 ? fmt::format("{} at step {}", name_, step) : name_;
+}
+
+uint64_t StoredModel::Fingerprint() const {
+  return checkpoint_ ? checkpoint_->ModelFingerprint() : Weights().Fingerprint();
+}
+
+std::unique_ptr<Tokenizer> StoredModel::ChosenTokenizer(const std::string& named) const {
+  if (named.empty()) return OwnTokenizer();
+  std::unique_ptr<Tokenizer> tokenizer = OpenTokenizer(named);
+  CheckTokenizer(*tokenizer, named);
+  return tokenizer;
+}
+
+std::unique_ptr<Tokenizer> StoredModel::RequireTokenizer(const std::string& named) const {
+  std::unique_ptr<Tokenizer> tokenizer = ChosenTokenizer(named);
+  if (!tokenizer) Reject("{} has no tokenizer; name one with --tokenizer", name_);
+  return tokenizer;
+}
+
+const std::shared_ptr<const HfTensors>& StoredModel::Files() const {
+  if (!files_ && imported_) files_ = std::make_shared<HfTensors>(folder_, *imported_->family);
+  return files_;
+}
+
+const HfWeights& StoredModel::Weights() const {
+  if (!weights_ && imported_) {
+    weights_ = std::make_unique<HfWeights>(Files(), config_, *imported_->family);
+  }
+  return *weights_;
+}
+
+// A checkpoint was verified as it was opened.
+bool StoredModel::CheckWeights() const {
+  if (!imported_) return true;
+  if (download_ == DownloadWeights::kNo && HfTensors::Locate(folder_) == HfFolder::Place::kOnHub) {
+    return false;
+  }
+  Weights();
+  return true;
+}
+
+bool StoredModel::Has(const std::string& tensor) const {
+  return checkpoint_ ? checkpoint_->Has(tensor) : Weights().Has(tensor);
+}
+
+void StoredModel::Load(const NamedParts& parts) const {
+  checkpoint_ ? checkpoint_->Load(parts) : Weights().Load(parts);
+}
+
+// The routers are built alone, which takes next to no memory.
+LinearGates StoredModel::Gates() const {
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  Parameters parameters(device, DType::kF32);
+  std::map<int64_t, std::unique_ptr<Router>> routers;
+  for (const int64_t layer : config_.moe.layers) {
+    routers[layer] = MoeLayer::NewRouter(config_.moe.OfLayer(layer), config_.vocab_size,
+                                         config_.init_std, Scope(parameters).Layer(layer));
+  }
+  parameters.Allocate(Parameters::Use::kInference);
+  Load(parameters.Stored());
+  LinearGates gates;
+  for (const auto& [layer, router] : routers) {
+    const Tensor gate = router->LinearGate();
+    gates[layer] = gate ? gate.ToFloats() : std::vector<float>();
+  }
+  return gates;
+}
+
+}  // namespace starmoe

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "data/text/tokenizer.h"
+#include "engine/io/checkpoint.h"
+#include "layers/hf/hf_config.h"
+#include "layers/hf/hf_export.h"
+#include "layers/hf/hf_generation.h"
+#include "layers/hf/hf_weights.h"
+
+namespace starmoe {
+
+// Opens a tokenizer's file, a folder that has one, or a hub name.
+std::unique_ptr<Tokenizer> OpenTokenizer(const std::string& location);
+
+// Whether weights that are only on the hub may be downloaded.
+enum class DownloadWeights : bool { kNo, kYes };
+
+// A trained model: a run folder, one of its checkpoints, a Hugging Face folder or a hub name.
+// Weights are neither downloaded nor opened until they are asked for, except that a config's claim
+// of a tied head is compared with them.
+class StoredModel {
+ public:
+  explicit StoredModel(const std::string& location,
+                       DownloadWeights download = DownloadWeights::kYes);
+
+  const std::string& name() const { return name_; }
+  Path folder() const { return folder_.path(); }  // A run gives its checkpoint's folder.
+  bool is_imported() const { return imported_.has_value(); }
+
+  // The model's name, with the step if it is a checkpoint.
+  std::string Description() const;
+
+  // A hash of the weights.
+  uint64_t Fingerprint() const;
+
+  // The `model` section of a recipe for it: as a tree, and parsed.
+  const ConfigNode& model() const { return model_; }
+  const ModelConfig& config() const { return config_; }
+
+  // The recipe that trained it; empty if it is imported.
+  const ConfigNode& recipe() const { return recipe_; }
+
+  // The longest sequence that it was made for.
+  int64_t context() const { return std::max(config_.context, seq_len_); }
+
+  // The length that it was trained on; 0 if it is imported, or reads images.
+  int64_t seq_len() const { return seq_len_; }
+
+  // Rejects a length at which we would compute another model than its makers did.
+  void CheckLength(int64_t seq_len) const;
+
+  // Returns null if the model has no tokenizer.
+  std::unique_ptr<Tokenizer> OwnTokenizer() const;
+
+  // Rejects a tokenizer, named by the user, whose ids mean other text than the model has learned.
+  void CheckTokenizer(const Tokenizer& tokenizer, const std::string& named) const;
+
+  // These open the tokenizer `named`, or the model's own if that is empty. If there is none, the
+  // first returns null and the second rejects.
+  std::unique_ptr<Tokenizer> ChosenTokenizer(const std::string& named) const;
+  std::unique_ptr<Tokenizer> RequireTokenizer(const std::string& named) const;
+
+  const GenerationSettings& generation() const { return generation_; }
+
+  // Rejects files of weights that are missing, damaged or do not fit the config. Returns false if
+  // they are on the hub and may not be downloaded, so that only their presence is known.
+  bool CheckWeights() const;
+
+  bool IsBf16() const { return is_imported() && Weights().IsBf16(); }
+  bool Has(const std::string& tensor) const;
+  void Load(const NamedParts& parts) const;
+  LinearGates Gates() const;
+
+ private:
+  void Import();
+  const std::shared_ptr<const HfTensors>& Files() const;
+  const HfWeights& Weights() const;
+
+  std::string name_;
+  HfFolder folder_;
+  DownloadWeights download_;
+  GenerationSettings generation_;
+  ConfigNode recipe_, model_;
+  ModelConfig config_;
+  int64_t seq_len_ = 0;
+
+  // Exactly one of these two is set.
+  std::optional<Checkpoint> checkpoint_;
+  std::optional<HfConfig> imported_;
+  mutable std::shared_ptr<const HfTensors> files_;
+  mutable std::unique_ptr<HfWeights> weights_;
+};
+
+}  // namespace starmoe

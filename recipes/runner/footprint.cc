@@ -1,0 +1,44 @@
+#include "recipes/runner/footprint.h"
+
+#include <algorithm>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "recipes/runner/runner.h"
+
+namespace starmoe {
+
+Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
+  Device device(recipe.device.NewDryRun(), {mesh});
+  Recipe brief = recipe;
+  TrainConfig& train = brief.train;
+  // Further micro-batches only repeat the second.
+  train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
+  Runner runner(brief, brief.RandomData(), device);
+  const Allocator::Usage& usage = device.allocator().usage();
+  const int64_t state_bytes = usage.held_bytes, total = runner.parameters().trained_count();
+  runner.trainer().Step(/*diagnose=*/true);
+  if (recipe.data->HasValid()) runner.Validate();  // A router may need more rows outside training.
+  return {.compute_type = runner.compute_type(),
+          .total_parameters = total,
+          .active_parameters = total - runner.model().idle_parameters(),
+          .flops_per_token = runner.model().FlopsPerToken(recipe.data->seq_len),
+          .state_bytes = state_bytes,
+          .activation_bytes = usage.held_bytes - state_bytes};
+}
+
+void CheckFits(const Footprint& footprint, const Backend& backend) {
+  const int64_t available = backend.AvailableBytes();
+  if (footprint.bytes() <= available) return;
+  Fail(ErrorCode::kResourceExhausted,
+       "this run needs {} of memory, but {} is available ({}). {} parameters take {} with their "
+       "gradients and optimizer state, and activations take {}. {}",
+       HumanBytes(footprint.bytes()), HumanBytes(available), backend.Description(),
+       HumanCount(footprint.total_parameters), HumanBytes(footprint.state_bytes),
+       HumanBytes(footprint.activation_bytes),
+       footprint.state_bytes < available
+           ? "Lower train.micro_batch_size, or set train.recompute=true"
+           : "It needs more ranks, a higher parallel.expert_ranks, or a smaller model");
+}
+
+}  // namespace starmoe

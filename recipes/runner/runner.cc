@@ -1,0 +1,111 @@
+#include "recipes/runner/runner.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "engine/backend/dry_run.h"
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/ops/collectives.h"
+#include "recipes/model/starting_point.h"
+
+namespace starmoe {
+namespace {
+
+int64_t WeightBytes(const ModelConfig& config, DType dtype, const Mesh& mesh) {
+  Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1), {mesh});
+  Parameters parameters(device, dtype);
+  NewModel(config, Scope(parameters));
+  parameters.Allocate(Parameters::Use::kInference);
+  return device.allocator().usage().held_bytes;
+}
+
+DType ChooseType(const StoredModel& stored, Device& device, const DeviceConfig& config) {
+  // All ranks must choose alike.
+  const auto own = static_cast<double>(device.backend().AvailableBytes());
+  const auto available = static_cast<int64_t>(std::ranges::min(GatherFromRanks(device, own)));
+  const auto bytes = [&](DType type) { return WeightBytes(stored.config(), type, device.mesh()); };
+  const bool wants_bf16 = config.ComputeType(device.backend()) == DType::kBF16;
+  DType type = std::ranges::min(GatherFromRanks(device, wants_bf16 ? 1 : 0)) > 0 ? DType::kBF16
+                                                                                 : DType::kF32;
+  if (config.precision == DeviceConfig::Precision::kAuto &&
+      (bytes(type) > available / 4 * 3 || stored.IsBf16())) {
+    type = DType::kBF16;
+  }
+  if (bytes(type) <= available) return type;
+  Fail(ErrorCode::kResourceExhausted,
+       "the weights of {} take {} in {}, but {} is available ({}). {}", stored.name(),
+       HumanBytes(bytes(type)), Name(type), HumanBytes(available), device.backend().Description(),
+       type == DType::kF32 ? "--precision bf16 halves that"
+                           : "eval can divide the experts among ranks, with --expert-ranks");
+}
+
+std::function<void(double)> ReportingAs(const std::string& task) {
+  using Clock = std::chrono::steady_clock;
+  const std::chrono::seconds period(MessagesReachTerminal() ? 1 : 30);
+  return [=, start = Clock::now(), last = Clock::now()](double share) mutable {
+    if (Clock::now() - last < period || share == 0) return;
+    last = Clock::now();
+    const double spent = std::chrono::duration<double>(last - start).count();
+    WriteStatus(fmt::format("{}: {:.0f}%, {} left", task, 100 * share,
+                            HumanDuration(spent * (1 - share) / share)));
+  };
+}
+
+}  // namespace
+
+Runner::Runner(const StoredModel& stored, Device& device, const DeviceConfig& config)
+    : parameters_(device, ChooseType(stored, device, config)),
+      model_(NewModel(stored.config(), Scope(parameters_))) {
+  parameters_.Allocate(Parameters::Use::kInference);
+  stored.Load(parameters_.Stored());
+  parameters_.GatherValues();
+}
+
+Runner::Runner(const Recipe& recipe, const TaskData& data, Device& device,
+               std::optional<DType> compute_type)
+    : parameters_(device, compute_type.value_or(recipe.device.ComputeType(device.backend()))) {
+  const Recipe settled = recipe.SettledBy(data);
+  model_ = NewModel(settled.model, Scope(parameters_));
+  std::unique_ptr<ModelTask> task = data.new_task(*model_);
+  Trainer trainer(settled.train, settled.optimizer, parameters_, *task);
+  training_ = std::make_unique<Training>(Training{settled, std::move(task), std::move(trainer)});
+}
+
+Runner::Training& Runner::training() const {
+  STARMOE_CHECK(training_ != nullptr, "this model was loaded without a recipe, so it cannot train");
+  return *training_;
+}
+
+void Runner::InitializeWeights() {
+  const Recipe& recipe = training().recipe;
+  recipe.parent ? StartFrom(*recipe.parent, *model_, parameters_, recipe.seed)
+                : parameters_.Initialize(recipe.seed);
+}
+
+Trainer::StepReport Runner::Step(Metrics* metrics) {
+  const Trainer::StepReport report = trainer().Step(/*diagnose=*/metrics != nullptr);
+  if (metrics != nullptr) task().Diagnose(*metrics);
+  return report;
+}
+
+Metrics Runner::Validate() const {
+  Metrics metrics;
+  task().Evaluate(training().recipe.train.micro_batch_size, metrics);
+  return metrics;
+}
+
+Scores Runner::Evaluate(const EvaluationPlan& plan, const Adaptation& adaptation,
+                        bool carry) const {
+  const RouterSnapshot trained(model_->routers());
+  Scores scores;
+  for (const EvaluationPlan::Job& job : plan.jobs) {
+    const std::string shown = job.name + (adaptation.rate > 0 ? ", adapted" : "");
+    scores.tasks.emplace_back(job.run(*model_, {adaptation, ReportingAs(shown)})).name = job.name;
+    if (!carry || &job == &plan.jobs.back()) trained.Restore();
+  }
+  if (plan.summarize) scores.summary = plan.summarize(scores.tasks);
+  return scores;
+}
+
+}  // namespace starmoe

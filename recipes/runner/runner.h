@@ -1,0 +1,67 @@
+#pragma once
+
+#include "engine/train/trainer.h"
+#include "recipes/recipe/recipe.h"
+
+namespace starmoe {
+
+struct Scores {
+  std::vector<TaskScores> tasks;
+  std::vector<Figure> summary;  // Figures over all the tasks, if there are several.
+};
+
+// A model on a device: the one way in which the commands, the benchmark and the self-test load,
+// train, evaluate and watch one. With several ranks, each makes every call.
+class Runner {
+ public:
+  // Loads a trained model, with no gradients, master weights or optimizer state. Auto precision
+  // also takes bf16 for weights that are stored so, or that would not fit in fp32.
+  Runner(const StoredModel& stored, Device& device, const DeviceConfig& config);
+
+  // Builds a recipe's model for training on `data`, in the recipe's precision unless another is
+  // given. It has no weights until InitializeWeights, or trainer().Resume.
+  Runner(const Recipe& recipe, const TaskData& data, Device& device,
+         std::optional<DType> compute_type = std::nullopt);
+
+  // Draws the weights from the recipe's seed, or takes them from its model.init_from.
+  void InitializeWeights();
+
+  // Takes one optimizer step. If `metrics` is given, it gets the step's routing metrics.
+  Trainer::StepReport Step(Metrics* metrics = nullptr);
+
+  // Scores the task's held-out data.
+  Metrics Validate() const;
+
+  // Scores each job of a plan. Routers that adapt are put back after each job unless they are to
+  // `carry` their state on, and in any case at the end.
+  Scores Evaluate(const EvaluationPlan& plan, const Adaptation& adaptation = {},
+                  bool carry = false) const;
+
+  // Routes about so many tokens of the samples, and shows `read` every layer of each.
+  void ReadRoutes(const Samples& samples, int64_t tokens, const RouteReader& read) const {
+    starmoe::ReadRoutes(*model_, samples, tokens, read);
+  }
+
+  const Model& model() const { return *model_; }
+  Parameters& parameters() { return parameters_; }
+  DType compute_type() const { return parameters_.compute_type(); }
+
+  // These two, and the methods for training, need a runner that was built from a recipe.
+  ModelTask& task() const { return *training().task; }
+  Trainer& trainer() const { return training().trainer; }
+
+ private:
+  struct Training {
+    Recipe recipe;
+    std::unique_ptr<ModelTask> task;
+    Trainer trainer;
+  };
+
+  Training& training() const;
+
+  Parameters parameters_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Training> training_;
+};
+
+}  // namespace starmoe

@@ -1,0 +1,137 @@
+#include <numbers>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "recipes/tasks/pretrain/pretrain_config.h"
+#include "recipes/tasks/pretrain/zero_shot.h"
+
+namespace starmoe {
+namespace {
+
+// An imported model's context can be far longer than the text that it is scored on.
+constexpr int64_t kUsualSeqLen = 2048;
+
+int64_t SettleLength(const EvaluationConfig& config, const StoredModel& stored, int64_t otherwise) {
+  const int64_t seq_len = config.seq_len > 0 ? config.seq_len : otherwise;
+  if (seq_len > stored.context()) {
+    Warn("{} was made for {} tokens, not {}", stored.name(), stored.context(), seq_len);
+  }
+  return seq_len;
+}
+
+TaskScores ScoresOf(const ZeroShotResult& result) {
+  TaskScores scores{.count = std::ssize(result.answers), .figures = result.figures};
+  for (const Answer& answer : result.answers) {
+    auto& example = scores.examples.emplace_back();
+    example = {{"log_probabilities", answer.log_probabilities},
+               {"gold", answer.gold},
+               {"acc", answer.correct ? 1 : 0}};
+    if (result.figures.back().name == "acc_norm")
+      example["acc_norm"] = answer.correct_by_length ? 1 : 0;
+  }
+  return scores;
+}
+
+std::vector<Figure> MeanOfTasks(const std::vector<TaskScores>& tasks) {
+  std::vector<ZeroShotResult> results;
+  results.reserve(tasks.size());
+  for (const TaskScores& task : tasks) results.push_back({task.name, {}, task.figures});
+  return {MeanOverTasks(results)};
+}
+
+// Gives the mean loss of each of a corpus's first samples, which are cut as in training.
+std::vector<double> SampleLosses(const Model& model, const Corpus& corpus, int64_t seq_len,
+                                 int64_t samples, int64_t batch_tokens,
+                                 const PassOptions& options) {
+  constexpr int64_t kTokensAtOnce = 1 << 24;
+  const int64_t at_once = CeilDiv(kTokensAtOnce, seq_len);
+  std::vector<double> losses;
+  for (int64_t first = 0; first < samples; first += at_once) {
+    const int64_t count = std::min(at_once, samples - first);
+    std::vector<ScoreRequest> requests(count, {std::vector<int32_t>(seq_len + 1), seq_len});
+    for (int64_t i = 0; i < count; ++i) {
+      corpus.Read((first + i) * seq_len, requests[i].tokens, model.config().vocab_size);
+    }
+    const auto progress = [&](double share) {
+      const double done = static_cast<double>(first) + share * static_cast<double>(count);
+      if (options.progress) options.progress(done / static_cast<double>(samples));
+    };
+    for (const Score& score :
+         ScoreAll(model, requests, batch_tokens, {options.adaptation, progress})) {
+      losses.push_back(-score.log_probability / static_cast<double>(seq_len));
+    }
+  }
+  return losses;
+}
+
+EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel& stored) {
+  const int64_t seq_len = SettleLength(
+      config, stored,
+      stored.is_imported() ? std::min(stored.context(), kUsualSeqLen) : stored.seq_len());
+  const ScoredCorpus opened = OpenCorpus(config, stored);
+  const Corpus& corpus = opened.corpus;
+  int64_t samples = corpus.Samples(seq_len);
+  if (samples == 0) {
+    Reject("{} has {} tokens, but one sample needs {}; lower --seq-len", corpus.name(),
+           corpus.tokens(), seq_len + 1);
+  }
+  if (config.limit > 0) samples = std::min(samples, config.limit);
+  const int64_t bytes =
+      opened.tokenizer ? corpus.TargetBytes(samples, seq_len, *opened.tokenizer) : 0;
+  const auto run = [=, &config](const Model& model, const PassOptions& options) {
+    const std::vector<double> losses =
+        SampleLosses(model, corpus, seq_len, samples, config.batch_tokens, options);
+    const Figure loss = MeanOf("loss", losses);
+    TaskScores scores{.count = samples, .figures = {loss, PerplexityOf(loss)}};
+    if (bytes > 0) {
+      const double scale =
+          static_cast<double>(samples * seq_len) / static_cast<double>(bytes) / std::numbers::ln2;
+      scores.figures.push_back({"bits_per_byte", scale * loss.value, scale * loss.standard_error});
+    }
+    for (const double value : losses) scores.examples.push_back({{"loss", value}});
+    return scores;
+  };
+  return {.jobs = {{"perplexity", run}}, .seq_len = seq_len, .batches_by_tokens = true};
+}
+
+EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& stored) {
+  EvaluationPlan plan{.seq_len = SettleLength(config, stored, stored.context()),
+                      .batches_by_tokens = true};
+  for (ZeroShotSet& set : OpenZeroShotSets(
+           config.tasks, config.data.front(), *stored.RequireTokenizer(config.tokenizer),
+           {config.limit, plan.seq_len, stored.config().vocab_size})) {
+    stored.CheckLength(set.longest_input());
+    const std::string name = set.name();
+    plan.jobs.push_back(
+        {name, [&config, set = std::move(set)](const Model& model, const PassOptions& options) {
+           return ScoresOf(set.Evaluate(model, config.batch_tokens, options));
+         }});
+  }
+  if (plan.jobs.size() > 1) plan.summarize = MeanOfTasks;
+  return plan;
+}
+
+}  // namespace
+
+ScoredCorpus OpenCorpus(const EvaluationConfig& config, const StoredModel& stored) {
+  const std::vector<Input> inputs = FindInputs(config.data);
+  const bool has_text = NeedsTokenizer(inputs), is_named = !config.tokenizer.empty();
+  std::unique_ptr<Tokenizer> tokenizer =
+      has_text || is_named ? stored.RequireTokenizer(config.tokenizer) : ReadableTokenizer(stored);
+  if (std::ranges::any_of(inputs, &Input::is_shard)) {
+    CommonTokenizer(
+        inputs, is_named ? IdentityOf(*tokenizer, config.tokenizer) : TokenizerIdentityOf(stored));
+  }
+  return {Corpus(std::span(inputs), tokenizer.get(), has_text ? DefaultCacheFolder() : Path(),
+                 config.text),
+          std::move(tokenizer)};
+}
+
+std::vector<EvaluationKind> PretrainConfig::Evaluations() const {
+  std::vector<std::string> zero_shot = {std::string(kEveryZeroShotTask)};
+  for (const ZeroShotTask* task : ZeroShotTasksNamed(zero_shot)) zero_shot.push_back(task->name);
+  return {{"perplexity", {"perplexity"}, PlanPerplexity, /*takes_several_inputs=*/true},
+          {"zero-shot", zero_shot, PlanZeroShot}};
+}
+
+}  // namespace starmoe

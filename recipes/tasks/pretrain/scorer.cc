@@ -1,0 +1,119 @@
+#include "recipes/tasks/pretrain/scorer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "data/core/sample_order.h"
+#include "engine/base/error.h"
+#include "engine/ops/collectives.h"
+#include "engine/ops/cross_entropy.h"
+#include "engine/ops/linear.h"
+
+namespace starmoe {
+namespace {
+
+// Lengths round up to this, so that the back ends meet few shapes.
+constexpr int64_t kGranule = 8;
+
+// One sequence of a batch. Requests that differ only in their last token share it.
+struct Row {
+  std::span<const int32_t> inputs;
+  std::vector<size_t> requests;
+};
+
+using Batch = std::vector<Row>;
+
+// The longest come first: like lengths need little padding, and a lack of memory shows at once.
+std::vector<Batch> PlanBatches(std::span<const ScoreRequest> requests, int64_t batch_tokens) {
+  const auto inputs = [&](size_t i) {
+    return std::span(requests[i].tokens).first(requests[i].tokens.size() - 1);
+  };
+  std::vector<size_t> order(requests.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](size_t a, size_t b) {
+    if (inputs(a).size() != inputs(b).size()) return inputs(a).size() > inputs(b).size();
+    return std::ranges::lexicographical_compare(inputs(a), inputs(b));
+  });
+  std::vector<Batch> batches;
+  int64_t room = 0;
+  for (const size_t i : order) {
+    if (batches.empty() || !std::ranges::equal(inputs(i), batches.back().back().inputs)) {
+      if (room == 0) {
+        batches.emplace_back();
+        room = std::max<int64_t>(1, batch_tokens / RoundUp(std::ssize(inputs(i)), kGranule));
+      }
+      batches.back().push_back({inputs(i)});
+      --room;
+    }
+    batches.back().back().requests.push_back(i);
+  }
+  return batches;
+}
+
+bool AreLikeliest(const Tensor& logits, std::span<const int32_t> targets) {
+  const std::vector<float> values = logits.ToFloats();
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const auto row = std::span(values).subspan(i * logits.cols(), logits.cols());
+    if (std::ranges::max_element(row) - row.begin() != targets[i]) return false;
+  }
+  return true;
+}
+
+// `results` has, for each request, its log-probability and then whether it is greedy. Only the
+// scored positions go through the head.
+void ScoreBatch(const Model& model, const Batch& batch, std::span<const ScoreRequest> requests,
+                RouteDriver& driver, std::vector<double>& results) {
+  Device& device = model.device();
+  ModelInput input{.length_multiple = kGranule};
+  for (const Row& row : batch) input.AddSequence(row.inputs);
+  const Tensor hidden = model.Forward(input, {driver});
+  std::vector<int32_t> places, targets;
+  std::vector<size_t> owners;
+  for (int64_t b = 0, first = 0; b < std::ssize(batch); first += input.lengths[b++]) {
+    for (const size_t i : batch[b].requests) {
+      const auto& [tokens, scored, check_greedy] = requests[i];
+      for (int64_t t = std::ssize(tokens) - scored; t < std::ssize(tokens); ++t) {
+        places.push_back(static_cast<int32_t>(first + t - 1));
+        targets.push_back(tokens[t]);
+        owners.push_back(i);
+      }
+      if (!check_greedy) continue;
+      const Tensor own = Embed(hidden, Tensor::FromInts(device, std::span(places).last(scored)));
+      results[2 * i + 1] = AreLikeliest(model.Logits(own), std::span(targets).last(scored));
+    }
+  }
+  places.resize(RoundUp(std::ssize(places), 4 * kGranule), -1);
+  targets.resize(places.size(), -1);
+  const std::vector<float> losses =
+      LinearCrossEntropy(Embed(hidden, Tensor::FromInts(device, places)), model.head(),
+                         Tensor::FromInts(device, targets), /*objective_weight=*/0)
+          .ToFloats();
+  for (size_t t = 0; t < owners.size(); ++t) results[2 * owners[t]] -= losses[t];
+}
+
+}  // namespace
+
+std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> requests,
+                            int64_t batch_tokens, const PassOptions& options) {
+  for (const ScoreRequest& request : requests) {
+    STARMOE_CHECK(request.scored > 0 && request.scored < std::ssize(request.tokens));
+  }
+  Device& device = model.device();
+  const std::vector<Batch> batches = PlanBatches(requests, batch_tokens);
+  const auto count = std::ssize(batches);
+  const SampleOrder order(std::max<int64_t>(count, 1), /*shuffle=*/options.adaptation.rate > 0,
+                          options.adaptation.seed);
+  std::vector<double> results(2 * requests.size());
+  RunPasses(model, count, options, [&](int64_t batch, RouteDriver& driver) {
+    ScoreBatch(model, batches[order.At(batch)], requests, driver, results);
+    return true;
+  });
+  // Batches of so many shapes leave blocks of every size.
+  device.allocator().ReleaseCache();
+  results = SumOverRanks(device, std::move(results));
+  std::vector<Score> scores(requests.size());
+  for (size_t i = 0; i < scores.size(); ++i) scores[i] = {results[2 * i], results[2 * i + 1] != 0};
+  return scores;
+}
+
+}  // namespace starmoe
