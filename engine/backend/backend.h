@@ -68,14 +68,27 @@ class Backend {
     return std::make_unique<Communicator>(ranks);
   }
 
-  virtual GemmKernels& gemm() = 0;
-  virtual AttentionKernels& attention() = 0;
-  virtual NormKernels& norm() = 0;
-  virtual ElementwiseKernels& elementwise() = 0;
-  virtual EncoderKernels& encoder() = 0;
-  virtual RoutingKernels& routing() = 0;
-  virtual LossKernels& loss() = 0;
-  virtual OptimizerKernels& optimizer() = 0;
+  GemmKernels& gemm() { return *kernels_.gemm; }
+  AttentionKernels& attention() { return *kernels_.attention; }
+  NormKernels& norm() { return *kernels_.norm; }
+  ElementwiseKernels& elementwise() { return *kernels_.elementwise; }
+  EncoderKernels& encoder() { return *kernels_.encoder; }
+  RoutingKernels& routing() { return *kernels_.routing; }
+  LossKernels& loss() { return *kernels_.loss; }
+  OptimizerKernels& optimizer() { return *kernels_.optimizer; }
+
+ protected:
+  // Each back end's constructor sets all of these.
+  struct {
+    std::unique_ptr<GemmKernels> gemm;
+    std::unique_ptr<AttentionKernels> attention;
+    std::unique_ptr<NormKernels> norm;
+    std::unique_ptr<ElementwiseKernels> elementwise;
+    std::unique_ptr<EncoderKernels> encoder;
+    std::unique_ptr<RoutingKernels> routing;
+    std::unique_ptr<LossKernels> loss;
+    std::unique_ptr<OptimizerKernels> optimizer;
+  } kernels_;
 };
 
 }  // namespace starmoe

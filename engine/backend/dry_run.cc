@@ -6,18 +6,22 @@
 namespace starmoe {
 namespace {
 
-class DryRunBackend final : public Backend,
-                            GemmKernels,
-                            AttentionKernels,
-                            NormKernels,
-                            ElementwiseKernels,
-                            EncoderKernels,
-                            RoutingKernels,
-                            LossKernels,
-                            OptimizerKernels {
+void Ignore(const auto&... /*arguments*/) {}
+
+#define STARMOE_KERNEL_SET(Set) struct Idle##Set final : Set
+#define STARMOE_KERNEL(Name, parameters, arguments, cost) \
+  void Name parameters override { Ignore arguments; }
+#include "engine/backend/kernel_list.h"
+
+class DryRunBackend final : public Backend {
  public:
   DryRunBackend(bool native_bf16, int64_t logit_chunk_elements)
-      : native_bf16_(native_bf16), chunk_(logit_chunk_elements) {}
+      : native_bf16_(native_bf16), chunk_(logit_chunk_elements) {
+    kernels_ = {std::make_unique<IdleGemmKernels>(),    std::make_unique<IdleAttentionKernels>(),
+                std::make_unique<IdleNormKernels>(),    std::make_unique<IdleElementwiseKernels>(),
+                std::make_unique<IdleEncoderKernels>(), std::make_unique<IdleRoutingKernels>(),
+                std::make_unique<IdleLossKernels>(),    std::make_unique<IdleOptimizerKernels>()};
+  }
 
   std::string Description() const override { return "dry run"; }
   bool HasNativeBf16() const override { return native_bf16_; }
@@ -32,59 +36,7 @@ class DryRunBackend final : public Backend,
   }
   void Synchronize() override {}
 
-  GemmKernels& gemm() override { return *this; }
-  AttentionKernels& attention() override { return *this; }
-  NormKernels& norm() override { return *this; }
-  ElementwiseKernels& elementwise() override { return *this; }
-  EncoderKernels& encoder() override { return *this; }
-  RoutingKernels& routing() override { return *this; }
-  LossKernels& loss() override { return *this; }
-  OptimizerKernels& optimizer() override { return *this; }
-
  private:
-  void Gemm(View, Transposed, View, Transposed, View, Write) override {}
-  void GroupedGemm(View, View, Transposed, const Groups&, View) override {}
-  void GroupedOuterProduct(View, View, const Groups&, View, Write) override {}
-  void Attention(const AttentionShape&, const Qkv&, View, View) override {}
-  void AttentionBackward(const AttentionShape&, const Qkv&, View, View, View, const Qkv&) override {
-  }
-  void PackedAttention(const PackedShape&, const Qkv&, const DropoutMask&, View, View) override {}
-  void PackedAttentionBackward(const PackedShape&, const Qkv&, const DropoutMask&, View, View, View,
-                               const Qkv&) override {}
-  void Rope(View, View, Transposed) override {}
-  void RmsNorm(View, View, float, View, View) override {}
-  void AddRmsNorm(View, View, View, View, float, View, View) override {}
-  void RmsNormBackward(View, View, View, View, View, Write, View) override {}
-  void LayerNorm(View, View, View, float, View, View) override {}
-  void LayerNormBackward(View, View, View, View, View, Write, View, View) override {}
-  void AddBias(View, View, View) override {}
-  void SumRows(View, View, View, Write) override {}
-  void Gelu(View, View, View) override {}
-  void GeluBackward(View, View, View, View) override {}
-  void Dropout(View, const DropoutMask&, DropUnit, View, View) override {}
-  void ExtractPatches(View, int64_t, const PixelScale&, View) override {}
-  void Copy(View, View, Write) override {}
-  void Add(View, View, View) override {}
-  void SwiGlu(View, View, View) override {}
-  void SwiGluBackward(View, View, View, View) override {}
-  void Fill(View, float) override {}
-  void Draw(const Noise&, View, View, View) override {}
-  void Unary(UnaryOp, View, View) override {}
-  void Binary(BinaryOp, View, View, View) override {}
-  void Reduce(ReduceOp, View, View) override {}
-  void Softmax(View, View, View) override {}
-  void Tril(View, View) override {}
-  void TopK(View, int64_t, View) override {}
-  void TopKOfColumns(View, int64_t, View) override {}
-  void BuildPlan(View, const PlanViews&) override {}
-  void GatherRows(View, View, View, View) override {}
-  void ScatterAddRows(View, View, View) override {}
-  void Combine(View, View, View, View, Write) override {}
-  void CombineBackward(View, View, View, View, View, View) override {}
-  void CrossEntropy(View, View, float, View) override {}
-  void AddSquares(View, View) override {}
-  void AdamW(const AdamWStep&, View, View, View, View, View, View) override {}
-
   bool native_bf16_;
   int64_t chunk_;
   std::byte nowhere_{};

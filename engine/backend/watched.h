@@ -22,6 +22,8 @@ struct KernelCall {
   // Those counts are for `rows` rows. Unless `used_rows` is null, only so many are worked on.
   int64_t rows = 0;
   View used_rows;
+
+  bool may_fall_back = false;  // Whether Backend::LastImplementation says what ran the kernel.
 };
 
 class KernelWatcher {

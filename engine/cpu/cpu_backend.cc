@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "engine/backend/composed.h"
 #include "engine/cpu/families.h"
 #include "engine/cpu/gloo.h"
 #include "engine/cpu/host_memory.h"
@@ -17,17 +16,12 @@ namespace starmoe {
 namespace cpu {
 namespace {
 
-class CpuBackend final : public ComposedBackend {
+class CpuBackend final : public Backend {
  public:
   CpuBackend() {
-    families_ = {.gemm = NewGemmKernels(),
-                 .attention = NewAttentionKernels(),
-                 .norm = NewNormKernels(),
-                 .elementwise = NewElementwiseKernels(),
-                 .encoder = NewEncoderKernels(),
-                 .routing = NewRoutingKernels(),
-                 .loss = NewLossKernels(),
-                 .optimizer = NewOptimizerKernels()};
+    kernels_ = {NewGemmKernels(),        NewAttentionKernels(), NewNormKernels(),
+                NewElementwiseKernels(), NewEncoderKernels(),   NewRoutingKernels(),
+                NewLossKernels(),        NewOptimizerKernels()};
   }
 
   std::string Description() const override {

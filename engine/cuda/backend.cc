@@ -7,7 +7,6 @@
 #include <string>
 #include <utility>
 
-#include "engine/backend/composed.h"
 #include "engine/backend/cuda_module.h"
 #include "engine/backend/watched.h"
 #include "engine/base/error.h"
@@ -42,25 +41,25 @@ class NvtxRanges final : public KernelWatcher {
   void End(const KernelCall& /*call*/, const char* /*implementation*/) override { nvtxRangePop(); }
 };
 
-class CudaBackend final : public ComposedBackend {
+class CudaBackend final : public Backend {
  public:
   CudaBackend(int device_index, CudaOptions options) : options_(options), device_(device_index) {
     // A build for other architectures fails here, not in the middle of a run.
     Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
     device_.Synchronize();
     const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
-    families_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
-                 .attention = NewAttentionKernels(
-                     device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
-                 .norm = NewNormKernels(device_),
-                 .elementwise = NewElementwiseKernels(device_),
-                 .encoder = NewEncoderKernels(device_),
-                 .routing = NewRoutingKernels(device_),
-                 .loss = NewLossKernels(device_),
-                 .optimizer = NewOptimizerKernels(device_)};
+    kernels_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
+                .attention = NewAttentionKernels(
+                    device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
+                .norm = NewNormKernels(device_),
+                .elementwise = NewElementwiseKernels(device_),
+                .encoder = NewEncoderKernels(device_),
+                .routing = NewRoutingKernels(device_),
+                .loss = NewLossKernels(device_),
+                .optimizer = NewOptimizerKernels(device_)};
   }
 
-  ~CudaBackend() override { families_ = {}; }  // They refer to the device.
+  ~CudaBackend() override { kernels_ = {}; }  // They refer to the device.
 
   std::string Description() const override { return device_.description(); }
   bool HasNativeBf16() const override { return true; }

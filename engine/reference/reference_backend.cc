@@ -6,23 +6,17 @@
 #include <new>
 #include <string>
 
-#include "engine/backend/composed.h"
 #include "engine/reference/families.h"
 
 namespace starmoe::reference {
 namespace {
 
-class ReferenceBackend final : public ComposedBackend {
+class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend() {
-    families_ = {.gemm = NewGemmKernels(),
-                 .attention = NewAttentionKernels(),
-                 .norm = NewNormKernels(),
-                 .elementwise = NewElementwiseKernels(),
-                 .encoder = NewEncoderKernels(),
-                 .routing = NewRoutingKernels(),
-                 .loss = NewLossKernels(),
-                 .optimizer = NewOptimizerKernels()};
+    kernels_ = {NewGemmKernels(),        NewAttentionKernels(), NewNormKernels(),
+                NewElementwiseKernels(), NewEncoderKernels(),   NewRoutingKernels(),
+                NewLossKernels(),        NewOptimizerKernels()};
   }
 
  private:

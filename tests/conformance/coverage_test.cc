@@ -1,7 +1,5 @@
 // The other tests run whatever cases there are. These see that no kernel is left without any.
 
-#include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 #include <gmock/gmock.h>
 
 #include <set>
@@ -10,19 +8,15 @@
 #include "engine/backend/watched.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/selftest/selftest.h"
-#include "tests/support/files.h"
 
 namespace starmoe {
 namespace {
 
 std::set<std::string> DeclaredKernels() {
-  const std::string header = ReadFile(SourceFolder() / "engine/backend/kernels.h");
   std::set<std::string> kernels;
-  for (absl::string_view line : absl::StrSplit(header, '\n')) {
-    if (!absl::ConsumePrefix(&line, "  virtual ") || line[0] == '~') continue;
-    line = line.substr(0, line.find('('));
-    kernels.emplace(line.substr(line.rfind(' ') + 1));
-  }
+#define STARMOE_KERNEL_SET(Set)
+#define STARMOE_KERNEL(Name, ...) kernels.insert(#Name)
+#include "engine/backend/kernel_list.h"
   return kernels;
 }
 
@@ -44,7 +38,8 @@ std::set<std::string> KernelsWithoutACase(const std::vector<KernelCase>& cases) 
     const std::string kernel = c.name.substr(0, c.name.find('_'));
     if (c.large || !left.contains(kernel)) continue;
     called.names.clear();
-    RunKernelCase(c, *cpu);
+    // A failure here alone means that kernel_list.h names the arguments in the wrong order.
+    EXPECT_TRUE(RunKernelCase(c, *cpu).passed) << c.name;
     if (called.names.contains(kernel)) left.erase(kernel);
   }
   return left;

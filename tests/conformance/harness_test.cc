@@ -12,6 +12,7 @@
 
 #include "engine/base/error.h"
 #include "engine/reference/elements.h"
+#include "engine/reference/families.h"
 #include "engine/reference/reference_backend.h"
 #include "engine/selftest/selftest.h"
 
@@ -51,10 +52,10 @@ float KeepBits(double value, int fraction_bits) {
   return std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(value)) & mask);
 }
 
-// The reference back end, with one fault in its products or its attention.
-class FaultyBackend final : public Backend, GemmKernels, AttentionKernels {
+// The reference kernels, with one fault in their matmuls or their attention.
+class FaultyKernels final : public GemmKernels, public AttentionKernels {
  public:
-  explicit FaultyBackend(Fault fault) : fault_(fault) {}
+  explicit FaultyKernels(Fault fault) : fault_(fault) {}
 
  private:
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
@@ -145,6 +146,24 @@ class FaultyBackend final : public Backend, GemmKernels, AttentionKernels {
                              fault_ == Fault::kIgnoresRopeDirection ? Transposed::kNo : form);
   }
 
+  Fault fault_;
+  std::unique_ptr<Backend> right_ = NewReferenceBackend();
+};
+
+class FaultyBackend final : public Backend {
+ public:
+  explicit FaultyBackend(Fault fault) {
+    kernels_.gemm = std::make_unique<FaultyKernels>(fault);
+    kernels_.attention = std::make_unique<FaultyKernels>(fault);
+    kernels_.norm = reference::NewNormKernels();
+    kernels_.elementwise = reference::NewElementwiseKernels();
+    kernels_.encoder = reference::NewEncoderKernels();
+    kernels_.routing = reference::NewRoutingKernels();
+    kernels_.loss = reference::NewLossKernels();
+    kernels_.optimizer = reference::NewOptimizerKernels();
+  }
+
+ private:
   std::string Description() const override { return "faulty"; }
   bool HasNativeBf16() const override { return false; }
   int64_t AvailableBytes() const override { return right_->AvailableBytes(); }
@@ -156,16 +175,7 @@ class FaultyBackend final : public Backend, GemmKernels, AttentionKernels {
     right_->Download(from, to, size);
   }
   void Synchronize() override {}
-  GemmKernels& gemm() override { return *this; }
-  AttentionKernels& attention() override { return *this; }
-  NormKernels& norm() override { return right_->norm(); }
-  ElementwiseKernels& elementwise() override { return right_->elementwise(); }
-  EncoderKernels& encoder() override { return right_->encoder(); }
-  RoutingKernels& routing() override { return right_->routing(); }
-  LossKernels& loss() override { return right_->loss(); }
-  OptimizerKernels& optimizer() override { return right_->optimizer(); }
 
-  Fault fault_;
   std::unique_ptr<Backend> right_ = NewReferenceBackend();
 };
 
