@@ -8,10 +8,24 @@ namespace starmoe {
 
 enum class DType : uint8_t { kF32, kBF16, kI32 };
 
-constexpr int64_t SizeOf(DType dtype) { return dtype == DType::kBF16 ? 2 : 4; }
+[[noreturn]] void FailOnDType(DType dtype);
 
-constexpr std::string_view Name(DType dtype) {
-  return dtype == DType::kF32 ? "fp32" : dtype == DType::kBF16 ? "bf16" : "int32";
+// Returns the value that goes with `dtype`. A new type adds a parameter that no caller can miss.
+template <typename T>
+constexpr T ByDType(DType dtype, T fp32, T bf16, T int32) {
+  if (dtype == DType::kF32) return fp32;
+  if (dtype == DType::kBF16) return bf16;
+  if (dtype != DType::kI32) FailOnDType(dtype);
+  return int32;
+}
+
+constexpr int64_t SizeOf(DType dtype) { return ByDType(dtype, 4, 2, 4); }
+constexpr std::string_view Name(DType dtype) { return ByDType(dtype, "fp32", "bf16", "int32"); }
+
+// Tells bf16 from fp32, and throws for any other type.
+constexpr bool IsBf16Float(DType dtype) {
+  if (dtype != DType::kF32 && dtype != DType::kBF16) FailOnDType(dtype);
+  return dtype == DType::kBF16;
 }
 
 // The upper half of a float. Conversion rounds to nearest, ties to even.

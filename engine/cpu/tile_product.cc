@@ -27,7 +27,7 @@ const dnnl::engine& Engine() {
 dnnl::memory::desc Layout(View view, Transposed form) {
   using Dims = dnnl::memory::dims;
   const auto type =
-      view.dtype == DType::kBF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+      IsBf16Float(view.dtype) ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
   const int64_t stride = view.rows == 1 ? view.cols : view.stride;
   if (form == Transposed::kYes) return {Dims{view.cols, view.rows}, type, Dims{1, stride}};
   return {Dims{view.rows, view.cols}, type, Dims{stride, 1}};

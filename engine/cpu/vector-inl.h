@@ -143,10 +143,10 @@ HWY_INLINE float ExpRow(const X* x, float scale, float shift, Y* y, int64_t n) {
   return SumOf(sum);
 }
 
-// Calls body<T>(), with T the element type.
+// Calls body<T>(), with T float or BF16, and throws for any other element type.
 template <typename Body>
 HWY_INLINE void WithElement(DType dtype, const Body& body) {
-  if (dtype == DType::kBF16) {
+  if (IsBf16Float(dtype)) {
     body.template operator()<BF16>();
   } else {
     body.template operator()<float>();

@@ -49,7 +49,7 @@ std::vector<float> ReadAs(Device& device, View view) {
 }
 
 std::vector<float> ReadFloats(Device& device, View view) {
-  return view.dtype == DType::kBF16 ? ReadAs<BF16>(device, view) : ReadAs<float>(device, view);
+  return IsBf16Float(view.dtype) ? ReadAs<BF16>(device, view) : ReadAs<float>(device, view);
 }
 
 // False if either has a NaN.

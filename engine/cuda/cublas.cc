@@ -27,7 +27,7 @@ void Prefer(cublasLtMatmulPreferenceOpaque_t& preference,
 
 // Read as column-major, a row-major matrix is its own transpose.
 Cublas::Operand::Operand(View view, Transposed form)
-    : type(view.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F),
+    : type(IsBf16Float(view.dtype) ? CUDA_R_16BF : CUDA_R_32F),
       rows(view.cols),
       cols(view.rows),
       leading(view.contiguous() ? view.cols : view.stride),

@@ -30,10 +30,7 @@ void CheckNccl(ncclResult_t status, const char* call) {
        ncclGetErrorString(status), ncclGetLastError(nullptr));
 }
 
-ncclDataType_t TypeOf(View x) {
-  if (x.dtype == DType::kI32) return ncclInt32;
-  return x.dtype == DType::kBF16 ? ncclBfloat16 : ncclFloat32;
-}
+ncclDataType_t TypeOf(View x) { return ByDType(x.dtype, ncclFloat32, ncclBfloat16, ncclInt32); }
 
 // Rank 0 makes it, and listens at the address that it holds.
 ncclUniqueId SharedId(const Rendezvous& ranks) {

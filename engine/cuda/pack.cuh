@@ -106,10 +106,10 @@ struct Type {};
 template <int N>
 struct Width {};
 
-// Calls body(Type<T>()) for fp32 or bf16.
+// Calls body(Type<T>()) for fp32 or bf16, and throws for any other type.
 template <typename Body>
 void WithType(DType dtype, Body body) {
-  dtype == DType::kBF16 ? body(Type<Bf16>()) : body(Type<float>());
+  IsBf16Float(dtype) ? body(Type<Bf16>()) : body(Type<float>());
 }
 
 // Calls body(Width<N>()), with kWide if the views allow it and otherwise with 1.

@@ -28,9 +28,9 @@ void PlainGemm(Device& device, View a, Transposed a_form, View b, Transposed b_f
   const auto launch = [&](auto* kernel) {
     Launch(device, kernel, ThreadForEach(device, c.size()), a, a_form, b, b_form, c, write);
   };
-  if (a.dtype == DType::kF32) {
+  if (!IsBf16Float(a.dtype)) {
     launch(&PlainGemmKernel<float, float>);
-  } else if (c.dtype == DType::kF32) {
+  } else if (!IsBf16Float(c.dtype)) {
     launch(&PlainGemmKernel<Bf16, float>);
   } else {
     launch(&PlainGemmKernel<Bf16, Bf16>);

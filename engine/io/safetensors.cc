@@ -49,10 +49,6 @@ std::optional<int64_t> ElementSize(std::string_view dtype) {
   return std::nullopt;
 }
 
-std::string_view StoredName(DType dtype) {
-  return dtype == DType::kF32 ? "F32" : dtype == DType::kBF16 ? "BF16" : "I32";
-}
-
 Shape ParseSizes(const std::string& name, const Json& entry, const char* key) {
   const auto is_size = [](const Json& value) {
     return value.is_number_unsigned() &&
@@ -225,7 +221,7 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>&
     STARMOE_CHECK(!header.contains(entry.name), "'{}' is named twice", entry.name);
     const int64_t begin = missing_bytes_;
     missing_bytes_ += ElementCount(entry.shape) * SizeOf(entry.dtype);
-    header[entry.name] = {{"dtype", StoredName(entry.dtype)},
+    header[entry.name] = {{"dtype", ByDType(entry.dtype, "F32", "BF16", "I32")},
                           {"shape", std::vector(entry.shape.begin(), entry.shape.end())},
                           {"data_offsets", {begin, missing_bytes_}}};
   }

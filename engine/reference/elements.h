@@ -18,7 +18,7 @@ inline int32_t& Index(View x, int64_t row, int64_t col) { return x.Row<int32_t>(
 
 inline double Get(View x, int64_t row, int64_t col) {
   if (x.dtype == DType::kI32) return Index(x, row, col);
-  if (x.dtype == DType::kBF16) return static_cast<float>(x.Row<BF16>(row)[col]);
+  if (IsBf16Float(x.dtype)) return static_cast<float>(x.Row<BF16>(row)[col]);
   return x.Row<float>(row)[col];
 }
 
@@ -26,7 +26,7 @@ inline void Set(View y, int64_t row, int64_t col, double value, Write write = Wr
   if (write == Write::kAdd) value += Get(y, row, col);
   if (y.dtype == DType::kI32) {
     Index(y, row, col) = static_cast<int32_t>(value);
-  } else if (y.dtype == DType::kBF16) {
+  } else if (IsBf16Float(y.dtype)) {
     y.Row<BF16>(row)[col] = BF16(static_cast<float>(value));
   } else {
     y.Row<float>(row)[col] = static_cast<float>(value);

@@ -121,14 +121,13 @@ void Tensor::Assign(const Tensor& other) const {
 }
 
 void Tensor::Upload(std::span<const float> values) const {
-  STARMOE_CHECK(std::ssize(values) == size() && dtype_ != DType::kI32);
-  if (dtype_ == DType::kF32) return backend().Upload(values.data(), view().data, size() * 4);
+  STARMOE_CHECK(std::ssize(values) == size());
+  if (!IsBf16Float(dtype_)) return backend().Upload(values.data(), view().data, size() * 4);
   backend().Upload(Converted<BF16>(values).data(), view().data, size() * 2);
 }
 
 std::vector<float> Tensor::ToFloats() const {
-  STARMOE_CHECK(dtype_ != DType::kI32);
-  if (dtype_ == DType::kF32) return Download<float>(*this);
+  if (!IsBf16Float(dtype_)) return Download<float>(*this);
   return Converted<float, BF16>(Download<BF16>(*this));
 }
 
