@@ -25,7 +25,7 @@ STARMOE_HOST_DEVICE inline float Apply(UnaryOp op, float x) {
       return 1 / (1 + expf(-x));
     case UnaryOp::kLogSigmoid:
       return (x < 0 ? x : 0) - log1pf(expf(-fabsf(x)));
-    case UnaryOp::kNormalCdf:
+    case UnaryOp::kNormalCdf:  // Unlike 1 + erf, erfc keeps its precision in the lower tail.
       return 0.5F * erfcf(-0.70710678F * x);
   }
   return NAN;

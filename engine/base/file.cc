@@ -16,21 +16,6 @@
 namespace starmoe {
 namespace {
 
-class ReadOnlyDescriptor {
- public:
-  explicit ReadOnlyDescriptor(const Path& path) : value_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (value_ < 0) FailOnFile("open", path);
-  }
-  ~ReadOnlyDescriptor() { close(value_); }
-  ReadOnlyDescriptor(const ReadOnlyDescriptor&) = delete;
-  ReadOnlyDescriptor& operator=(const ReadOnlyDescriptor&) = delete;
-
-  int get() const { return value_; }
-
- private:
-  int value_;
-};
-
 ErrorCode CodeFor(int number) {
   switch (number) {
     case ENOENT:
@@ -59,7 +44,7 @@ void FailOnFile(std::string_view action, const Path& path) {
 }
 
 void ReadBlocks(const Path& path, const std::function<void(std::string_view)>& take) {
-  const ReadOnlyDescriptor file(path);
+  const Descriptor file(path, O_RDONLY);
   std::array<char, 1 << 16> block;
   while (const ssize_t count = read(file.get(), block.data(), block.size())) {
     if (count > 0) take({block.data(), static_cast<size_t>(count)});
@@ -99,39 +84,41 @@ void Publish(const Path& finished, const Path& path) {
 
 void SyncFolder(const Path& folder) {
   // Some network file systems cannot sync a folder, and say so with EINVAL.
-  const ReadOnlyDescriptor descriptor(folder);
+  const Descriptor descriptor(folder, O_RDONLY);
   if (fsync(descriptor.get()) != 0 && errno != EINVAL) FailOnFile("sync", folder);
 }
 
-OutputFile::OutputFile(Path path, Mode mode)
-    : path_(std::move(path)),
-      descriptor_(open(
-          path_.c_str(),
-          O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::kAppend ? O_APPEND : O_TRUNC), 0666)) {
-  if (descriptor_ < 0) FailOnFile("write", path_);
+Descriptor::Descriptor(const Path& path, int flags, std::string_view action)
+    : value_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (value_ < 0) FailOnFile(action, path);
 }
 
-OutputFile::~OutputFile() { close(descriptor_); }
+Descriptor::~Descriptor() { close(value_); }
+
+OutputFile::OutputFile(Path path, Mode mode)
+    : path_(std::move(path)),
+      descriptor_(path_, O_WRONLY | O_CREAT | (mode == Mode::kAppend ? O_APPEND : O_TRUNC),
+                  "write") {}
 
 void OutputFile::Write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t count = write(descriptor_.get(), bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) FailOnFile("write", path_);
     if (count > 0) bytes = bytes.subspan(count);
   }
 }
 
 void OutputFile::Sync() {
-  if (fsync(descriptor_) != 0) FailOnFile("write", path_);
+  if (fsync(descriptor_.get()) != 0) FailOnFile("write", path_);
 }
 
 bool OutputFile::TryLock() {
   // Where the file system has no locks (Lustre, by default), working unguarded beats not working.
-  return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  return flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 MappedFile::MappedFile(const Path& path) {
-  const ReadOnlyDescriptor file(path);
+  const Descriptor file(path, O_RDONLY);
   struct stat status{};
   if (fstat(file.get(), &status) != 0) FailOnFile("read", path);
   if (!S_ISREG(status.st_mode)) Reject("{} is not a regular file", path.string());

@@ -34,15 +34,27 @@ void Publish(const Path& finished, const Path& path);
 // Makes the names in a folder durable.
 void SyncFolder(const Path& folder);
 
+// An open file descriptor, which is closed with this object and is not inherited by other programs.
+class Descriptor {
+ public:
+  // `flags` are those of open(2). A failure is reported as FailOnFile(action, path).
+  Descriptor(const Path& path, int flags, std::string_view action = "open");
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  int get() const { return value_; }
+
+ private:
+  int value_;
+};
+
 // Unbuffered output that reports every failure, a full disk included.
 class OutputFile {
  public:
   enum class Mode { kTruncate, kAppend };
 
   explicit OutputFile(Path path, Mode mode = Mode::kTruncate);
-  ~OutputFile();
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
 
   void Write(std::span<const std::byte> bytes);
   void Write(std::string_view text) { Write(std::as_bytes(std::span(text))); }
@@ -53,7 +65,7 @@ class OutputFile {
 
  private:
   Path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 // A whole file, mapped read-only.

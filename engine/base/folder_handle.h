@@ -8,9 +8,6 @@ namespace starmoe {
 class FolderHandle {
  public:
   FolderHandle();  // Its path is settled at once, and leads somewhere after Open.
-  ~FolderHandle();
-  FolderHandle(const FolderHandle&) = delete;
-  FolderHandle& operator=(const FolderHandle&) = delete;
 
   void Open(const Path& folder);
 
@@ -22,7 +19,7 @@ class FolderHandle {
 
  private:
   Path opened_as_;
-  int descriptor_;
+  Descriptor descriptor_;
   Path path_;
 };
 

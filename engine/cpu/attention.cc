@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "engine/cpu/families.h"
-#include "engine/cpu/packed_attention.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
 #include "engine/cpu/tile_product.h"
@@ -200,16 +199,11 @@ class CpuAttention final : public AttentionKernels {
   }
 
   void Rope(View x, View table, Transposed form) override {
-    ParallelRanges(x.rows, x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t t = begin; t < end; ++t) {
-          const float* angles = table.Row<float>(t % table.rows);
-          for (int64_t column = 0; column < x.cols; column += table.cols) {
-            RotateHead(x.Row<T>(t) + column, angles, table.cols / 2,
-                       form == Transposed::kYes ? -1 : 1);
-          }
-        }
-      });
+    ParallelRows(x.dtype, x.rows, x.cols, [&]<typename T>(int64_t t) HWY_ATTR {
+      const float* angles = table.Row<float>(t % table.rows);
+      for (int64_t column = 0; column < x.cols; column += table.cols) {
+        RotateHead(x.Row<T>(t) + column, angles, table.cols / 2, form == Transposed::kYes ? -1 : 1);
+      }
     });
   }
 };
@@ -221,13 +215,5 @@ AttentionKernels* NewAttention() { return new CpuAttention; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewAttention);
-
-std::unique_ptr<AttentionKernels> NewAttentionKernels() {
-  return std::unique_ptr<AttentionKernels>(HWY_DYNAMIC_DISPATCH(NewAttention)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewAttentionKernels, NewAttention)
 #endif

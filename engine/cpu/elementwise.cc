@@ -87,21 +87,15 @@ class CpuElementwise final : public ElementwiseKernels {
 
   void SwiGlu(View gate_up, View y, View used_rows) override {
     const int64_t rows = RowsInUse(y.rows, used_rows);
-    ParallelRanges(rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t r = begin; r < end; ++r) SwiGluRow(gate_up.Row<T>(r), y.Row<T>(r), y.cols);
-      });
+    ParallelRows(y.dtype, rows, gate_up.cols, [&]<typename T>(int64_t r) HWY_ATTR {
+      SwiGluRow(gate_up.Row<T>(r), y.Row<T>(r), y.cols);
     });
   }
 
   void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
     const int64_t rows = RowsInUse(d_y.rows, used_rows);
-    ParallelRanges(rows, gate_up.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(d_y.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t r = begin; r < end; ++r) {
-          SwiGluRowBackward(gate_up.Row<T>(r), d_y.Row<T>(r), d_gate_up.Row<T>(r), d_y.cols);
-        }
-      });
+    ParallelRows(d_y.dtype, rows, gate_up.cols, [&]<typename T>(int64_t r) HWY_ATTR {
+      SwiGluRowBackward(gate_up.Row<T>(r), d_y.Row<T>(r), d_gate_up.Row<T>(r), d_y.cols);
     });
   }
 
@@ -197,13 +191,5 @@ ElementwiseKernels* NewElementwise() { return new CpuElementwise; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewElementwise);
-
-std::unique_ptr<ElementwiseKernels> NewElementwiseKernels() {
-  return std::unique_ptr<ElementwiseKernels>(HWY_DYNAMIC_DISPATCH(NewElementwise)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewElementwiseKernels, NewElementwise)
 #endif

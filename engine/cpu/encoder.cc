@@ -136,30 +136,21 @@ class CpuEncoder final : public EncoderKernels {
   void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) override {
     const int64_t rows = RowsInUse(x.rows, used_rows);
     const uint32_t step = unit == DropUnit::kRow ? 0 : 1;
-    ParallelRanges(rows, 2 * x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t r = begin; r < end; ++r) {
-          DropRow(x.Row<T>(r), RowDropout(mask, r, 0, step), y.Row<T>(r), x.cols);
-        }
-      });
+    ParallelRows(x.dtype, rows, 2 * x.cols, [&]<typename T>(int64_t r) HWY_ATTR {
+      DropRow(x.Row<T>(r), RowDropout(mask, r, 0, step), y.Row<T>(r), x.cols);
     });
   }
 
   void ExtractPatches(View pixels, int64_t patch, const PixelScale& scale, View y) override {
     const int64_t across = pixels.cols / patch;
-    ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(y.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t r = begin; r < end; ++r) {
-          const View square =
-              pixels.Rows(r / across * patch, patch).Columns(r % across * patch, patch);
-          for (int channel = 0; channel < 3; ++channel) {
-            for (int64_t line = 0; line < patch; ++line) {
-              ScalePixels(square.Row<int32_t>(line), scale, channel,
-                          y.Row<T>(r) + (channel * patch + line) * patch, patch);
-            }
-          }
+    ParallelRows(y.dtype, y.rows, y.cols, [&]<typename T>(int64_t r) HWY_ATTR {
+      const View square = pixels.Rows(r / across * patch, patch).Columns(r % across * patch, patch);
+      for (int channel = 0; channel < 3; ++channel) {
+        for (int64_t line = 0; line < patch; ++line) {
+          ScalePixels(square.Row<int32_t>(line), scale, channel,
+                      y.Row<T>(r) + (channel * patch + line) * patch, patch);
         }
-      });
+      }
     });
   }
 };
@@ -171,13 +162,5 @@ EncoderKernels* NewEncoder() { return new CpuEncoder; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewEncoder);
-
-std::unique_ptr<EncoderKernels> NewEncoderKernels() {
-  return std::unique_ptr<EncoderKernels>(HWY_DYNAMIC_DISPATCH(NewEncoder)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewEncoderKernels, NewEncoder)
 #endif

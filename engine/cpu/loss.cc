@@ -55,13 +55,5 @@ LossKernels* NewLoss() { return new CpuLoss; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewLoss);
-
-std::unique_ptr<LossKernels> NewLossKernels() {
-  return std::unique_ptr<LossKernels>(HWY_DYNAMIC_DISPATCH(NewLoss)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewLossKernels, NewLoss)
 #endif

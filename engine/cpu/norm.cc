@@ -95,14 +95,10 @@ class CpuNorm final : public NormKernels {
 
   void AddRmsNorm(View a, View b, View x, View weight, float eps, View y,
                   View inverse_rms) override {
-    ParallelRanges(x.rows, x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t t = begin; t < end; ++t) {
-          if (a) AddRows(a.Row<T>(t), b.Row<T>(t), x.Row<T>(t), x.cols);
-          NormalizeRow(x.Row<T>(t), weight.Row<float>(), eps, y.Row<T>(t),
-                       inverse_rms.Row<float>(t), x.cols);
-        }
-      });
+    ParallelRows(x.dtype, x.rows, x.cols, [&]<typename T>(int64_t t) HWY_ATTR {
+      if (a) AddRows(a.Row<T>(t), b.Row<T>(t), x.Row<T>(t), x.cols);
+      NormalizeRow(x.Row<T>(t), weight.Row<float>(), eps, y.Row<T>(t), inverse_rms.Row<float>(t),
+                   x.cols);
     });
   }
 
@@ -125,13 +121,9 @@ class CpuNorm final : public NormKernels {
   }
 
   void LayerNorm(View x, View weight, View bias, float eps, View y, View moments) override {
-    ParallelRanges(x.rows, x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t t = begin; t < end; ++t) {
-          StandardizeRow(x.Row<T>(t), weight.Row<float>(), bias.Row<float>(), eps, y.Row<T>(t),
-                         moments.Row<float>(t), x.cols);
-        }
-      });
+    ParallelRows(x.dtype, x.rows, x.cols, [&]<typename T>(int64_t t) HWY_ATTR {
+      StandardizeRow(x.Row<T>(t), weight.Row<float>(), bias.Row<float>(), eps, y.Row<T>(t),
+                     moments.Row<float>(t), x.cols);
     });
   }
 
@@ -169,13 +161,5 @@ NormKernels* NewNorm() { return new CpuNorm; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewNorm);
-
-std::unique_ptr<NormKernels> NewNormKernels() {
-  return std::unique_ptr<NormKernels>(HWY_DYNAMIC_DISPATCH(NewNorm)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewNormKernels, NewNorm)
 #endif

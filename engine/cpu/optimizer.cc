@@ -74,13 +74,5 @@ OptimizerKernels* NewOptimizer() { return new CpuOptimizer; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewOptimizer);
-
-std::unique_ptr<OptimizerKernels> NewOptimizerKernels() {
-  return std::unique_ptr<OptimizerKernels>(HWY_DYNAMIC_DISPATCH(NewOptimizer)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewOptimizerKernels, NewOptimizer)
 #endif

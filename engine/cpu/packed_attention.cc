@@ -1,11 +1,10 @@
 // A task is one head of one sequence. An encoder's sequences are short, so a tile of queries meets
 // all the keys at once.
 
-#include "engine/cpu/packed_attention.h"
-
 #include <algorithm>
 #include <cmath>
 
+#include "engine/cpu/families.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
 #include "engine/cpu/tile_product.h"

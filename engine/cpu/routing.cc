@@ -158,13 +158,9 @@ class CpuRouting final : public RoutingKernels {
 
   void CombineBackward(View x, View row_of, View weights, View d_y, View d_x,
                        View d_weights) override {
-    ParallelRanges(d_y.rows, d_y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(d_y.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t t = begin; t < end; ++t) {
-          CombineTokenBackward(x, row_of.Row<int32_t>(t), weights.Row<float>(t), row_of.cols,
-                               d_y.Row<T>(t), d_x, d_weights.Row<float>(t));
-        }
-      });
+    ParallelRows(d_y.dtype, d_y.rows, d_y.cols, [&]<typename T>(int64_t t) HWY_ATTR {
+      CombineTokenBackward(x, row_of.Row<int32_t>(t), weights.Row<float>(t), row_of.cols,
+                           d_y.Row<T>(t), d_x, d_weights.Row<float>(t));
     });
   }
 
@@ -180,13 +176,5 @@ RoutingKernels* NewRouting() { return new CpuRouting; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace starmoe::cpu {
-
-HWY_EXPORT(NewRouting);
-
-std::unique_ptr<RoutingKernels> NewRoutingKernels() {
-  return std::unique_ptr<RoutingKernels>(HWY_DYNAMIC_DISPATCH(NewRouting)());
-}
-
-}  // namespace starmoe::cpu
+STARMOE_DISPATCH_FACTORY(NewRoutingKernels, NewRouting)
 #endif

@@ -14,6 +14,7 @@
 #include <cstdint>
 
 #include "engine/base/dtype.h"
+#include "engine/cpu/parallel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace starmoe::cpu::HWY_NAMESPACE {
@@ -151,6 +152,17 @@ HWY_INLINE void WithElement(DType dtype, const Body& body) {
   } else {
     body.template operator()<float>();
   }
+}
+
+// Calls body<T>(row) for each of `rows`, on all threads. T is as in WithElement, and `cost` as in
+// ParallelRanges.
+template <typename Body>
+void ParallelRows(DType dtype, int64_t rows, int64_t cost, const Body& body) {
+  ParallelRanges(rows, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
+    WithElement(dtype, [&]<typename T>() HWY_ATTR {
+      for (int64_t row = begin; row < end; ++row) body.template operator()<T>(row);
+    });
+  });
 }
 
 }  // namespace starmoe::cpu::HWY_NAMESPACE

@@ -93,8 +93,7 @@ __global__ void SumRowsKernel(Matrix<T> x, RowGroups groups, Matrix<float> parti
   }
 }
 
-// Unlike 1 + erf, erfc keeps its precision in the lower tail.
-__device__ float NormalCdf(float x) { return 0.5F * erfcf(-0.70710678F * x); }
+__device__ float NormalCdf(float x) { return Apply(UnaryOp::kNormalCdf, x); }
 __device__ float NormalDensity(float x) { return 0.39894228F * expf(-0.5F * x * x); }
 
 template <typename T, int N>

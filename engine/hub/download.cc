@@ -24,23 +24,17 @@ constexpr int64_t kLargeFile = 16 << 20;
 class IncompleteFile {
  public:
   explicit IncompleteFile(Path path)
-      : path_(std::move(path)),
-        descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    if (descriptor_ < 0) FailOnFile("write", path_);
-  }
-  ~IncompleteFile() { close(descriptor_); }
-  IncompleteFile(const IncompleteFile&) = delete;
-  IncompleteFile& operator=(const IncompleteFile&) = delete;
+      : path_(std::move(path)), descriptor_(path_, O_RDWR | O_CREAT, "write") {}
 
   int64_t Size() const {
-    const off_t size = lseek(descriptor_, 0, SEEK_END);
+    const off_t size = lseek(descriptor_.get(), 0, SEEK_END);
     if (size < 0) FailOnFile("read", path_);
     return size;
   }
 
   void WriteAt(int64_t offset, std::string_view bytes) {
     while (!bytes.empty()) {
-      const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+      const ssize_t count = pwrite(descriptor_.get(), bytes.data(), bytes.size(), offset);
       if (count < 0 && errno != EINTR) FailOnFile("write", path_);
       if (count <= 0) continue;
       bytes.remove_prefix(count);
@@ -56,7 +50,7 @@ class IncompleteFile {
     EVP_DigestUpdate(hash.get(), prefix.data(), prefix.size());
     std::string block(1 << 20, '\0');
     off_t offset = 0;
-    while (const ssize_t count = pread(descriptor_, block.data(), block.size(), offset)) {
+    while (const ssize_t count = pread(descriptor_.get(), block.data(), block.size(), offset)) {
       if (count < 0 && errno != EINTR) FailOnFile("read", path_);
       if (count < 0) continue;
       EVP_DigestUpdate(hash.get(), block.data(), count);
@@ -68,12 +62,12 @@ class IncompleteFile {
   }
 
   void Sync() {
-    if (fsync(descriptor_) != 0) FailOnFile("write", path_);
+    if (fsync(descriptor_.get()) != 0) FailOnFile("write", path_);
   }
 
  private:
   Path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 // The hub's etag is a SHA-256 or a SHA-1: that of the content for a large file, and that of Git's

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -28,24 +27,13 @@ constexpr std::string_view kMetadata = "__metadata__";
 
 // Nothing for other types: such tensors do not keep the rest of a file from being read.
 std::optional<int64_t> ElementSize(std::string_view dtype) {
-  constexpr auto kSizes = std::to_array<std::pair<std::string_view, int64_t>>({{"BOOL", 1},
-                                                                               {"U8", 1},
-                                                                               {"I8", 1},
-                                                                               {"F8_E4M3", 1},
-                                                                               {"F8_E5M2", 1},
-                                                                               {"U16", 2},
-                                                                               {"I16", 2},
-                                                                               {"F16", 2},
-                                                                               {"BF16", 2},
-                                                                               {"U32", 4},
-                                                                               {"I32", 4},
-                                                                               {"F32", 4},
-                                                                               {"U64", 8},
-                                                                               {"I64", 8},
-                                                                               {"F64", 8}});
-  for (const auto& [name, size] : kSizes) {
-    if (name == dtype) return size;
+  if (dtype == "BOOL" || dtype == "U8" || dtype == "I8" || dtype == "F8_E4M3" ||
+      dtype == "F8_E5M2") {
+    return 1;
   }
+  if (dtype == "U16" || dtype == "I16" || dtype == "F16" || dtype == "BF16") return 2;
+  if (dtype == "U32" || dtype == "I32" || dtype == "F32") return 4;
+  if (dtype == "U64" || dtype == "I64" || dtype == "F64") return 8;
   return std::nullopt;
 }
 

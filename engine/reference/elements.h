@@ -33,6 +33,12 @@ inline void Set(View y, int64_t row, int64_t col, double value, Write write = Wr
   }
 }
 
+// `offsets` is as in Groups, or null for one group of all the rows.
+inline View RowsOfGroup(View x, View offsets, int64_t g) {
+  return offsets ? x.Rows(Index(offsets, 0, g), Index(offsets, 0, g + 1) - Index(offsets, 0, g))
+                 : x;
+}
+
 inline std::vector<double> RowOf(View x, int64_t row) {
   std::vector<double> values(x.cols);
   for (int64_t j = 0; j < x.cols; ++j) values[j] = Get(x, row, j);
@@ -54,6 +60,8 @@ double Sum(int64_t count, Term term) {
   for (int64_t i = 0; i < count; ++i) sum += term(i);
   return sum;
 }
+
+inline double NormalCdf(double x) { return std::erfc(-x / std::sqrt(2.0)) / 2; }
 
 inline double LogSumExp(const std::vector<double>& x) {
   const double shift = *std::max_element(x.begin(), x.end());

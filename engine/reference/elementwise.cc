@@ -87,7 +87,7 @@ class Elementwise final : public ElementwiseKernels {
     if (op == UnaryOp::kLog) return std::log(x);
     if (op == UnaryOp::kSqrt) return std::sqrt(x);
     if (op == UnaryOp::kLogSigmoid) return -std::log1p(std::exp(-x));
-    if (op == UnaryOp::kNormalCdf) return std::erfc(-x / std::sqrt(2.0)) / 2;
+    if (op == UnaryOp::kNormalCdf) return NormalCdf(x);
     STARMOE_CHECK(op == UnaryOp::kSigmoid);
     return Sigmoid(x);
   }

@@ -8,7 +8,6 @@
 namespace starmoe::reference {
 namespace {
 
-double NormalCdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 double NormalDensity(double x) { return std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi); }
 
 // What dropout multiplies an element by.
@@ -16,11 +15,6 @@ double DropoutFactor(const DropoutMask& mask, int64_t row, int64_t element) {
   if (mask.rate == 0) return 1;
   const bool kept = RowKey::Of(mask.keys.Row<float>(row)).Keeps(element, mask.rate);
   return kept ? 1 / (1.0 - mask.rate) : 0;
-}
-
-View RowsOfGroup(View x, View offsets, int64_t g) {
-  if (!offsets) return x;
-  return x.Rows(Index(offsets, 0, g), Index(offsets, 0, g + 1) - Index(offsets, 0, g));
 }
 
 class Encoder final : public EncoderKernels {

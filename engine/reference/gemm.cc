@@ -15,25 +15,22 @@ class Products final : public GemmKernels {
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
     for (int64_t g = 0; g < groups.count(); ++g) {
-      Gemm(Group(a, groups, g), Transposed::kNo, Stacked(b, groups, g), b_form, Group(c, groups, g),
-           Write::kReplace);
+      Gemm(RowsOfGroup(a, groups.offsets, g), Transposed::kNo, Stacked(b, groups, g), b_form,
+           RowsOfGroup(c, groups.offsets, g), Write::kReplace);
     }
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
     for (int64_t g = 0; g < groups.count(); ++g) {
-      Gemm(Group(a, groups, g), Transposed::kYes, Group(b, groups, g), Transposed::kNo,
-           Stacked(c, groups, g), write);
+      Gemm(RowsOfGroup(a, groups.offsets, g), Transposed::kYes, RowsOfGroup(b, groups.offsets, g),
+           Transposed::kNo, Stacked(c, groups, g), write);
     }
   }
 
   static double At(View x, Transposed form, int64_t i, int64_t j) {
     return form == Transposed::kYes ? Get(x, j, i) : Get(x, i, j);
   }
-  static View Group(View x, const Groups& groups, int64_t g) {
-    const int64_t first = Index(groups.offsets, 0, g);
-    return x.Rows(first, Index(groups.offsets, 0, g + 1) - first);
-  }
+
   static View Stacked(View x, const Groups& groups, int64_t g) {
     const int64_t rows = x.rows / groups.count();
     return x.Rows(g * rows, rows);

@@ -32,41 +32,6 @@ void AddGemm(Cases& cases, Product p, Transposed a_form, Transposed b_form, Writ
   });
 }
 
-void AddPlainProducts(Cases& cases) {
-  for (const Product p : {Product{33, 17, 9},
-                          {8, 24, 16, kUnaligned},
-                          {16, 8, 24, 0, 3},
-                          {24, 64, 8, 0, 8},
-                          {5, 3, 0, 0, 1},
-                          {600, 530, 300, kLarge}}) {
-    for (const Transposed a_form : kForms) {
-      for (const Transposed b_form : kForms) {
-        const bool large = p.variants == kLarge;
-        for (const Write write : {Write::kReplace, Write::kAdd}) {
-          if (!large || write == Write::kReplace) AddGemm(cases, p, a_form, b_form, write, false);
-          if (!large || write == Write::kAdd) AddGemm(cases, p, a_form, b_form, write, true);
-        }
-      }
-    }
-  }
-  // Vectors, empty results, and the lopsided shapes of routers and of decoding.
-  for (const Product p : {Product{1, 70, 19},
-                          {19, 1, 70},
-                          {7, 5, 1},
-                          {1, 1, 1},
-                          {0, 5, 3},
-                          {5, 0, 3},
-                          {8, 72, 4100, kLarge},
-                          {2100, 8, 72, kLarge},
-                          {1, 4100, 264, kLarge}}) {
-    for (const Transposed a_form : kForms) {
-      for (const Transposed b_form : kForms) {
-        AddGemm(cases, p, a_form, b_form, a_form == b_form ? Write::kAdd : Write::kReplace, false);
-      }
-    }
-  }
-}
-
 struct Grouping {
   const char* name;
   std::vector<int32_t> sizes;
@@ -125,7 +90,40 @@ void AddGroupedProducts(Cases& cases, const Grouping& g) {
 
 }  // namespace
 
-void AddGemmCases(Cases& cases) { AddPlainProducts(cases); }
+void AddGemmCases(Cases& cases) {
+  for (const Product p : {Product{33, 17, 9},
+                          {8, 24, 16, kUnaligned},
+                          {16, 8, 24, 0, 3},
+                          {24, 64, 8, 0, 8},
+                          {5, 3, 0, 0, 1},
+                          {600, 530, 300, kLarge}}) {
+    for (const Transposed a_form : kForms) {
+      for (const Transposed b_form : kForms) {
+        const bool large = p.variants == kLarge;
+        for (const Write write : {Write::kReplace, Write::kAdd}) {
+          if (!large || write == Write::kReplace) AddGemm(cases, p, a_form, b_form, write, false);
+          if (!large || write == Write::kAdd) AddGemm(cases, p, a_form, b_form, write, true);
+        }
+      }
+    }
+  }
+  // Vectors, empty results, and the lopsided shapes of routers and of decoding.
+  for (const Product p : {Product{1, 70, 19},
+                          {19, 1, 70},
+                          {7, 5, 1},
+                          {1, 1, 1},
+                          {0, 5, 3},
+                          {5, 0, 3},
+                          {8, 72, 4100, kLarge},
+                          {2100, 8, 72, kLarge},
+                          {1, 4100, 264, kLarge}}) {
+    for (const Transposed a_form : kForms) {
+      for (const Transposed b_form : kForms) {
+        AddGemm(cases, p, a_form, b_form, a_form == b_form ? Write::kAdd : Write::kReplace, false);
+      }
+    }
+  }
+}
 
 void AddGroupedGemmCases(Cases& cases) {
   const Grouping groupings[] = {
