@@ -39,9 +39,9 @@ void Communicator::StartReduceScatter(Peers peers, View x) {
   if (Begin(peers, x, 1)) DoStartReduceScatter(mesh_.Canonical(peers), AsRow(x));
 }
 
-void Communicator::SuspendTimeout(bool patient) {
+void Communicator::SuspendTimeout(bool suspended) {
   NoteProgress();
-  activity_->patient = patient;
+  activity_->timeout_suspended = suspended;
 }
 
 View Communicator::PartOf(Peers peers, View x, int64_t index) const {

@@ -21,8 +21,8 @@ namespace starmoe {
 
 // What another thread can see of a rank's work.
 struct Activity {
-  std::atomic<int64_t> progress = 0;  // Goes through the same values on every rank.
-  std::atomic<bool> patient = false;  // A long wait is expected.
+  std::atomic<int64_t> progress = 0;            // Goes through the same values on every rank.
+  std::atomic<bool> timeout_suspended = false;  // A long wait is expected.
 };
 
 // Ranks that have found each other.
@@ -72,8 +72,8 @@ class Communicator {
   // For long work without a collective, so that it is not taken for a hang.
   void NoteProgress() { ++activity_->progress; }
 
-  // While patient, a rank waits for as long as the others are alive.
-  void SuspendTimeout(bool patient);
+  // While the timeout is suspended, a rank waits for as long as the others are alive.
+  void SuspendTimeout(bool suspended);
 
   // The payload so far, with collectives counted as a ring would send them.
   int64_t sent_bytes() const { return sent_bytes_; }

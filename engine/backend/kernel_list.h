@@ -12,7 +12,7 @@
 
 STARMOE_KERNEL_SET(GemmKernels) {
   // c[M,N] = a[M,K] b[K,N], after transposing. Views may be strided. c has the inputs' type or is
-  // fp32. Products of fp32 inputs are true fp32, never TF32.
+  // fp32. Matmuls of fp32 inputs are true fp32, never TF32.
   STARMOE_KERNEL(Gemm, (View a, Transposed a_form, View b, Transposed b_form, View c, Write write),
                  (a, a_form, b, b_form, c, write), MatMulCost(a, a_form, b_form, c));
 
@@ -91,7 +91,7 @@ STARMOE_KERNEL_SET(NormKernels) {
                  MemoryCost({x, d_y, d_x}));
 };
 
-// The layers of BERT and ViT that lie between their products.
+// The layers of BERT and ViT that lie between their matmuls.
 STARMOE_KERNEL_SET(EncoderKernels) {
   // In place, x[rows of g] += bias[g], with bias fp32 [groups, C]. `offsets` is as in Groups, or
   // null for one group of all the rows.

@@ -21,7 +21,7 @@ struct Groups {
   View offsets;  // int32 [1, count + 1], ascending from 0.
 
   // Empty until a back end that needs the offsets on the host copies them here. Every later
-  // product of the layer, backward included, reuses that one read.
+  // matmul of the layer, backward included, reuses that one read.
   std::vector<int32_t>* host_offsets = nullptr;
 
   int64_t count() const { return offsets.cols - 1; }

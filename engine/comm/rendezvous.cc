@@ -55,16 +55,16 @@ bool Await(Seconds timeout, const std::function<bool()>& done) {
 
 Path GreetingOf(const Path& room, int64_t rank) { return room / fmt::format("greeting-{}", rank); }
 
-class Meeting {
+class FileRendezvous {
  public:
-  Meeting(const Mesh& mesh, Path folder, const ConfigNode& settings, Seconds timeout)
+  FileRendezvous(const Mesh& mesh, Path folder, const ConfigNode& settings, Seconds timeout)
       : mesh_(mesh), folder_(std::move(folder)), settings_(settings), timeout_(timeout) {
     ConfigNode count{.kind = ConfigNode::Kind::kScalar};
     count.text = std::to_string(mesh.ranks);
     Merge(settings_, Nest("ranks", count));
   }
 
-  Rendezvous Hold() {
+  Rendezvous Join() {
     const json welcome = mesh_.leads() ? Host() : Visit();
     if (welcome.contains("refusal")) {
       Fail(welcome["code"].get<ErrorCode>(), "{}", welcome["refusal"].get<std::string>());
@@ -96,7 +96,7 @@ class Meeting {
     if (!Await(timeout_, [&] { return std::erase_if(absent, admit), absent.empty(); }) &&
         !welcome.contains("refusal")) {
       welcome["code"] = ErrorCode::kCancelled;
-      welcome["refusal"] = NotMet(absent);
+      welcome["refusal"] = AbsenceMessage(absent);
     }
     WriteFileAtomically(room_ / "welcome",
                         welcome.dump(-1, ' ', false, json::error_handler_t::replace));
@@ -129,7 +129,7 @@ class Meeting {
     if (Await(timeout_, is_welcome) || (is_open() && Await(timeout_, is_welcome))) {
       return json::parse(text);
     }
-    Fail(ErrorCode::kCancelled, "{}", NotMet({0}));
+    Fail(ErrorCode::kCancelled, "{}", AbsenceMessage({0}));
   }
 
   void Greet(const Path& room, const std::string& mark) {
@@ -144,7 +144,7 @@ class Meeting {
     }
   }
 
-  std::string NotMet(const std::vector<int64_t>& absent) const {
+  std::string AbsenceMessage(const std::vector<int64_t>& absent) const {
     return fmt::format(
         "{} did not come within {:g} s. All {} ranks must start, and see the same folder {}",
         NameRanks(absent), timeout_.count(), mesh_.ranks, folder_.parent_path().string());
@@ -160,8 +160,9 @@ class Meeting {
 
 }  // namespace
 
-Rendezvous Meet(const Mesh& mesh, const Path& folder, const ConfigNode& settings, Seconds timeout) {
-  return Meeting(mesh, folder, settings, timeout).Hold();
+Rendezvous JoinRendezvous(const Mesh& mesh, const Path& folder, const ConfigNode& settings,
+                          Seconds timeout) {
+  return FileRendezvous(mesh, folder, settings, timeout).Join();
 }
 
 std::string NameRanks(const std::vector<int64_t>& ranks) {

@@ -10,7 +10,7 @@ namespace starmoe {
 namespace {
 
 // NCCL connects, and takes its buffers, on first use. That must come before memory is budgeted, and
-// before the ranks are being patient.
+// before the timeout is ever suspended.
 void UseEveryConnection(Device& device) {
   Communicator& communicator = device.communicator();
   const Tensor probe = Tensor::Full(device, {1}, 0);
@@ -53,7 +53,7 @@ int Team::Run(Device& device, const std::function<int(const Context&)>& work) co
   ConfigNode all_settings = settings, transport{.kind = ConfigNode::Kind::kScalar};
   transport.text = device.backend().Transport();
   Merge(all_settings, Nest("transport", std::move(transport)));
-  Rendezvous ranks = Meet(mesh, folder, all_settings, timeout);
+  Rendezvous ranks = JoinRendezvous(mesh, folder, all_settings, timeout);
   FolderHandle held;  // It may lie in a run folder that the user renames.
   held.Open(folder);
   ranks.folder = held.path() / ranks.folder.filename();

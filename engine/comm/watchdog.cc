@@ -113,8 +113,9 @@ void Watchdog::Watch() {
       return;
     }
     const Seconds silent = next_rank.Of(ReadPulse((ranks_.mesh.rank + 1) % ranks_.mesh.ranks).beat);
-    const bool patient = activity.patient;  // First: progress moves before patience ends.
-    const bool stalled = own_work.Of(activity.progress) > timeout_ && !patient;
+    // Read before the progress, which moves on before a suspension ends.
+    const bool suspended = activity.timeout_suspended;
+    const bool stalled = own_work.Of(activity.progress) > timeout_ && !suspended;
     if (!stalled && silent <= timeout_) continue;
     Conclude(EXIT_FAILURE,
              fmt::format("{}; there was no progress for {:g} s (parallel.timeout_seconds)",

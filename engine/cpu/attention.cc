@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/cpu/families.h"
+#include "engine/cpu/kernel_sets.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
-#include "engine/cpu/tile_product.h"
+#include "engine/cpu/tile_matmul.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/attention.cc"
@@ -54,8 +54,7 @@ void Attend(View q, int64_t position, View k, View v, View out, float* log_sum_e
     count = KeyTileSize(position + q.rows - first);
     const View scores = score_memory.Matrix(DType::kF32, q.rows, count);
     const View weights = weight_memory.Matrix(q.dtype, q.rows, count);
-    TileProduct(q, Transposed::kNo, k.Rows(first, count), Transposed::kYes, scores,
-                Write::kReplace);
+    TileMatMul(q, Transposed::kNo, k.Rows(first, count), Transposed::kYes, scores, Write::kReplace);
     for (int64_t r = 0; r < q.rows; ++r) {
       const int64_t visible = std::clamp<int64_t>(position + r + 1 - first, 0, count);
       const float tile_largest = RowMax(scores.Row<float>(r), visible);
@@ -71,8 +70,8 @@ void Attend(View q, int64_t position, View k, View v, View out, float* log_sum_e
       total[r] += ExpRow(scores.Row<float>(r), scale, largest[r], weights.Row<T>(r), visible);
       std::fill(weights.Row<T>(r) + visible, weights.Row<T>(r) + count, T{});
     }
-    TileProduct(weights, Transposed::kNo, v.Rows(first, count), Transposed::kNo, sums,
-                first == 0 ? Write::kReplace : Write::kAdd);
+    TileMatMul(weights, Transposed::kNo, v.Rows(first, count), Transposed::kNo, sums,
+               first == 0 ? Write::kReplace : Write::kAdd);
   }
   for (int64_t r = 0; r < q.rows; ++r) {
     ScaleRow(sums.Row<float>(r), 1 / total[r], out.Row<T>(r), q.cols);
@@ -96,8 +95,8 @@ void AttendBackward(const Qkv& in, int64_t position, View out, const float* log_
     const View d_weights = d_weight_memory.Matrix(DType::kF32, rows, count);
     const View weights = weight_memory.Matrix(k.dtype, rows, count);
     const View d_scores = d_score_memory.Matrix(k.dtype, rows, count);
-    TileProduct(in.q, Transposed::kNo, k, Transposed::kYes, scores, Write::kReplace);
-    TileProduct(d_out, Transposed::kNo, v, Transposed::kYes, d_weights, Write::kReplace);
+    TileMatMul(in.q, Transposed::kNo, k, Transposed::kYes, scores, Write::kReplace);
+    TileMatMul(d_out, Transposed::kNo, v, Transposed::kYes, d_weights, Write::kReplace);
     for (int64_t r = 0; r < rows; ++r) {
       const int64_t visible = std::clamp<int64_t>(position + r + 1 - first, 0, count);
       const Vector shift = Splat(log_sum_exp[r]);
@@ -115,12 +114,12 @@ void AttendBackward(const Qkv& in, int64_t position, View out, const float* log_
         Store(hn::Mul(hn::Mul(p, scale), centred), d_score + i, count - i);
       }
     }
-    TileProduct(weights, Transposed::kYes, d_out, Transposed::kNo, d.v.Rows(first, count),
-                Write::kAdd);
-    TileProduct(d_scores, Transposed::kYes, in.q, Transposed::kNo, d.k.Rows(first, count),
-                Write::kAdd);
-    TileProduct(d_scores, Transposed::kNo, k, Transposed::kNo, d_q,
-                first == 0 ? Write::kReplace : Write::kAdd);
+    TileMatMul(weights, Transposed::kYes, d_out, Transposed::kNo, d.v.Rows(first, count),
+               Write::kAdd);
+    TileMatMul(d_scores, Transposed::kYes, in.q, Transposed::kNo, d.k.Rows(first, count),
+               Write::kAdd);
+    TileMatMul(d_scores, Transposed::kNo, k, Transposed::kNo, d_q,
+               first == 0 ? Write::kReplace : Write::kAdd);
   }
   CopyTile(d_q, d.q);
 }

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "engine/cpu/families.h"
 #include "engine/cpu/gloo.h"
 #include "engine/cpu/host_memory.h"
+#include "engine/cpu/kernel_sets.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/tile_product.h"
+#include "engine/cpu/tile_matmul.h"
 
 namespace starmoe {
 namespace cpu {
@@ -29,7 +29,7 @@ class CpuBackend final : public Backend {
                        hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()));
   }
 
-  bool HasNativeBf16() const override { return HasBf16Products(); }
+  bool HasNativeBf16() const override { return HasFastBf16(); }
   int64_t AvailableBytes() const override { return AvailableHostBytes() / local_ranks_; }
   int64_t LogitChunkElements() const override { return ThreadCount() * (int64_t{2} << 20); }
 
@@ -45,7 +45,7 @@ class CpuBackend final : public Backend {
   void Synchronize() override {}
 
   void LibraryGemm(View a, View b, Transposed b_form, View c) override {
-    WholeProduct(a, b, b_form, c);
+    WholeMatMul(a, b, b_form, c);
   }
 
   std::string Transport() const override { return "Gloo"; }

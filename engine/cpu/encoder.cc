@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/cpu/families.h"
+#include "engine/cpu/kernel_sets.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
 

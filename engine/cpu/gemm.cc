@@ -1,4 +1,4 @@
-// Cuts products into tiles of the output, one task each. The threads never split a sum, and small
+// Cuts matmuls into tiles of the output, one task each. The threads never split a sum, and small
 // experts run side by side instead of each being spread thin.
 
 #include <algorithm>
@@ -6,11 +6,11 @@
 #include <functional>
 #include <vector>
 
-#include "engine/cpu/families.h"
+#include "engine/cpu/kernel_sets.h"
 #include "engine/cpu/operand.h"
-#include "engine/cpu/packed_product.h"
+#include "engine/cpu/packed_matmul.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/tile_product.h"
+#include "engine/cpu/tile_matmul.h"
 
 namespace starmoe::cpu {
 namespace {
@@ -52,13 +52,13 @@ int64_t PartsOfGroup(int64_t rows, int64_t all_rows) {
   return std::bit_ceil<uint64_t>(CeilDiv(rows * tiles, std::max<int64_t>(all_rows, 1)));
 }
 
-// Packing is decided for a whole product, as its tiles are too irregular for oneDNN.
+// Packing is decided for a whole matmul, as its tiles are too irregular for oneDNN.
 struct Tile {
   View a, b, c;
   bool packed = IsWorthPacking(b, c);
 
   void Multiply(Transposed a_form, Transposed b_form, Write write) const {
-    (packed ? PackedProduct : TileProduct)(a, a_form, b, b_form, c, write);
+    (packed ? PackedMatMul : TileMatMul)(a, a_form, b, b_form, c, write);
   }
 };
 
@@ -119,8 +119,8 @@ class CpuGemm final : public GemmKernels {
       int64_t first = 0;
       do {
         const int64_t rows = NextPiece(tile.a.rows - first, kLongestPiece);
-        TileProduct(tile.a.Rows(first, rows), Transposed::kYes, tile.b.Rows(first, rows),
-                    Transposed::kNo, tile.c, first == 0 ? write : Write::kAdd);
+        TileMatMul(tile.a.Rows(first, rows), Transposed::kYes, tile.b.Rows(first, rows),
+                   Transposed::kNo, tile.c, first == 0 ? write : Write::kAdd);
         first += rows;
       } while (first < tile.a.rows);
     });

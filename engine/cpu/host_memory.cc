@@ -54,7 +54,7 @@ int64_t AddressSpaceLimit() {
 
 void* AllocateHost(int64_t bytes) {
   if (bytes < kHugePage) return std::aligned_alloc(256, RoundUp(bytes, 256));
-  // Huge pages spare the products most of their TLB misses.
+  // Huge pages spare the matmuls most of their TLB misses.
   void* data = nullptr;
   if (posix_memalign(&data, kHugePage, bytes) != 0) return nullptr;
   madvise(data, bytes, MADV_HUGEPAGE);

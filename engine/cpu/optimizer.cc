@@ -3,7 +3,7 @@
 #include <numeric>
 #include <vector>
 
-#include "engine/cpu/families.h"
+#include "engine/cpu/kernel_sets.h"
 #include "engine/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/cpu/families.h"
+#include "engine/cpu/kernel_sets.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
-#include "engine/cpu/tile_product.h"
+#include "engine/cpu/tile_matmul.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/packed_attention.cc"
@@ -83,13 +83,13 @@ void Attend(const Head& head, const Qkv& in, const DropoutMask& dropout, View ou
     const View weights = weight_memory.Matrix(q.dtype, rows, k.rows);
     const View sums = sum_memory.Matrix(DType::kF32, rows, head.dim);
     float totals[kQueryTile];
-    TileProduct(q.Rows(first, rows), Transposed::kNo, k, Transposed::kYes, scores, Write::kReplace);
+    TileMatMul(q.Rows(first, rows), Transposed::kNo, k, Transposed::kYes, scores, Write::kReplace);
     for (int64_t r = 0; r < queries; ++r) {
       totals[r] = WeighKeys(scores.Row<float>(r), head, head.DropoutOf(dropout, first + r),
                             weights.Row<T>(r), log_sum_exp + first + r);
     }
     ZeroTile(weights.Rows(queries, rows - queries));
-    TileProduct(weights, Transposed::kNo, v, Transposed::kNo, sums, Write::kReplace);
+    TileMatMul(weights, Transposed::kNo, v, Transposed::kNo, sums, Write::kReplace);
     for (int64_t r = 0; r < queries; ++r) {
       ScaleRow(sums.Row<float>(r), 1 / totals[r], head.Of(out).Row<T>(first + r), head.dim);
     }
@@ -132,8 +132,8 @@ void AttendBackward(const Head& head, const Qkv& in, const DropoutMask& dropout,
     const View weights = weight_memory.Matrix(q.dtype, rows, k.rows);
     const View d_scores = d_score_memory.Matrix(q.dtype, rows, k.rows);
     const View d_q = d_q_memory.Matrix(DType::kF32, rows, head.dim);
-    TileProduct(q_tile, Transposed::kNo, k, Transposed::kYes, scores, Write::kReplace);
-    TileProduct(d_y_tile, Transposed::kNo, v, Transposed::kYes, d_weights, Write::kReplace);
+    TileMatMul(q_tile, Transposed::kNo, k, Transposed::kYes, scores, Write::kReplace);
+    TileMatMul(d_y_tile, Transposed::kNo, v, Transposed::kYes, d_weights, Write::kReplace);
     for (int64_t r = 0; r < queries; ++r) {
       WeighKeysBackward(scores.Row<float>(r), d_weights.Row<float>(r), head,
                         head.DropoutOf(dropout, first + r), log_sum_exp[first + r],
@@ -143,9 +143,9 @@ void AttendBackward(const Head& head, const Qkv& in, const DropoutMask& dropout,
     ZeroTile(weights.Rows(queries, rows - queries));
     ZeroTile(d_scores.Rows(queries, rows - queries));
     const Write write = first == 0 ? Write::kReplace : Write::kAdd;
-    TileProduct(weights, Transposed::kYes, d_y_tile, Transposed::kNo, d_v, write);
-    TileProduct(d_scores, Transposed::kYes, q_tile, Transposed::kNo, d_k, write);
-    TileProduct(d_scores, Transposed::kNo, k, Transposed::kNo, d_q, Write::kReplace);
+    TileMatMul(weights, Transposed::kYes, d_y_tile, Transposed::kNo, d_v, write);
+    TileMatMul(d_scores, Transposed::kYes, q_tile, Transposed::kNo, d_k, write);
+    TileMatMul(d_scores, Transposed::kNo, k, Transposed::kNo, d_q, Write::kReplace);
     CopyTile(d_q.Rows(0, queries), head.Of(d_in.q).Rows(first, queries));
   }
   CopyTile(d_k.Rows(0, head.length), head.Of(d_in.k));

@@ -10,7 +10,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/kernel_sets.h"
 
 namespace starmoe::cuda {
 namespace {

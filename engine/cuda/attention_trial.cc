@@ -7,7 +7,7 @@
 #include "engine/base/error.h"
 #include "engine/base/random.h"
 #include "engine/cuda/attention.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/kernel_sets.h"
 
 namespace starmoe::cuda {
 namespace {

@@ -12,10 +12,10 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/cuda/attention.h"
-#include "engine/cuda/cutlass/product.h"
+#include "engine/cuda/cutlass/grouped_gemm.h"
 #include "engine/cuda/device.h"
 #include "engine/cuda/event_timeline.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/kernel_sets.h"
 #include "engine/cuda/nccl.h"
 
 #ifdef STARMOE_HAS_CUDNN
@@ -48,7 +48,7 @@ class CudaBackend final : public Backend {
     Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
     device_.Synchronize();
     const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
-    kernels_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassProduct : nullptr),
+    kernels_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassGroupedGemm : nullptr),
                 .attention = NewAttentionKernels(
                     device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
                 .norm = NewNormKernels(device_),

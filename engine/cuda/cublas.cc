@@ -40,12 +40,12 @@ Cublas::Operand::Operand(View view, Transposed form)
 
 // On the stack: they need no allocation and no release.
 struct Cublas::Descriptors {
-  cublasLtMatmulDescOpaque_t product;
+  cublasLtMatmulDescOpaque_t matmul;
   cublasLtMatrixLayoutOpaque_t left, right, result;
 
   explicit Descriptors(const Problem& problem) {
     // TF32 would be a compute type of its own.
-    CheckCublas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+    CheckCublas(cublasLtMatmulDescInit(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F),
                 "cublasLtMatmulDescInit");
     SetOperation(CUBLASLT_MATMUL_DESC_TRANSA, problem[0].operation);
     SetOperation(CUBLASLT_MATMUL_DESC_TRANSB, problem[1].operation);
@@ -55,7 +55,7 @@ struct Cublas::Descriptors {
   }
 
   void SetOperation(cublasLtMatmulDescAttributes_t attribute, int32_t operation) {
-    CheckCublas(cublasLtMatmulDescSetAttribute(&product, attribute, &operation, sizeof(operation)),
+    CheckCublas(cublasLtMatmulDescSetAttribute(&matmul, attribute, &operation, sizeof(operation)),
                 "cublasLtMatmulDescSetAttribute");
   }
 
@@ -82,7 +82,7 @@ Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descrip
   Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem[2].alignment);
   Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem[2].alignment);
   if (problem[2].type == CUDA_R_16BF) {
-    // The other schemes would round the partial sums of a split product to bf16.
+    // The other schemes would round the partial sums of a split matmul to bf16.
     Prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
@@ -90,7 +90,7 @@ Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descrip
   cublasLtMatmulHeuristicResult_t best = {};
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-      handle_.get(), &descriptors.product, &descriptors.left, &descriptors.right,
+      handle_.get(), &descriptors.matmul, &descriptors.left, &descriptors.right,
       &descriptors.result, &descriptors.result, &preference, 1, &best, &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
   CheckCublas(status, "cublasLtMatmulAlgoGetHeuristic");
@@ -113,7 +113,7 @@ bool Cublas::TryGemm(View a, Transposed a_form, View b, Transposed b_form, View 
   if (!choice) return false;
   const float alpha = 1;
   const float beta = write == Write::kAdd ? 1 : 0;
-  CheckCublas(cublasLtMatmul(handle_.get(), &descriptors.product, &alpha, b.data, &descriptors.left,
+  CheckCublas(cublasLtMatmul(handle_.get(), &descriptors.matmul, &alpha, b.data, &descriptors.left,
                              a.data, &descriptors.right, &beta, c.data, &descriptors.result, c.data,
                              &descriptors.result, &*choice, device_.Scratch(kWorkspaceBytes),
                              kWorkspaceBytes, stream),

@@ -14,7 +14,7 @@
 
 namespace starmoe::cuda {
 
-// Row-major products through cuBLASLt.
+// Row-major matmuls through cuBLASLt.
 class Cublas {
  public:
   // Each row count of an expert is a problem of its own, so the choices kept must be bounded.

@@ -6,7 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/cuda/cublas.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/kernel_sets.h"
 
 namespace starmoe::cuda {
 namespace {
@@ -54,7 +54,7 @@ class CudaGemm final : public GemmKernels {
     }
     if (!std::exchange(warned_of_cublas_, true)) {
       Warn(
-          "cuBLASLt has no algorithm for a {} product of [{}, {}] and [{}, {}]; such products use "
+          "cuBLASLt has no algorithm for a {} matmul of [{}, {}] and [{}, {}]; such matmuls use "
           "a much slower kernel",
           Name(a.dtype), a.rows, a.cols, b.rows, b.cols);
     }
@@ -80,7 +80,7 @@ class CudaGemm final : public GemmKernels {
     if (std::exchange(tried_, true)) return true;
     device_.Synchronize();
     try {
-      CompareGroupedProducts(
+      CompareGroupedMatMuls(
           device_, [&](const GroupedCall& call) { RunGrouped(device_, grouped_, call); },
           [&](const GroupedCall& call) { OneByOne(call); });
       return true;
@@ -110,7 +110,7 @@ class CudaGemm final : public GemmKernels {
     }
   }
 
-  // Waits for the device, unless an earlier product of the layer has read them.
+  // Waits for the device, unless an earlier matmul of the layer has read them.
   std::vector<int32_t> HostOffsets(const Groups& groups, int64_t rows) {
     std::vector<int32_t> uncached;
     std::vector<int32_t>& offsets = groups.host_offsets ? *groups.host_offsets : uncached;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The products of all experts as one kernel, which finds their sizes on the device.
+// The matmuls of all experts as one kernel, which finds their sizes on the device.
 
 #include <cstdint>
 #include <functional>
@@ -59,8 +59,7 @@ bool SuitsGroupedKernel(const GroupedCall& call);
 void RunGrouped(Device& device, const GroupedKernel& kernel, const GroupedCall& call);
 
 // Gives both the same awkward groups in every pass, and throws an Error if their results differ.
-using GroupedProduct = std::function<void(const GroupedCall&)>;
-void CompareGroupedProducts(Device& device, const GroupedProduct& fast,
-                            const GroupedProduct& plain);
+using GroupedMatMul = std::function<void(const GroupedCall&)>;
+void CompareGroupedMatMuls(Device& device, const GroupedMatMul& fast, const GroupedMatMul& plain);
 
 }  // namespace starmoe::cuda

@@ -44,14 +44,14 @@ class GroupedTrial {
     return Uploaded(sizeof(T) == sizeof(BF16) ? DType::kBF16 : DType::kF32, rows, values);
   }
 
-  // What `product` leaves in an output of T. One that is to be replaced starts as NaN.
+  // What `matmul` leaves in an output of T. One that is to be replaced starts as NaN.
   template <typename T>
-  std::vector<T> ResultOf(const GroupedProduct& product, GroupedCall call, int64_t rows) {
+  std::vector<T> ResultOf(const GroupedMatMul& matmul, GroupedCall call, int64_t rows) {
     call.c = Drawn<T>("c", rows, kWide);
     std::vector<T> result(call.c.size());
     const auto bytes = static_cast<int64_t>(result.size() * sizeof(T));
     if (call.write == Write::kReplace) device_.SetBytes(call.c.data, 0xff, bytes);
-    product(call);
+    matmul(call);
     device_.Download(call.c.data, result.data(), bytes);
     return result;
   }
@@ -63,8 +63,7 @@ class GroupedTrial {
 
 }  // namespace
 
-void CompareGroupedProducts(Device& device, const GroupedProduct& fast,
-                            const GroupedProduct& plain) {
+void CompareGroupedMatMuls(Device& device, const GroupedMatMul& fast, const GroupedMatMul& plain) {
   GroupedTrial trial(device);
   const std::vector<int32_t> offsets = AwkwardOffsets(device.multiprocessors());
   const Groups groups{trial.Uploaded(DType::kI32, 1, offsets)};

@@ -52,7 +52,7 @@ class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(Device& device, const Rendezvous& ranks) : Communicator(ranks), device_(device) {
     device_.MakeCurrent();
-    // At the highest priority, its kernels need not wait for a long product to drain.
+    // At the highest priority, its kernels need not wait for a long matmul to drain.
     int least = 0, greatest = 0;
     Check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
     cudaStream_t stream = nullptr;

@@ -1,7 +1,7 @@
 #include <memory>
 
-#include "engine/cuda/families.h"
 #include "engine/cuda/grid.cuh"
+#include "engine/cuda/kernel_sets.h"
 #include "engine/cuda/pack.cuh"
 #include "engine/cuda/reduce.cuh"
 

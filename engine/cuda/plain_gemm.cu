@@ -1,5 +1,5 @@
-#include "engine/cuda/families.h"
 #include "engine/cuda/grid.cuh"
+#include "engine/cuda/kernel_sets.h"
 #include "engine/cuda/pack.cuh"
 
 namespace starmoe::cuda {

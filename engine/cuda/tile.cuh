@@ -1,7 +1,7 @@
 #pragma once
 
-// Products of 64 x 64 tiles in fp32, by a block of 256 threads. Each thread holds 4 x 4 entries of
-// a tile in registers. Every thread of the block must call each product.
+// Matmuls of 64 x 64 tiles in fp32, by a block of 256 threads. Each thread holds 4 x 4 entries of
+// a tile in registers. Every thread of the block must call each matmul.
 
 #include "engine/cuda/grid.cuh"
 #include "engine/cuda/pack.cuh"
@@ -34,7 +34,7 @@ __device__ __forceinline__ void ForEachEntry(Body body) {
   }
 }
 
-// Up to kTileSize rows in global memory. Products take what lies beyond them as zero.
+// Up to kTileSize rows in global memory. Matmuls take what lies beyond them as zero.
 template <typename T>
 struct Panel {
   T* data;
@@ -71,8 +71,8 @@ struct TileOperands {
 
 // sum += left right, after transposing `right`, over the first `depth` terms.
 template <Transposed kForm>
-__device__ __forceinline__ void AddTileProduct(TileOperands& operands, const Tile& left,
-                                               const Tile& right, int depth, Tile& sum) {
+__device__ __forceinline__ void AddTileMatMul(TileOperands& operands, const Tile& left,
+                                              const Tile& right, int depth, Tile& sum) {
   ForEachEntry([&](int i, int j) {
     operands.left[TileRow(i)][TileCol(j)] = left[i][j];
     operands.right[TileRow(i)][TileCol(j)] = right[i][j];
@@ -97,8 +97,7 @@ __device__ __forceinline__ Tile DotProducts(TileOperands& operands, const Panel<
   Tile sum = {};
   for (int first = 0; first < a.cols; first += kTileSize) {
     const Panel<T> part = a.Columns(first);
-    AddTileProduct<Transposed::kYes>(operands, part.Read(), b.Columns(first).Read(), part.cols,
-                                     sum);
+    AddTileMatMul<Transposed::kYes>(operands, part.Read(), b.Columns(first).Read(), part.cols, sum);
   }
   return sum;
 }
@@ -107,7 +106,7 @@ __device__ __forceinline__ Tile DotProducts(TileOperands& operands, const Panel<
 template <typename T>
 __device__ __forceinline__ void AddWeightedRows(TileOperands& operands, const Tile& weights,
                                                 const Panel<T>& b, Tile& sum) {
-  AddTileProduct<Transposed::kNo>(operands, weights, b.Read(), b.rows, sum);
+  AddTileMatMul<Transposed::kNo>(operands, weights, b.Read(), b.rows, sum);
 }
 
 }  // namespace starmoe::cuda

@@ -45,7 +45,7 @@ HttpRequest HubClient::RequestFor(const std::string& revision, const std::string
 
 HubFile HubClient::LookUp(const std::string& revision, const std::string& file, bool hurry) const {
   HttpRequest request = RequestFor(revision, file);
-  request.patience = settings_.lookup_patience;
+  request.patience = settings_.lookup_timeout;
   request.final_header = kLinkedSize;  // Storage may refuse a HEAD.
   Backoff backoff;
   for (;;) {
@@ -138,7 +138,7 @@ void HubClient::DownloadTo(const Path& path, const std::string& file, const HubF
                            DownloadProgress& progress) const {
   // Each try starts at the hub, because the address in storage expires.
   HttpRequest request = RequestFor(found.commit, file);
-  request.patience = settings_.download_patience;
+  request.patience = settings_.download_timeout;
   const HttpResponse response = Download(request, {found.size, found.etag}, path, progress);
   if (SizeOnDisk(path) == found.size) return;
   RejectIfLimited(response);

@@ -70,8 +70,8 @@ HubSettings ReadHubSettings() {
       .cache = std::filesystem::absolute(cache),
       .endpoint = Variable("HF_ENDPOINT", "https://huggingface.co"),
       .offline = IsTrue(Variable("HF_HUB_OFFLINE", Variable("TRANSFORMERS_OFFLINE"))),
-      .lookup_patience = Seconds("HF_HUB_ETAG_TIMEOUT", 10),
-      .download_patience = Seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30),
+      .lookup_timeout = Seconds("HF_HUB_ETAG_TIMEOUT", 10),
+      .download_timeout = Seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30),
   };
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   const std::optional<std::string> origin = OriginOf(settings.endpoint);

@@ -16,8 +16,8 @@ struct HubSettings {
   std::string token_source;  // The variable or the file.
   bool token_is_saved;       // It comes from the file that `hf auth login` writes.
   bool offline;
-  std::chrono::seconds lookup_patience;
-  std::chrono::seconds download_patience;
+  std::chrono::seconds lookup_timeout;
+  std::chrono::seconds download_timeout;
 };
 
 HubSettings ReadHubSettings();

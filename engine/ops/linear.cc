@@ -20,10 +20,10 @@ struct Operand {
 };
 
 // Adds left * right to the gradient of `input` as it was used, that is, in `form`.
-void AddProduct(Operand left, Operand right, const Tensor& input, Transposed form) {
+void AddMatMul(Operand left, Operand right, const Tensor& input, Transposed form) {
   if (!input.gradient()) return;
   if (form == Transposed::kYes) {
-    return AddProduct(right.Transpose(), left.Transpose(), input, Transposed::kNo);
+    return AddMatMul(right.Transpose(), left.Transpose(), input, Transposed::kNo);
   }
   const Gradient::Slot slot = input.gradient()->Open();
   input.backend().gemm().Gemm(left.view, left.form, right.view, right.form, slot.view, slot.write);
@@ -40,8 +40,8 @@ Tensor MatMul(const Tensor& a, const Tensor& b, Transposed a_form, Transposed b_
   a.backend().gemm().Gemm(left.view, a_form, right.view, b_form, c.view(), Write::kReplace);
   Record(c, {a.gradient(), b.gradient()}, [a, b, left, right](const Tensor& d_c) {
     const Operand d{d_c.view(), Transposed::kNo};
-    AddProduct(d, right.Transpose(), a, left.form);
-    AddProduct(left.Transpose(), d, b, right.form);
+    AddMatMul(d, right.Transpose(), a, left.form);
+    AddMatMul(left.Transpose(), d, b, right.form);
   });
   return c;
 }

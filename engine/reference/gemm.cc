@@ -1,16 +1,16 @@
 #include "engine/reference/elements.h"
-#include "engine/reference/families.h"
+#include "engine/reference/kernel_sets.h"
 
 namespace starmoe::reference {
 namespace {
 
-class Products final : public GemmKernels {
+class MatMuls final : public GemmKernels {
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
     const int64_t depth = a_form == Transposed::kYes ? a.rows : a.cols;
-    const auto product = [&](int64_t i, int64_t j) {
+    const auto entry = [&](int64_t i, int64_t j) {
       return Sum(depth, [&](int64_t k) { return At(a, a_form, i, k) * At(b, b_form, k, j); });
     };
-    Define(c, product, write);
+    Define(c, entry, write);
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
@@ -39,6 +39,6 @@ class Products final : public GemmKernels {
 
 }  // namespace
 
-std::unique_ptr<GemmKernels> NewGemmKernels() { return std::make_unique<Products>(); }
+std::unique_ptr<GemmKernels> NewGemmKernels() { return std::make_unique<MatMuls>(); }
 
 }  // namespace starmoe::reference

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "engine/reference/elements.h"
-#include "engine/reference/families.h"
+#include "engine/reference/kernel_sets.h"
 
 namespace starmoe::reference {
 namespace {

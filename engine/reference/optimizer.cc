@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "engine/reference/elements.h"
-#include "engine/reference/families.h"
+#include "engine/reference/kernel_sets.h"
 
 namespace starmoe::reference {
 namespace {

@@ -6,7 +6,7 @@
 #include <new>
 #include <string>
 
-#include "engine/reference/families.h"
+#include "engine/reference/kernel_sets.h"
 
 namespace starmoe::reference {
 namespace {

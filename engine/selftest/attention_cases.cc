@@ -55,7 +55,7 @@ struct AttentionCase {
            PositiveSumError(shape.keys);
   }
 
-  // In bf16, probabilities and their gradients may be rounded on the way into a second product.
+  // In bf16, probabilities and their gradients may be rounded on the way into a second matmul.
   double ProbabilityError(DType dtype) const {
     return ScoreError() + (dtype == DType::kBF16 ? kBf16Rounding : 0);
   }

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Transposed kForms[] = {Transposed::kNo, Transposed::kYes};
 
-struct Product {
+struct GemmShape {
   int64_t m, n, k;
   unsigned variants = 0;
   int64_t gap = 0;
@@ -18,7 +18,7 @@ Matrix Operand(Trial& t, int64_t rows, int64_t cols, Transposed form) {
                                   : t.Uniform(t.dtype(), rows, cols);
 }
 
-void AddGemm(Cases& cases, Product p, Transposed a_form, Transposed b_form, Write write,
+void AddGemm(Cases& cases, GemmShape p, Transposed a_form, Transposed b_form, Write write,
              bool wide) {
   const std::string name = fmt::format("Gemm_{}{}_{}x{}x{}{}{}{}", Letter(a_form), Letter(b_form),
                                        p.m, p.n, p.k, p.gap > 0 ? fmt::format("_gap{}", p.gap) : "",
@@ -48,7 +48,7 @@ struct Grouping {
     return x;
   }
 
-  // `known` acts as if an earlier product had copied the offsets to the host.
+  // `known` acts as if an earlier matmul had copied the offsets to the host.
   Groups Upload(Trial& t, std::vector<int32_t>& host_offsets, bool known) const {
     Matrix offsets(DType::kI32, 1, count() + 1, 0);
     std::partial_sum(sizes.begin(), sizes.end(), offsets.values.begin() + 1);
@@ -57,7 +57,7 @@ struct Grouping {
   }
 };
 
-void AddGroupedProducts(Cases& cases, const Grouping& g) {
+void AddGroupedMatMuls(Cases& cases, const Grouping& g) {
   for (const Transposed form : kForms) {
     const std::string name = fmt::format("GroupedGemm_{}_{}", Letter(form), g.name);
     cases.Add(name, kBothTypes | g.variants, [=](Trial& t) {
@@ -91,12 +91,12 @@ void AddGroupedProducts(Cases& cases, const Grouping& g) {
 }  // namespace
 
 void AddGemmCases(Cases& cases) {
-  for (const Product p : {Product{33, 17, 9},
-                          {8, 24, 16, kUnaligned},
-                          {16, 8, 24, 0, 3},
-                          {24, 64, 8, 0, 8},
-                          {5, 3, 0, 0, 1},
-                          {600, 530, 300, kLarge}}) {
+  for (const GemmShape p : {GemmShape{33, 17, 9},
+                            {8, 24, 16, kUnaligned},
+                            {16, 8, 24, 0, 3},
+                            {24, 64, 8, 0, 8},
+                            {5, 3, 0, 0, 1},
+                            {600, 530, 300, kLarge}}) {
     for (const Transposed a_form : kForms) {
       for (const Transposed b_form : kForms) {
         const bool large = p.variants == kLarge;
@@ -108,15 +108,15 @@ void AddGemmCases(Cases& cases) {
     }
   }
   // Vectors, empty results, and the lopsided shapes of routers and of decoding.
-  for (const Product p : {Product{1, 70, 19},
-                          {19, 1, 70},
-                          {7, 5, 1},
-                          {1, 1, 1},
-                          {0, 5, 3},
-                          {5, 0, 3},
-                          {8, 72, 4100, kLarge},
-                          {2100, 8, 72, kLarge},
-                          {1, 4100, 264, kLarge}}) {
+  for (const GemmShape p : {GemmShape{1, 70, 19},
+                            {19, 1, 70},
+                            {7, 5, 1},
+                            {1, 1, 1},
+                            {0, 5, 3},
+                            {5, 0, 3},
+                            {8, 72, 4100, kLarge},
+                            {2100, 8, 72, kLarge},
+                            {1, 4100, 264, kLarge}}) {
     for (const Transposed a_form : kForms) {
       for (const Transposed b_form : kForms) {
         AddGemm(cases, p, a_form, b_form, a_form == b_form ? Write::kAdd : Write::kReplace, false);
@@ -139,7 +139,7 @@ void AddGroupedGemmCases(Cases& cases) {
       {"one_heavy_group", {3, 1100, 0, 260}, 70, 136, 264, kLarge},
       {"even_groups", {300, 257, 256, 255, 290}, 0, 531, 67, kLarge},
   };
-  for (const Grouping& grouping : groupings) AddGroupedProducts(cases, grouping);
+  for (const Grouping& grouping : groupings) AddGroupedMatMuls(cases, grouping);
 }
 
 }  // namespace starmoe::selftest

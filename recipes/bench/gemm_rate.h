@@ -12,7 +12,7 @@ struct GemmRate {
   double flops_per_second;
 };
 
-// Times the vendor's library on a large square product: the size and form that it does best. A
+// Times the vendor's library on a large square matmul: the size and form that it does best. A
 // shared machine's speed drifts, so the samples should be taken between the steps they judge.
 class GemmMeter {
  public:
@@ -22,7 +22,7 @@ class GemmMeter {
   GemmRate Median() const;
 
  private:
-  struct Product {
+  struct Gemm {
     Tensor a, b, c;
     Transposed b_form;
 
@@ -30,7 +30,7 @@ class GemmMeter {
     double Flops() const { return 2.0 * static_cast<double>(a.size() * c.cols()); }
   };
 
-  Product product_;
+  Gemm gemm_;
   std::vector<double> seconds_;
 };
 

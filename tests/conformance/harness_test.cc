@@ -12,7 +12,7 @@
 
 #include "engine/base/error.h"
 #include "engine/reference/elements.h"
-#include "engine/reference/families.h"
+#include "engine/reference/kernel_sets.h"
 #include "engine/reference/reference_backend.h"
 #include "engine/selftest/selftest.h"
 

@@ -75,7 +75,7 @@ class Reference : public testing::Test {
   std::unique_ptr<Backend> backend = NewReferenceBackend();
 };
 
-TEST_F(Reference, GroupedProducts) {
+TEST_F(Reference, GroupedMatMuls) {
   Floats a{1, 2, 3, 4, NAN, NAN}, b{1, 2, 3, 4, NAN, NAN, NAN, NAN, 5, 6, 7, 8}, c(6, -1),
       outer(12);
   Indices offsets{0, 1, 1, 2};

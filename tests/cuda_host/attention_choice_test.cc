@@ -12,7 +12,7 @@
 
 #include "engine/base/error.h"
 #include "engine/cuda/attention.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/kernel_sets.h"
 #include "tests/cuda_host/fixture.h"
 
 namespace starmoe::cuda {

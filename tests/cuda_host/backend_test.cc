@@ -10,7 +10,7 @@
 
 #include "engine/backend/cuda_module.h"
 #include "engine/cuda/cublas.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/kernel_sets.h"
 #include "tests/cuda_host/fixture.h"
 #include "tests/support/files.h"
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "engine/base/error.h"
-#include "engine/cuda/cutlass/product.h"
-#include "engine/cuda/families.h"
+#include "engine/cuda/cutlass/grouped_gemm.h"
+#include "engine/cuda/kernel_sets.h"
 #include "tests/cuda_host/fixture.h"
 
 namespace starmoe::cuda {
@@ -31,7 +31,7 @@ class Grouped : public OnHost {
     return Uploaded(DType::kBF16, rows, std::vector(rows * cols, BF16(value)));
   }
 
-  // Runs a layer's products twice, checks them, and returns the warnings.
+  // Runs a layer's matmuls twice, checks them, and returns the warnings.
   std::string Train(const GroupedKernel& kernel, int64_t width = 8) {
     const auto gemm = NewGemmKernels(device_, kernel);
     const Groups groups{Uploaded<int32_t>(DType::kI32, 1, {0, 2, 2, 3})};
@@ -87,12 +87,13 @@ TEST_F(Grouped, TheTableHoldsEachGroupsSizesAndAddresses) {
 }
 
 TEST_F(Grouped, AKernelThatPassesItsTrialNeedsNoOffsetsOnTheHost) {
-  EXPECT_THAT(Train(CutlassProduct), IsEmpty());
+  EXPECT_THAT(Train(CutlassGroupedGemm), IsEmpty());
   EXPECT_EQ(reads_, 0);
 }
 
 TEST_F(Grouped, OddWidthsGoToCublasWithOneWarning) {
-  EXPECT_THAT(Train(CutlassProduct, 6), testing::MatchesRegex("warning: [^\n]*multiples of 8\n"));
+  EXPECT_THAT(Train(CutlassGroupedGemm, 6),
+              testing::MatchesRegex("warning: [^\n]*multiples of 8\n"));
   EXPECT_EQ(TheMachine().grouped_launches, 0);
 }
 
@@ -105,7 +106,7 @@ TEST_F(Grouped, AKernelThatIsWrongInAnyPassIsReplaced) {
   const auto dropping_a_group = [](GroupedPass pass) {
     return [=](Device& device, GroupedLaunch launch) {
       if (launch.pass == pass) launch.table.count = 4;
-      CutlassProduct(device, launch);
+      CutlassGroupedGemm(device, launch);
     };
   };
   EXPECT_THAT(Train(dropping_a_group(GroupedPass::kForward)), HasSubstr("CUTLASS's output"));
@@ -113,7 +114,7 @@ TEST_F(Grouped, AKernelThatIsWrongInAnyPassIsReplaced) {
   for (const Write write : {Write::kReplace, Write::kAdd}) {
     const auto always = [=](Device& device, GroupedLaunch launch) {
       if (launch.pass == GroupedPass::kWeightGradient) launch.write = write;
-      CutlassProduct(device, launch);
+      CutlassGroupedGemm(device, launch);
     };
     EXPECT_THAT(Train(always), HasSubstr("of the weights"));
     EXPECT_GT(reads_, 0);

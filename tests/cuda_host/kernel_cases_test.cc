@@ -47,10 +47,10 @@ class CudaKernel : public OnHost,
 TEST_P(CudaKernel, MatchesTheReference) {
   const auto& [kernel, order] = GetParam();
   TheMachine().order = order;
-  // The large cases send the grid-stride loops round. Those of products would take minutes.
-  const bool is_product = kernel.find("Attention") != std::string::npos ||
-                          kernel.starts_with("Grouped") || kernel == "Gemm";
-  ExpectCasesPass(kernel, !is_product && order == ThreadOrder::kForward);
+  // The large cases send the grid-stride loops round. Those of matmuls would take minutes.
+  const bool has_matmuls = kernel.find("Attention") != std::string::npos ||
+                           kernel.starts_with("Grouped") || kernel == "Gemm";
+  ExpectCasesPass(kernel, !has_matmuls && order == ThreadOrder::kForward);
 }
 
 INSTANTIATE_TEST_SUITE_P(OnHost, CudaKernel,
@@ -59,7 +59,7 @@ INSTANTIATE_TEST_SUITE_P(OnHost, CudaKernel,
                            return std::get<0>(test.param) + "_" + NameOf(std::get<1>(test.param));
                          });
 
-TEST_F(OnHost, ProductsAreRightWhenCublasHasNoAlgorithm) {
+TEST_F(OnHost, MatMulsAreRightWhenCublasHasNoAlgorithm) {
   TheMachine().cublas_has_algorithms = false;
   for (const char* kernel : {"Gemm", "GroupedGemm", "GroupedOuterProduct"}) {
     ExpectCasesPass(kernel, false);

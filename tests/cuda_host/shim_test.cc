@@ -67,29 +67,29 @@ TEST_F(Shim, ReverseOrderStartsFromTheLastThreadOfTheLastBlock) {
   }
 }
 
-// A valid column-major product, d[2,4] = a[2,3] b[3,4], for the tests to spoil.
+// A valid column-major matmul, d[2,4] = a[2,3] b[3,4], for the tests to spoil.
 class CublasDouble : public OnHost {
  protected:
   void Multiply() {
     cublasLtHandle_t handle = nullptr;
-    cublasLtMatmulDescOpaque_t product;
+    cublasLtMatmulDescOpaque_t matmul;
     cublasLtMatrixLayoutOpaque_t a, b, d;
     cublasLtMatmulPreferenceOpaque_t preference;
     cublasLtMatmulHeuristicResult_t choice;
     int count = 0;
     cublasLtCreate(&handle);
-    cublasLtMatmulDescInit(&product, compute_, CUDA_R_32F);
-    cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &a_form_, 4);
+    cublasLtMatmulDescInit(&matmul, compute_, CUDA_R_32F);
+    cublasLtMatmulDescSetAttribute(&matmul, CUBLASLT_MATMUL_DESC_TRANSA, &a_form_, 4);
     cublasLtMatrixLayoutInit(&a, CUDA_R_32F, 2, 3, a_leading_);
     cublasLtMatrixLayoutInit(&b, CUDA_R_32F, 3, 4, 3);
     cublasLtMatrixLayoutInit(&d, d_type_, 2, 4, 2);
     cublasLtMatmulPreferenceInit(&preference);
     cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                                          &promised_workspace_, 8);
-    cublasLtMatmulAlgoGetHeuristic(handle, &product, &a, &b, &d, &d, &preference, 1, &choice,
+    cublasLtMatmulAlgoGetHeuristic(handle, &matmul, &a, &b, &d, &d, &preference, 1, &choice,
                                    &count);
     const float alpha = 1;
-    cublasLtMatmul(handle, &product, &alpha, a_.data, &a, b_.data, &b, &beta_, d_.data, &d, d_.data,
+    cublasLtMatmul(handle, &matmul, &alpha, a_.data, &a, b_.data, &b, &beta_, d_.data, &d, d_.data,
                    &d, &choice.algo, nullptr, 0, device_.Stream());
     device_.Synchronize();
     cublasLtDestroy(handle);

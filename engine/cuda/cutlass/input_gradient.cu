@@ -1,4 +1,4 @@
-#include "engine/cuda/cutlass/product.cuh"
+#include "engine/cuda/cutlass/grouped_gemm.cuh"
 
 namespace starmoe::cuda {
 

@@ -201,7 +201,7 @@ cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, 
                                                cublasComputeType_t computeType,
                                                cudaDataType_t scaleType) {
   Require(computeType == CUBLAS_COMPUTE_32F && scaleType == CUDA_R_32F,
-          "cuBLASLt: products must be computed in true fp32");
+          "cuBLASLt: matmuls must be computed in true fp32");
   return Pack(Operation(), matmulDesc);
 }
 
@@ -209,7 +209,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
                                               cublasLtMatmulDescAttributes_t attr, const void* buf,
                                               size_t sizeInBytes) {
   Require(attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB,
-          "cuBLASLt: that attribute of a product is not modelled");
+          "cuBLASLt: that attribute of a matmul is not modelled");
   auto operation = Unpack<Operation>(matmulDesc);
   SetAttribute(attr == CUBLASLT_MATMUL_DESC_TRANSA ? operation.a : operation.b, buf, sizeInBytes);
   return Pack(operation, matmulDesc);
@@ -259,7 +259,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t* algo,
                               void* workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
   const Problem problem = ValidProblem(lightHandle, computeDesc, {Adesc, Bdesc, Cdesc, Ddesc});
-  Require(algo != nullptr, "cuBLASLt: a product without an algorithm is not modelled");
+  Require(algo != nullptr, "cuBLASLt: a matmul without an algorithm is not modelled");
   const auto [problem_hash, preference] = Unpack<Algorithm>(algo);
   Require(problem_hash == problem.Hash(), "cuBLASLt: the algorithm was chosen for another problem");
   const std::array<const void*, 4> matrices = {A, B, C, D};

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "engine/cuda/cutlass/product.h"
+#include "engine/cuda/cutlass/grouped_gemm.h"
 #include "tests/cuda_host/shim/checker.h"
 #include "tests/cuda_host/shim/finding.h"
 #include "tests/cuda_host/shim/machine.h"

@@ -196,9 +196,9 @@ void EnqueueKernel(const cudaLaunchConfig_t& config, void (*run)(const void*),
 
 int RunningLane() { return Scheduler::Get().running_lane(); }
 
-void MeetBlock(std::source_location site) { Scheduler::Get().Yield(Stop::kBlockBarrier, site); }
+void SyncBlock(std::source_location site) { Scheduler::Get().Yield(Stop::kBlockBarrier, site); }
 
-void MeetWarp(unsigned mask, std::source_location site) {
+void SyncWarp(unsigned mask, std::source_location site) {
   YieldToWarp(Stop::kWarpBarrier, mask, site);
 }
 

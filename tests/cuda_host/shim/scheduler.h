@@ -29,8 +29,8 @@ void EnqueueKernel(const cudaLaunchConfig_t& config, void (*run)(const void*),
 
 int RunningLane();
 
-void MeetBlock(std::source_location site);
-void MeetWarp(unsigned mask, std::source_location site);
+void SyncBlock(std::source_location site);
+void SyncWarp(unsigned mask, std::source_location site);
 
 // As on a GPU, these two do not order memory accesses.
 uint32_t Shuffle(unsigned mask, uint32_t value, int source_lane, std::source_location site);

@@ -26,12 +26,12 @@
 #define __launch_bounds__(...)
 
 inline void __syncthreads(std::source_location site = std::source_location::current()) {
-  starmoe::cuda_host::MeetBlock(site);
+  starmoe::cuda_host::SyncBlock(site);
 }
 
 inline void __syncwarp(unsigned mask = ~0U,
                        std::source_location site = std::source_location::current()) {
-  starmoe::cuda_host::MeetWarp(mask, site);
+  starmoe::cuda_host::SyncWarp(mask, site);
 }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate,

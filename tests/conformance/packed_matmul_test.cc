@@ -1,4 +1,4 @@
-#include "engine/cpu/packed_product.h"
+#include "engine/cpu/packed_matmul.h"
 
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/base/random.h"
-#include "engine/cpu/tile_product.h"
+#include "engine/cpu/tile_matmul.h"
 
 namespace starmoe::cpu {
 namespace {
@@ -36,7 +36,7 @@ struct Whole {
   View view;
 };
 
-void ExpectExact(decltype(&PackedProduct) multiply, std::array<int64_t, 3> sizes, Transposed a_form,
+void ExpectExact(decltype(&PackedMatMul) multiply, std::array<int64_t, 3> sizes, Transposed a_form,
                  Transposed b_form, Write write) {
   const auto [m, n, k] = sizes;
   const Whole a(m, k, a_form, 1), b(k, n, b_form, 2);
@@ -52,7 +52,7 @@ void ExpectExact(decltype(&PackedProduct) multiply, std::array<int64_t, 3> sizes
   EXPECT_EQ(c.values, expected.values) << m << " x " << n << " x " << k;
 }
 
-TEST(PackedProduct, IsExactAtEveryEdgeWithEveryInstructionSet) {
+TEST(PackedMatMul, IsExactAtEveryEdgeWithEveryInstructionSet) {
   using Sizes = std::array<int64_t, 3>;
   for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
     hwy::SetSupportedTargetsForTest(targets);
@@ -64,8 +64,8 @@ TEST(PackedProduct, IsExactAtEveryEdgeWithEveryInstructionSet) {
                               {50, 530, 261}}) {
       for (const Transposed a_form : {Transposed::kNo, Transposed::kYes}) {
         for (const Transposed b_form : {Transposed::kNo, Transposed::kYes}) {
-          ExpectExact(PackedProduct, sizes, a_form, b_form, Write::kReplace);
-          ExpectExact(PackedProduct, sizes, a_form, b_form, Write::kAdd);
+          ExpectExact(PackedMatMul, sizes, a_form, b_form, Write::kReplace);
+          ExpectExact(PackedMatMul, sizes, a_form, b_form, Write::kAdd);
         }
       }
     }
@@ -73,8 +73,8 @@ TEST(PackedProduct, IsExactAtEveryEdgeWithEveryInstructionSet) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-TEST(PackedProduct, TakesALargeTile) {
-  ExpectExact(TileProduct, {64, 700, 750}, Transposed::kNo, Transposed::kYes, Write::kAdd);
+TEST(PackedMatMul, TakesALargeTile) {
+  ExpectExact(TileMatMul, {64, 700, 750}, Transposed::kNo, Transposed::kYes, Write::kAdd);
 }
 
 }  // namespace

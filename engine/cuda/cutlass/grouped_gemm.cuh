@@ -9,7 +9,7 @@
 
 #include <type_traits>
 
-#include "engine/cuda/cutlass/product.h"
+#include "engine/cuda/cutlass/grouped_gemm.h"
 
 namespace starmoe::cuda {
 

@@ -1,10 +1,11 @@
-#include "engine/cuda/cutlass/product.h"
+#include "engine/cuda/cutlass/grouped_gemm.h"
 
 #include "engine/base/error.h"
 
 namespace starmoe::cuda {
 
-void CutlassProduct([[maybe_unused]] Device& device, [[maybe_unused]] const GroupedLaunch& launch) {
+void CutlassGroupedGemm([[maybe_unused]] Device& device,
+                        [[maybe_unused]] const GroupedLaunch& launch) {
 #ifdef STARMOE_HAS_CUTLASS
   using enum GroupedPass;
   const auto run = launch.pass == kForward         ? LaunchCutlass<kForward>

@@ -1,4 +1,4 @@
-#include "engine/cpu/tile_product.h"
+#include "engine/cpu/tile_matmul.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -7,18 +7,18 @@
 #include <array>
 #include <memory>
 
-#include "engine/cpu/packed_product.h"
+#include "engine/cpu/packed_matmul.h"
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tile_copy.h"
 
 namespace starmoe::cpu {
 namespace {
 
-// With its other runtimes a product may return before it is done, or start threads of its own.
+// With its other runtimes a matmul may return before it is done, or start threads of its own.
 static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP || DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ,
               "oneDNN must be a build for OpenMP");
 
-// Never destroyed: worker threads keep their products until after static objects are gone.
+// Never destroyed: worker threads keep their matmuls until after static objects are gone.
 const dnnl::engine& Engine() {
   static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
   return *engine;
@@ -34,10 +34,10 @@ dnnl::memory::desc Layout(View view, Transposed form) {
 }
 
 // oneDNN's matmul for one set of layouts.
-class Product {
+class DnnlMatMul {
  public:
-  Product(const dnnl::memory::desc& a, const dnnl::memory::desc& b, const dnnl::memory::desc& c,
-          Write write) {
+  DnnlMatMul(const dnnl::memory::desc& a, const dnnl::memory::desc& b, const dnnl::memory::desc& c,
+             Write write) {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     if (write == Write::kAdd) {
@@ -72,7 +72,7 @@ class Product {
     // The C call, since the C++ one takes a hash map.
     dnnl::error::wrap_c_api(
         dnnl_primitive_execute(matmul_.get(), stream.get(), arguments.size(), arguments.data()),
-        "oneDNN could not run a matrix product");
+        "oneDNN could not run a matmul");
   }
 
  private:
@@ -91,11 +91,11 @@ bool HasAvx2Alone() {
   return Supports(dnnl::cpu_isa::avx2) && !Supports(dnnl::cpu_isa::avx512_core);
 }
 
-void RunProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
-  if (IsWorthPacking(b, c)) return PackedProduct(a, a_form, b, b_form, c, write);
-  constexpr size_t kMostProducts = 2048;  // Several times what a model needs.
+void RunMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  if (IsWorthPacking(b, c)) return PackedMatMul(a, a_form, b, b_form, c, write);
+  constexpr size_t kMostMatMuls = 2048;  // Several times what a model needs.
   using Key = std::array<int64_t, 11>;
-  thread_local absl::flat_hash_map<Key, Product> products;
+  thread_local absl::flat_hash_map<Key, DnnlMatMul> matmuls;
 
   const Key key = {c.rows,
                    c.cols,
@@ -108,12 +108,12 @@ void RunProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Wr
                    static_cast<int64_t>(a_form),
                    static_cast<int64_t>(b_form),
                    static_cast<int64_t>(write)};
-  auto found = products.find(key);
-  if (found == products.end()) {
-    if (products.size() == kMostProducts) products.clear();
-    found = products
-                .emplace(key, Product(Layout(a, a_form), Layout(b, b_form),
-                                      Layout(c, Transposed::kNo), write))
+  auto found = matmuls.find(key);
+  if (found == matmuls.end()) {
+    if (matmuls.size() == kMostMatMuls) matmuls.clear();
+    found = matmuls
+                .emplace(key, DnnlMatMul(Layout(a, a_form), Layout(b, b_form),
+                                         Layout(c, Transposed::kNo), write))
                 .first;
   }
   found->second.Run(a.data, b.data, c.data);
@@ -135,7 +135,7 @@ dnnl::cpu_isa LeastIsaForBf16() {
 
 }  // namespace
 
-bool HasBf16Products() {
+bool HasFastBf16() {
   static const bool has = Supports(LeastIsaForBf16());
   return has;
 }
@@ -148,26 +148,26 @@ bool IsWorthPacking(View b, View c) {
   return HasAvx2Alone() ? side >= 12 && b.size() > 0 : side >= 64 && b.size() >= 1 << 19;
 }
 
-void WholeProduct(View a, View b, Transposed b_form, View c) {
-  Product(Layout(a, Transposed::kNo), Layout(b, b_form), Layout(c, Transposed::kNo),
-          Write::kReplace)
+void WholeMatMul(View a, View b, Transposed b_form, View c) {
+  DnnlMatMul(Layout(a, Transposed::kNo), Layout(b, b_form), Layout(c, Transposed::kNo),
+             Write::kReplace)
       .Run(a.data, b.data, c.data);
 }
 
-void TileProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+void TileMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
   if (c.size() == 0) return;
   if (a.size() == 0) {
     if (write == Write::kReplace) ZeroTile(c);
     return;
   }
-  if (a.dtype == DType::kF32 || HasBf16Products()) {
-    return RunProduct(a, a_form, b, b_form, c, write);
+  if (a.dtype == DType::kF32 || HasFastBf16()) {
+    return RunMatMul(a, a_form, b, b_form, c, write);
   }
   thread_local Scratch a_memory, b_memory, c_memory;
   const View wide_a = Widened(a, a_memory), wide_b = Widened(b, b_memory);
-  if (c.dtype == DType::kF32) return RunProduct(wide_a, a_form, wide_b, b_form, c, write);
+  if (c.dtype == DType::kF32) return RunMatMul(wide_a, a_form, wide_b, b_form, c, write);
   const View wide_c = c_memory.Matrix(DType::kF32, c.rows, c.cols);
-  RunProduct(wide_a, a_form, wide_b, b_form, wide_c, Write::kReplace);
+  RunMatMul(wide_a, a_form, wide_b, b_form, wide_c, Write::kReplace);
   CopyTile(wide_c, c, write);
 }
 

@@ -5,16 +5,16 @@
 namespace starmoe::cpu {
 
 // Whether the processor multiplies bf16 faster than fp32.
-bool HasBf16Products();
+bool HasFastBf16();
 
-// Whether such a product goes to PackedProduct. The rest go to oneDNN, which takes about half a
+// Whether such a matmul goes to PackedMatMul. The rest go to oneDNN, which takes about half a
 // millisecond to generate code for each new shape, so callers keep those to a small set.
 bool IsWorthPacking(View b, View c);
 
 // GemmKernels::Gemm for one task of ParallelTasks.
-void TileProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
+void TileMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
 
 // c = a b as one call of oneDNN, on all the threads.
-void WholeProduct(View a, View b, Transposed b_form, View c);
+void WholeMatMul(View a, View b, Transposed b_form, View c);
 
 }  // namespace starmoe::cpu

@@ -3,7 +3,7 @@
 // expert's operands are used once and come from memory, so each patch also fetches a share of what
 // will be copied next.
 
-#include "engine/cpu/packed_product.h"
+#include "engine/cpu/packed_matmul.h"
 
 #include <algorithm>
 #include <cstring>
@@ -13,7 +13,7 @@
 #include "engine/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "engine/cpu/packed_product.cc"
+#define HWY_TARGET_INCLUDE "engine/cpu/packed_matmul.cc"
 #include <hwy/foreach_target.h>
 
 #include "engine/cpu/vector-inl.h"
@@ -292,7 +292,7 @@ namespace starmoe::cpu {
 
 HWY_EXPORT(Multiply);
 
-void PackedProduct(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+void PackedMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
   HWY_DYNAMIC_DISPATCH(Multiply)(a, a_form, b, b_form, c, write);
 }
 

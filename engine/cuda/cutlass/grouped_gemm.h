@@ -5,7 +5,7 @@
 namespace starmoe::cuda {
 
 // A GroupedKernel for compute capability 9.0 alone.
-void CutlassProduct(Device& device, const GroupedLaunch& launch);
+void CutlassGroupedGemm(Device& device, const GroupedLaunch& launch);
 
 // Its passes, each compiled in a file of its own, as one takes a minute and gigabytes. They return
 // null or else what went wrong, since nvcc cannot compile fmt's checked strings.
