@@ -16,28 +16,28 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // For people: "CPU, 2 threads, AVX3".
+  // Names the device for people, as in "CPU, 2 threads, AVX3".
   virtual std::string Description() const = 0;
 
   // Whether the hardware multiplies bf16 itself. bf16 works either way.
   virtual bool HasNativeBf16() const = 0;
 
-  // What Allocate could hand out now.
+  // The bytes that Allocate could hand out now.
   virtual int64_t AvailableBytes() const = 0;
 
   // How many logits the loss should form at once: few for a cache, many to fill a GPU.
   virtual int64_t LogitChunkElements() const = 0;
 
-  // Memory from the system, aligned to 256 bytes, or null if there is none. Slow: Allocator caches.
+  // Returns memory aligned to 256 bytes, or null if there is none. It is slow, so Allocator caches.
   virtual void* Allocate(int64_t bytes) = 0;
   virtual void Free(void* data, int64_t bytes) noexcept = 0;
 
-  // Ordered with the kernels. The host's buffer is free for reuse, or filled, on return.
+  // Copies are ordered with the kernels. On return the host's buffer is free for reuse, or filled.
   virtual void Upload(const void* host, void* device, int64_t bytes) = 0;
   virtual void Download(const void* device, void* host, int64_t bytes) = 0;
 
   // Download in two halves: the host's buffer is filled once the result has been called, which
-  // does not wait for the kernels queued in between. One at a time, of a few numbers.
+  // does not wait for the kernels queued in between. Only one, of a few numbers, may be pending.
   virtual std::function<void()> StartDownload(const void* device, void* host, int64_t bytes) {
     Download(device, host, bytes);
     return [] {};
@@ -49,11 +49,11 @@ class Backend {
   // Runs a part of a training step, which is likely to call the same kernels as last time.
   virtual void RunPhase(const char* /*name*/, const std::function<void()>& work) { work(); }
 
-  // It must not outlive the back end.
+  // The timeline must not outlive the back end.
   virtual std::unique_ptr<Timeline> NewTimeline() { return std::make_unique<Timeline>(); }
 
-  // What ran the last matmul or causal attention, such as "cuDNN", on a back end that may fall back
-  // from a fast path. Empty on any other, and for a call that had nothing to do.
+  // Names what ran the last matmul or causal attention, such as "cuDNN". It is empty if the back
+  // end has no fast path to fall back from, or if the call had nothing to do.
   virtual const char* LastImplementation() const { return ""; }
 
   // c = a b by the vendor's library alone: the yardstick of benchmarks.

@@ -21,26 +21,26 @@ namespace starmoe {
 
 // What another thread can see of a rank's work.
 struct Activity {
-  std::atomic<int64_t> progress = 0;            // Goes through the same values on every rank.
+  std::atomic<int64_t> progress = 0;            // Takes the same values on every rank.
   std::atomic<bool> timeout_suspended = false;  // A long wait is expected.
 };
 
 // Ranks that have found each other.
 struct Rendezvous {
   Mesh mesh;
-  int64_t local_ranks = 1;  // On this machine.
-  Path folder;              // New, and seen by all of them.
+  int64_t local_ranks = 1;  // The ranks on this machine.
+  Path folder;              // A new folder that every rank can see.
   std::shared_ptr<Activity> activity = std::make_shared<Activity>();
 
   bool one_machine() const { return local_ranks == mesh.ranks; }
 };
 
 struct Transfer {
-  int64_t peer;  // Its index among the peers; never this rank.
-  View data;     // Not empty.
+  int64_t peer;  // An index among the peers, never this rank's own.
+  View data;     // Must not be empty.
 };
 
-// By itself it moves nothing, which suits a single rank and a dry run. Transports derive from it.
+// Transports derive from this class, which itself moves nothing, as suits one rank and a dry run.
 class Communicator {
  public:
   explicit Communicator(const Rendezvous& ranks = {})
@@ -66,16 +66,16 @@ class Communicator {
   void StartReduceScatter(Peers peers, View x);
   virtual void FinishReductions() {}
 
-  // A failure of work that was queued earlier, or empty. Any thread may ask.
+  // Describes a failure of work that was queued earlier, or is empty. Any thread may ask.
   virtual std::string LateError() const { return ""; }
 
-  // For long work without a collective, so that it is not taken for a hang.
+  // Long work without a collective calls this, so that it is not taken for a hang.
   void NoteProgress() { ++activity_->progress; }
 
   // While the timeout is suspended, a rank waits for as long as the others are alive.
   void SuspendTimeout(bool suspended);
 
-  // The payload so far, with collectives counted as a ring would send them.
+  // The payload sent so far, with collectives counted as a ring would send them.
   int64_t sent_bytes() const { return sent_bytes_; }
 
  protected:

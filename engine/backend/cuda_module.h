@@ -10,7 +10,7 @@ inline constexpr const char* kCudaModuleFile = "libstarmoe_cuda.so";
 inline constexpr const char* kCudaModuleEntry = "StarmoeNewCudaBackend";
 inline constexpr const char* kCudaModuleCount = "StarmoeCudaDeviceCount";
 
-// Known outside the module, so that memory can be predicted on a machine without a GPU.
+// This is known outside the module, so that memory can be predicted on a machine without a GPU.
 inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
 
 // The fast paths that a recipe can switch.
@@ -25,5 +25,5 @@ struct CudaOptions {
 extern "C" __attribute__((visibility("default"))) starmoe::Backend* StarmoeNewCudaBackend(
     int device_index, starmoe::CudaOptions options = {});
 
-// 0 without a driver.
+// Returns 0 without a driver.
 extern "C" __attribute__((visibility("default"))) int StarmoeCudaDeviceCount();

@@ -68,7 +68,7 @@ STARMOE_HOST_DEVICE inline uint64_t RankKey(float score, int64_t index) {
   return uint64_t{ordered} << 32 | ~static_cast<uint32_t>(index);
 }
 
-enum class Distribution { kUniform, kNormal };  // On (0, 1); of mean 0 and variance 1.
+enum class Distribution { kUniform, kNormal };  // Uniform on (0, 1); standard normal.
 
 // Random draws for tokens. Each depends on the token's sequence and position, and so neither on the
 // padding nor on how the sequences are split into passes.
@@ -77,7 +77,7 @@ struct Noise {
 
   Random random;
   Distribution distribution;
-  int64_t first_sequence;  // What the pass's sequence 0 is in the whole run.
+  int64_t first_sequence;  // The index, in the whole run, of the pass's sequence 0.
 
   STARMOE_HOST_DEVICE float At(int64_t sequence, int64_t position, int64_t col,
                                int64_t cols) const {
@@ -123,7 +123,7 @@ struct PixelScale {
 //   weight = weight * decay - step_size * mean / (sqrt(variance) * variance_scale + eps)
 // The complements are given because 1 - 0.999f is off by 1e-5 of itself.
 struct AdamWStep {
-  float clip_norm;  // 0 for none.
+  float clip_norm;  // 0 turns clipping off.
   float beta1, one_minus_beta1;
   float beta2, one_minus_beta2;
   float decay;           // 1 - lr * weight_decay

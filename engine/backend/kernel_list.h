@@ -1,6 +1,7 @@
 // Every kernel and its contract, as STARMOE_KERNEL(name, (parameters), (their names), cost). The
-// cost is what the profile reports, by the functions in watched.cc. There is no include guard: the
-// interfaces, the dry run and the watcher each define the two macros and include this list.
+// cost, which the profile reports, is a call of one of the functions at the top of watched.cc.
+// There is no include guard: kernels.h, dry_run.cc and watched.cc each define the two macros and
+// include this list, to make the pure virtual interfaces, the dry run and the watcher.
 //
 // Callers check shapes and allocate outputs; kernels only compute. Unless a kernel says otherwise:
 //  - views are contiguous, of any size including zero, and aligned only to their element;
@@ -16,13 +17,13 @@ STARMOE_KERNEL_SET(GemmKernels) {
   STARMOE_KERNEL(Gemm, (View a, Transposed a_form, View b, Transposed b_form, View c, Write write),
                  (a, a_form, b, b_form, c, write), MatMulCost(a, a_form, b_form, c));
 
-  // For each group g: c[rows of g] = a[rows of g] b_g, after transposing b_g. `b` stacks the
+  // c[rows of g] = a[rows of g] b_g for each group g, after transposing b_g. `b` stacks the
   // matrices b_g by rows. Rows in no group are neither read nor written.
   STARMOE_KERNEL(GroupedGemm, (View a, View b, Transposed b_form, const Groups& groups, View c),
                  (a, b, b_form, groups, c),
                  InGroups(MatMulCost(a, Transposed::kNo, b_form, c), a, groups));
 
-  // For each group g: c_g[M,N] = a[rows of g, M]^T b[rows of g, N], zero for an empty group.
+  // c_g[M,N] = a[rows of g, M]^T b[rows of g, N] for each group g, and zero for an empty one.
   // c is fp32 [count * M, N]. Rows in no group are not read.
   STARMOE_KERNEL(
       GroupedOuterProduct, (View a, View b, const Groups& groups, View c, Write write),
@@ -37,7 +38,7 @@ STARMOE_KERNEL_SET(AttentionKernels) {
                  (const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp),
                  (shape, in, out, log_sum_exp), CausalAttentionCost(2, shape, in));
 
-  // Only for queries == keys.
+  // The shape must have queries == keys.
   STARMOE_KERNEL(AttentionBackward,
                  (const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp,
                   View d_out, const Qkv& d_in),
@@ -109,7 +110,7 @@ STARMOE_KERNEL_SET(EncoderKernels) {
   STARMOE_KERNEL(GeluBackward, (View x, View d_y, View d_x, View used_rows),
                  (x, d_y, d_x, used_rows), MemoryCost({x, d_y, d_x}, used_rows));
 
-  // y may be x. It is its own backward.
+  // y may be x. Dropout is its own backward pass.
   STARMOE_KERNEL(Dropout, (View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows),
                  (x, mask, unit, y, used_rows), MemoryCost({x, y}, used_rows));
 
@@ -153,7 +154,7 @@ STARMOE_KERNEL_SET(ElementwiseKernels) {
   // Reduces a non-empty x[R,C] to y[R,1], y[1,C] or y[1,1], in a fixed order.
   STARMOE_KERNEL(Reduce, (ReduceOp op, View x, View y), (op, x, y), MemoryCost({x, y}));
 
-  // Over each row of x[R,C]; log_sum_exp is [R,1].
+  // y is the softmax of each row of x[R,C]; log_sum_exp is [R,1].
   STARMOE_KERNEL(Softmax, (View x, View y, View log_sum_exp), (x, y, log_sum_exp),
                  MemoryCost({x, y}));
 
@@ -166,11 +167,11 @@ STARMOE_KERNEL_SET(RoutingKernels) {
   STARMOE_KERNEL(TopK, (View scores, int64_t k, View mask), (scores, k, mask),
                  MemoryCost({scores, mask}));
 
-  // The same for each column, with 1 <= k <= T. Here k may be most of a large T.
+  // This is TopK within each column, with 1 <= k <= T. Here k may be most of a large T.
   STARMOE_KERNEL(TopKOfColumns, (View scores, int64_t k, View mask), (scores, k, mask),
                  MemoryCost({scores, mask}));
 
-  // From the non-zero entries of the fp32 mask[T,E], of which there are at most R.
+  // Fills the plan from the non-zero entries of the fp32 mask[T,E], of which there are at most R.
   STARMOE_KERNEL(BuildPlan, (View mask, const PlanViews& plan), (mask, plan),
                  MemoryCost({mask, plan.row_of, plan.token_of_row}));
 
@@ -204,11 +205,12 @@ STARMOE_KERNEL_SET(LossKernels) {
 
 // Views here have one row, which may be longer than 2^31.
 STARMOE_KERNEL_SET(OptimizerKernels) {
-  // total[1,1] += the sum of x^2, in a fixed order. Both fp32.
+  // total[1,1] += the sum of x^2, in a fixed order. Both are fp32.
   STARMOE_KERNEL(AddSquares, (View x, View total), (x, total), MemoryCost({x}));
 
-  // All fp32 but `rounded`, which unless null receives the new weights in bf16. squares[1,1] is the
-  // squared norm of the model's whole gradient. If it is not finite, nothing is written.
+  // All views are fp32 but `rounded`, which unless null receives the new weights in bf16.
+  // squares[1,1] is the squared norm of the model's whole gradient. If it is not finite, nothing is
+  // written.
   STARMOE_KERNEL(AdamW,
                  (const AdamWStep& step, View squares, View gradient, View mean, View variance,
                   View weight, View rounded),

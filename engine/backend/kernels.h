@@ -20,7 +20,7 @@ enum class Write : bool { kReplace, kAdd };
 struct Groups {
   View offsets;  // int32 [1, count + 1], ascending from 0.
 
-  // Empty until a back end that needs the offsets on the host copies them here. Every later
+  // This is empty until a back end that needs the offsets on the host copies them here. Every later
   // matmul of the layer, backward included, reuses that one read.
   std::vector<int32_t>* host_offsets = nullptr;
 
@@ -43,7 +43,7 @@ struct AttentionShape {
 // Attention in both directions, with the same scale, within sequences that lie end to end.
 struct PackedShape {
   View starts;      // int32 [1, batch + 1], from 0 to the number of rows T. No sequence is empty.
-  int64_t longest;  // Of the sequences.
+  int64_t longest;  // The length of the longest sequence.
   int64_t heads, head_dim;
 
   int64_t batch() const { return starts.cols - 1; }
@@ -53,10 +53,10 @@ struct PackedShape {
 struct Qkv {
   View q;  // [batch * queries, heads * head_dim]
   View k;  // [batch * keys, kv_heads * head_dim]
-  View v;  // Like k.
+  View v;  // The same shape as k.
 };
 
-// What a dropout mask takes at a time. Whole rows follow their element 0.
+// Whether dropout decides for each element, or for a whole row by the mask's element 0.
 enum class DropUnit : bool { kElement, kRow };
 
 enum class ReduceOp { kSum, kMax };

@@ -10,7 +10,7 @@ namespace starmoe {
 enum class Peers {
   kAll,
   kExperts,   // Consecutive ranks that hold one whole set of experts between them.
-  kReplicas,  // Those that hold the same experts.
+  kReplicas,  // Ranks that hold the same experts.
 };
 
 inline constexpr std::array kEveryKindOfPeers = {Peers::kAll, Peers::kExperts, Peers::kReplicas};
@@ -21,7 +21,7 @@ struct Mesh {
   int64_t ranks = 1;
   int64_t expert_ranks = 1;
 
-  // Rank 0 speaks and writes for all.
+  // Rank 0 prints messages and writes files for all.
   bool leads() const { return rank == 0; }
 
   int64_t Size(Peers peers) const { return Pick(peers, ranks, expert_ranks, ranks / expert_ranks); }
@@ -31,12 +31,12 @@ struct Mesh {
     return Pick(peers, rank, rank % expert_ranks, rank / expert_ranks);
   }
 
-  // Which set of such peers it is in.
+  // The index of the group of such peers that this rank is in.
   int64_t Color(Peers peers) const {
     return Pick(peers, 0, rank / expert_ranks, rank % expert_ranks);
   }
 
-  // kAll for peers that are every rank, so that a transport connects them only once.
+  // Returns kAll for peers that are every rank, so that a transport connects them only once.
   Peers Canonical(Peers peers) const { return Size(peers) == ranks ? Peers::kAll : peers; }
 
  private:

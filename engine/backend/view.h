@@ -41,7 +41,7 @@ struct View {
   }
 };
 
-// For a back end in host memory: how many of `rows` a kernel's `used_rows` leaves it.
+// Returns how many of `rows` a kernel must process. `used_rows` is null or in host memory.
 inline int64_t RowsInUse(int64_t rows, View used_rows) {
   return used_rows ? *used_rows.Row<int32_t>() : rows;
 }

@@ -19,7 +19,7 @@ struct KernelCall {
   // Matmuls and attention count arithmetic, and the others the memory that they read and write.
   double flops = 0, bytes = 0;
 
-  // Those counts are for `rows` rows. Unless `used_rows` is null, only so many are worked on.
+  // The costs are for `rows` rows. Unless `used_rows` is null, it holds how many are processed.
   int64_t rows = 0;
   View used_rows;
 
@@ -31,11 +31,11 @@ class KernelWatcher {
   virtual ~KernelWatcher() = default;
   virtual void Begin(const KernelCall& call) = 0;
 
-  // Not called after a kernel that throws. See Backend::LastImplementation.
+  // End is not called after a kernel that throws. See Backend::LastImplementation.
   virtual void End(const KernelCall& call, const char* implementation) = 0;
 };
 
-// Is `backend` in every way, and tells the watcher of each kernel. The watcher must outlive it.
+// Wraps `backend` so that the watcher is told of each kernel. The watcher must outlive the result.
 std::unique_ptr<Backend> Watched(std::unique_ptr<Backend> backend, KernelWatcher& watcher);
 
 }  // namespace starmoe

@@ -55,7 +55,7 @@ template <typename... Args>
 
 }  // namespace starmoe
 
-// For mistakes in code, never in input: STARMOE_CHECK(a == b) or STARMOE_CHECK(a == b, "{}", a).
+// Checks the code, never the input: STARMOE_CHECK(a == b) or STARMOE_CHECK(a == b, "{}", a).
 #define STARMOE_CHECK(condition, ...)                                 \
   ((condition) ? void()                                               \
                : ::starmoe::FailCheck(__FILE__, __LINE__, #condition, \

@@ -12,7 +12,7 @@ namespace starmoe {
 
 using Path = std::filesystem::path;
 
-// "~/a" as the shell would read it. Other paths are unchanged.
+// Expands "~/a" as the shell would. Other paths are unchanged.
 std::string ExpandHome(const std::string& path);
 
 // Throws for the current errno, as "cannot <action> <path>: <reason>".
@@ -22,7 +22,7 @@ std::string ExpandHome(const std::string& path);
 void ReadBlocks(const Path& path, const std::function<void(std::string_view)>& take);
 std::string ReadFile(const Path& path);
 
-// For a user's file of some `kind`, such as "a recipe": a corpus named by mistake is soon refused.
+// Rejects a file too large for its `kind`, such as "a recipe", in case it is a misnamed corpus.
 std::string ReadFileUpTo(int64_t most_mebibytes, const Path& path, std::string_view kind);
 
 // Replaces `path` so that a reader, also after a power cut, finds the old or the new content.

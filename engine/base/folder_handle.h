@@ -7,7 +7,7 @@ namespace starmoe {
 // An open folder, which stays within reach when the user renames or moves it.
 class FolderHandle {
  public:
-  FolderHandle();  // Its path is settled at once, and leads somewhere after Open.
+  FolderHandle();  // path() is fixed from here on, but is usable only after Open.
 
   void Open(const Path& folder);
 

@@ -17,7 +17,7 @@ void WriteStatus(std::string_view line);
 
 bool MessagesReachTerminal();
 
-// Of several ranks only one speaks. Errors are never muted.
+// All ranks but one mute their messages. Errors are never muted.
 void MuteMessages(bool muted);
 void WriteError(std::string_view message);
 

@@ -17,10 +17,10 @@ class Random {
 
   STARMOE_HOST_DEVICE uint64_t Bits(uint64_t index) const { return Philox(key_, index, step_); }
 
-  // In (0, 1).
+  // The draw is in (0, 1).
   STARMOE_HOST_DEVICE float Uniform(uint64_t index) const { return ToUnit(Bits(index)); }
 
-  // Mean 0, variance 1.
+  // The draw has mean 0 and variance 1.
   STARMOE_HOST_DEVICE float Normal(uint64_t index) const {
     const uint64_t bits = Bits(index);
     return sqrtf(-2 * logf(ToUnit(bits))) * CosineOfTurns(ToUnit(bits >> 32));

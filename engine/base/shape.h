@@ -11,7 +11,7 @@ using Shape = absl::InlinedVector<int64_t, 4>;
 
 int64_t ElementCount(const Shape& shape);
 
-// "[8, 256]"
+// Formats a shape as "[8, 256]".
 std::string ToString(const Shape& shape);
 
 }  // namespace starmoe

@@ -13,7 +13,7 @@ void RunTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
   int64_t first_failed = count;
 #pragma omp parallel if (count > 1)
   {
-    omp_set_num_threads(1);  // Until the region ends.
+    omp_set_num_threads(1);  // This lasts until the parallel region ends.
 #pragma omp for schedule(dynamic) nowait
     for (int64_t index = 0; index < count; ++index) {
       try {

@@ -113,7 +113,7 @@ class Supervisor {
                                strsignal(WTERMSIG(how))));
       }
       (status > 128 ? stopped_ : failure_) |= status;
-      // Time for the others to say what they saw.
+      // The delay lets the other ranks report what they saw.
       if (failure_ != 0) alarm(WIFSIGNALED(how) ? 5 : 2);
     }
   }
@@ -125,7 +125,7 @@ class Supervisor {
   std::map<pid_t, int64_t> running_;
   int received_ = 0;
   int failure_ = 0;  // The status of the first rank to fail.
-  int stopped_ = 0;  // That of ranks that saved on a signal, which they agree on.
+  int stopped_ = 0;  // The common status of the ranks that saved and stopped on a signal.
 };
 
 }  // namespace

@@ -15,12 +15,12 @@ struct Launch {
   int64_t local_rank = 0;
   std::string source;  // The variable that gave `ranks`; empty without a launcher.
 
-  // From the variables of torchrun, Open MPI, MPICH or srun, whichever is innermost.
+  // Reads the variables of torchrun, Open MPI, MPICH or srun, whichever is innermost.
   static Launch FromEnvironment();
 };
 
 // Runs this program again as that many ranks, passes signals on to them, and returns the exit
-// status that speaks for all. No rank outlives this process, or for long a rank that has failed.
+// status of the job. No rank outlives this process, and if one fails the rest soon end.
 int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments);
 
 }  // namespace starmoe

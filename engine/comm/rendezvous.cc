@@ -1,5 +1,5 @@
-// Rank 0 makes a room with a random name, and puts that name in the file `invitation`. Each other
-// rank leaves a greeting with a random mark in whatever room is named, and is in once the room's
+// Rank 0 makes a folder with a random name, the room, and puts that name in the file `invitation`.
+// Each other rank writes a greeting with a random mark there, and has joined once the room's file
 // `welcome` has its mark. An old room never gets that mark, and a new one has no old greetings.
 
 #include "engine/comm/rendezvous.h"
@@ -30,19 +30,19 @@ std::string RandomName() {
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-// Processes that agree in this can reach each other on loopback.
+// Processes that get the same result can reach each other on loopback.
 std::string ThisMachine() {
   std::error_code unknown;
   return ReadFile("/proc/sys/kernel/random/boot_id") +
          fs::read_symlink("/proc/self/ns/net", unknown).string();
 }
 
-// Empty if the file is not there, or not any more.
+// Returns the file's content, or nothing if it is missing.
 std::string Peek(const Path& file) {
   return (std::ostringstream() << std::ifstream(file).rdbuf()).str();
 }
 
-// False if the time runs out first.
+// Polls `done`, and returns false if the time runs out first.
 bool Await(Seconds timeout, const std::function<bool()>& done) {
   const Clock::time_point start = Clock::now();
   while (!done()) {

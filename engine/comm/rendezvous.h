@@ -15,7 +15,7 @@ using Seconds = std::chrono::duration<double>;
 Rendezvous JoinRendezvous(const Mesh& mesh, const Path& folder, const ConfigNode& settings,
                           Seconds timeout);
 
-// "rank 3", "ranks 1, 2"
+// Formats ranks as "rank 3" or "ranks 1, 2".
 std::string NameRanks(const std::vector<int64_t>& ranks);
 
 }  // namespace starmoe

@@ -17,7 +17,7 @@ struct Team {
 
   // What the work is given. A lone rank has neither.
   struct Context {
-    Path shared_folder;  // For passing files.
+    Path shared_folder;  // Where ranks can pass files to each other.
     Watchdog* watchdog = nullptr;
   };
 

@@ -16,7 +16,7 @@ constexpr Seconds kTick(0.25);
 constexpr int kTicksOfSilence = 8;
 constexpr const char* kVerdict = "verdict";
 
-// How long a value has stayed the same.
+// Measures how long a value has stayed the same.
 class Stillness {
  public:
   Seconds Of(int64_t value) {
@@ -92,8 +92,8 @@ void Watchdog::Abandon(const Error& error) const {
   Conclude(EXIT_FAILURE, FindCulprits(own, /*stalled=*/false));
 }
 
-// In place and at a fixed width, so that it needs no new room on a full disk, and a reader on NFS
-// sees it on opening the file.
+// The pulse is written in place and at a fixed width, so that it needs no new room on a full disk,
+// and a reader on NFS sees it on opening the file.
 void Watchdog::Beat() {
   for (int64_t beat = 1; Pause(); ++beat) {
     std::fstream(PulseFile(ranks_.mesh.rank))
@@ -126,8 +126,8 @@ void Watchdog::Watch() {
   }
 }
 
-// Gloo can miss a death that interrupts a send, but a lock ends with its process. The own lock is
-// the control: some file systems have no locks, and others none that another machine can see.
+// Gloo can miss a death that interrupts a send, but a lock ends with its process. Testing our own
+// lock shows whether locks work: some file systems have none, or none across machines.
 std::string Watchdog::Symptom() const {
   const auto is_locked = [&](int64_t rank) {
     return !OutputFile(PulseFile(rank), OutputFile::Mode::kAppend).TryLock();

@@ -24,7 +24,7 @@ class Watchdog {
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
 
-  // From now on it also asks the transport, which must outlive it.
+  // Makes the watchdog also poll the transport, which must outlive it.
   void Follow(const Communicator& communicator) { communicator_ = &communicator; }
 
   // Tells the other ranks that this one has come to a numbered place in the work. It costs nothing.
@@ -34,7 +34,7 @@ class Watchdog {
   // failed can use it to learn whether the others are stuck in one.
   bool AllArriveAt(int64_t place) const;
 
-  // For an error on this rank. It exits without unwinding, which could wait for the others forever.
+  // Reports this rank's error and exits without unwinding, which could wait for the others forever.
   [[noreturn]] void Abandon(const Error& error) const;
 
  private:
@@ -47,13 +47,13 @@ class Watchdog {
   void Beat();
   void Watch();
 
-  // False once the watchdog is being destroyed.
+  // Sleeps for a tick. Returns false once the watchdog is being destroyed.
   bool Pause();
 
   Path PulseFile(int64_t rank) const;
   Pulse ReadPulse(int64_t rank) const;
 
-  // What the transport, or the next rank's end, tells of trouble; else empty.
+  // Describes an error of the transport or the next rank's exit; empty if there is neither.
   std::string Symptom() const;
 
   // Names the ranks that are silent, or else, if work has stalled, those that are behind.

@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kQueryTile = 64;
 constexpr int64_t kKeyTile = 512;
 
-// Whole multiples of the query tile first, so that oneDNN sees few distinct shapes.
+// Multiples of the query tile come first, so that oneDNN sees few distinct shapes.
 int64_t KeyTileSize(int64_t remaining) {
   return remaining < kQueryTile ? remaining
                                 : std::min(kKeyTile, remaining / kQueryTile * kQueryTile);
@@ -41,8 +41,8 @@ View Packed(View tile, Scratch& scratch) {
 
 float ScoreScale(View q) { return 1 / std::sqrt(static_cast<float>(q.cols)); }
 
-// A tile of queries, the first at `position`, against the keys up to each: the online softmax,
-// which rescales what it has summed whenever a larger score turns up.
+// Attends a tile of queries, the first at `position`, to the keys up to each. The online softmax
+// rescales what it has summed whenever a larger score turns up.
 template <typename T>
 void Attend(View q, int64_t position, View k, View v, View out, float* log_sum_exp) {
   thread_local Scratch score_memory, weight_memory, sum_memory;

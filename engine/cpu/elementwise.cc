@@ -140,7 +140,7 @@ class CpuElementwise final : public ElementwiseKernels {
     }
   }
 
-  // In double, since a sum may run over every token of a batch.
+  // The total is a double, since a sum may run over every token of a batch.
   void Reduce(ReduceOp op, View x, View y) override {
     const double start = op == ReduceOp::kSum ? 0.0 : -HUGE_VAL;
     const auto join = [op](double total, double value) HWY_ATTR {

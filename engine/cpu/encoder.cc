@@ -61,7 +61,7 @@ void DropRow(const T* x, RowDropout drop, T* y, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) Store(drop(Load(x + i, n - i), i), y + i, n - i);
 }
 
-// One channel of `n` pixels.
+// Scales one channel of `n` pixels.
 template <typename T>
 void ScalePixels(const int32_t* pixels, const PixelScale& scale, int channel, T* y, int64_t n) {
   const hn::RebindToSigned<Floats> integers;

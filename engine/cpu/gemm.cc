@@ -45,8 +45,7 @@ TileSize ChooseTile(int64_t m, int64_t n, int64_t k, int64_t wanted, bool packed
           RoundUp(CeilDiv(n, CeilDiv(wanted, row_parts)), 2 * kGranule)};
 }
 
-// Into how many tiles a group goes: so many that each thread gets a few, and uneven groups even
-// out.
+// The number of tiles for a group: enough that each thread gets a few, and uneven groups balance.
 int64_t PartsOfGroup(int64_t rows, int64_t all_rows) {
   const int64_t tiles = ThreadCount() == 1 ? 1 : 3 * ThreadCount();
   return std::bit_ceil<uint64_t>(CeilDiv(rows * tiles, std::max<int64_t>(all_rows, 1)));
@@ -138,7 +137,7 @@ class CpuGemm final : public GemmKernels {
     }
   }
 
-  // So that the threads finish together.
+  // Starting with the largest tiles lets the threads finish together.
   void SortLargestFirst() {
     std::ranges::sort(tiles_, std::greater(),
                       [](const Tile& tile) { return tile.a.size() * tile.c.cols; });

@@ -32,7 +32,7 @@ std::unique_ptr<starmoe::Communicator> starmoe::cpu::NewGlooCommunicator(const R
 namespace starmoe::cpu {
 namespace {
 
-// Messages pair up by slot, which keeps the two threads' apart. Gloo's own prefixes are lower.
+// Messages pair up by slot, so each thread has its own. Gloo's own prefixes are lower.
 constexpr uint8_t kAllToAllSlots = 0x40;
 constexpr uint8_t kReductionSlots = 0x41;
 
@@ -167,7 +167,7 @@ class GlooCommunicator final : public Communicator {
 
   std::map<Peers, std::shared_ptr<gloo::Context> > contexts_;
   std::vector<float> arrived_ = std::vector<float>(kReductionChunk);
-  std::future<void> reductions_;  // Last, since its destructor waits for the thread.
+  std::future<void> reductions_;  // Declared last, as its destructor waits for the thread.
 };
 
 }  // namespace

@@ -14,7 +14,7 @@
 namespace starmoe::cpu {
 namespace {
 
-// Empty for a loopback address.
+// Returns the address as text, or nothing for a loopback address.
 std::string Numeric(const sockaddr* address) {
   std::array<char, NI_MAXHOST> text{};
   getnameinfo(address, sizeof(sockaddr_storage), text.data(), text.size(), nullptr, 0,

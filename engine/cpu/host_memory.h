@@ -4,10 +4,10 @@
 
 namespace starmoe::cpu {
 
-// Aligned to 256 bytes, and released with std::free. Null if the system refuses.
+// Returns memory aligned to 256 bytes, to be released with std::free, or null if there is none.
 void* AllocateHost(int64_t bytes);
 
-// What can be allocated without swapping, within the limits of the container or batch job.
+// The bytes that can be allocated without swapping, within the container's or batch job's limits.
 int64_t AvailableHostBytes();
 
 }  // namespace starmoe::cpu

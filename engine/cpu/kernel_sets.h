@@ -6,7 +6,7 @@
 
 namespace starmoe::cpu {
 
-// Each vectorised family is compiled once for each instruction set, and these pick the best one
+// Each vectorised kernel set is compiled once for each instruction set, and these pick the best one
 // that this processor has.
 std::unique_ptr<AttentionKernels> NewAttentionKernels();
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels();

@@ -1,5 +1,5 @@
-// A task is one head of one sequence. An encoder's sequences are short, so a tile of queries meets
-// all the keys at once.
+// A task is one head of one sequence. An encoder's sequences are short, so a tile of queries is
+// scored against all the keys at once.
 
 #include <algorithm>
 #include <cmath>
@@ -97,7 +97,7 @@ void Attend(const Head& head, const Qkv& in, const DropoutMask& dropout, View ou
 }
 
 // Rebuilds one query's weights, and finds the gradient of its scores before scaling. What it gives
-// for padded keys is finite, and meets only zeros or rows that are thrown away.
+// for padded keys is finite, and is multiplied only by zeros or into rows that are thrown away.
 template <typename T>
 void WeighKeysBackward(const float* scores, const float* d_weights, const Head& head,
                        RowDropout drop, float log_sum_exp, float out_dot_gradient, T* weights,

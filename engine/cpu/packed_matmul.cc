@@ -1,7 +1,7 @@
-// C[m,n] = A[m,k] B[k,n] in Goto's way. A block of B is copied into panels that stay in L2. A strip
-// of A is copied to L1 and meets each panel in turn, with their patch of C held in registers. An
-// expert's operands are used once and come from memory, so each patch also fetches a share of what
-// will be copied next.
+// C[m,n] = A[m,k] B[k,n] by Goto's algorithm. A block of B is copied into panels that stay in L2. A
+// strip of A is copied to L1 and multiplied by each panel in turn, with their patch of C held in
+// registers. An expert's operands are used once and come from memory, so each patch also fetches a
+// share of what will be copied next.
 
 #include "engine/cpu/packed_matmul.h"
 
@@ -220,7 +220,7 @@ HWY_INLINE void MultiplyPatch(const float* a, const float* panel, int64_t depth,
   }
 }
 
-// The parts of the three matrices that go with one block of B. Empty after the last.
+// The parts of the three matrices that go with one block of B. They are empty after the last block.
 struct Block {
   View a, b, c;
 };

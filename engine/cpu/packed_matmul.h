@@ -4,8 +4,8 @@
 
 namespace starmoe::cpu {
 
-// TileMatMul for fp32 with an inner size above 0, by our own kernel. It takes any shape at no cost
-// of preparation, but copies its operands, which only a large matmul repays.
+// Our own TileMatMul kernel, for fp32 with an inner size above 0. It needs no preparation for a new
+// shape, but copies its operands, which only a large matmul repays.
 void PackedMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
 
 }  // namespace starmoe::cpu

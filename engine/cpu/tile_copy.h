@@ -4,7 +4,7 @@
 
 namespace starmoe::cpu {
 
-// ElementwiseKernels::Copy, on the calling thread.
+// Does ElementwiseKernels::Copy on the calling thread.
 void CopyTile(View from, View to, Write write = Write::kReplace);
 
 void ZeroTile(View tile);

@@ -14,11 +14,11 @@
 namespace starmoe::cpu {
 namespace {
 
-// With its other runtimes a matmul may return before it is done, or start threads of its own.
+// With oneDNN's other runtimes a matmul may return before it is done, or start threads of its own.
 static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP || DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ,
               "oneDNN must be a build for OpenMP");
 
-// Never destroyed: worker threads keep their matmuls until after static objects are gone.
+// The engine is never destroyed: worker threads keep their matmuls longer than static objects live.
 const dnnl::engine& Engine() {
   static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
   return *engine;
@@ -69,7 +69,7 @@ class DnnlMatMul {
       operands_[i].set_data_handle(data[i]);
       arguments[i] = {kRoles[i], operands_[i].get()};
     }
-    // The C call, since the C++ one takes a hash map.
+    // This uses the C API, since the C++ one takes a hash map.
     dnnl::error::wrap_c_api(
         dnnl_primitive_execute(matmul_.get(), stream.get(), arguments.size(), arguments.data()),
         "oneDNN could not run a matmul");

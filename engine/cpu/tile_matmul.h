@@ -7,11 +7,11 @@ namespace starmoe::cpu {
 // Whether the processor multiplies bf16 faster than fp32.
 bool HasFastBf16();
 
-// Whether such a matmul goes to PackedMatMul. The rest go to oneDNN, which takes about half a
-// millisecond to generate code for each new shape, so callers keep those to a small set.
+// Whether a matmul with this b and c goes to PackedMatMul. The rest go to oneDNN, which takes about
+// half a millisecond to generate code for each new shape, so callers keep those to a small set.
 bool IsWorthPacking(View b, View c);
 
-// GemmKernels::Gemm for one task of ParallelTasks.
+// Does GemmKernels::Gemm within one task of ParallelTasks.
 void TileMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
 
 // c = a b as one call of oneDNN, on all the threads.

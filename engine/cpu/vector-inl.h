@@ -26,7 +26,7 @@ using Words = hn::RebindToUnsigned<Floats>;
 using HalfWords = hn::Rebind<uint16_t, Floats>;
 using Vector = hn::Vec<Floats>;
 
-// A constant, because the build leaves out the targets whose vectors have no fixed size.
+// This is a constant, because the build leaves out the targets whose vectors have no fixed size.
 inline constexpr int64_t kLanes = hn::MaxLanes(Floats());
 
 HWY_INLINE Vector Splat(float value) { return hn::Set(Floats(), value); }
@@ -70,7 +70,7 @@ HWY_INLINE void Store(Vector v, T* to, int64_t remaining) {
 }
 
 // e^x as 2^n e^r with |r| <= ln(2)/2, and the series of e^r to degree 7: good to the last bit or
-// two. Zero where it would be denormal, e^88 above 88, and NaN for NaN.
+// two. It is zero where it would be denormal, e^88 above 88, and NaN for NaN.
 HWY_INLINE Vector Exp(Vector x) {
   const Vector clamped = hn::IfThenElse(hn::Gt(x, Splat(88)), Splat(88), x);
   // Adding 1.5 * 2^23 rounds to a whole number and leaves n + 127 in the low bits.

@@ -39,7 +39,7 @@ std::vector<int64_t> LayoutOf(const AttentionCall& call) {
   return layout;
 }
 
-// As if every sequence were as long as the longest.
+// The shape that the batch would have if every sequence were as long as the longest.
 AttentionShape Enclosing(const PackedShape& s) {
   return {s.batch(), s.longest, s.longest, s.heads, s.heads, s.head_dim};
 }
@@ -100,7 +100,7 @@ class CudaAttention final : public AttentionKernels {
     return known->second ? &known->second : nullptr;
   }
 
-  // Empty if there is no kernel to be trusted.
+  // Returns an empty function if there is no kernel that passes the trial.
   FusedAttention CompileAndVerify(const AttentionCall& call) {
     device_.EndCapture();
     try {

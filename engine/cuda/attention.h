@@ -37,7 +37,7 @@ using AttentionCompiler = std::function<FusedAttention(const AttentionCall&)>;
 // Error that names the output in which they differ. It overwrites the call's outputs.
 void CompareWithPlainAttention(Device& device, const FusedAttention& fused, AttentionCall call);
 
-// Uses the compiler's kernels where it has them and they pass that comparison. It may be null.
+// Uses the kernels of `compiler`, unless it is null, where it has them and they pass that trial.
 std::unique_ptr<AttentionKernels> NewAttentionKernels(Device& device, AttentionCompiler compiler);
 
 }  // namespace starmoe::cuda

@@ -14,13 +14,13 @@ namespace {
 
 // A fused kernel rounds probabilities and their gradients to bf16, by up to 2^-8 of each. A wrong
 // mask, scale or stride is off by far more than these.
-constexpr double kOverallTolerance = 0.02;  // Of the output's norm.
-constexpr double kLocalTolerance = 0.05;    // Of its largest entry.
+constexpr double kOverallTolerance = 0.02;  // A share of the output's norm.
+constexpr double kLocalTolerance = 0.05;    // A share of the output's largest entry.
 
 int64_t ExtentOf(View view) { return (view.rows - 1) * view.stride + view.cols; }
 
-// bf16 of variance near 1, for which the softmax is neither flat nor one-hot. To save drawing a
-// whole batch, the values repeat after a prime number of them, which no stride is a multiple of.
+// The values' variance is near 1, so that the softmax is neither flat nor one-hot. To save drawing
+// a whole batch, the values repeat after a prime number of them, which no stride is a multiple of.
 DeviceBuffer RandomBf16(Device& device, int64_t count) {
   constexpr int64_t kPeriod = 1'000'003;
   const Random random(0, "attention trial");
@@ -52,7 +52,7 @@ std::vector<float> ReadFloats(Device& device, View view) {
   return IsBf16Float(view.dtype) ? ReadAs<BF16>(device, view) : ReadAs<float>(device, view);
 }
 
-// False if either has a NaN.
+// Returns false if either has a NaN.
 bool AreClose(const std::vector<float>& actual, const std::vector<float>& expected) {
   double error_squares = 0, squares = 0, largest_error = 0, largest = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -107,7 +107,7 @@ void CompareWithPlainAttention(Device& device, const FusedAttention& fused, Atte
   std::vector<TrialOutput> outputs = OutputsOf(call);
   for (TrialOutput& output : outputs) {
     output.expected = ReadFloats(device, output.view);
-    Fill(device, output.view, NAN);  // So that an entry which the kernel leaves out cannot pass.
+    Fill(device, output.view, NAN);  // An entry that the kernel leaves out then cannot pass.
   }
   fused(call);
   for (const auto& [name, view, expected] : outputs) {

@@ -59,7 +59,7 @@ class CudaBackend final : public Backend {
                 .optimizer = NewOptimizerKernels(device_)};
   }
 
-  ~CudaBackend() override { kernels_ = {}; }  // They refer to the device.
+  ~CudaBackend() override { kernels_ = {}; }  // The kernel sets refer to the device.
 
   std::string Description() const override { return device_.description(); }
   bool HasNativeBf16() const override { return true; }

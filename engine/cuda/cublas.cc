@@ -7,7 +7,7 @@
 namespace starmoe::cuda {
 namespace {
 
-// What NVIDIA recommends for Hopper.
+// NVIDIA recommends this size for Hopper.
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
 
 void CheckCublas(cublasStatus_t status, const char* call) {
@@ -32,13 +32,13 @@ Cublas::Operand::Operand(View view, Transposed form)
       cols(view.rows),
       leading(view.contiguous() ? view.cols : view.stride),
       operation(form == Transposed::kYes ? CUBLAS_OP_T : CUBLAS_OP_N) {
-  // That of every row, so that it does not depend on the row at which a group starts.
+  // The alignment is one that every row has, so it does not depend on where a group starts.
   const uintptr_t bits =
       reinterpret_cast<uintptr_t>(view.data) | leading * SizeOf(view.dtype) | 256;
   alignment = 1U << std::countr_zero(bits);
 }
 
-// On the stack: they need no allocation and no release.
+// The descriptors live on the stack, so they need no allocation and no release.
 struct Cublas::Descriptors {
   cublasLtMatmulDescOpaque_t matmul;
   cublasLtMatrixLayoutOpaque_t left, right, result;
@@ -70,7 +70,7 @@ Cublas::Cublas(Device& device) : device_(device) {
   cublasLtHandle_t handle = nullptr;
   CheckCublas(cublasLtCreate(&handle), "cublasLtCreate");
   handle_.reset(handle);
-  device_.Scratch(kWorkspaceBytes);  // Before the tensors can take all the memory.
+  device_.Scratch(kWorkspaceBytes);  // Reserved before the tensors can take all the memory.
 }
 
 Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descriptors) const {

@@ -22,7 +22,7 @@ class Cublas {
 
   explicit Cublas(Device& device);
 
-  // As GemmKernels::Gemm, for views that are not empty. Returns false, having done nothing, if the
+  // Does GemmKernels::Gemm for views that are not empty. Returns false, having done nothing, if the
   // library has no algorithm for them.
   bool TryGemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
 

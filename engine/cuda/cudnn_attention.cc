@@ -19,7 +19,7 @@ namespace frontend = cudnn_frontend;
 using frontend::graph::Graph;
 using frontend::graph::Tensor_attributes;
 
-// By which a graph's tensors are bound to memory.
+// These ids bind a graph's tensors to memory.
 enum TensorId : int64_t { kQ = 1, kK, kV, kOut, kLogSumExp, kDOut, kDQ, kDK, kDV };
 
 void Check(cudnnStatus_t status, const char* call) {
@@ -135,7 +135,7 @@ class CudnnCompiler {
   }
 
  private:
-  // Made on first use, which fp32 never comes to.
+  // The handle is made on first use, so an fp32 run never makes one.
   cudnnHandle_t Handle() {
     cudaStream_t stream = device_.Stream();
     if (!handle_) {

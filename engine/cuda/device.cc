@@ -141,7 +141,7 @@ std::function<void()> Device::StartDownload(const void* device, void* host, int6
     EndCapture();
     Check(cudaEventSynchronize(landed_.get()), "cudaEventSynchronize");
     std::memcpy(host, landing_.get(), bytes);
-    if (uploads_ == uploads) staged_bytes_ = 0;  // They all came before the event.
+    if (uploads_ == uploads) staged_bytes_ = 0;  // Every upload came before the event.
   };
 }
 

@@ -24,7 +24,7 @@ class Device {
   int multiprocessors() const { return multiprocessors_; }
   int compute_capability() const { return compute_capability_; }  // 90 for 9.0.
 
-  // For Backend::LastImplementation. The name must be a literal.
+  // Records the answer to Backend::LastImplementation. The name must be a literal.
   void NoteImplementation(const char* name) { last_implementation_ = name; }
   const char* last_implementation() const { return last_implementation_; }
 
@@ -54,7 +54,7 @@ class Device {
   // been captured, and the rest of the work then runs without one.
   void RunAsGraph(const char* name, const std::function<void()>& work);
 
-  // For a call that waits behind the stream's back.
+  // Launches what has been captured. Call it before any wait that bypasses this class.
   void EndCapture();
 
  private:

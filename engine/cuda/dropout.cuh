@@ -1,6 +1,6 @@
 #pragma once
 
-// A kernel's side of a DropoutMask.
+// A DropoutMask in the form that device code uses.
 
 #include <cstdint>
 

@@ -22,13 +22,13 @@ constexpr int kLeastRowsToSum = 8;
 
 constexpr int kChannels = 3;
 
-// Offsets as in Groups, or null for one group of all the rows.
+// `offsets` is as in Groups, or null for one group of all the rows.
 struct RowGroups {
   const int32_t* offsets;
   int count;
   int64_t rows;
 
-  // For a group up to and including `count`.
+  // Returns a group's first row. `group` may be `count`, for the end of the last.
   __device__ int64_t Start(int group) const {
     return offsets != nullptr ? offsets[group] : group * rows;
   }

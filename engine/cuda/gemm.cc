@@ -75,7 +75,7 @@ class CudaGemm final : public GemmKernels {
     OneByOne(call);
   }
 
-  // Held at the first use, which fp32 and dense models never come to.
+  // The trial runs at the grouped kernel's first use, so fp32 and dense models never pay for it.
   bool PassesTrial() {
     if (std::exchange(tried_, true)) return true;
     device_.Synchronize();
@@ -110,7 +110,7 @@ class CudaGemm final : public GemmKernels {
     }
   }
 
-  // Waits for the device, unless an earlier matmul of the layer has read them.
+  // Waits for the device, unless an earlier matmul of the layer has read the offsets.
   std::vector<int32_t> HostOffsets(const Groups& groups, int64_t rows) {
     std::vector<int32_t> uncached;
     std::vector<int32_t>& offsets = groups.host_offsets ? *groups.host_offsets : uncached;

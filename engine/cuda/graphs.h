@@ -26,8 +26,8 @@ class Graphs {
  private:
   using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-  // Of each node, the blocks in a cluster; zeros if it has none. An update is reported to leave
-  // these as they were, without an error.
+  // The cluster dimensions of each node, or zeros if it has none. A graph update is reported to
+  // leave these as they were, without an error.
   using Outline = std::vector<std::array<unsigned, 3>>;
 
   static Outline OutlineOf(cudaGraph_t graph);
@@ -37,7 +37,7 @@ class Graphs {
   std::string name_;
   std::set<std::string> seen_;
 
-  // A name has several, as a step's first micro-batch and a logged step have more kernels.
+  // A name has several graphs, as a step's first micro-batch and a logged step have more kernels.
   std::map<std::pair<std::string, Outline>, Executable> executables_;
 };
 

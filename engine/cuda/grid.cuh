@@ -46,7 +46,7 @@ void Launch(const Device& device, void (*kernel)(Parameters...), Grid grid,
   Check(cudaLaunchKernelEx(&config, kernel, arguments...), "a kernel launch");
 }
 
-// For range-based loops: at, at + step, ... while below stop.
+// A range for loops: at, at + step, ... while below stop.
 struct Steps {
   int64_t at, stop, step;
 

@@ -10,7 +10,7 @@
 
 namespace starmoe::cuda {
 
-// Of each group, with row-major matrices. The first two have bf16 results, and the last fp32.
+// What is computed for each group, in row-major matrices. The last has an fp32 result, others bf16.
 enum class GroupedPass {
   kForward,         // c[rows] = a[rows] b_g^T
   kInputGradient,   // c[rows] = a[rows] b_g
@@ -58,7 +58,7 @@ bool SuitsGroupedKernel(const GroupedCall& call);
 // Fills a table from the call's offsets and hands it to the kernel. The host does not wait.
 void RunGrouped(Device& device, const GroupedKernel& kernel, const GroupedCall& call);
 
-// Gives both the same awkward groups in every pass, and throws an Error if their results differ.
+// Runs `fast` and `plain` on awkward groups in every pass, and throws if their results differ.
 using GroupedMatMul = std::function<void(const GroupedCall&)>;
 void CompareGroupedMatMuls(Device& device, const GroupedMatMul& fast, const GroupedMatMul& plain);
 

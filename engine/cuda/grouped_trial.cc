@@ -34,7 +34,7 @@ class GroupedTrial {
     return View::Of(data, dtype, rows, std::ssize(values) / rows);
   }
 
-  // The same for the same name.
+  // The values depend only on the name.
   template <typename T>
   View Drawn(const char* name, int64_t rows, int64_t cols) {
     const Random random(0, name);
@@ -79,7 +79,7 @@ void CompareGroupedMatMuls(Device& device, const GroupedMatMul& fast, const Grou
     if (std::ranges::equal(trial.ResultOf<T>(fast, call, rows),
                            trial.ResultOf<T>(plain, call, rows), same))
       return;
-    Fail(ErrorCode::kInternal, "in a trial, CUTLASS's {} differed from theirs", name);
+    Fail(ErrorCode::kInternal, "in a trial, CUTLASS's {} differed from cuBLASLt's", name);
   };
   compare(BF16(), "output", GroupedPass::kForward, trial.Drawn<BF16>("b", count * kWide, kNarrow),
           all_rows, Write::kReplace);

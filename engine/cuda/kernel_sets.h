@@ -8,7 +8,7 @@
 
 namespace starmoe::cuda {
 
-// Each family keeps a reference to the device. For attention see attention.h.
+// Each kernel set keeps a reference to the device. The attention set is in attention.h.
 std::unique_ptr<NormKernels> NewNormKernels(Device& device);
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels(Device& device);
 std::unique_ptr<EncoderKernels> NewEncoderKernels(Device& device);
@@ -19,14 +19,14 @@ std::unique_ptr<OptimizerKernels> NewOptimizerKernels(Device& device);
 // Experts go to `grouped`, unless it is null or fails its trial, and else one by one to cuBLASLt.
 std::unique_ptr<GemmKernels> NewGemmKernels(Device& device, GroupedKernel grouped = nullptr);
 
-// Kernels that serve another file's family.
+// These kernels serve a set that another file defines.
 
 // y may be strided, and fp32 or bf16.
 void Fill(Device& device, View y, float value);
 
 void Rope(Device& device, View x, View table, Transposed form);
 
-// As GemmKernels::Gemm, and slow.
+// A slow GemmKernels::Gemm, for when cuBLASLt has no algorithm.
 void PlainGemm(Device& device, View a, Transposed a_form, View b, Transposed b_form, View c,
                Write write);
 

@@ -32,7 +32,7 @@ void CheckNccl(ncclResult_t status, const char* call) {
 
 ncclDataType_t TypeOf(View x) { return ByDType(x.dtype, ncclFloat32, ncclBfloat16, ncclInt32); }
 
-// Rank 0 makes it, and listens at the address that it holds.
+// Rank 0 makes the id, and listens at the address in it.
 ncclUniqueId SharedId(const Rendezvous& ranks) {
   const Path file = ranks.folder / "nccl-id";
   ncclUniqueId id{};
@@ -64,7 +64,7 @@ class NcclCommunicator final : public Communicator {
     event_.reset(event);
 
     if (ranks.one_machine()) setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);
-    // Or an algorithm's buffers would be taken on its first use, after memory has been budgeted.
+    // Otherwise an algorithm would take its buffers on first use, after memory has been budgeted.
     setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
     ncclComm_t all = nullptr;
     CheckNccl(ncclCommInitRank(&all, static_cast<int>(mesh().ranks), SharedId(ranks),

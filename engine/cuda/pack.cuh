@@ -22,7 +22,7 @@ inline constexpr int kAccessBytes = 16;
 template <typename T>
 inline constexpr int kWidest = kAccessBytes / sizeof(T);
 
-// A kernel's side of a View.
+// A View in the form that device code uses.
 template <typename T>
 struct Matrix {
   T* data;

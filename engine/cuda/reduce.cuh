@@ -22,7 +22,7 @@ struct Max {
   __device__ static float Of(float a, float b) { return fmaxf(a, b); }
 };
 
-// Over each run of kLanes lanes, all of which get the result. The whole warp must call it.
+// Reduces each run of kLanes lanes, all of which get the result. The whole warp must call it.
 template <typename Op, int kLanes = kWarpLanes, typename T>
 __device__ T WarpReduce(T value) {
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
@@ -43,7 +43,7 @@ __device__ T BlockReduce(T value) {
   return WarpReduce<Op>(value);
 }
 
-// As ElementwiseKernels::Reduce.
+// Implements ElementwiseKernels::Reduce.
 void Reduce(Device& device, ReduceOp op, View x, View y);
 
 // y[1,C] gets the sum of the rows of the strided partials[R,C], which are few. All fp32. Uses no

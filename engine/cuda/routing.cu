@@ -184,7 +184,7 @@ __global__ void CombineBackwardKernel(Matrix<T> x, Matrix<int32_t> row_of, Matri
         Store(gradient, d_x.At(row, col));
       }
       product = WarpReduce<Sum>(product);
-      // By the lane that wrote the zero, so that the two writes are ordered.
+      // The lane that wrote the zero writes the result, so that the two writes are ordered.
       if (Lane() == expert % kWarpLanes) *d_weights.At(token, expert) = product;
     });
   }

@@ -63,7 +63,7 @@ struct Panel {
   __device__ T& Entry(int i, int j) const { return data[TileRow(i) * stride + TileCol(j)]; }
 };
 
-// In shared memory. The extra column spreads the entries of a column over the banks.
+// These lie in shared memory. The extra column spreads the entries of a column over the banks.
 struct TileOperands {
   float left[kTileSize][kTileSize + 1];
   float right[kTileSize][kTileSize + 1];

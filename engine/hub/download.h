@@ -26,13 +26,13 @@ class DownloadProgress {
   std::chrono::steady_clock::time_point next_ = start_;
 };
 
-// -1 if there is no such file.
+// Returns -1 if there is no such file.
 int64_t SizeOnDisk(const Path& path);
 
 // Where the bytes of `path` gather until they are all there.
 Path IncompletePath(const Path& path);
 
-// What a download must come to.
+// The size and checksum that a download must have.
 struct ExpectedFile {
   int64_t size;
   std::string etag;  // It is checked if it is a hash, as it is on the hub.

@@ -23,7 +23,7 @@ constexpr int kMostRedirects = 10;
 
 std::atomic<std::chrono::milliseconds> first_pause = std::chrono::milliseconds(500);
 
-// libcurl reads none of these itself.
+// libcurl reads none of these variables itself.
 const char* CaBundleVariable() {
   for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
     const char* value = std::getenv(name);
@@ -52,7 +52,7 @@ class HttpExchange {
     Set(CURLOPT_HTTPHEADER, headers_.get());
     Set(CURLOPT_USERAGENT, "starmoe");
     Set(CURLOPT_NOBODY, request.take ? 0L : 1L);
-    Set(CURLOPT_NOSIGNAL, 0L);  // So that libcurl keeps a broken connection from raising SIGPIPE.
+    Set(CURLOPT_NOSIGNAL, 0L);  // libcurl then keeps a broken connection from raising SIGPIPE.
     Set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     Set(CURLOPT_BUFFERSIZE, 1L << 18);
     Set(CURLOPT_HEADERFUNCTION, &OnHeader);
@@ -132,7 +132,7 @@ class HttpExchange {
     return size;
   }
 
-  // Called about once a second even when nothing moves, from the name lookup on.
+  // libcurl calls this about once a second even when nothing moves, from the name lookup on.
   static int OnTick(void* exchange, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     const HttpExchange& self = *static_cast<HttpExchange*>(exchange);
     return Clock::now() - self.last_heard_ > self.request_.patience ? 1 : 0;

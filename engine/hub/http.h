@@ -16,13 +16,13 @@ struct HttpResponse {
   int status = 0;
   HttpHeaders headers;
 
-  // Those of the redirects on the way too; where they differ, the earliest.
+  // The headers of the redirects on the way too. Where they differ, the earliest wins.
   HttpHeaders route_headers;
 
   std::string failure;     // Why the exchange broke off; empty if it did not.
   bool transient = false;  // Whether the failure or the status may pass on another try.
 
-  // Empty if there is none.
+  // These return "" for a header that is absent.
   std::string Header(const std::string& name) const;
   std::string RouteHeader(const std::string& name) const;
 
@@ -46,10 +46,10 @@ struct HttpRequest {
   std::optional<int64_t> last_byte;  // Without it, the rest is asked for.
 };
 
-// One try, following redirects. Throws only for what `take` throws and for a bad CA bundle.
+// Makes one try, following redirects. Throws only for what `take` throws and for a bad CA bundle.
 HttpResponse Send(const HttpRequest& request);
 
-// "https://host:443", or nothing unless it is an http or https address.
+// Returns the form "https://host:443", or nothing if `url` is not an http or https address.
 std::optional<std::string> OriginOf(const std::string& url);
 
 // Percent-encodes all but letters, digits, "-._~" and `kept`.
@@ -61,7 +61,7 @@ class Backoff {
   static constexpr int kRetries = 6;
   static constexpr std::chrono::seconds kLongestAskedPause{900};  // The hub's window is 300 s.
 
-  // So that tests need not wait. Returns the previous value.
+  // Tests shorten the pause with this. Returns the previous value.
   static std::chrono::milliseconds SetFirstPause(std::chrono::milliseconds pause);
 
   // Waits and returns true, unless `retries` have been made or the server asks for too long.

@@ -17,7 +17,7 @@ namespace {
 
 bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
-// huggingface_hub's rule. "--" would be ambiguous in the name of the cache's folder.
+// This is huggingface_hub's rule. "--" would be ambiguous in the name of the cache's folder.
 bool IsNamePart(const std::string& part) {
   return !part.empty() && part.size() <= 96 && IsWordCharacter(part.front()) &&
          IsWordCharacter(part.back()) && !absl::StrContains(part, "--") &&
@@ -106,7 +106,7 @@ void HubRepository::Adopt(const std::string& commit) {
 std::optional<bool> HubRepository::FindInCache(const std::string& file) {
   if (commit_.empty()) {
     const std::string commit = cache_.CommitOf(revision_);
-    // A ref to nothing is not worth keeping to.
+    // A ref whose snapshot is missing is ignored.
     if (commit.empty() || !cache_.HasSnapshot(commit)) return std::nullopt;
     Adopt(commit);
   }
@@ -115,7 +115,7 @@ std::optional<bool> HubRepository::FindInCache(const std::string& file) {
   return std::nullopt;
 }
 
-// Nothing if the hub cannot be asked and the snapshot can stand in for it.
+// Returns nothing if the hub cannot be asked and the snapshot can stand in for it.
 std::optional<HubFile> HubRepository::Ask(const std::string& file) {
   const bool can_do_without = !commit_.empty() && !filling_ && cache_.HasAnyFile(commit_);
   if (can_do_without && (client_.settings().offline || HasGivenUp(folder_))) return std::nullopt;
@@ -142,7 +142,7 @@ std::optional<HubFile> HubRepository::Ask(const std::string& file) {
   }
 }
 
-// As the client's, but always with a commit.
+// Wraps HubClient::LookUp so that the result always has a commit.
 HubFile HubRepository::LookUp(const std::string& file, bool hurry) const {
   const std::string& revision = commit_.empty() ? revision_ : commit_;
   HubFile found = client_.LookUp(revision, file, hurry);
@@ -164,7 +164,7 @@ void HubRepository::Store(const std::string& file, const HubFile& found) {
   filling_ = true;
   const Path blob = cache_.Blob(found.etag);
   DownloadProgress progress(repository_ + "/" + file, found.size);
-  // The rank that speaks may be one that waits.
+  // Progress is also shown while waiting, since the rank that prints may not be the one to fetch.
   bool fetched = false;
   const auto lock = cache_.Lock(found.etag, [&] {
     fetched = true;

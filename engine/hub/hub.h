@@ -9,7 +9,7 @@
 
 namespace starmoe {
 
-// "owner/name" or "owner/name@revision", by its spelling alone.
+// Whether the text has the form "owner/name" or "owner/name@revision".
 bool IsHubName(const std::string& text);
 
 // One commit of a model on the Hugging Face hub, kept in the cache that Python uses. What the cache
@@ -23,10 +23,10 @@ class HubRepository {
   // treat false for a file that it needs as an error.
   bool Fetch(const std::string& file);
 
-  // As Fetch, but a file that is not in the cache is only looked up.
+  // Answers as Fetch does, but only looks up a file that is not in the cache.
   bool Has(const std::string& file);
 
-  // The snapshot; valid once either has been called.
+  // The snapshot's folder, which is valid once Fetch or Has has been called.
   const Path& folder() const;
 
  private:

@@ -135,7 +135,7 @@ std::unique_ptr<OutputFile> HubCache::Lock(const std::string& etag,
   MakeFolder(locks_);
   MakeFolder(root_ / "blobs");
   for (;;) {
-    // Opened anew each time, since some releases of Python's filelock delete it when done.
+    // The file is reopened each time, since some releases of Python's filelock delete it when done.
     auto lock = std::make_unique<OutputFile>(locks_ / (etag + ".lock"), OutputFile::Mode::kAppend);
     if (lock->TryLock()) return lock;
     waiting();
@@ -151,13 +151,13 @@ void HubCache::Link(const std::string& commit, const std::string& file,
   if (symlink(Blob(etag).lexically_relative(link.parent_path()).c_str(), temporary.c_str()) == 0) {
     Publish(temporary, link);
   } else if (errno == EPERM || errno == EOPNOTSUPP) {
-    Publish(Blob(etag), link);  // As Python does on a file system without links.
+    Publish(Blob(etag), link);  // Python does the same on a file system without links.
   } else {
     FailOnFile("create", link);
   }
 }
 
-// Named so that Python takes one that a kill left behind for an interrupted download.
+// The suffix makes Python take a file that a kill left behind for an interrupted download.
 Path HubCache::TemporaryName() const {
   std::random_device random;
   return Blob(fmt::format("{:08x}{:08x}.incomplete", random(), random()));

@@ -30,7 +30,7 @@ class HubCache {
   Path Blob(const std::string& etag) const { return root_ / "blobs" / etag; }
   Path Snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
 
-  // Empty if the cache does not know.
+  // Returns "" if the cache does not know the revision.
   std::string CommitOf(const std::string& revision) const;
 
   // Makes the revision stand for `commit`, with a snapshot folder, unless another process was

@@ -18,8 +18,8 @@ struct HubFile {
   };
 
   State state;
-  std::string commit;  // Unless kNotServed.
-  std::string etag;    // If kPresent, as is the size.
+  std::string commit;  // Set unless the state is kNotServed.
+  std::string etag;    // Set if the state is kPresent, as is the size.
   int64_t size = 0;
 };
 

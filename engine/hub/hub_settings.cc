@@ -20,7 +20,7 @@ std::string Variable(const char* name, const std::string& otherwise = "") {
   return value != nullptr && *value != '\0' ? value : otherwise;
 }
 
-// As Python does for these paths: ~, and then $NAME or ${NAME} where that is set.
+// Expands a path as Python does: ~, and then $NAME or ${NAME} where that is set.
 std::string Expanded(const std::string& path) {
   static const std::regex reference(R"(\$(\w+)|\$\{(\w+)\})");
   std::string result, rest = ExpandHome(path);

@@ -32,7 +32,7 @@ json FileRecord(const Path& file) {
   return {{"bytes", std::filesystem::file_size(file)}, {"xxh3", Hex(HashFile(file))}};
 }
 
-// Returns the manifest's entries for them.
+// Writes this rank's files, and returns the manifest's entries for them.
 json WriteOwnFiles(const Path& folder, const CheckpointContents& contents, int64_t rank) {
   json own = {{"files", json::object()}, {"tensors", json::object()}};
   for (auto [group, parts] : contents.groups) {

@@ -16,7 +16,7 @@ namespace starmoe {
 
 using Counters = std::map<std::string, int64_t>;
 
-// In a run that selects its best checkpoint: the step of the best one so far.
+// This counter holds the step of the best checkpoint so far, in a run that selects one.
 inline constexpr const char* kBestStepCounter = "best_step";
 
 struct CheckpointContents {

@@ -86,8 +86,8 @@ void CheckpointHistory::SetAsideAfter(int64_t step) const {
 Path CheckpointHistory::Save(Device& device, int64_t step,
                              const CheckpointContents& contents) const {
   Path path = folder_ / fmt::format("{}{:08}", kPrefix, step);
-  // A name of its own: on NFS, another machine may still take an earlier save's name to mean that
-  // folder, though it has been published since.
+  // Each draft has a name of its own: on NFS, another machine may still resolve an earlier draft's
+  // name to that folder, though it has been published since.
   const Path unfinished = folder_ / kUnfinished, draft = unfinished / path.filename();
   const bool leads = device.mesh().leads();
   const bool exists = leads && IsCheckpoint(path);
@@ -102,7 +102,7 @@ Path CheckpointHistory::Save(Device& device, int64_t step,
   try {
     WriteCheckpoint(device, draft, contents);
   } catch (...) {
-    // Gives the space back if the disk is full. Under other writers, it would hide the cause.
+    // Gives the space back if the disk is full. With several ranks, it would hide the cause.
     std::error_code ignored;
     if (device.mesh().ranks == 1) fs::remove_all(unfinished, ignored);
     throw;

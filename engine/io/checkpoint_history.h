@@ -25,10 +25,10 @@ class CheckpointHistory {
   // The run's model: the one that Newest names as the best, and otherwise Newest itself.
   std::optional<Checkpoint> Selected() const;
 
-  // The newest in which the manifest and one small file are intact. It reads no tensors.
+  // The newest checkpoint in which the manifest and one small file are intact. It reads no tensors.
   std::optional<Checkpoint> NewestWithIntact(const std::string& file) const;
 
-  // The one that Newest has found on another rank.
+  // Opens the checkpoint that Newest has found and verified on another rank.
   Checkpoint Trusted(const std::string& name) const { return Checkpoint::Trusted(folder_ / name); }
 
   // Renames the checkpoints after `step`, which Newest passed over, so that they count no more.

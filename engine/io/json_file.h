@@ -14,10 +14,10 @@ namespace starmoe {
 // Copying, comparing and printing a value all recurse, and each level takes memory.
 inline constexpr int kDeepestJson = 64;
 
-// Asked before parsing, so the text need not be valid.
+// This is asked before parsing, so the text need not be valid.
 bool IsNestedTooDeeply(std::string_view json);
 
-// A user's file, which must hold one object. What is wrong with it is rejected by line and column.
+// Reads a user's file, which must hold one object. A syntax error is rejected by line and column.
 template <typename Json = nlohmann::json>
 Json ReadJsonObject(const Path& file) {
   const std::string text = ReadFileUpTo(256, file, "a JSON file");

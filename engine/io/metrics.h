@@ -16,7 +16,7 @@ class Metrics {
 
   void Set(std::string_view name, Value value);
 
-  // Null if there is no such metric, or if it is of the other kind.
+  // These return null if there is no such metric, or if it is of the other kind.
   const double* Scalar(std::string_view name) const;
   const std::vector<double>* List(std::string_view name) const;
 

@@ -12,7 +12,7 @@ namespace starmoe {
 
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
 
-// Each step that a run has logged, in order.
+// Visits each step that a run has logged, in order.
 void VisitLoggedSteps(const Path& folder,
                       const std::function<void(int64_t, const Metrics&)>& visit);
 

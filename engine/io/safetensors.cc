@@ -25,7 +25,7 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr int kMaxHeaderDepth = 3;                 // Header, tensor, shape.
 constexpr std::string_view kMetadata = "__metadata__";
 
-// Nothing for other types: such tensors do not keep the rest of a file from being read.
+// Returns nothing for an unknown type: such tensors do not keep the rest of a file from being read.
 std::optional<int64_t> ElementSize(std::string_view dtype) {
   if (dtype == "BOOL" || dtype == "U8" || dtype == "I8" || dtype == "F8_E4M3" ||
       dtype == "F8_E5M2") {

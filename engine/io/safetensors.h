@@ -16,7 +16,7 @@
 namespace starmoe {
 
 struct StoredTensor {
-  std::string dtype;  // As the file names it: "F32", "BF16", "F16", ...
+  std::string dtype;  // The file's name for the type: "F32", "BF16", "F16", ...
   Shape shape;
   std::span<const std::byte> bytes;  // Perhaps unaligned; valid while the file is.
   Shape strides;  // In elements. Empty if the tensor is row-major, as all safetensors are.

@@ -11,7 +11,7 @@ inline constexpr int64_t kTransferElements = 1 << 20;
 // Lets go of a mapped file's pages, so that a model is not counted twice in a job's memory.
 void ForgetMappedPages(std::span<const std::byte> bytes);
 
-// `from` is the whole's elements from `first` on. Reads those of them that belong in `to`.
+// `from` holds a tensor's elements from `first` on. Reads those of them that belong in `to`.
 void LoadTensor(const StoredTensor& from, const Part& to, int64_t first);
 
 enum class SyncToDisk : bool { kNo, kYes };

@@ -26,7 +26,7 @@ Tensor Rotated(Tensor qkv, const Tensor& table, const HeadLayout& layout, Transp
   return qkv;
 }
 
-// The output and the log-sum-exp.
+// Returns the output and the log-sum-exp.
 std::pair<Tensor, Tensor> Attend(const Tensor& qkv, const AttentionShape& shape, const Qkv& in) {
   const Tensor out = Tensor::Empty(qkv.device(), {qkv.rows(), in.q.cols}, qkv.dtype());
   const Tensor log_sum_exp =

@@ -26,8 +26,8 @@ Tensor Rope(Tensor qkv, const Tensor& table, const HeadLayout& layout);
 // Causal attention within each of the sequences in qkv[sequences * S, packed_width].
 Tensor CausalAttention(const Tensor& qkv, int64_t sequences, const HeadLayout& layout);
 
-// The same for one sequence that continues at `position`. cache[capacity, 2 * key_width] has the
-// keys and values so far, and receives the new ones. No gradient.
+// Causal attention for one sequence that continues at `position`. cache[capacity, 2 * key_width]
+// has the keys and values so far, and receives the new ones. No gradient.
 Tensor CachedAttention(const Tensor& qkv, const Tensor& cache, int64_t position,
                        const HeadLayout& layout);
 

@@ -11,13 +11,13 @@
 
 namespace starmoe {
 
-// Of fp32 tensors, in one message. No gradient.
+// Sums fp32 tensors over the ranks in one message, without a gradient.
 std::vector<Tensor> SumOverRanks(std::vector<Tensor> tensors);
-Tensor JoinedSumOverRanks(const std::vector<Tensor>& tensors);  // End to end in one vector.
+Tensor JoinedSumOverRanks(const std::vector<Tensor>& tensors);  // Returns the sums as one vector.
 
 std::vector<double> SumOverRanks(Device& device, std::vector<double> values);
 
-// Each rank's, in the order of the ranks.
+// These return each rank's value, in the order of the ranks.
 std::vector<double> GatherFromRanks(Device& device, double value);
 std::vector<std::string> GatherFromRanks(Device& device, const std::string& text);
 

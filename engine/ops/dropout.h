@@ -24,7 +24,7 @@ Tensor Drop(Tensor x, const Dropout& dropout, const Tensor& used_rows = {});
 // they are the same under recompute, after a resume, and however a step is divided.
 class Dropouts {
  public:
-  Dropouts() = default;  // For evaluation, in which nothing is dropped.
+  Dropouts() = default;  // Drops nothing, as in evaluation.
   Dropouts(uint64_t seed, int64_t first_sample) : seed_(seed), first_sample_(first_sample) {}
 
   Dropout OfElements(std::string_view name, double rate, const Sequences& sequences) const;

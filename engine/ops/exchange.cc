@@ -21,10 +21,10 @@ struct Run {
 // One end of the exchange.
 struct Side {
   int64_t rows = 0;
-  std::vector<Run> runs;  // For any one peer, by expert.
+  std::vector<Run> runs;  // Each peer's runs are in the order of the experts.
 };
 
-// [expert ranks, E + 1]
+// Gathers each expert rank's offsets, as [expert ranks, E + 1].
 std::vector<int32_t> OffsetsOfPeers(const Plan& plan) {
   Device& device = plan.offsets.device();
   const Shape shape = {device.mesh().expert_ranks, plan.offsets.size()};
@@ -33,7 +33,7 @@ std::vector<int32_t> OffsetsOfPeers(const Plan& plan) {
   return all.ToInts();
 }
 
-// A quarter more than this rank can send, or a multiple of that. So few sizes let the allocator
+// The room is a multiple of 1.25 times the rows this rank can send. So few sizes let the allocator
 // reuse its blocks, and a dry run predict them for any load that is near balance.
 int64_t RoomFor(int64_t arrived, const Plan& plan) {
   const int64_t own = plan.token_of_row.size(), every_pair = plan.row_of.size();

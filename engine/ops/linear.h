@@ -5,7 +5,7 @@
 
 namespace starmoe {
 
-// The product of two matrices of one type, either of which may be transposed first.
+// The matmul of two matrices of one type, either of which may be transposed first.
 Tensor MatMul(const Tensor& a, const Tensor& b, Transposed a_form = Transposed::kNo,
               Transposed b_form = Transposed::kNo);
 

@@ -64,7 +64,7 @@ Tensor Binary(BinaryOp op, const Tensor& a, const Tensor& b, const DA& d_a, cons
   return y;
 }
 
-// For an op of one input, whose gradient is d_x(d_y, y).
+// Records an op of one input, whose gradient is d_x(d_y, y).
 template <typename DX>
 Tensor WithBackward(Tensor y, const Tensor& x, const DX& d_x) {
   Record(y, {x.gradient()},
@@ -84,7 +84,7 @@ Tensor Reduced(const Tensor& x, const Shape& shape) {
   });
 }
 
-// The softmax and the log-sum-exp.
+// Returns the softmax and the log-sum-exp.
 std::pair<Tensor, Tensor> ComputeSoftmax(const Tensor& x) {
   CheckSmall(x);
   const Tensor y = x.EmptyLike(), log_sum_exp = Tensor::Empty(x.device(), {x.rows(), 1});

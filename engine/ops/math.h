@@ -49,14 +49,14 @@ Tensor NormalCdf(const Tensor& x);
 // from + weight * (to - from)
 Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight);
 
-// Of everything; or of x[R,C] along axis 0, giving [1,C], or axis 1, giving [R,1].
+// These reduce all of x; or x[R,C] along axis 0, giving [1,C], or axis 1, giving [R,1].
 Tensor Sum(const Tensor& x);
 Tensor Sum(const Tensor& x, int axis);
 Tensor Mean(const Tensor& x);
 Tensor Mean(const Tensor& x, int axis);
 Tensor Largest(const Tensor& x, int axis);  // No gradient.
 
-// Of each row.
+// These work on each row.
 Tensor Softmax(const Tensor& x);
 Tensor LogSumExp(const Tensor& x);  // [R,1]
 Tensor NormalizeRows(const Tensor& x);
@@ -64,7 +64,7 @@ Tensor NormalizeRows(const Tensor& x);
 // [T,E], with 1 at each row's k highest scores. Ties go to the lower index. No gradient.
 Tensor TopKMask(const Tensor& scores, int64_t k);
 
-// The same for each column: an expert's k highest scores.
+// The mask of each column's, that is each expert's, k highest scores.
 Tensor TopKMaskOfColumns(const Tensor& scores, int64_t k);
 
 // Keeps the diagonal and what lies below it.

@@ -13,7 +13,7 @@ struct NormedSum {
   Tensor sum, normed;
 };
 
-// A residual connection and the RmsNorm after it, with the bits of those two ops. b may be empty.
+// A residual connection and the RmsNorm after it, bit for bit as the two ops. b may be empty.
 NormedSum AddRmsNorm(const Tensor& a, const Tensor& b, const Tensor& weight, float eps);
 
 // RmsNorm for x's columns [first, first + count), in runs as long as the weight. The others pass

@@ -26,20 +26,20 @@ class Sequences {
   const Tensor& ids() const { return ids_; }                // int32 [T]
 
   const Tensor& positions() const { return position_; }  // int32 [T]: within the sequence.
-  // int32 [B + 1], among the tokens. Only if packed.
+  // Where each packed sequence starts among the tokens, as int32 [B + 1]. Empty unless packed.
   const Tensor& starts() const { return starts_; }
 
-  // From [B * S, D] to [T,D], and back with zeros for the padding.
+  // Strip turns [B * S, D] into [T,D], and Pad turns it back with zeros for the padding.
   Tensor Strip(const Tensor& rows) const;
   Tensor Pad(const Tensor& tokens) const;
 
   // Gives each token the sum of the fp32 x[T,C] over its sequence. No gradient.
   Tensor SumWithinEach(const Tensor& x) const;
 
-  // fp32 [T, cols]
+  // Draws fp32 [T, cols] of noise, a row for each token.
   Tensor Draw(const Noise& noise, int64_t cols) const;
 
-  // The same, but a sequence's tokens all get its first one's draws.
+  // This is Draw, except that a sequence's tokens all get its first one's draws.
   Tensor DrawForEach(const Noise& noise, int64_t cols) const;
 
  private:
@@ -49,7 +49,7 @@ class Sequences {
 
   int64_t count_, rows_each_;
   Tensor padded_ids_, starts_;
-  Tensor ids_, sequence_, position_;    // Of each token.
+  Tensor ids_, sequence_, position_;    // These have an entry for each token.
   Tensor row_of_token_, token_of_row_;  // Empty without padding.
 };
 

@@ -73,7 +73,7 @@ class Unpickler {
  private:
   using Kind = PickleObject::Kind;
 
-  // False for an opcode of another sort.
+  // Returns false if the opcode does not push a constant.
   bool PushConstant(Opcode opcode) {
     using enum Opcode;
     const auto integer = [&](int64_t value) { Push(Kind::kInteger).integer = value; };

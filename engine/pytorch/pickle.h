@@ -16,7 +16,7 @@ struct PickleObject {
 
   Kind kind = Kind::kNone;
   int64_t integer = 0;                    // A bool is 0 or 1.
-  std::string_view text;                  // For a global and a call of it, this is "module.name".
+  std::string_view text;                  // A global, or a call of one, has "module.name" here.
   const PickleObject* operand = nullptr;  // A call's arguments, or the persistent id.
   std::vector<const PickleObject*>
       items;  // In a dict or a call's result, keys and values take turns.

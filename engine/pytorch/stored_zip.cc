@@ -11,7 +11,7 @@
 namespace starmoe {
 namespace {
 
-// So much of the file is in memory at a time.
+// At most this much of the file is in memory at a time.
 constexpr size_t kZipBlockBytes = 4 << 20;
 
 [[noreturn]] void RejectZip(archive* zip, std::string_view part) {

@@ -15,8 +15,8 @@ std::unique_ptr<RoutingKernels> NewRoutingKernels();
 std::unique_ptr<LossKernels> NewLossKernels();
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels();
 
-// As in AttentionKernels, but beside the encoder's dropout. The gradient is the exact one, which
-// needs no saved results.
+// These AttentionKernels methods are defined in encoder.cc, beside dropout. The gradient is the
+// exact one, which needs no saved results.
 void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout, View out,
                      View log_sum_exp);
 void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,

@@ -35,7 +35,7 @@ class CollectiveTrial {
     return Compare(all, [&](int64_t i) { return Value(RankOf(i / each), i % each); });
   }
 
-  // With another collective while it is under way, as in backward.
+  // Another collective runs while the reduction is under way, as in backward.
   CaseResult ReduceScatter(int64_t each) const {
     const Tensor x = Of(index_, 0, size_ * each);
     device_.communicator().StartReduceScatter(peers_, x.view());
@@ -79,7 +79,7 @@ class CollectiveTrial {
     return mesh.rank + (peer - index_) * (peers_ == Peers::kReplicas ? mesh.expert_ranks : 1);
   }
 
-  // Made by a kernel, which the collective has to wait for.
+  // A kernel makes the tensor, which the collective has to wait for.
   Tensor Of(int64_t peer, int64_t first, int64_t count) const {
     std::vector<float> values(count);
     for (int64_t i = 0; i < count; ++i) values[i] = Value(RankOf(peer), first + i);

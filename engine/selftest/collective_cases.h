@@ -9,13 +9,13 @@
 
 namespace starmoe {
 
-// Every rank must run each, in this order.
+// Every rank must run every case, in the order of the list.
 struct CollectiveCase {
   std::string name;
   std::function<CaseResult(Device&)> check;
 };
 
-// Each collective among each kind of peers, against its closed form. None for a lone rank.
+// Checks each collective, among each kind of peers, against a closed form. One rank has no cases.
 std::vector<CollectiveCase> CollectiveCases(const Mesh& mesh);
 
 }  // namespace starmoe

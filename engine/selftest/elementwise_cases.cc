@@ -167,7 +167,7 @@ void AddReduce(Cases& cases, Extent x, Extent y) {
     t->elementwise().Reduce(ReduceOp::kSum, in, t.Output(kF32, y.rows, y.cols, SignedSum(terms)));
   });
   cases.Add(y.Named(x.Named("Reduce_max")), kFp32 | x.variants, [=](Trial& t) {
-    const View in = t.Input(t.Uniform(kF32, x.rows, x.cols, -3, -1));  // Below a careless start.
+    const View in = t.Input(t.Uniform(kF32, x.rows, x.cols, -3, -1));  // Starting at 0 fails.
     t->elementwise().Reduce(ReduceOp::kMax, in, t.Output(kF32, y.rows, y.cols, kExact));
   });
 }

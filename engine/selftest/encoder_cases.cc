@@ -8,7 +8,7 @@ namespace {
 
 struct RowGroups {
   const char* name;
-  std::vector<int32_t> sizes;  // None for null offsets.
+  std::vector<int32_t> sizes;  // Empty if the offsets are to be null.
   int64_t rows, cols;          // Any rows beyond the sizes are in no group.
   unsigned variants = 0;
 
@@ -51,7 +51,7 @@ void AddGelu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
   const auto named = [=](std::string_view kernel) {
     return fmt::format("{}_reach{}_spare{}", e.Named(kernel), reach, spare_rows);
   };
-  // Relative even in the lower tail, which goes as exp(-x^2 / 2) until it underflows near -13.
+  // The bound is relative even in the tail, which is exp(-x^2 / 2) until it underflows near -13.
   const double tail = std::min(reach, 13);
   const Tolerance of_value{ExpError(tail * tail / 2), 1e-35};
   cases.Add(named("Gelu"), kBothTypes | e.variants, [=](Trial& t) {

@@ -18,18 +18,18 @@ class Trial;
 struct KernelCase {
   std::string name;  // An identifier that starts with the kernel: "Gemm_NT_33x17x9_bf16".
   bool large;        // Crosses the tiles of a tuned back end; too slow for an emulated device.
-  DType dtype;       // Of the views whose type the contract leaves open.
+  DType dtype;       // The type of the views for which the contract leaves it open.
   bool unaligned;    // Repeats the call with each buffer in turn aligned only to its element.
   std::function<void(selftest::Trial&)> call;
-  std::string family;  // Kernels that share a library or a source file, such as "attention".
+  std::string family;  // The group that `selftest --family` selects, such as "attention".
 };
 
 const std::vector<KernelCase>& KernelCases();
 
 struct CaseResult {
   bool passed;
-  double error;        // The worst, as a share of its tolerance; infinite if none could excuse it.
-  std::string detail;  // Where that was, with both values; or what the back end threw.
+  double error;        // The worst error over its tolerance; infinite for a fault of another kind.
+  std::string detail;  // Where the worst error was, with both values; or what the back end threw.
 };
 
 // Outputs must be within tolerance. Every other byte must be unchanged: inputs, the gaps of strided

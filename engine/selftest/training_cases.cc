@@ -19,7 +19,7 @@ void AddRmsNorm(Cases& cases, Extent e) {
     t->norm().RmsNorm(x, weight, 1e-5F, y, t.Output(kF32, e.rows, 1, tolerance));
   });
   cases.Add(e.Named("AddRmsNorm"), kBothTypes | e.variants, [=](Trial& t) {
-    // In 64ths, so that the sum is exact in bf16 too.
+    // The terms are multiples of 1/64, so that the sum is exact in bf16 too.
     const auto term = [&] {
       Matrix x = t.Uniform(t.dtype(), e.rows, e.cols);
       for (float& value : x.values) value = std::round(64 * value) / 64;

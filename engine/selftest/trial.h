@@ -16,17 +16,17 @@ namespace starmoe::selftest {
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// The contents of a buffer to be. Indices are small enough to be held as floats too.
+// The initial contents of a buffer. Indices are small enough to be held as floats too.
 struct Matrix {
   Matrix(DType type, int64_t row_count, int64_t col_count, float value = kNaN)
       : dtype(type), rows(row_count), cols(col_count), values(rows * cols, value) {}
 
   float& operator()(int64_t row, int64_t col) { return values[row * cols + col]; }
 
-  // For rows that a kernel must not read.
+  // Fills with NaN the rows that a kernel must not read.
   void Poison(int64_t first_row, int64_t count);
 
-  // For the reference back end, where one kernel's inputs are another's results.
+  // An fp32 view, through which the reference back end can compute another kernel's inputs.
   View Wide() { return View::Of(values.data(), DType::kF32, rows, cols); }
 
   DType dtype;
@@ -82,7 +82,7 @@ class Trial {
     std::vector<std::byte> initial;  // All of that memory, red zones included.
     View view;
     int64_t first;                  // The element of that memory at which the view starts.
-    std::vector<int> tolerance_of;  // For each element of that memory; -1 if it must not change.
+    std::vector<int> tolerance_of;  // An index for each element; -1 if it must not change.
   };
 
   std::vector<std::byte> Download(const Buffer& buffer) const;

@@ -9,7 +9,7 @@
 namespace starmoe {
 namespace {
 
-// Eight classes to each doubling, but never more than 2 MiB wasted.
+// There are eight size classes to each doubling, and more where one would waste over 2 MiB.
 int64_t SizeClass(int64_t bytes) {
   const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   return RoundUp(std::max<int64_t>(bytes, 1), std::clamp<int64_t>(eighth, 256, 2 << 20));

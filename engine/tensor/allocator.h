@@ -28,8 +28,8 @@ class Allocator {
   void Free(void* data, int64_t bytes);
   void ReleaseCache();
 
-  // For batches whose size changes with every step, which would otherwise leave blocks of every
-  // class: from now on a block up to twice too large will do, and one that is outgrown is freed.
+  // Batches whose size changes with every step would leave blocks of every class. After this call a
+  // block up to twice too large will do, and one that is outgrown is freed.
   void ExpectVaryingSizes() { sizes_vary_ = true; }
 
   const Usage& usage() const { return usage_; }

@@ -13,8 +13,8 @@
 namespace starmoe {
 namespace {
 
-// Null if the module cannot be loaded. It is never unloaded: its back end and its exceptions point
-// into it.
+// Returns null if the module cannot be loaded. It is never unloaded: its back end and its
+// exceptions point into it.
 void* FindInCudaModule(const char* name) {
   void* module = dlopen(kCudaModuleFile, RTLD_NOW | RTLD_LOCAL);
   return module != nullptr ? dlsym(module, name) : nullptr;
@@ -42,7 +42,7 @@ std::unique_ptr<Backend> LoadCudaBackend(int64_t local_rank, CudaOptions options
       reinterpret_cast<decltype(&StarmoeNewCudaBackend)>(entry)(index, options));
 }
 
-// Asked first, to spare machines without a GPU the loading of NVIDIA's libraries.
+// This is asked first, to spare machines without a GPU the loading of NVIDIA's libraries.
 bool HasNvidiaDriver() { return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) != nullptr; }
 
 }  // namespace
@@ -77,7 +77,7 @@ std::unique_ptr<Backend> DeviceConfig::NewBackend(int64_t local_rank) const {
     try {
       return LoadCudaBackend(local_rank, cuda);
     } catch (const Error& error) {
-      if (local_rank > 0 && GpuCount() > 0) throw;  // The other ranks have one.
+      if (local_rank > 0 && GpuCount() > 0) throw;  // The other ranks have a GPU.
       Warn("using the CPU: {}", error.what());
     }
   }

@@ -25,7 +25,7 @@ struct DeviceConfig {
 
   bool MayUseGpus() const;
 
-  // One for each GPU; 1 on the CPU.
+  // Returns the number of GPUs, or 1 on the CPU.
   int64_t DefaultRanks() const;
 
   // The local rank picks the GPU, unless the launcher has left this process only one to see.

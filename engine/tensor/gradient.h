@@ -17,17 +17,17 @@ class Gradient {
     Write write;
   };
 
-  // For an activation: memory is taken when a contribution arrives.
+  // An activation's gradient takes its memory when a contribution arrives.
   explicit Gradient(const Tensor& of)
       : device_(of.device()), shape_(of.shape()), dtype_(of.dtype()) {}
 
-  // For a parameter: from now on the sum lives in this fp32 memory.
+  // Makes this a parameter's gradient, whose sum lives in the given fp32 memory.
   void KeepIn(Tensor memory);
 
   // Where and how a kernel should write the next contribution.
   Slot Open();
 
-  // For kernels that can only add. The gradient must be fp32.
+  // Opens the sum for a kernel that can only add, zeroing it if it is new. It must be fp32.
   View OpenForAdding();
 
   // Takes over the contribution's memory where it can.
@@ -36,8 +36,8 @@ class Gradient {
   // Hands over the sum, or {} if nothing arrived, and starts again.
   Tensor Take();
 
-  // For a parameter: what to do once the coming backward pass can add no more. Whoever takes it
-  // must see that it is called; see NoteUse.
+  // Sets what to do once the coming backward pass can add no more to a parameter's gradient.
+  // Whoever takes the action must see that it is called; see NoteUse.
   void WhenComplete(std::function<void()> action) { when_complete_ = std::move(action); }
   std::function<void()> TakeWhenComplete() { return std::exchange(when_complete_, nullptr); }
 

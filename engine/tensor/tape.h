@@ -20,7 +20,7 @@ class Tape {
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
 
-  // Null when nothing is being recorded.
+  // Returns null when nothing is being recorded.
   static Tape* Current();
 
   void Push(std::function<void()> step) { steps_.push_back(std::move(step)); }
@@ -46,8 +46,8 @@ class NoTape {
   Tape* outer_;
 };
 
-// For each input of an op, before it pushes its step. Backward is done with a parameter when it
-// comes back to its first use, and runs its WhenComplete there.
+// An op calls this for each input before it pushes its step. Backward is done with a parameter when
+// it comes back to its first use, and runs its WhenComplete there.
 void NoteUse(const std::shared_ptr<Gradient>& gradient);
 
 // How an op joins the tape: if any input wants a gradient, so does `output`, and backward(d_output)
@@ -65,10 +65,10 @@ void Record(Tensor& output, std::initializer_list<std::shared_ptr<Gradient>> inp
   });
 }
 
-// For an op that works in place: x's values without its gradient, copied only if they are shared.
+// Gives an op that works in place x's values without its gradient, copied only if they are shared.
 Tensor Writable(Tensor x);
 
-// Record for y = a + b, all of one shape. It keeps neither input alive.
+// Records y = a + b, all of one shape. It keeps neither input alive.
 void RecordSum(Tensor& y, const Tensor& a, const Tensor& b);
 
 // Adds weight * (the sum of the fp32 `term`) to the objective. Any layer may, at any depth, so an

@@ -37,7 +37,7 @@ class Tensor {
   DType dtype() const { return dtype_; }
   int64_t size() const { return ElementCount(shape_); }
 
-  // As a matrix: the last dimension gives the columns, and the others the rows.
+  // In a tensor seen as a matrix, the last dimension gives the columns, and the others the rows.
   int64_t rows() const;
   int64_t cols() const { return shape_.empty() ? 1 : shape_.back(); }
   View view() const;
@@ -77,7 +77,7 @@ class Tensor {
   std::shared_ptr<Gradient> gradient_;
 };
 
-// For a kernel's optional argument.
+// Turns an optional tensor into a kernel's optional argument.
 inline View ViewOrNull(const Tensor& x) { return x ? x.view() : View(); }
 
 }  // namespace starmoe

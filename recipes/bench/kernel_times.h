@@ -30,7 +30,7 @@ struct KernelTime : KernelCost {
 
 struct Profile {
   std::vector<KernelTime> kernels;  // The slowest first.
-  double step_seconds;              // With the gaps between kernels.
+  double step_seconds;              // Includes the gaps between kernels.
 };
 
 // Times each kernel by the device's own clock, so that the host runs ahead as it does in training.

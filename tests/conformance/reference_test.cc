@@ -37,7 +37,7 @@ Floats Normal(std::string_view name, int64_t count) {
   return x;
 }
 
-// Two for each row.
+// Each row has two dropout keys.
 Floats DropoutKeys(int64_t rows) {
   const Random random(0, "keys");
   Floats keys(2 * rows);

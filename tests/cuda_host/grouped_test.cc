@@ -53,7 +53,7 @@ class Grouped : public OnHost {
     return testing::internal::GetCapturedStderr();
   }
 
-  int64_t reads_ = -1;  // Of the offsets, the second time.
+  int64_t reads_ = -1;  // How often the second round read the offsets.
 };
 
 // Only addresses are computed, so the matrices can be larger than the memory.

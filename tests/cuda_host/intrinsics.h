@@ -9,10 +9,10 @@ namespace starmoe::cuda {
 // What one thread got from each intrinsic. A thread offers its index in the block.
 struct Observation {
   int32_t shuffled, shuffled_xor, shuffled_up;
-  uint32_t ballot;  // Of the threads whose index divides by 3.
+  uint32_t ballot;  // The threads whose index divides by 3 vote yes.
   int32_t first_set_bit;
-  int32_t from_next_lane, from_opposite_thread;  // Through shared memory.
-  float before_atomic_add;                       // Of 1 to a counter.
+  int32_t from_next_lane, from_opposite_thread;  // Passed through shared memory.
+  float before_atomic_add;                       // A counter's value before adding 1.
   float rounded;                                 // 1 + index / 256, as bf16.
 };
 

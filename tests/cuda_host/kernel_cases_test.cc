@@ -26,7 +26,7 @@ std::set<std::string> Kernels() {
   return kernels;
 }
 
-// Of the large cases, the short form takes one in three, by their names.
+// The short form takes one in three of the large cases, chosen by their names.
 void ExpectCasesPass(const std::string& kernel, bool with_large) {
   const std::unique_ptr<Backend> backend(StarmoeNewCudaBackend(0));
   int count = 0;

@@ -22,7 +22,7 @@ struct Rank {
   int index;
   ncclComm_t comm;
   cudaStream_t stream;
-  float* data;  // 64 of them.
+  float* data;  // Room for 64 floats.
 
   void Send(size_t count) const { ncclSend(data, count, ncclFloat32, 1 - index, comm, stream); }
   void Receive(size_t count, ncclDataType_t type = ncclFloat32) const {

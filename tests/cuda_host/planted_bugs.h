@@ -6,7 +6,7 @@
 
 namespace starmoe::cuda {
 
-// For the two buffers below.
+// The size of the buffers x and y below.
 inline constexpr int kPlantedFloats = 256;
 
 // A small program that is right, or with `planted` has one fault. `x` starts as zeros; `y` has not

@@ -17,8 +17,8 @@
 namespace starmoe::cli {
 namespace {
 
-// For each kernel that has a choice, what ran it. A fallback gives right results, and would
-// otherwise pass for a proof of the fast path.
+// The implementations that ran each kernel that has several. A fallback gives right results, and
+// would otherwise pass for a proof of the fast path.
 using Implementations = std::map<std::string, std::set<std::string>>;
 
 struct ImplementationWatcher final : KernelWatcher {
@@ -88,7 +88,7 @@ class Tally {
   int passed_ = 0;
 };
 
-// The same on every rank: a failure if any had one, and otherwise the largest error.
+// Gives every rank the same result: a failure if any had one, and otherwise the largest error.
 CaseResult WorstOfRanks(Device& device, const CaseResult& own) {
   if (device.mesh().ranks == 1) return own;
   CaseResult worst{true, std::ranges::max(GatherFromRanks(device, own.error))};

@@ -7,7 +7,7 @@ namespace starmoe::cuda {
 // A GroupedKernel for compute capability 9.0 alone.
 void CutlassGroupedGemm(Device& device, const GroupedLaunch& launch);
 
-// Its passes, each compiled in a file of its own, as one takes a minute and gigabytes. They return
+// Each pass is compiled in a file of its own, as one takes a minute and gigabytes. They return
 // null or else what went wrong, since nvcc cannot compile fmt's checked strings.
 template <GroupedPass kPass>
 const char* LaunchCutlass(Device& device, const GroupedLaunch& launch);

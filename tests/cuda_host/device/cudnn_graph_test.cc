@@ -14,7 +14,7 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-// On one packed projection. Validation reads only the layout.
+// The call reads one packed projection. Validation reads only the layout.
 void Validate(const AttentionShape& s, bool backward, int compute_capability = 90) {
   const int64_t tokens = s.batch * s.keys;
   const int64_t q_cols = s.heads * s.head_dim, kv_cols = s.kv_heads * s.head_dim;

@@ -26,8 +26,8 @@ struct Access {
   Kind kind;
   const void* address;
   size_t bytes;
-  const void* instruction;  // Of a kernel,
-  const char* actor;        // or else whose access it is.
+  const void* instruction;  // Set for a kernel's access.
+  const char* actor;        // Names who made any other access.
 };
 
 // Who made an access and when. The clock advances at each task, block and barrier; 0 is never.
@@ -138,7 +138,7 @@ inline void Record(History& history, const Access& access) {
   for (const Stamp read : history.reads) {
     if (!IsEarlier(read)) ReportRace(read, "read", access);
   }
-  // Of unordered atomics the first is kept, so that a later plain access still meets it.
+  // The first of unordered atomics is kept, so that a later plain access still conflicts with it.
   if (follows_write) history.write = now;
 }
 

@@ -25,7 +25,7 @@ void CheckAllocated(const char* actor, const void* data, size_t bytes);
 void CheckRead(const char* actor, const void* data, size_t bytes);
 void CheckWrite(const char* actor, const void* data, size_t bytes);
 
-// For freed pages.
+// Clears the history of pages that have been freed.
 void ForgetDeviceAccesses(size_t offset, size_t bytes);
 
 float AtomicAdd(float* address, float value);

@@ -41,7 +41,7 @@ struct Operation {
 struct Preference {
   uint64_t workspace_bytes = 0;
   uint32_t reduction_schemes = CUBLASLT_REDUCTION_SCHEME_MASK;
-  std::array<uint32_t, 4> alignments = {256, 256, 256, 256};  // Of A, B, C and D.
+  std::array<uint32_t, 4> alignments = {256, 256, 256, 256};  // A, B, C and D, in bytes.
 };
 
 // It fits only the problem that it was chosen for, and relies on all that the preference promised.

@@ -25,7 +25,7 @@ T Entry(const T* array, int64_t index) {
   return array[index];
 }
 
-// With the alignment that the tensor memory accelerator needs, and that CUTLASS leaves unchecked.
+// Requires the alignment that the tensor memory accelerator needs and CUTLASS leaves unchecked.
 View MatrixOf(const GroupTable::Operand& operand, int64_t group, DType dtype, int64_t rows,
               int64_t cols) {
   const View x{Entry(operand.data, group), dtype, rows, cols, Entry(operand.strides, group)};
@@ -35,7 +35,7 @@ View MatrixOf(const GroupTable::Operand& operand, int64_t group, DType dtype, in
   return x;
 }
 
-// As [count, k], from a matrix that is stored so or as its transpose.
+// Reads [count, k] from a matrix that is stored so or as its transpose.
 std::vector<float> ReadOperand(const GroupTable::Operand& operand, int64_t group, int64_t count,
                                int64_t k, bool transposed) {
   const View x =

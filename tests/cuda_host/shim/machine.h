@@ -10,7 +10,7 @@ namespace starmoe::cuda_host {
 // The order in which blocks, warps and lanes take their turns.
 enum class ThreadOrder { kForward, kReverse };
 
-// From STARMOE_THREAD_ORDER, which is `forward`, `reverse` or unset.
+// Reads STARMOE_THREAD_ORDER, which is `forward`, `reverse` or unset.
 ThreadOrder ThreadOrderOfEnvironment();
 
 // Faults of the libraries, planted to show that tools/gpu_check finds them. The first three spoil
@@ -25,7 +25,7 @@ enum class PlantedFault {
   kCutlassCrash,
 };
 
-// From STARMOE_PLANTED_FAULT, which is unset or a name such as `zeroed_gradients`.
+// Reads STARMOE_PLANTED_FAULT, which is unset or a name such as `zeroed_gradients`.
 PlantedFault PlantedFaultOfEnvironment();
 
 // The pretended machine. Tests may change it, and read what was asked of it.
@@ -36,8 +36,8 @@ struct Machine {
   int compute_capability = 90;
   bool cublas_has_algorithms = true;
   bool graphs_can_be_updated = true;
-  unsigned cluster_blocks = 1;               // Of every node of a graph.
-  std::chrono::seconds deadlock_after{120};  // Of waiting for another rank.
+  unsigned cluster_blocks = 1;               // The cluster size of every node of a graph.
+  std::chrono::seconds deadlock_after{120};  // The longest wait for another rank.
 
   int64_t downloads = 0;
   int64_t heuristic_queries = 0;

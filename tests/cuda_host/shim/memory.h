@@ -6,7 +6,7 @@
 
 namespace starmoe::cuda_host {
 
-// As fp32 or bf16 a NaN, as an integer -1.
+// Repeated, this byte is a NaN in fp32 or bf16, and -1 as an integer.
 inline constexpr int kPoison = 0xff;
 
 // Zeros that take up memory only once they are touched. Never returned.
@@ -27,11 +27,11 @@ class DeviceMemory {
   void Free(void* data);
   size_t free_bytes() const { return kCapacity - used_bytes_; }
 
-  // While the device works. At other times an access is the host's, and is reported.
+  // Memory is open while the device works. At other times an access is the host's, and is reported.
   void Open();
   void Close();
 
-  // At least kCapacity for an address of the host.
+  // The offset is at least kCapacity for an address of the host.
   size_t OffsetOf(const void* address) const {
     return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(base_);
   }
@@ -49,7 +49,7 @@ class DeviceMemory {
   size_t FindRoom(size_t from, size_t bytes) const;
 
   std::byte* base_;
-  uint16_t* allocated_bytes_;       // Of each kAlignment bytes, how many lead and are allocated.
+  uint16_t* allocated_bytes_;       // How many leading bytes of each kAlignment are allocated.
   std::map<size_t, size_t> spans_;  // The pages around each allocation: offset to size.
   size_t next_ = 0;                 // Moves on, so that a freed address stays invalid for long.
   size_t used_bytes_ = 0;

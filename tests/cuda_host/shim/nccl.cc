@@ -187,7 +187,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId,
   return ncclSuccess;
 }
 
-// As over sockets, where a peer's exit closes its connections.
+// A peer's exit is an error, as it is over sockets, where it closes the connections.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   const bool all_alive =
       std::ranges::all_of(comm->processes, [](pid_t p) { return kill(p, 0) == 0; });

@@ -147,7 +147,7 @@ class Scheduler {
     EndBlock();
   }
 
-  // Until it exits or reaches a barrier of the block.
+  // Runs a warp until it exits or reaches a barrier of the block.
   void RunWarp(std::span<Thread> lanes) {
     while (true) {
       for (size_t turn = 0; turn < lanes.size(); ++turn) Resume(lanes[InTurn(turn, lanes.size())]);

@@ -32,7 +32,7 @@ int RunningLane();
 void SyncBlock(std::source_location site);
 void SyncWarp(unsigned mask, std::source_location site);
 
-// As on a GPU, these two do not order memory accesses.
+// These two do not order memory accesses, just as on a GPU.
 uint32_t Shuffle(unsigned mask, uint32_t value, int source_lane, std::source_location site);
 uint32_t Vote(unsigned mask, bool predicate, std::source_location site);
 
