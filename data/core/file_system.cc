@@ -1,5 +1,6 @@
 #include "data/core/file_system.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 #include <fnmatch.h>
 #include <pwd.h>
@@ -7,15 +8,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <clocale>
 #include <cstdint>
 #include <deque>
 #include <set>
+#include <string>
 #include <system_error>
 #include <utility>
-
-#include "data/core/sidecar.h"
 
 namespace starmoe {
 namespace {
@@ -183,6 +184,26 @@ void CreateFolder(const Path& folder) {
   if (!error) return;
   errno = error.value();
   FailOnFile("create", folder);
+}
+
+bool IsSidecar(std::string_view name) {
+  constexpr std::array kNames = {"thumbs.db",
+                                 "ehthumbs.db",
+                                 "desktop.ini",
+                                 "$recycle.bin",
+                                 "system volume information",
+                                 ".ds_store",
+                                 "__macosx",
+                                 "icon\r",
+                                 "lost+found",
+                                 "@eadir",
+                                 ".ipynb_checkpoints"};
+  const std::string lower = absl::AsciiStrToLower(std::string(name));
+  // macOS keeps a file's attributes in "._NAME", and Office marks an open file with "~$NAME". WSL
+  // shows an NTFS stream as "NAME:STREAM", and Windows shows that colon as another character.
+  return std::ranges::find(kNames, lower) != kNames.end() || lower.starts_with("._") ||
+         lower.starts_with("~$") || lower.ends_with("zone.identifier") ||
+         lower.starts_with("thumbs.db:");
 }
 
 }  // namespace starmoe

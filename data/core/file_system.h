@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/base/file.h"
@@ -26,5 +27,9 @@ FileStamp StampOf(int descriptor, const Path& name);  // The name is for message
 
 // Creates a folder and those above it, unless they exist.
 void CreateFolder(const Path& folder);
+
+// Whether a file or folder of this name is one that an operating system or a notebook leaves among
+// a user's files, such as Thumbs.db, ._a.txt or a.png:Zone.Identifier. Listings and globs skip it.
+bool IsSidecar(std::string_view name);
 
 }  // namespace starmoe

@@ -196,8 +196,6 @@ InputFile::InputFile(Path path)
   }
 }
 
-InputFile::InputFile(InputFile&&) noexcept = default;
-InputFile& InputFile::operator=(InputFile&&) noexcept = default;
 InputFile::~InputFile() = default;
 
 std::string_view InputFile::Read() {

@@ -18,8 +18,6 @@ class InputFile {
   static constexpr size_t kBlockBytes = 1 << 16;
 
   explicit InputFile(Path path);
-  InputFile(InputFile&&) noexcept;
-  InputFile& operator=(InputFile&&) noexcept;
   ~InputFile();
 
   // The next block, valid until the following call; empty at the end. All blocks but the last have

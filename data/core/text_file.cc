@@ -1,9 +1,11 @@
 #include "data/core/text_file.h"
 
 #include <absl/strings/match.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <cstring>
 #include <string_view>
 #include <utility>
@@ -53,8 +55,48 @@ size_t PlainBytes(std::string_view text) {
 
 }  // namespace
 
+// Converts a stream of bytes to UTF-8.
+class TextFile::Transcoder {
+ public:
+  explicit Transcoder(const std::string& encoding)
+      : encoding_(encoding), state_(iconv_open("UTF-8", encoding.c_str())) {
+    if (reinterpret_cast<intptr_t>(state_) != -1) return;
+    Reject("there is no encoding '{}'; `iconv -l` lists them, such as cp1252, latin1 and shift_jis",
+           encoding);
+  }
+  ~Transcoder() { iconv_close(state_); }
+  Transcoder(const Transcoder&) = delete;
+  Transcoder& operator=(const Transcoder&) = delete;
+
+  // Appends to `text`, and holds back a character that the next bytes will finish. No bytes mean
+  // the end. Returns false, having stopped there, at bytes that are not in the encoding.
+  bool Convert(std::string_view bytes, std::string& text) {
+    constexpr size_t kMostGrowth = 12;  // In TSCII, one byte can stand for four characters.
+    unconverted_ += bytes;
+    char* in = unconverted_.data();
+    size_t in_left = unconverted_.size(), out_left = kMostGrowth * (in_left + 1);
+    text.resize(text.size() + out_left);
+    char* out = text.data() + text.size() - out_left;
+    const bool stopped = iconv(state_, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
+    const bool is_sound = !stopped || (errno == EINVAL && !bytes.empty());
+    if (bytes.empty()) iconv(state_, nullptr, nullptr, &out, &out_left);  // It may hold a letter.
+    text.resize(text.size() - out_left);
+    unconverted_.erase(0, unconverted_.size() - in_left);
+    return is_sound;
+  }
+
+  const std::string& encoding() const { return encoding_; }
+
+ private:
+  std::string encoding_;
+  iconv_t state_;
+  std::string unconverted_;
+};
+
 TextFile::TextFile(const Path& path, std::string encoding)
     : file_(path), encoding_(std::move(encoding)) {}
+
+TextFile::~TextFile() = default;
 
 // One key covers all of a run's files, so it must not garble those that are in UTF-8.
 void TextFile::SettleEncoding(std::string_view block) {

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "data/core/input_file.h"
-#include "data/core/transcoder.h"
 
 namespace starmoe {
 
@@ -20,6 +19,7 @@ class TextFile {
   // `encoding` is that of a file which has no byte-order mark and is not UTF-8. It is empty where
   // the user has no key to name one.
   explicit TextFile(const Path& path, std::string encoding = "");
+  ~TextFile();
 
   // The next few whole characters; empty at the end.
   std::string ReadBlock();
@@ -35,6 +35,8 @@ class TextFile {
   int64_t stored_bytes_read() const { return file_.stored_bytes_read(); }
 
  private:
+  class Transcoder;
+
   // Cleans `undecoded_`, less the last few bytes if more input could change their meaning.
   std::string Decode(bool at_end);
 

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "data/glue/glue_files.h"
-#include "data/glue/glue_rows.h"
 #include "data/labelled/labels.h"
 #include "data/tables/cells.h"
 #include "data/tables/records.h"

@@ -8,8 +8,8 @@
 #include <optional>
 #include <set>
 
+#include "data/core/file_system.h"
 #include "data/core/input_file.h"
-#include "data/core/sidecar.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
 

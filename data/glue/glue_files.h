@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/glue/glue.h"
+#include "data/labelled/rows.h"
 
 namespace starmoe {
 
@@ -18,5 +19,8 @@ std::vector<Path> CandidatesFor(const GlueTask& task, const Path& folder, Split 
 
 // Rejects candidates that are neither one file nor all the shards of one.
 void RequireOneWhole(const std::vector<Path>& candidates);
+
+// From GLUE's own TSV, or the hub's JSON lines or Parquet.
+std::vector<Row> ReadGlueRows(const GlueTask& task, const Path& file);
 
 }  // namespace starmoe

@@ -1,5 +1,3 @@
-#include "data/glue/glue_rows.h"
-
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
@@ -10,8 +8,8 @@
 
 #include "data/core/input_file.h"
 #include "data/core/text_file.h"
-#include "data/labelled/delimited_rows.h"
-#include "data/labelled/record_rows.h"
+#include "data/glue/glue_files.h"
+#include "data/labelled/rows.h"
 #include "data/tables/cells.h"
 #include "data/tables/records.h"
 #include "engine/base/message.h"

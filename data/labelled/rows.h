@@ -8,6 +8,7 @@
 
 #include "data/labelled/labelled_texts.h"
 #include "data/tables/cells.h"
+#include "engine/base/file.h"
 
 // What the readers of all formats share: finding columns by name, and taking them from a row.
 
@@ -55,5 +56,12 @@ int64_t CountColumns(const Cells& names, const Schema& schema);
 
 // Gives each example that has no id its place.
 std::vector<LabelledText> ExamplesOf(std::vector<Row> rows);
+
+// Reads a CSV or TSV, whose header is found by the schema's names.
+std::vector<Row> ReadDelimitedRows(const Path& file, const Schema& schema);
+
+// Numbers and booleans become their JSON text. A label or id that is null or NaN is none, and a
+// row whose text is so is skipped and counted.
+std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema);
 
 }  // namespace starmoe

@@ -4,9 +4,8 @@
 #include <iterator>
 #include <utility>
 
-#include "data/labelled/delimited_rows.h"
 #include "data/labelled/labels.h"
-#include "data/labelled/record_rows.h"
+#include "data/labelled/rows.h"
 #include "data/tables/cells.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"

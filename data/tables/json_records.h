@@ -22,8 +22,6 @@ struct RawRecord {
 class JsonSplitter {
  public:
   JsonSplitter(const Path& file, const std::string& encoding) : file_(file, encoding) {}
-  JsonSplitter(const JsonSplitter&) = delete;
-  JsonSplitter& operator=(const JsonSplitter&) = delete;
 
   std::optional<RawRecord> Next();
 

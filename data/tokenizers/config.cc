@@ -8,7 +8,7 @@
 #include <array>
 #include <map>
 
-#include "data/core/sidecar.h"
+#include "data/core/file_system.h"
 #include "data/core/utf8.h"
 #include "engine/io/json_file.h"
 

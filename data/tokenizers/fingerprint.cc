@@ -1,10 +1,9 @@
-#include "data/tokenizers/fingerprint.h"
-
 #include <nlohmann/json.hpp>
 
 #include <string>
 
 #include "data/tokenizers/merges.h"
+#include "data/tokenizers/pipeline.h"
 #include "engine/base/hash.h"
 
 namespace starmoe {

@@ -5,9 +5,7 @@
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/decoder.h"
-#include "data/tokenizers/fingerprint.h"
 #include "data/tokenizers/normalizer.h"
-#include "data/tokenizers/post_processor.h"
 #include "data/tokenizers/pre_tokenizer.h"
 #include "data/tokenizers/special_tokens.h"
 #include "data/tokenizers/token_finder.h"

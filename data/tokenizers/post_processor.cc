@@ -1,10 +1,10 @@
-#include "data/tokenizers/post_processor.h"
-
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <string>
 #include <vector>
+
+#include "data/tokenizers/pipeline.h"
 
 namespace starmoe {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/files.h"
-#include "data/tokenizers/sentencepiece_export.h"
+#include "data/tokenizers/sentencepiece_translation.h"
 #include "data/tokenizers/text_template.h"
 #include "engine/base/hash.h"
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data/tokenizers/config.h"
@@ -22,5 +23,12 @@ std::unique_ptr<Tokenizer> ParseSentencePiece(std::string model, TokenizerConfig
 // The vocabulary must have room for the reserved ids and every character of the sentences.
 std::unique_ptr<Tokenizer> TrainSentencePiece(const std::vector<std::string>& sentences,
                                               int64_t vocab_size);
+
+// A SentencePiece model under transformers' settings. It gives SentencePiece's ids, unless these
+// add tokens to it or have a chat template that spells out its special tokens. Then added and
+// special tokens are found in the text, as transformers finds them. Throws as ParseSentencePiece
+// does.
+std::unique_ptr<Tokenizer> OpenSentencePiece(std::string_view model, const Path& file,
+                                             TokenizerConfig config);
 
 }  // namespace starmoe

@@ -1,7 +1,6 @@
-#include "data/tokenizers/sentencepiece_export.h"
-
 #include <string>
 
+#include "data/tokenizers/sentencepiece_translation.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 

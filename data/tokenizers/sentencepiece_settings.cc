@@ -1,4 +1,3 @@
-#include "data/tokenizers/sentencepiece_settings.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +8,7 @@
 #include "data/core/utf8.h"
 #include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/sentencepiece.h"
-#include "data/tokenizers/sentencepiece_export.h"
+#include "data/tokenizers/sentencepiece_translation.h"
 #include "data/tokenizers/special_tokens.h"
 #include "data/tokenizers/text_template.h"
 #include "data/tokenizers/token_finder.h"

@@ -10,7 +10,6 @@
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/pipeline.h"
-#include "data/tokenizers/post_processor.h"
 
 namespace starmoe {
 namespace {

@@ -42,4 +42,13 @@ bool IsPlainBpe(const SentencePieceProto& proto);
 // the model is of that kind.
 std::unique_ptr<Tokenizer> FastEncoderFor(std::string_view model);
 
+// Writes the model, and its translation as tokenizer.json. Rejects a model whose translation may
+// give other ids.
+void ExportSentencePiece(std::string_view model, const TextEnds& ends,
+                         const std::vector<AddedToken>& added, TokenizerConfig config,
+                         const Path& folder);
+
+// Whether the folder's tokenizer.json is the translation of its tokenizer.model, and unchanged.
+bool IsSentencePieceExport(const Path& folder);
+
 }  // namespace starmoe

@@ -8,9 +8,8 @@
 
 #include "data/tokenizers/files.h"
 #include "data/tokenizers/pipeline.h"
-#include "data/tokenizers/sentencepiece_export.h"
-#include "data/tokenizers/sentencepiece_settings.h"
-#include "data/tokenizers/vocab_files.h"
+#include "data/tokenizers/sentencepiece.h"
+#include "data/tokenizers/sentencepiece_translation.h"
 #include "engine/base/error.h"
 #include "engine/base/git_lfs.h"
 #include "engine/io/json_file.h"

@@ -1,5 +1,3 @@
-#include "data/tokenizers/vocab_files.h"
-
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
@@ -7,7 +5,7 @@
 #include <utility>
 
 #include "data/tokenizers/merges.h"
-#include "data/tokenizers/post_processor.h"
+#include "data/tokenizers/pipeline.h"
 #include "data/tokenizers/special_tokens.h"
 #include "engine/base/error.h"
 #include "engine/io/json_file.h"

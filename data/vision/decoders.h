@@ -22,4 +22,11 @@ Image AllocateImage(int64_t width, int64_t height, const Path& file);
 // libjpeg and libpng want their error handler never to return, so it throws this through them.
 [[noreturn]] void RejectDamagedImage(const Path& file, std::string_view reason);
 
+// EXIF's number for how an image is stored: 1 is upright. As in Pillow, the XMP packet counts only
+// if the EXIF block does not say. Either may be empty.
+int OrientationIn(std::string_view exif, std::string_view xmp);
+
+// Turns and mirrors as Pillow's exif_transpose does. A number outside 2 to 8 changes nothing.
+Image Upright(Image stored, int orientation);
+
 }  // namespace starmoe

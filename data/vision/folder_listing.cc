@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-#include "data/core/sidecar.h"
+#include "data/core/file_system.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -2,12 +2,10 @@
 
 #include <cstdint>
 
-#include "data/vision/image.h"
+#include "data/vision/resize.h"
 #include "engine/base/random.h"
 
 namespace starmoe {
-
-enum class Filter { kBilinear, kBicubic };
 
 // How a photo becomes a square: it is resized, and its centre is cut out.
 struct Framing {
@@ -28,5 +26,14 @@ Image Frame(const Image& image, const Framing& framing);
 // A function of `random` alone.
 Image Augment(const Image& image, const Framing& framing, const Augmentation& augmentation,
               const Random& random);
+
+struct Crop {
+  Extent columns, rows;
+};
+
+// Distributed as the box of torchvision's RandomResizedCrop. It takes draws below kCropDraws.
+Crop RandomCrop(int64_t width, int64_t height, double least_area, const Random& random);
+
+inline constexpr uint64_t kCropDraws = 40;
 
 }  // namespace starmoe

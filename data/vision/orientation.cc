@@ -1,5 +1,3 @@
-#include "data/vision/orientation.h"
-
 #include <absl/strings/ascii.h>
 #include <libexif/exif-data.h>
 
@@ -8,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "data/vision/decoders.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "data/vision/decoders.h"
-#include "data/vision/orientation.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -2,10 +2,11 @@
 
 #include <cstdint>
 
-#include "data/vision/framing.h"
 #include "data/vision/image.h"
 
 namespace starmoe {
+
+enum class Filter { kBilinear, kBicubic };
 
 // A run of columns or of rows.
 struct Extent {

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "data/vision/decoders.h"
-#include "data/vision/orientation.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

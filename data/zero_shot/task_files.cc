@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
+#include "data/core/file_system.h"
 #include "data/core/input_file.h"
-#include "data/core/sidecar.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
 

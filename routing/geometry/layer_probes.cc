@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "routing/geometry/route_probes.h"
 #include "routing/geometry/separation.h"
 
 namespace starmoe::geometry {

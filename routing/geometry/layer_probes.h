@@ -6,6 +6,7 @@
 #include "routing/geometry/findings.h"
 #include "routing/geometry/fitted_routes.h"
 #include "routing/geometry/probe_config.h"
+#include "routing/geometry/spans.h"
 
 namespace starmoe::geometry {
 
@@ -39,5 +40,8 @@ void ReportEmpty(int64_t layer, const std::string& list, const std::string& why,
 
 inline constexpr const char* kTopOne = "top-1: no token has a second expert";
 inline constexpr const char* kNeedsModel = "it needs the model, not a capture";
+
+// Coherence and the naive contrast; the factorial, its variants and novelty; and the audit.
+void ProbeRoutes(const ProbedLayer& layer, const ExpertBases& bases, Findings& findings);
 
 }  // namespace starmoe::geometry

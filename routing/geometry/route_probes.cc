@@ -1,5 +1,3 @@
-#include "routing/geometry/route_probes.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -10,6 +8,7 @@
 #include "engine/base/portable.h"
 #include "engine/base/tasks.h"
 #include "routing/geometry/contrasts.h"
+#include "routing/geometry/layer_probes.h"
 #include "routing/geometry/readings.h"
 
 namespace starmoe::geometry {

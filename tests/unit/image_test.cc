@@ -8,7 +8,6 @@
 #include <set>
 
 #include "data/vision/framing.h"
-#include "data/vision/random_crop.h"
 #include "tests/support/files.h"
 #include "tests/support/image_files.h"
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "data/text/passages.h"
-#include "data/text/training_sample.h"
 #include "tests/support/files.h"
 #include "tests/support/text.h"
 

@@ -1,10 +1,10 @@
-#include "data/labelled/record_rows.h"
-
 #include <cmath>
 #include <optional>
 #include <utility>
 
+#include "data/labelled/rows.h"
 #include "data/tables/cells.h"
+#include "data/tables/delimited_file.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
@@ -61,6 +61,18 @@ std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema) {
     }
   }
   if (skipped > 0) Warn("{}: skipped {} rows that have no text", file.string(), skipped);
+  return rows;
+}
+
+std::vector<Row> ReadDelimitedRows(const Path& file, const Schema& schema) {
+  DelimitedFile table(file, schema.encoding,
+                      [&](const Cells& names) { return CountColumns(names, schema); });
+  if (table.names().empty()) return {};
+  const Header header(table.names(), schema, table.Location());
+  std::vector<Row> rows;
+  while (std::optional<Cells> cells = table.Next()) {
+    rows.push_back(header.Take(std::move(*cells), table.Location()));
+  }
   return rows;
 }
 
