@@ -18,6 +18,8 @@
 #include <system_error>
 #include <utility>
 
+#include "data/core/file_identity.h"
+
 namespace starmoe {
 namespace {
 
@@ -65,31 +67,22 @@ std::vector<FolderEntry> MatchEntries(const std::string& folder, const std::stri
   return entries;
 }
 
-// Tells folders apart by what they are, whatever links lead to them.
-class VisitedFolders {
- public:
-  // Whether the folder exists and is new.
-  bool Visit(const std::string& folder) {
-    struct stat status{};
-    if (stat(FolderPath(folder), &status) == 0) {
-      return visited_.emplace(status.st_dev, status.st_ino).second;
-    }
-    FailUnlessAbsent(errno, FolderPath(folder));
-    return false;
-  }
-
- private:
-  std::set<std::pair<dev_t, ino_t>> visited_;
-};
+// Adds a folder to `visited`, whatever links lead to it. Returns whether it exists and is new.
+bool VisitFolder(const std::string& folder, std::set<FileIdentity>& visited) {
+  const FileIdentity identity = IdentityOf(FolderPath(folder));
+  if (identity != FileIdentity()) return visited.insert({identity.device, identity.inode}).second;
+  FailUnlessAbsent(errno, FolderPath(folder));
+  return false;
+}
 
 // The roots and all folders below them. Links are followed last, so a folder keeps its own name.
 std::vector<std::string> FoldersBelow(const std::vector<std::string>& roots) {
   std::vector<std::string> folders;
-  VisitedFolders visited;
+  std::set<FileIdentity> visited;
   for (std::deque<std::string> pending(roots.begin(), roots.end()); !pending.empty();) {
     std::string folder = std::move(pending.front());
     pending.pop_front();
-    if (!visited.Visit(folder)) continue;
+    if (!VisitFolder(folder, visited)) continue;
     for (const FolderEntry& entry : MatchEntries(folder, "*")) {
       if (!entry.is_folder) continue;
       pending.insert(entry.is_link ? pending.end() : pending.begin(), entry.path + "/");
@@ -157,8 +150,9 @@ std::vector<Path> Glob(const std::string& pattern) {
     matches = part == "**" ? FoldersBelow(matches) : MatchPart(matches, part, Wanted::kFolders);
   }
   if (std::ranges::count(parts, "**") > 0) {
-    VisitedFolders visited;
-    std::erase_if(matches, [&](const std::string& folder) { return !visited.Visit(folder); });
+    std::set<FileIdentity> visited;
+    std::erase_if(matches,
+                  [&](const std::string& folder) { return !VisitFolder(folder, visited); });
   }
   const bool whole_tree = !parts.empty() && parts.back() == "**" && name == "*";
   matches = MatchPart(matches, name, whole_tree ? Wanted::kFiles : Wanted::kAnything);
@@ -176,6 +170,11 @@ FileStamp StampOf(int descriptor, const Path& name) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) FailOnFile("read", name);
   return StampFrom(status);
+}
+
+bool IsFile(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
 }
 
 void CreateFolder(const Path& folder) {

@@ -17,8 +17,6 @@
 namespace starmoe {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
 // The encoding that a byte-order mark gives, or null.
 const char* MarkedEncoding(std::string_view start) {
   using namespace std::string_view_literals;

@@ -18,6 +18,7 @@ constexpr size_t CharacterStart(std::string_view text, size_t offset) {
 // The bytes in the first character of non-empty text, or 0 if it is incomplete or not UTF-8.
 size_t CharacterSize(std::string_view text);
 
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 inline constexpr std::string_view kReplacementCharacter = "\ufffd";
 
 // The bytes before the first that is not part of a UTF-8 character.

@@ -80,14 +80,6 @@ std::optional<int32_t> OutputNumberedBy(const std::string& label, int64_t output
   return static_cast<int32_t>(number);
 }
 
-std::string ListedLabels(const std::vector<std::string>& labels) {
-  constexpr size_t kShown = 8;
-  const std::string first =
-      fmt::format("{}", fmt::join(std::span(labels).first(std::min(kShown, labels.size())), ", "));
-  return labels.size() > kShown ? fmt::format("{} and {} more", first, labels.size() - kShown)
-                                : first;
-}
-
 bool LabelsAreHidden(const std::vector<Row>& rows) {
   return std::ranges::all_of(rows, [](const Row& row) { return NumberIn(row.label) == -1; });
 }

@@ -20,9 +20,6 @@ LabelKey KeyOfLabel(const std::string& label);
 // The label as the number of one of so many outputs, from 0; nothing if it is not.
 std::optional<int32_t> OutputNumberedBy(const std::string& label, int64_t outputs);
 
-// For a message: the first few, and how many more there are.
-std::string ListedLabels(const std::vector<std::string>& labels);
-
 // Whether every label is -1, which is how the hub hides those of a test set.
 bool LabelsAreHidden(const std::vector<Row>& rows);
 

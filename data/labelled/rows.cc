@@ -33,7 +33,7 @@ std::optional<size_t> FindFirst(const Cells& names, const Schema::Names& wanted,
 size_t RequireColumn(const Cells& names, const Schema::Names& wanted, const std::string& location) {
   if (const auto column = FindFirst(names, wanted, location)) return *column;
   Reject("{}: no column is named '{}'; the names there are: {}", location,
-         fmt::join(wanted, "' or '"), ShownList(names));
+         fmt::join(wanted, "' or '"), ListedColumns(names));
 }
 
 }  // namespace

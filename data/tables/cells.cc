@@ -1,10 +1,12 @@
 #include "data/tables/cells.h"
 
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <span>
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/unicode.h"
@@ -40,13 +42,15 @@ std::string Shown(std::string_view cell) {
          (start.size() < cell.size() ? "...'" : "'");
 }
 
-std::string ShownList(const Cells& cells) {
-  constexpr size_t kMostShown = 30;
-  std::string list;
-  for (size_t i = 0; i < std::min(cells.size(), kMostShown); ++i) {
-    list += (i > 0 ? ", " : "") + Shown(cells[i]);
-  }
-  return cells.size() > kMostShown ? list + ", ..." : list;
+std::string ListedLabels(const std::vector<std::string>& labels, size_t most) {
+  const std::string first =
+      absl::StrJoin(std::span(labels).first(std::min(most, labels.size())), ", ");
+  return labels.size() > most ? fmt::format("{} and {} more", first, labels.size() - most) : first;
+}
+
+std::string ListedColumns(Cells names) {
+  for (std::string& name : names) name = Shown(name);
+  return ListedLabels(names, /*most=*/30);
 }
 
 std::vector<size_t> ColumnsNamed(const Cells& names, const std::string& name) {

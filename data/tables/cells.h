@@ -23,8 +23,9 @@ std::optional<double> NumberIn(std::string_view cell);
 // For a message: in quotes, on one line, and cut short if it is long.
 std::string Shown(std::string_view cell);
 
-// The same for the first few of many, with commas between them.
-std::string ShownList(const Cells& cells);
+// These list the first few for a message, and say how many more there are. Columns are quoted.
+std::string ListedLabels(const std::vector<std::string>& labels, size_t most = 8);
+std::string ListedColumns(Cells names);
 
 // The places of a name in a header, in any letter case. An exact spelling outranks the others.
 std::vector<size_t> ColumnsNamed(const Cells& names, const std::string& name);

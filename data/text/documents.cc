@@ -54,7 +54,7 @@ std::future<Chunk> Finished(Chunk chunk) {
   Reject(
       "{}: there is no '{}' field; the fields are {}, and data.text_field or --text-field chooses "
       "one. To read a file as prose, write text: before its name",
-      location, field, ShownList(names));
+      location, field, ListedColumns(names));
 }
 
 Cells FieldsOf(const nlohmann::json& record) {

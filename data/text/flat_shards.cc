@@ -40,8 +40,7 @@ bool LooksLike32Bits(std::span<const std::byte> content) {
 }
 
 ShardLayout BareLayout(const Path& file, std::span<const std::byte> content, TokenType type) {
-  const std::string_view start(reinterpret_cast<const char*>(content.data()), content.size());
-  if (start.starts_with("\x93NUMPY")) {
+  if (AsChars(content).starts_with("\x93NUMPY")) {
     Reject("{} has NumPy's header; write bare tokens with tofile(), not save()", file.string());
   }
   const bool is_paired = file.extension() == ".bin" && std::filesystem::exists(IndexOf(file));

@@ -19,11 +19,6 @@
 namespace starmoe {
 namespace {
 
-bool IsFile(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
 std::vector<Path> FindFiles(const std::string& pattern) {
   std::vector<Path> matches = Glob(pattern);
   std::erase_if(matches,

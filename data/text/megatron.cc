@@ -47,7 +47,7 @@ void ForEachLength(const Path& file, Visit visit) {
 }
 
 Header ReadHeader(std::span<const std::byte> index, const std::string& name) {
-  RejectLfsPointer(name, {reinterpret_cast<const char*>(index.data()), index.size()});
+  RejectLfsPointer(name, AsChars(index));
   const Header expected;
   if (index.size() < sizeof expected ||
       std::memcmp(index.data(), expected.magic, sizeof expected.magic) != 0) {
@@ -154,8 +154,6 @@ void MegatronWriter::Append(std::span<const int32_t> tokens) {
     tokens = tokens.subspan(part.size());
   }
 }
-
-void MegatronWriter::EndDocument() { EndSequence(); }
 
 void MegatronWriter::EndSequence() {
   lengths_.Write(std::exchange(open_length_, 0));

@@ -22,7 +22,7 @@ class MegatronWriter {
 
   // Adds to the current document.
   void Append(std::span<const int32_t> tokens);
-  void EndDocument();
+  void EndDocument() { EndSequence(); }
 
   // Copies what another writer, of the same vocabulary, has been given.
   void AppendDocumentsOf(MegatronWriter& other);

@@ -34,8 +34,7 @@ void WithType(TokenType type, Use use) {
 
 ShardLayout LayoutOf(const Path& file, ShardFormat format) {
   const MappedFile mapped(file);
-  RejectLfsPointer(file,
-                   {reinterpret_cast<const char*>(mapped.bytes().data()), mapped.bytes().size()});
+  RejectLfsPointer(file, AsChars(mapped.bytes()));
   return format(file, mapped.bytes());
 }
 

@@ -53,7 +53,7 @@ class Bpe final : public WordModel {
     if (AppendWhole(word, tokens)) return;
     size_t start = 0;
     for (size_t end = 1; end < word.size(); ++end) {
-      if ((word[end] & 0xc0) == 0x80 || joined_[Seam(word[end - 1], word[end])]) continue;
+      if (ContinuesCharacter(word[end]) || joined_[Seam(word[end - 1], word[end])]) continue;
       EncodePart(word.substr(start, end - start), false, tokens);
       start = end;
     }

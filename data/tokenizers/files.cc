@@ -18,13 +18,7 @@ void Remove(const Path& file) {
 
 }  // namespace
 
-bool IsFile(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
 std::string ReadUtf8File(const Path& file) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   std::string text = ReadFileUpTo(256, file, "a tokenizer's file");
   RejectLfsPointer(file, text);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());

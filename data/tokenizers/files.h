@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/base/file.h"
+#include "data/core/file_system.h"
 
 namespace starmoe {
 
@@ -18,8 +18,6 @@ inline constexpr const char* kAddedTokensFile = "added_tokens.json";
 inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
 inline constexpr const char* kChatTemplateJsonFile = "chat_template.json";
 inline constexpr const char* kChatTemplatesFolder = "additional_chat_templates";
-
-bool IsFile(const Path& path);
 
 // Without any byte-order mark. Refuses what is not UTF-8.
 std::string ReadUtf8File(const Path& file);

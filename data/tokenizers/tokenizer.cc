@@ -26,8 +26,7 @@ std::optional<Path> FindMainFile(const Path& folder) {
 
 std::unique_ptr<Tokenizer> LoadSentencePiece(const Path& file, TokenizerConfig config) {
   const MappedFile mapped(file);
-  const std::string_view model(reinterpret_cast<const char*>(mapped.bytes().data()),
-                               mapped.bytes().size());
+  const std::string_view model = AsChars(mapped.bytes());
   RejectLfsPointer(file, model);
   try {
     return OpenSentencePiece(model, file, std::move(config));

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "data/core/file_system.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "recipes/model/installation.h"
@@ -86,10 +87,7 @@ void WriteOwnReport(const Path& folder) {
 }
 
 bool IsReport(const Path& file) {
-  const MappedFile mapped(file);
-  const auto opening = std::as_bytes(std::span(report::kPageOpening));
-  return mapped.bytes().size() >= opening.size() &&
-         std::ranges::equal(mapped.bytes().first(opening.size()), opening);
+  return AsChars(MappedFile(file).bytes()).starts_with(report::kPageOpening);
 }
 
 }  // namespace starmoe

@@ -26,10 +26,8 @@ Controls::Controls(Experts eligible, const std::vector<double>& load, const Rand
   }
 }
 
-bool Controls::IsEligible(int32_t expert) const { return !nearest_[expert].empty(); }
-
 bool Controls::AreEligible(std::span<const int32_t> experts) const {
-  return std::ranges::all_of(experts, [&](int32_t e) { return IsEligible(e); });
+  return std::ranges::all_of(experts, [&](int32_t e) { return !nearest_[e].empty(); });
 }
 
 std::optional<Experts> Controls::Draw(std::span<const int32_t> replaced,

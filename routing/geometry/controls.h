@@ -16,7 +16,6 @@ class Controls {
   Controls(Experts eligible, const std::vector<double>& load, const Random& random);
 
   const Experts& eligible() const { return eligible_; }
-  bool IsEligible(int32_t expert) const;
   bool AreEligible(std::span<const int32_t> experts) const;
 
   // A different set of the same size, in which each stands for the one at its place. It has none of

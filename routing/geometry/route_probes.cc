@@ -16,6 +16,7 @@ namespace {
 
 enum List { kCoherence, kNaive, kFactorial, kRawGain, kNearest, kCaliper };
 
+constexpr std::array kFactorialLists = {kFactorial, kRawGain, kNearest, kCaliper};
 constexpr std::array kListNames = {
     "", "naive", "factorial", "factorial_raw_gain", "factorial_nearest", "factorial_caliper"};
 
@@ -72,9 +73,7 @@ class TokenReader {
   }
 
   void SkipFactorial(int64_t j, Skip reason) {
-    for (const List list : {kFactorial, kRawGain, kNearest, kCaliper}) {
-      readings_.push_back({list, j, {}, reason});
-    }
+    for (const List list : kFactorialLists) readings_.push_back({list, j, {}, reason});
   }
 
   void SkipAll(Skip reason) {
@@ -243,8 +242,7 @@ std::map<std::pair<List, int64_t>, Readings> NewCells(const ProbedLayer& layer) 
     add(kNaive, 1, layer.Positions());
   }
   if (layer.config.Measures("factorial")) {
-    for (const List list : {kFactorial, kRawGain, kNearest, kCaliper})
-      add(list, 2, layer.Positions());
+    for (const List list : kFactorialLists) add(list, 2, layer.Positions());
   }
   return entries;
 }
