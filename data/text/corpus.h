@@ -22,11 +22,8 @@ class Corpus {
   static constexpr int64_t kSurveyTokens = 1 << 26;
 
   // Text is tokenized through the cache. Shards need neither a tokenizer nor the cache.
-  Corpus(const std::vector<std::string>& patterns, const Tokenizer* tokenizer,
-         const Path& cache_folder, const TextOptions& options = {})
-      : Corpus(std::span<const Input>(FindInputs(patterns)), tokenizer, cache_folder, options) {}
   Corpus(std::span<const Input> inputs, const Tokenizer* tokenizer, const Path& cache_folder,
-         const TextOptions& options);
+         const TextOptions& options = {});
 
   // A stretch of the stream, which shares this one's files.
   Corpus Slice(int64_t first_token, int64_t tokens) const;

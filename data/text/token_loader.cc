@@ -20,9 +20,6 @@ std::vector<int64_t> SamplesOf(const std::vector<Corpus>& corpora, int64_t seq_l
 
 }  // namespace
 
-TokenLoader::TokenLoader(const Corpus& corpus, Options options)
-    : TokenLoader(Blend{{corpus}, {1}}, options) {}
-
 TokenLoader::TokenLoader(Blend blend, Options options)
     : corpora_(std::move(blend.corpora)),
       options_(options),

@@ -33,7 +33,6 @@ class TokenLoader {
   };
 
   // Rejects a corpus shorter than one sample.
-  TokenLoader(const Corpus& corpus, Options options);
   TokenLoader(Blend blend, Options options);
   TokenLoader(const TokenLoader&) = delete;
   TokenLoader& operator=(const TokenLoader&) = delete;

@@ -135,7 +135,7 @@ TEST_F(Blends, AWeightCoversTheNamesAfterIt) {
 
 TEST_F(Blends, APlainListIsOneCorpus) {
   const Opened data = Open({"data.train=[{0}, {1}]"});
-  EXPECT_EQ(data.fingerprint, Corpus({a, b}, nullptr, {}).fingerprint());
+  EXPECT_EQ(data.fingerprint, Corpus(FindInputs({a, b}), nullptr, {}).fingerprint());
   const std::vector<int32_t> starts = Starts(data.batches.train, 200);
   for (int i = 0; i < 200; ++i) EXPECT_EQ(starts[i], 4 * SampleOrder(124, true, 5).At(i));
   EXPECT_EQ(Open({"data.train=[3, {0}, {1}]"}).fingerprint, data.fingerprint);

@@ -42,7 +42,8 @@ TEST(Prepare, KeepsDocumentsInOrder) {
   const PrepareSummary summary =
       PrepareTokens({folder.Write("a.jsonl", lines), folder.Write("b.txt", "the end")},
                     SmallTokenizer(), folder / "new/out", true);
-  const std::vector<int32_t> tokens = AllTokens(Corpus({folder / "new/out"}, nullptr, {}));
+  const std::vector<int32_t> tokens =
+      AllTokens(Corpus(FindInputs({folder / "new/out"}), nullptr, {}));
   EXPECT_TRUE(tokens == Stream(documents));
   EXPECT_EQ(summary.documents, 120'001);
   EXPECT_EQ(summary.tokens, std::ssize(tokens));
@@ -82,14 +83,15 @@ TEST(Prepare, BadInputLeavesTheOldOutput) {
               IsRejected("b.jsonl:1"));
   EXPECT_THAT([&] { PrepareTokens({folder / "out"}, SmallTokenizer(), folder / "out", true); },
               IsRejected("out.bin holds tokens"));
-  EXPECT_EQ(AllTokens(Corpus({folder / "out"}, nullptr, {})), SmallTokenizer().Encode("a gate"));
+  EXPECT_EQ(AllTokens(Corpus(FindInputs({folder / "out"}), nullptr, {})),
+            SmallTokenizer().Encode("a gate"));
   EXPECT_THAT(Glob(folder / "*.partial"), IsEmpty());
 }
 
 class CorpusTest : public testing::Test {
  protected:
   Corpus Open(const std::vector<std::string>& patterns) const {
-    return {patterns, &SmallTokenizer(), folder / "cache"};
+    return {FindInputs(patterns), &SmallTokenizer(), folder / "cache"};
   }
 
   // A file of the only cache entry.
@@ -107,7 +109,8 @@ TEST_F(CorpusTest, JoinsTextAndTokens) {
                               WriteTokens(folder / "b", {Stream({"two"})}),
                               folder.Write("c.txt", "three"), folder.Write("d.txt", "four")});
   EXPECT_EQ(AllTokens(corpus), Stream({"one", "two", "three", "four"}));
-  EXPECT_THAT([&] { Corpus({folder / "a.txt"}, nullptr, {}); }, IsRejected("a.txt", "tokenizer"));
+  EXPECT_THAT([&] { Corpus(FindInputs({folder / "a.txt"}), nullptr, {}); },
+              IsRejected("a.txt", "tokenizer"));
 }
 
 TEST_F(CorpusTest, NamesTheUsersFileForATokenOutsideTheVocabulary) {
@@ -135,7 +138,8 @@ TEST_F(CorpusTest, ReusesTheCacheUntilTextOrTokenizerChanges) {
   EXPECT_EQ(StampOf(Cached("ready/tokens.bin")).status_changed, built);
 
   const auto other = TrainTokenizer({file}, 300);
-  EXPECT_EQ(AllTokens(Corpus({file}, other.get(), folder / "cache")), Stream({"the gate"}, *other));
+  EXPECT_EQ(AllTokens(Corpus(FindInputs({file}), other.get(), folder / "cache")),
+            Stream({"the gate"}, *other));
 
   // The same size and, as after `cp -p`, the same modification time.
   const auto modified = std::filesystem::last_write_time(file);
@@ -148,7 +152,7 @@ TEST_F(CorpusTest, ReusesTheCacheUntilTextOrTokenizerChanges) {
 TEST_F(CorpusTest, CachesEachTextFieldApart) {
   const Path file = folder.Write("a.jsonl", R"({"text": "the gate", "body": "an expert"})");
   EXPECT_EQ(AllTokens(Open({file})), Stream({"the gate"}));
-  EXPECT_EQ(AllTokens(Corpus({file}, &SmallTokenizer(), folder / "cache", {"body"})),
+  EXPECT_EQ(AllTokens(Corpus(FindInputs({file}), &SmallTokenizer(), folder / "cache", {"body"})),
             Stream({"an expert"}));
 }
 

@@ -131,15 +131,16 @@ TEST_F(Formats, AMarkOrTheKeyGivesTheEncoding) {
 
 TEST_F(Formats, AShardMayBeReplacedWhileInUseButNotWrittenTo) {
   const std::string prefix = WriteTokens(folder / "p", {std::vector<int32_t>(9000, 7)});
-  const Corpus replaced({prefix}, nullptr, "");
+  const Corpus replaced(FindInputs({prefix}), nullptr, "");
   WriteTokens(prefix, {std::vector<int32_t>(9000, 8)});
   EXPECT_EQ(AllTokens(replaced).back(), 7);
-  const Corpus cut({prefix}, nullptr, "");
+  const Corpus cut(FindInputs({prefix}), nullptr, "");
   std::filesystem::resize_file(prefix + ".bin", 0);
   EXPECT_THAT([&] { AllTokens(cut); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("p.bin was written to")));
   folder.Write("p.bin", "version https://git-lfs.github.com/spec/v1\n");
-  EXPECT_THAT([&] { Corpus({prefix}, nullptr, ""); }, IsRejected("p.bin is a Git LFS pointer"));
+  EXPECT_THAT([&] { Corpus(FindInputs({prefix}), nullptr, ""); },
+              IsRejected("p.bin is a Git LFS pointer"));
 }
 
 }  // namespace

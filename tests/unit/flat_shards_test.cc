@@ -21,7 +21,8 @@ std::string LlmcHeader(int32_t magic, int32_t version, int32_t tokens) {
 class FlatShards : public testing::Test {
  protected:
   std::vector<int32_t> Read(const std::string& type, const std::string& content) const {
-    return AllTokens(Corpus({type + folder.Write("x.bin", content).string()}, nullptr, {}));
+    return AllTokens(
+        Corpus(FindInputs({type + folder.Write("x.bin", content).string()}), nullptr, {}));
   }
 
   // A sparse file of `tokens`, all 0 but the last three.
@@ -31,7 +32,7 @@ class FlatShards : public testing::Test {
     std::filesystem::resize_file(file, header.size() + (tokens - 3) * sizeof(T));
     ASSERT_GT(std::filesystem::file_size(file), uint64_t{1} << 32);
     OutputFile(file, OutputFile::Mode::kAppend).Write(Bytes<T>({7, 8, 9}));
-    const Corpus corpus({type + file.string()}, nullptr, {});
+    const Corpus corpus(FindInputs({type + file.string()}), nullptr, {});
     ASSERT_EQ(corpus.tokens(), tokens);
     std::vector<int32_t> last(4);
     corpus.Read(tokens - 4, last, 10);
@@ -56,7 +57,8 @@ TEST_F(FlatShards, JoinWithMegatronPairs) {
   folder.Write("b.bin", LlmcHeader(20240520, 1, 1) + Bytes<uint16_t>({3}));
   folder.Write("c0.npy", "");
   folder.Write("c1.npy", Bytes<uint16_t>({4, 5}));
-  const Corpus corpus({folder / "[ab].*", "uint16:" + (folder / "*.npy").string()}, nullptr, {});
+  const Corpus corpus(FindInputs({folder / "[ab].*", "uint16:" + (folder / "*.npy").string()}),
+                      nullptr, {});
   EXPECT_THAT(AllTokens(corpus), ElementsAre(1, 2, 3, 4, 5));
 }
 
@@ -72,10 +74,11 @@ TEST_F(FlatShards, LlmcSizeMustMatchTheCount) {
 TEST_F(FlatShards, NoTypeIsGuessed) {
   WriteTokens(folder / "pair", {{1, 2}}, 100'000);
   const std::string pair = folder / "pair.bin";
-  EXPECT_THAT([&] { Corpus({"uint16:" + pair}, nullptr, {}); }, IsRejected("Megatron index"));
+  EXPECT_THAT([&] { Corpus(FindInputs({"uint16:" + pair}), nullptr, {}); },
+              IsRejected("Megatron index"));
   std::filesystem::remove(folder / "pair.idx");
   for (const char* name : {"pair", "pair.bin", "*.bin"}) {
-    EXPECT_THAT([&] { Corpus({folder / name}, nullptr, {}); },
+    EXPECT_THAT([&] { Corpus(FindInputs({folder / name}), nullptr, {}); },
                 IsRejected("pair.idx", "'uint16:" + pair));
   }
   EXPECT_THAT([&] { Read("uint16:", LlmcHeader(20240520, 1, 0)); }, IsRejected("llm.c header"));

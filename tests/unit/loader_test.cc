@@ -84,7 +84,10 @@ TEST(Prefetcher, ThrowsOnlyWhenTheFailedBatchIsWanted) {
 
 TEST(TokenLoader, SamplesOverlapByOneTokenAndWrapAround) {
   const ScratchFolder folder;
-  const Corpus corpus({WriteTokens(folder / "a", {{0, 1, 2, 3}, {4, 5, 6, 7, 8}})}, nullptr, {});
+  const Blend corpus{
+      {Corpus(FindInputs({WriteTokens(folder / "a", {{0, 1, 2, 3}, {4, 5, 6, 7, 8}})}), nullptr,
+              {})},
+      {1}};
   TokenLoader loader(corpus, {.seq_len = 3, .vocab_size = 9, .shuffle = false, .seed = 0});
   EXPECT_EQ(loader.samples(), 2);
   const TokenBatch batch = loader.Get(1, 2);
@@ -99,7 +102,7 @@ TEST(TokenLoader, ResumesFromThePositionAlone) {
   const ScratchFolder folder;
   std::vector<int32_t> tokens(101);
   std::iota(tokens.begin(), tokens.end(), 0);
-  const Corpus corpus({WriteTokens(folder / "a", {tokens})}, nullptr, {});
+  const Blend corpus{{Corpus(FindInputs({WriteTokens(folder / "a", {tokens})}), nullptr, {})}, {1}};
   const TokenLoader::Options options{.seq_len = 4, .vocab_size = 101, .shuffle = true, .seed = 3};
   TokenLoader unbroken(corpus, options);
   for (int64_t position = 0; position < 60; position += 3) {

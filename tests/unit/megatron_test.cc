@@ -29,7 +29,7 @@ std::vector<int32_t> ReadPair(const std::string& data, const std::string& index)
   const ScratchFolder folder;
   folder.Write("x.bin", data);
   folder.Write("x.idx", index);
-  return AllTokens(Corpus({folder / "x"}, nullptr, {}));
+  return AllTokens(Corpus(FindInputs({folder / "x"}), nullptr, {}));
 }
 
 TEST(Megatron, WritesThePublishedLayout) {
@@ -88,7 +88,7 @@ TEST(Megatron, ReadsPast4GiB) {
   OutputFile(folder / "x.bin", OutputFile::Mode::kAppend).Write(Bytes<uint16_t>({7, 8, 9}));
   folder.Write("x.idx", Index(8, {kLength, kLength, kLength, 3},
                               {0, 2 * kLength, 4 * kLength, 6 * kLength}));
-  const Corpus corpus({folder / "x"}, nullptr, {});
+  const Corpus corpus(FindInputs({folder / "x"}), nullptr, {});
   ASSERT_EQ(corpus.tokens(), 3 * kLength + 3);
   std::vector<int32_t> last(4);
   corpus.Read(3 * kLength - 1, last, 10);
@@ -98,7 +98,7 @@ TEST(Megatron, ReadsPast4GiB) {
 TEST(Megatron, ReadsAndReproducesAGenuinePair) {
   const auto prefix = RealData("formats/megatron/my-gpt2_text_document");
   if (!prefix) GTEST_SKIP() << "STARMOE_TEST_DATA is not set";
-  const std::vector<int32_t> tokens = AllTokens(Corpus({*prefix}, nullptr, {}));
+  const std::vector<int32_t> tokens = AllTokens(Corpus(FindInputs({*prefix}), nullptr, {}));
   ASSERT_EQ(tokens.size(), 60'000U);
   std::vector<std::vector<int32_t>> documents(1);
   for (const int32_t token : tokens) {
