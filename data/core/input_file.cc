@@ -16,14 +16,14 @@
 
 namespace starmoe {
 
-// A source of bytes that can be looked at before they are used.
+// A stream of bytes that can be looked at before they are used.
 class BufferedInput {
  public:
   explicit BufferedInput(size_t capacity)
       : buffer_(std::make_unique_for_overwrite<char[]>(capacity)), capacity_(capacity) {}
   virtual ~BufferedInput() = default;
 
-  // The next bytes: at least so many, unless the source ends first.
+  // The next bytes: at least so many, unless the stream ends first.
   std::string_view Peek(size_t least) {
     if (end_ - begin_ < least && !ended_) {
       std::memmove(buffer_.get(), buffer_.get() + begin_, end_ - begin_);
@@ -83,25 +83,25 @@ class StoredInput final : public BufferedInput {
   int descriptor_;
 };
 
-// The content of all members of a compressed source.
+// The content of all members of a compressed stream.
 class DecompressedInput final : public BufferedInput {
  public:
-  DecompressedInput(Path path, std::unique_ptr<BufferedInput> source,
+  DecompressedInput(Path path, std::unique_ptr<BufferedInput> stream,
                     const Compression& compression)
       : BufferedInput(4 * InputFile::kBlockBytes),  // zlib copies its window at each call.
         path_(std::move(path)),
-        source_(std::move(source)),
+        stream_(std::move(stream)),
         compression_(compression),
         decompressor_(compression.new_decompressor()) {}
 
  private:
   size_t Produce(std::span<char> room) override {
     while (in_member_ || StartMember()) {
-      const Decompressor::Progress progress = decompressor_->Decode(source_->Peek(1), room);
-      source_->Consume(progress.read);
+      const Decompressor::Progress progress = decompressor_->Decode(stream_->Peek(1), room);
+      stream_->Consume(progress.read);
       if (progress.error != nullptr) {
         Reject("{} is damaged: {} reports \"{}\" by byte {}", path_.string(), compression_.name,
-               progress.error, source_->consumed());
+               progress.error, stream_->consumed());
       }
       in_member_ = !progress.ended;
       if (progress.written > 0) return progress.written;
@@ -115,21 +115,21 @@ class DecompressedInput final : public BufferedInput {
 
   // Returns false at the end. Zeros may follow any member, as tapes and block devices pad files.
   bool StartMember() {
-    std::string_view next = source_->Peek(kCompressionMagicBytes);
-    for (; next.starts_with('\0'); next = source_->Peek(kCompressionMagicBytes)) {
-      source_->Consume(std::min(next.find_first_not_of('\0'), next.size()));
+    std::string_view next = stream_->Peek(kCompressionMagicBytes);
+    for (; next.starts_with('\0'); next = stream_->Peek(kCompressionMagicBytes)) {
+      stream_->Consume(std::min(next.find_first_not_of('\0'), next.size()));
     }
     if (next.empty()) return false;
     if (CompressionOf(next) != &compression_) {
       Reject("{} is truncated or damaged: what follows byte {} is not {} data", path_.string(),
-             source_->consumed(), compression_.name);
+             stream_->consumed(), compression_.name);
     }
     decompressor_->StartMember();
     return true;
   }
 
   Path path_;
-  std::unique_ptr<BufferedInput> source_;
+  std::unique_ptr<BufferedInput> stream_;
   const Compression& compression_;
   std::unique_ptr<Decompressor> decompressor_;
   bool in_member_ = false;

@@ -150,7 +150,7 @@ std::string GlueSubmission(const GlueTask& task, const LabelledTexts& texts,
       Fail(ErrorCode::kInternal, "the prediction for example {} of {} is NaN", id, texts.name);
     }
     const double value = predictions[i];
-    table += fmt::format("{}\t{}\n", TsvCell(id),
+    table += fmt::format("{}\t{}\n", TsvValue(id),
                          task.labels.empty()
                              ? fmt::format("{:.3f}", std::min(std::max(0., value), kTopSimilarity))
                          : SpellsLabels(task) ? task.labels.at(static_cast<size_t>(value))

@@ -63,23 +63,23 @@ std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
   std::vector<std::string> broken;
   for (std::string line; lines.ReadLine(line);) {
     if (Trimmed(line).empty()) continue;
-    Cells cells = absl::StrSplit(line, '\t');
+    RowValues values = absl::StrSplit(line, '\t');
     // Of CoLA's files, only the test set has a header.
-    if (!header && task.name == "cola" && cells.size() == 4 && NumberIn(cells[1])) {
-      header.emplace(Cells{"source", "label", "mark", "sentence"}, SchemaOf(task),
+    if (!header && task.name == "cola" && values.size() == 4 && NumberIn(values[1])) {
+      header.emplace(RowValues{"source", "label", "mark", "sentence"}, SchemaOf(task),
                      lines.Location());
     }
     if (!header) {
       // With a title, quoted names, another separator or other line ends, it is someone's table.
-      if (CountColumns(cells, SchemaOf(task)) == 0 || absl::StrContains(line, '\r')) {
+      if (CountColumns(values, SchemaOf(task)) == 0 || absl::StrContains(line, '\r')) {
         return ReadDelimitedRows(file, SchemaOf(task));
       }
-      header.emplace(std::move(cells), SchemaOf(task), lines.Location());
-    } else if (task.name == "qqp" && header->names().size() == 6 && cells.size() < 6) {
+      header.emplace(std::move(values), SchemaOf(task), lines.Location());
+    } else if (task.name == "qqp" && header->names().size() == 6 && values.size() < 6) {
       // The first release has line breaks within questions. A test file may lose no row.
       broken.push_back(lines.Location());
     } else {
-      rows.push_back(header->Take(std::move(cells), lines.Location()));
+      rows.push_back(header->Take(std::move(values), lines.Location()));
     }
   }
   if (!broken.empty()) {

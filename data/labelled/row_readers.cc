@@ -19,9 +19,9 @@ bool IsMissing(const Json& value) {
 }
 
 // Nothing if a text is missing.
-std::optional<Cells> CellsOf(const Json& record, const Header& header,
-                             const std::string& location) {
-  Cells cells(record.size());
+std::optional<RowValues> ValuesOf(const Json& record, const Header& header,
+                                  const std::string& location) {
+  RowValues values(record.size());
   size_t column = 0;
   for (auto value = record.begin(); value != record.end(); ++value, ++column) {
     if (IsMissing(*value) && header.IsText(column)) return std::nullopt;
@@ -30,9 +30,9 @@ std::optional<Cells> CellsOf(const Json& record, const Header& header,
       Reject("{}: {} must be a string or a number, found {}", location, Shown(value.key()),
              value->type_name());
     }
-    cells[column] = value->is_string() ? value->get<std::string>() : value->dump();
+    values[column] = value->is_string() ? value->get<std::string>() : value->dump();
   }
-  return cells;
+  return values;
 }
 
 }  // namespace
@@ -44,16 +44,16 @@ std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema) {
   int64_t skipped = 0, skipped_lately = 0;
   while (const std::optional<Json> record = reader.Next()) {
     const std::string location = reader.Location();
-    Cells names;
+    RowValues names;
     for (const auto& field : record->items()) names.push_back(field.key());
     // The first record must have the columns. A later one without any text is skipped.
     const bool has_text = !header || header->names() == names || CountColumns(names, schema) > 0;
     if (has_text && (!header || header->names() != names)) {
       header.emplace(std::move(names), schema, location);
     }
-    if (std::optional<Cells> cells =
-            has_text ? CellsOf(*record, *header, location) : std::nullopt) {
-      rows.push_back(header->Take(std::move(*cells), location));
+    if (std::optional<RowValues> values =
+            has_text ? ValuesOf(*record, *header, location) : std::nullopt) {
+      rows.push_back(header->Take(std::move(*values), location));
       rows.back().skipped_before = std::exchange(skipped_lately, 0);
     } else {
       ++skipped;
@@ -66,12 +66,12 @@ std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema) {
 
 std::vector<Row> ReadDelimitedRows(const Path& file, const Schema& schema) {
   DelimitedFile table(file, schema.encoding,
-                      [&](const Cells& names) { return CountColumns(names, schema); });
+                      [&](const RowValues& names) { return CountColumns(names, schema); });
   if (table.names().empty()) return {};
   const Header header(table.names(), schema, table.Location());
   std::vector<Row> rows;
-  while (std::optional<Cells> cells = table.Next()) {
-    rows.push_back(header.Take(std::move(*cells), table.Location()));
+  while (std::optional<RowValues> values = table.Next()) {
+    rows.push_back(header.Take(std::move(*values), table.Location()));
   }
   return rows;
 }

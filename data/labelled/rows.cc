@@ -15,14 +15,14 @@ namespace {
 const Schema::Names kIdNames = {"idx", "id", "index"};
 
 // The columns that have the first of `wanted` to occur.
-std::vector<size_t> Matches(const Cells& names, const Schema::Names& wanted) {
+std::vector<size_t> Matches(const RowValues& names, const Schema::Names& wanted) {
   for (const std::string& name : wanted) {
     if (std::vector<size_t> columns = ColumnsNamed(names, name); !columns.empty()) return columns;
   }
   return {};
 }
 
-std::optional<size_t> FindFirst(const Cells& names, const Schema::Names& wanted,
+std::optional<size_t> FindFirst(const RowValues& names, const Schema::Names& wanted,
                                 const std::string& location) {
   for (const std::string& name : wanted) {
     if (const auto column = FindColumn(names, name, location)) return column;
@@ -30,7 +30,8 @@ std::optional<size_t> FindFirst(const Cells& names, const Schema::Names& wanted,
   return std::nullopt;
 }
 
-size_t RequireColumn(const Cells& names, const Schema::Names& wanted, const std::string& location) {
+size_t RequireColumn(const RowValues& names, const Schema::Names& wanted,
+                     const std::string& location) {
   if (const auto column = FindFirst(names, wanted, location)) return *column;
   Reject("{}: no column is named '{}'; the names there are: {}", location,
          fmt::join(wanted, "' or '"), ListedColumns(names));
@@ -38,7 +39,7 @@ size_t RequireColumn(const Cells& names, const Schema::Names& wanted, const std:
 
 }  // namespace
 
-Header::Header(Cells names, const Schema& schema, const std::string& location)
+Header::Header(RowValues names, const Schema& schema, const std::string& location)
     : names_(std::move(names)) {
   for (const Schema::Names& text : schema.texts) {
     texts_.push_back(RequireColumn(names_, text, location));
@@ -59,25 +60,25 @@ bool Header::IsUsed(size_t column) const {
   return IsText(column) || label_ == column || id_ == column;
 }
 
-Row Header::Take(Cells cells, std::string location) const {
-  if (cells.size() != names_.size()) {
-    Reject("{}: expected {} columns, found {}", location, names_.size(), cells.size());
+Row Header::Take(RowValues values, std::string location) const {
+  if (values.size() != names_.size()) {
+    Reject("{}: expected {} columns, found {}", location, names_.size(), values.size());
   }
-  const auto is_name = [](const std::string& cell, const std::string& name) {
-    return Trimmed(cell).size() == Trimmed(name).size() && Folded(cell) == Folded(name);
+  const auto is_name = [](const std::string& value, const std::string& name) {
+    return Trimmed(value).size() == Trimmed(name).size() && Folded(value) == Folded(name);
   };
-  if (cells.size() > 1 && std::ranges::equal(cells, names_, is_name)) {
+  if (values.size() > 1 && std::ranges::equal(values, names_, is_name)) {
     Reject("{}: the header is repeated here; remove it", location);
   }
   Row row{.location = std::move(location)};
-  if (texts_.size() > 1) row.example.pair = cells[texts_[1]];
-  row.example.text = std::move(cells[texts_[0]]);
-  if (id_) row.example.id = std::move(cells[*id_]);
-  if (label_) row.label = Trimmed(cells[*label_]);
+  if (texts_.size() > 1) row.example.pair = values[texts_[1]];
+  row.example.text = std::move(values[texts_[0]]);
+  if (id_) row.example.id = std::move(values[*id_]);
+  if (label_) row.label = Trimmed(values[*label_]);
   return row;
 }
 
-int64_t CountColumns(const Cells& names, const Schema& schema) {
+int64_t CountColumns(const RowValues& names, const Schema& schema) {
   const auto has = [&](const Schema::Names& wanted) { return !Matches(names, wanted).empty(); };
   const int64_t texts = std::ranges::count_if(schema.texts, has);
   return texts == 0 ? 0 : texts + has(schema.label) + has(kIdNames);

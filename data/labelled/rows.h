@@ -36,23 +36,23 @@ struct Row {
 class Header {
  public:
   // Rejects names that lack a column, or hold one twice.
-  Header(Cells names, const Schema& schema, const std::string& location);
+  Header(RowValues names, const Schema& schema, const std::string& location);
 
-  const Cells& names() const { return names_; }
+  const RowValues& names() const { return names_; }
   bool IsText(size_t column) const;
   bool IsUsed(size_t column) const;
 
   // Rejects a row of another width, and the header over again.
-  Row Take(Cells cells, std::string location) const;
+  Row Take(RowValues values, std::string location) const;
 
  private:
-  Cells names_;
+  RowValues names_;
   std::vector<size_t> texts_;
   std::optional<size_t> label_, id_;
 };
 
 // How many of the columns that a Header would use are among `names`; 0 if no text is.
-int64_t CountColumns(const Cells& names, const Schema& schema);
+int64_t CountColumns(const RowValues& names, const Schema& schema);
 
 // Gives each example that has no id its place.
 std::vector<LabelledText> ExamplesOf(std::vector<Row> rows);

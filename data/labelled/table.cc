@@ -94,10 +94,10 @@ std::string TablePredictions(const LabelledTexts& texts, std::span<const double>
   STARMOE_CHECK(predictions.size() == texts.examples.size());
   std::string table = "id\tprediction\n";
   for (size_t i = 0; i < predictions.size(); ++i) {
-    table += fmt::format("{}\t{}\n", TsvCell(texts.examples[i].id),
+    table += fmt::format("{}\t{}\n", TsvValue(texts.examples[i].id),
                          texts.labels.empty()
                              ? fmt::format("{:.7g}", predictions[i])
-                             : TsvCell(texts.labels.at(static_cast<size_t>(predictions[i]))));
+                             : TsvValue(texts.labels.at(static_cast<size_t>(predictions[i]))));
   }
   return table;
 }

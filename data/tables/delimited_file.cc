@@ -35,8 +35,8 @@ char SeparatorOf(const std::string& header, const Path& file) {
 
 }  // namespace
 
-Cells SplitAtAnySeparator(std::string_view line) {
-  Cells names =
+RowValues SplitAtAnySeparator(std::string_view line) {
+  RowValues names =
       absl::StrSplit(absl::string_view(line.data(), line.size()), absl::ByAnyChar(",;\t"));
   for (std::string& name : names) std::erase(name, '"');
   return names;
@@ -51,7 +51,7 @@ DelimitedFile::DelimitedFile(const Path& file, const std::string& encoding,
   if (separator_ != '\t' || line_.starts_with('"')) return;
   DelimitedFile trial(file, encoding);
   trial.ReadHeader(count_wanted);
-  heeds_quotes_ = trial.QuotesItsCells();
+  heeds_quotes_ = trial.QuotesItsValues();
 }
 
 std::string DelimitedFile::ReadHeader(const CountWanted& count_wanted) {
@@ -72,17 +72,17 @@ std::string DelimitedFile::ReadHeader(const CountWanted& count_wanted) {
   return std::string(Trimmed(title));
 }
 
-// Spreadsheets and pandas quote a TSV's cells as a CSV's. To most other programs a quote is text.
+// Spreadsheets and pandas quote a TSV's values as a CSV's. To most other programs a quote is text.
 // The first row that only one of the two kinds could have written decides.
-bool DelimitedFile::QuotesItsCells() {
+bool DelimitedFile::QuotesItsValues() {
   const auto is_row_by_itself = [&](absl::string_view line) {
     return line.empty() || std::ranges::count(line, '\t') + 1 == std::ssize(names_);
   };
   std::string ambiguous;
   try {
-    while (const std::optional<Cells> cells = Next()) {
+    while (const std::optional<RowValues> values = Next()) {
       if (saw_stray_quote_) return false;
-      const std::string row = absl::StrJoin(*cells, "\t");
+      const std::string row = absl::StrJoin(*values, "\t");
       const std::vector<absl::string_view> lines = absl::StrSplit(row, '\n');
       if (!std::ranges::all_of(lines, is_row_by_itself)) return true;
       if (lines.size() > 1 && ambiguous.empty()) ambiguous = Location();
@@ -97,18 +97,18 @@ bool DelimitedFile::QuotesItsCells() {
       ambiguous);
 }
 
-std::optional<Cells> DelimitedFile::Next() {
+std::optional<RowValues> DelimitedFile::Next() {
   while (TakeLine()) {
     // pandas quotes an empty text that is alone in its row, to tell it from a blank line.
     const bool is_lone_text = names_.size() == 1 && line_.starts_with('"');
-    Cells cells = SplitRow();
-    if (!is_lone_text && std::ranges::all_of(cells, IsBlank)) continue;
-    if (cells.size() == names_.size()) return cells;
+    RowValues values = SplitRow();
+    if (!is_lone_text && std::ranges::all_of(values, IsBlank)) continue;
+    if (values.size() == names_.size()) return values;
     Reject(
         "{}: expected {} columns as in the header, found {}; a text that holds {} must be in "
         "double quotes",
-        Location(), names_.size(), cells.size(),
-        cells.size() > names_.size() ? Shown({&separator_, 1}) : "a line break");
+        Location(), names_.size(), values.size(),
+        values.size() > names_.size() ? Shown({&separator_, 1}) : "a line break");
   }
   return std::nullopt;
 }
@@ -139,42 +139,42 @@ bool DelimitedFile::TakeLine() {
   return true;
 }
 
-Cells DelimitedFile::SplitRow() {
+RowValues DelimitedFile::SplitRow() {
   row_line_number_ = line_number_;
-  Cells cells;
+  RowValues values;
   std::string_view rest = line_;
   do {
     if (heeds_quotes_ && Consume(rest, '"')) {
-      cells.push_back(TakeQuotedCell(rest));
+      values.push_back(TakeQuotedValue(rest));
     } else {
-      const std::string& cell = cells.emplace_back(rest.substr(0, rest.find(separator_)));
-      rest.remove_prefix(cell.size());
-      saw_stray_quote_ |= absl::StrContains(cell, '"');
+      const std::string& value = values.emplace_back(rest.substr(0, rest.find(separator_)));
+      rest.remove_prefix(value.size());
+      saw_stray_quote_ |= absl::StrContains(value, '"');
     }
   } while (Consume(rest, separator_));
-  return cells;
+  return values;
 }
 
-std::string DelimitedFile::TakeQuotedCell(std::string_view& rest) {
-  std::string cell;
+std::string DelimitedFile::TakeQuotedValue(std::string_view& rest) {
+  std::string value;
   while (true) {
     const size_t quote = rest.find('"');
-    cell += rest.substr(0, quote);
+    value += rest.substr(0, quote);
     if (quote == std::string_view::npos) {
-      if (cell.size() > kMostRecordBytes || !TakeLine()) {
+      if (value.size() > kMostRecordBytes || !TakeLine()) {
         Reject("{}: a quote opens here and is never closed", Location());
       }
-      cell += '\n';
+      value += '\n';
       rest = line_;
       continue;
     }
     rest.remove_prefix(quote + 1);
     if (!Consume(rest, '"')) break;
-    cell += '"';
+    value += '"';
   }
-  if (rest.empty() || rest[0] == separator_) return cell;
+  if (rest.empty() || rest[0] == separator_) return value;
   Reject("{}: text follows the quote that closes {}; within quotes, write a quote twice",
-         Location(), Shown(cell));
+         Location(), Shown(value));
 }
 
 }  // namespace starmoe

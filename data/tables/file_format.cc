@@ -58,16 +58,16 @@ bool StartsWithTabbedRows(absl::string_view text) {
          tabs(lines[2]) == tabs(lines[0]);
 }
 
-bool IsBareName(absl::string_view cell) {
+bool IsBareName(absl::string_view value) {
   const auto fits = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("_.-", c); };
-  return !cell.empty() && (absl::ascii_isalpha(cell.front()) || cell.front() == '_') &&
-         cell.back() != '.' && std::ranges::all_of(cell, fits);
+  return !value.empty() && (absl::ascii_isalpha(value.front()) || value.front() == '_') &&
+         value.back() != '.' && std::ranges::all_of(value, fits);
 }
 
 bool StartsWithHeader(absl::string_view text, const std::string& column) {
   text = absl::StripLeadingAsciiWhitespace(text);
   text = text.substr(0, text.find_first_of("\r\n"));
-  Cells names = SplitAtAnySeparator({text.data(), text.size()});
+  RowValues names = SplitAtAnySeparator({text.data(), text.size()});
   if (names.size() < 2) return false;
   std::erase(names, "");  // pandas gives its index no name.
   const auto is_column = [&](const std::string& name) {

@@ -58,7 +58,7 @@ Corpus::Corpus(std::span<const Input> inputs, const Tokenizer* tokenizer, const 
 
 void Corpus::Add(const Path& file, int64_t tokens, std::shared_ptr<const Shard> reader,
                  int64_t first_in_reader) {
-  sources_.push_back({file, tokens_, tokens, std::move(reader), first_in_reader});
+  origins_.push_back({file, tokens_, tokens, std::move(reader), first_in_reader});
   tokens_ += tokens;
 }
 
@@ -71,9 +71,9 @@ Corpus Corpus::Slice(int64_t first_token, int64_t tokens) const {
 }
 
 std::string Corpus::name() const {
-  const std::string first = sources_.front().file;
-  return sources_.size() == 1 ? first
-                              : fmt::format("{} (with {} more)", first, sources_.size() - 1);
+  const std::string first = origins_.front().file;
+  return origins_.size() == 1 ? first
+                              : fmt::format("{} (with {} more)", first, origins_.size() - 1);
 }
 
 int64_t Corpus::Samples(int64_t seq_len) const {
@@ -85,15 +85,15 @@ void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_siz
   STARMOE_CHECK(first_token >= 0 && first_token + std::ssize(out) <= tokens_);
   first_token += start_;
   while (!out.empty()) {
-    const Source& source =
-        *(std::ranges::upper_bound(sources_, first_token, {}, &Source::first_token) - 1);
-    const int64_t offset = first_token - source.first_token;
-    const std::span<int32_t> part = out.first(std::min(std::ssize(out), source.tokens - offset));
-    source.reader->Read(source.first_in_reader + offset, part);
+    const Origin& origin =
+        *(std::ranges::upper_bound(origins_, first_token, {}, &Origin::first_token) - 1);
+    const int64_t offset = first_token - origin.first_token;
+    const std::span<int32_t> part = out.first(std::min(std::ssize(out), origin.tokens - offset));
+    origin.reader->Read(origin.first_in_reader + offset, part);
     const auto bad = std::ranges::find_if(part, [&](int32_t token) { return token >= vocab_size; });
     if (bad != part.end()) {
       Reject("{} has the token {} at position {}, outside the model's vocabulary of {}",
-             source.file.string(), *bad, offset + (bad - part.begin()), vocab_size);
+             origin.file.string(), *bad, offset + (bad - part.begin()), vocab_size);
     }
     first_token += std::ssize(part);
     out = out.subspan(part.size());
@@ -129,18 +129,18 @@ int32_t Corpus::LargestToken(int64_t budget) const {
   return largest;
 }
 
-uint64_t Corpus::Source::Checksum() const {
+uint64_t Corpus::Origin::Checksum() const {
   return HashSpreadWindows(tokens, 1 << 18, [&](int64_t first, std::span<int32_t> window) {
     reader->Read(first_in_reader + first, window);
   });
 }
 
-std::vector<const Corpus::Source*> Corpus::SourcesIn(std::span<const Corpus> corpora) {
-  std::vector<const Source*> found;
+std::vector<const Corpus::Origin*> Corpus::OriginsIn(std::span<const Corpus> corpora) {
+  std::vector<const Origin*> found;
   for (const Corpus& corpus : corpora) {
-    for (const Source& source : corpus.sources_) {
-      const int64_t offset = source.first_token - corpus.start_;
-      if (offset < corpus.tokens_ && offset + source.tokens > 0) found.push_back(&source);
+    for (const Origin& origin : corpus.origins_) {
+      const int64_t offset = origin.first_token - corpus.start_;
+      if (offset < corpus.tokens_ && offset + origin.tokens > 0) found.push_back(&origin);
     }
   }
   return found;
@@ -150,20 +150,20 @@ std::optional<std::pair<Path, Path>> Corpus::FindTwinFiles(std::span<const Corpu
                                                            std::span<const Corpus> other,
                                                            int64_t least_tokens) {
   std::set<int64_t> lengths;
-  std::map<uint64_t, const Source*> by_checksum;
-  for (const Source* source : SourcesIn(other)) {
-    if (source->tokens <= least_tokens) continue;
-    lengths.insert(source->tokens);
-    by_checksum.emplace(source->Checksum(), source);
+  std::map<uint64_t, const Origin*> by_checksum;
+  for (const Origin* origin : OriginsIn(other)) {
+    if (origin->tokens <= least_tokens) continue;
+    lengths.insert(origin->tokens);
+    by_checksum.emplace(origin->Checksum(), origin);
   }
-  for (const Source* source : SourcesIn(one)) {
-    if (!lengths.contains(source->tokens)) continue;
-    const auto found = by_checksum.find(source->Checksum());
+  for (const Origin* origin : OriginsIn(one)) {
+    if (!lengths.contains(origin->tokens)) continue;
+    const auto found = by_checksum.find(origin->Checksum());
     if (found == by_checksum.end()) continue;
-    const Source& twin = *found->second;
+    const Origin& twin = *found->second;
     // Two slices of one corpus share the file in which it is cut.
-    if (twin.reader == source->reader && twin.first_in_reader == source->first_in_reader) continue;
-    return std::pair(source->file, twin.file);
+    if (twin.reader == origin->reader && twin.first_in_reader == origin->first_in_reader) continue;
+    return std::pair(origin->file, twin.file);
   }
   return std::nullopt;
 }

@@ -55,7 +55,7 @@ class Corpus {
 
  private:
   // The tokens of one of the user's files.
-  struct Source {
+  struct Origin {
     Path file;
     int64_t first_token;
     int64_t tokens;
@@ -65,14 +65,14 @@ class Corpus {
     uint64_t Checksum() const;
   };
 
-  // The sources that have any token in these corpora, which may be slices.
-  static std::vector<const Source*> SourcesIn(std::span<const Corpus> corpora);
+  // The origins that have any token in these corpora, which may be slices.
+  static std::vector<const Origin*> OriginsIn(std::span<const Corpus> corpora);
 
   void Add(const Path& file, int64_t tokens, std::shared_ptr<const Shard> reader,
            int64_t first_in_reader);
 
-  std::vector<Source> sources_;
-  int64_t start_ = 0;  // Of a slice, among the sources' tokens.
+  std::vector<Origin> origins_;
+  int64_t start_ = 0;  // Of a slice, among the origins' tokens.
   int64_t tokens_ = 0;
 };
 

@@ -26,9 +26,9 @@ struct DocumentReader::Chunk {
   }
 };
 
-class DocumentReader::Source {
+class DocumentReader::FileReader {
  public:
-  virtual ~Source() = default;
+  virtual ~FileReader() = default;
 
   // Fills an empty chunk, perhaps on another thread, and sets `ended` with the last.
   virtual std::future<Chunk> Read(Chunk chunk) = 0;
@@ -50,15 +50,15 @@ std::future<Chunk> Finished(Chunk chunk) {
 }
 
 [[noreturn]] void RejectFields(const std::string& location, const std::string& field,
-                               const Cells& names) {
+                               const RowValues& names) {
   Reject(
       "{}: there is no '{}' field; the fields are {}, and data.text_field or --text-field chooses "
       "one. To read a file as prose, write text: before its name",
       location, field, ListedColumns(names));
 }
 
-Cells FieldsOf(const nlohmann::json& record) {
-  Cells names;
+RowValues FieldsOf(const nlohmann::json& record) {
+  RowValues names;
   for (const auto& item : record.items()) names.push_back(item.key());
   return names;
 }
@@ -66,7 +66,7 @@ Cells FieldsOf(const nlohmann::json& record) {
 // The field's value, or null if the record lacks it.
 nlohmann::json* FindField(nlohmann::json& record, const std::string& field) {
   if (const auto exact = record.find(field); exact != record.end()) return &*exact;
-  const Cells names = FieldsOf(record);
+  const RowValues names = FieldsOf(record);
   const std::vector<size_t> columns = ColumnsNamed(names, field);
   return columns.size() == 1 ? &record[names[columns[0]]] : nullptr;
 }
@@ -78,9 +78,9 @@ std::optional<std::string> TakeText(nlohmann::json* value, const std::string& fi
   Reject("{}: '{}' must be a string, found {}", where(), field, value->type_name());
 }
 
-class ProseSource final : public DocumentReader::Source {
+class ProseReader final : public DocumentReader::FileReader {
  public:
-  ProseSource(const Path& file, const TextOptions& options) : text_(file, options.encoding) {}
+  ProseReader(const Path& file, const TextOptions& options) : text_(file, options.encoding) {}
 
   std::future<Chunk> Read(Chunk chunk) override {
     std::string block = text_.ReadBlock();
@@ -95,9 +95,9 @@ class ProseSource final : public DocumentReader::Source {
   TextFile text_;
 };
 
-class JsonSource final : public DocumentReader::Source {
+class JsonReader final : public DocumentReader::FileReader {
  public:
-  JsonSource(const Path& file, const TextOptions& options)
+  JsonReader(const Path& file, const TextOptions& options)
       : file_(file), field_(options.field), splitter_(file, options.encoding) {}
 
   std::future<Chunk> Read(Chunk chunk) override {
@@ -135,7 +135,7 @@ class JsonSource final : public DocumentReader::Source {
 };
 
 // For the formats whose rows are parsed as they are read.
-class RowSource : public DocumentReader::Source {
+class RowReader : public DocumentReader::FileReader {
  public:
   std::future<Chunk> Read(Chunk chunk) final {
     for (size_t bytes = 0; bytes < kChunkBytes;) {
@@ -151,9 +151,9 @@ class RowSource : public DocumentReader::Source {
   virtual std::optional<std::string> NextText() = 0;
 };
 
-class ParquetSource final : public RowSource {
+class ParquetReader final : public RowReader {
  public:
-  ParquetSource(const Path& file, const TextOptions& options)
+  ParquetReader(const Path& file, const TextOptions& options)
       : field_(options.field), rows_(file, {field_}) {}
 
   int64_t stored_bytes_read() const override { return rows_.stored_bytes_read(); }
@@ -172,10 +172,10 @@ class ParquetSource final : public RowSource {
   RecordReader rows_;
 };
 
-class DelimitedSource final : public RowSource {
+class DelimitedReader final : public RowReader {
  public:
-  DelimitedSource(const Path& file, const TextOptions& options)
-      : table_(file, options.encoding, [&](const Cells& names) {
+  DelimitedReader(const Path& file, const TextOptions& options)
+      : table_(file, options.encoding, [&](const RowValues& names) {
           // A title may happen to be the column's name, so a header of several columns beats it. A
           // sentence with that word between two commas does not.
           const std::vector<size_t> columns = ColumnsNamed(names, options.field);
@@ -193,29 +193,30 @@ class DelimitedSource final : public RowSource {
 
  private:
   std::optional<std::string> NextText() override {
-    std::optional<Cells> cells = table_.Next();
-    ended = !cells;
-    // An empty cell is how a table writes null. Joined files repeat their header.
-    if (!cells || (*cells)[column_].empty() || *cells == table_.names()) return std::nullopt;
-    return std::move((*cells)[column_]);
+    std::optional<RowValues> values = table_.Next();
+    ended = !values;
+    // An empty value is how a table writes null. Joined files repeat their header.
+    if (!values || (*values)[column_].empty() || *values == table_.names()) return std::nullopt;
+    return std::move((*values)[column_]);
   }
 
   DelimitedFile table_;
   size_t column_ = 0;
 };
 
-std::unique_ptr<DocumentReader::Source> OpenSource(const Input& input, const TextOptions& options) {
+std::unique_ptr<DocumentReader::FileReader> OpenReader(const Input& input,
+                                                       const TextOptions& options) {
   switch (input.Format(options)) {
     case FileFormat::kParquet:
-      return std::make_unique<ParquetSource>(input.path, options);
+      return std::make_unique<ParquetReader>(input.path, options);
     case FileFormat::kJson:
-      return std::make_unique<JsonSource>(input.path, options);
+      return std::make_unique<JsonReader>(input.path, options);
     case FileFormat::kDelimited:
-      return std::make_unique<DelimitedSource>(input.path, options);
+      return std::make_unique<DelimitedReader>(input.path, options);
     case FileFormat::kProse:
       break;
   }
-  return std::make_unique<ProseSource>(input.path, options);
+  return std::make_unique<ProseReader>(input.path, options);
 }
 
 }  // namespace
@@ -230,10 +231,10 @@ DocumentReader::~DocumentReader() = default;
 std::optional<Fragment> DocumentReader::Next() {
   while (taken_ == ready_.size()) {
     while (index_ < files_.size() && std::ssize(ahead_) <= ThreadCount()) {
-      if (!source_) source_ = OpenSource(files_[index_], options_);
-      ahead_.push_back(source_->Read({index_}));
-      if (!source_->ended) continue;
-      source_.reset();
+      if (!reader_) reader_ = OpenReader(files_[index_], options_);
+      ahead_.push_back(reader_->Read({index_}));
+      if (!reader_->ended) continue;
+      reader_.reset();
       finished_bytes_ += StampOf(files_[index_++].path).bytes;
     }
     if (ahead_.empty()) return std::nullopt;
@@ -248,7 +249,7 @@ std::optional<Fragment> DocumentReader::Next() {
 }
 
 double DocumentReader::Progress() const {
-  const int64_t read = finished_bytes_ + (source_ ? source_->stored_bytes_read() : 0);
+  const int64_t read = finished_bytes_ + (reader_ ? reader_->stored_bytes_read() : 0);
   return static_cast<double>(read) / static_cast<double>(std::max<int64_t>(total_bytes_, 1));
 }
 

@@ -36,7 +36,7 @@ class DocumentReader {
 
   // A stretch of one file, and what reads a file stretch by stretch.
   struct Chunk;
-  class Source;
+  class FileReader;
 
  private:
   std::vector<Input> files_;
@@ -46,7 +46,7 @@ class DocumentReader {
   std::vector<int64_t> skipped_rows_;
 
   size_t index_ = 0;
-  std::unique_ptr<Source> source_;  // Reads files_[index_]; null until that is opened.
+  std::unique_ptr<FileReader> reader_;  // Reads files_[index_]; null until that is opened.
 
   std::deque<std::future<Chunk>> ahead_;
   std::vector<Fragment> ready_;

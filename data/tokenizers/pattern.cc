@@ -112,15 +112,15 @@ Pattern Pattern::Literal(std::string text) {
 }
 
 std::string Pattern::Compile(std::string_view regex) {
-  std::string source = "(*LF)";
+  std::string translated = "(*LF)";
   try {
-    source += Translate(regex);
+    translated += Translate(regex);
   } catch (const std::invalid_argument& error) {
     return error.what();
   }
   int error = 0;
   size_t offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
+  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
                             PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr),
               pcre2_code_free);
   if (code_ == nullptr) return Describe(error);

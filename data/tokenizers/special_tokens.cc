@@ -14,13 +14,13 @@ std::vector<AddedToken> CollectAddedTokens(const Section& listed, const Tokenize
   std::map<std::string, AddedToken> known;
   auto next_id = static_cast<int32_t>(vocabulary.pieces().size());
   // The `tokenizers` package numbers tokens in this way whatever ids a file gives them.
-  const auto add = [&](AddedToken token, const Section& source) {
+  const auto add = [&](AddedToken token, const Section& origin) {
     if (token.content.empty()) return;
     const auto earlier = known.find(token.content);
     int32_t id = earlier != known.end() ? earlier->second.id : vocabulary.Find(token.content);
     if (id < 0) id = next_id;
     if (token.id >= 0 && token.id != id) {
-      source.Refuse(fmt::format("gives '{}' the id {}, but its place in the vocabulary is {}",
+      origin.Refuse(fmt::format("gives '{}' the id {}, but its place in the vocabulary is {}",
                                 token.content, token.id, id));
     }
     token.id = id;

@@ -27,7 +27,7 @@ double Response(Filter filter, double distance) {
 class Taps {
  public:
   Taps(const AxisResize& axis, Filter filter) {
-    const double step = static_cast<double>(axis.source.count) / axis.scaled;
+    const double step = static_cast<double>(axis.crop.count) / axis.scaled;
     const double stretch = std::max(step, 1.0);  // This is the antialiasing.
     const double reach = (filter == Filter::kBilinear ? 1 : 2) * stretch;
     stride_ = static_cast<int64_t>(std::ceil(reach)) * 2 + 1;
@@ -36,7 +36,7 @@ class Taps {
     for (int64_t pixel = 0; pixel < axis.kept.count; ++pixel) {
       const double centre = (axis.kept.first + pixel + 0.5) * step;
       const int64_t begin = std::max<int64_t>(std::floor(centre - reach + 0.5), 0);
-      const int64_t end = std::min<int64_t>(std::floor(centre + reach + 0.5), axis.source.count);
+      const int64_t end = std::min<int64_t>(std::floor(centre + reach + 0.5), axis.crop.count);
       responses.clear();
       for (int64_t input = begin; input < end; ++input) {
         responses.push_back(Response(filter, (input - centre + 0.5) * (1 / stretch)));
@@ -45,7 +45,7 @@ class Taps {
       std::ranges::transform(responses, &weights_[pixel * stride_], [total](double response) {
         return static_cast<int32_t>(std::lround(response / total * kOne));
       });
-      inputs_.push_back({axis.source.first + begin, end - begin});
+      inputs_.push_back({axis.crop.first + begin, end - begin});
     }
   }
 
@@ -114,8 +114,8 @@ Image MixRows(const Image& image, int64_t origin, const Taps& taps, Extent colum
 Image Resize(const Image& image, const AxisResize& columns, const AxisResize& rows, Filter filter) {
   const Taps across(columns, filter), down(rows, filter);
   // Each pass rounds to bytes, so their order shows. This is how Pillow 13 picks it.
-  const int64_t columns_lost = columns.source.count - columns.scaled;
-  if (rows.source.count - rows.scaled > std::max<int64_t>(2 * columns_lost, 0)) {
+  const int64_t columns_lost = columns.crop.count - columns.scaled;
+  if (rows.crop.count - rows.scaled > std::max<int64_t>(2 * columns_lost, 0)) {
     const Extent needed = across.covered();
     return MixColumns(MixRows(image, 0, down, needed), needed.first, across, {0, down.size()});
   }

@@ -13,10 +13,10 @@ struct Extent {
   int64_t first, count;
 };
 
-// What happens along one axis: `source` is cut out and scaled to `scaled` pixels, and of those
+// What happens along one axis: `crop` is cut out and scaled to `scaled` pixels, and of those
 // `kept` is cut out.
 struct AxisResize {
-  Extent source;
+  Extent crop;
   int64_t scaled;
   Extent kept;
 };

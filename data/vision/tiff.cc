@@ -18,25 +18,25 @@ namespace {
 using TiffMessage = std::array<char, 1024>;
 
 // A file in memory, and the first fault that libtiff has found in it.
-struct TiffSource {
+struct TiffInput {
   std::string_view bytes;
   uint64_t position = 0;
   std::string fault;
 
-  static TiffSource& Of(void* handle) { return *static_cast<TiffSource*>(handle); }
+  static TiffInput& Of(void* handle) { return *static_cast<TiffInput*>(handle); }
 
   static tmsize_t Read(void* handle, void* out, tmsize_t wanted) {
-    TiffSource& source = Of(handle);
-    if (source.position >= source.bytes.size()) return 0;
-    const size_t count = source.bytes.copy(static_cast<char*>(out), wanted, source.position);
-    source.position += count;
+    TiffInput& input = Of(handle);
+    if (input.position >= input.bytes.size()) return 0;
+    const size_t count = input.bytes.copy(static_cast<char*>(out), wanted, input.position);
+    input.position += count;
     return static_cast<tmsize_t>(count);
   }
 
   static toff_t Seek(void* handle, toff_t offset, int whence) {
-    TiffSource& source = Of(handle);
-    if (whence != SEEK_CUR) source.position = whence == SEEK_END ? source.bytes.size() : 0;
-    return source.position += offset;
+    TiffInput& input = Of(handle);
+    if (whence != SEEK_CUR) input.position = whence == SEEK_END ? input.bytes.size() : 0;
+    return input.position += offset;
   }
 
   [[gnu::format(printf, 4, 0)]] static int NoteFault(TIFF* /*tiff*/, void* handle,
@@ -57,16 +57,16 @@ struct TiffSource {
   }
 };
 
-std::unique_ptr<TIFF, void (*)(TIFF*)> OpenTiff(TiffSource& source) {
+std::unique_ptr<TIFF, void (*)(TIFF*)> OpenTiff(TiffInput& input) {
   const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
                                                                              TIFFOpenOptionsFree);
-  TIFFOpenOptionsSetErrorHandlerExtR(options.get(), TiffSource::NoteFault, &source);
-  TIFFOpenOptionsSetWarningHandlerExtR(options.get(), TiffSource::NoteWarning, &source);
+  TIFFOpenOptionsSetErrorHandlerExtR(options.get(), TiffInput::NoteFault, &input);
+  TIFFOpenOptionsSetWarningHandlerExtR(options.get(), TiffInput::NoteWarning, &input);
   TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), tmsize_t{1} << 30);
   const auto write = [](void*, void*, tmsize_t) -> tmsize_t { return -1; };
   const auto close = [](void*) { return 0; };
-  const auto size = [](void* handle) -> toff_t { return TiffSource::Of(handle).bytes.size(); };
-  return {TIFFClientOpenExt("TIFF", "rm", &source, TiffSource::Read, write, TiffSource::Seek, close,
+  const auto size = [](void* handle) -> toff_t { return TiffInput::Of(handle).bytes.size(); };
+  return {TIFFClientOpenExt("TIFF", "rm", &input, TiffInput::Read, write, TiffInput::Seek, close,
                             size, nullptr, nullptr, options.get()),
           TIFFClose};
 }
@@ -86,9 +86,9 @@ bool KeepStoredColours(TIFF* tiff) {
 }  // namespace
 
 Image DecodeTiff(std::string_view bytes, const Path& file) {
-  TiffSource source{bytes};
-  const auto tiff = OpenTiff(source);
-  if (!tiff) RejectDamagedImage(file, source.fault);
+  TiffInput input{bytes};
+  const auto tiff = OpenTiff(input);
+  if (!tiff) RejectDamagedImage(file, input.fault);
   const bool is_premultiplied = KeepStoredColours(tiff.get());
   TIFFRGBAImage reader{};
   TiffMessage reason{};
@@ -103,12 +103,12 @@ Image DecodeTiff(std::string_view bytes, const Path& file) {
   }
   Image image = AllocateImage(reader.width, reader.height, file);
 
-  source.fault.clear();
+  input.fault.clear();
   reader.req_orientation = reader.orientation;  // libtiff can mirror, but cannot turn.
   std::vector<uint32_t> pixels(image.width * image.height);
   if (TIFFRGBAImageGet(&reader, pixels.data(), reader.width, reader.height) == 0 ||
-      !source.fault.empty()) {
-    RejectDamagedImage(file, source.fault);
+      !input.fault.empty()) {
+    RejectDamagedImage(file, input.fault);
   }
   for (uint8_t* rgb = image.rgb.data(); const uint32_t pixel : pixels) {
     const uint32_t alpha = is_premultiplied ? TIFFGetA(pixel) : 255;

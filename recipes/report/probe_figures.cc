@@ -25,14 +25,14 @@ std::string LayerName(const Json& layer) { return "layer " + TextAt(layer, "laye
 View ByLayer(const Json& probes) {
   const auto rows = [&probes](const std::string& list, const std::vector<std::string>& names) {
     std::vector<Forest::Row> all;
-    const auto add = [&](const std::string& label, const Json& cell) {
+    const auto add = [&](const std::string& label, const Json& entry) {
       all.push_back({label});
-      for (const std::string& name : names) all.back().estimates.push_back(EstimateAt(cell, name));
+      for (const std::string& name : names) all.back().estimates.push_back(EstimateAt(entry, name));
     };
     for (const Json& layer : ListAt(probes, "layers")) {
       if (list.empty()) add(LayerName(layer), layer);
-      for (const Json& cell : ListAt(layer, list))
-        add(LayerName(layer) + ", j = " + TextAt(cell, "position"), cell);
+      for (const Json& entry : ListAt(layer, list))
+        add(LayerName(layer) + ", j = " + TextAt(entry, "position"), entry);
     }
     if (all.size() > 1)
       add("mean", list.empty() ? Member(probes, "macro") : Member(Member(probes, "macro"), list));
@@ -147,9 +147,9 @@ std::vector<Series> PositionsByLayer(const Json& probes, const char* list, const
   std::vector<Series> series;
   for (const Json& layer : ListAt(probes, "layers")) {
     series.push_back({LayerName(layer), {Colour(series.size())}});
-    for (const Json& cell : ListAt(layer, list)) {
-      if (const double at = NumberAt(cell, "position"); at > 0)
-        series.back().points[at] = EstimateAt(cell, name);
+    for (const Json& entry : ListAt(layer, list)) {
+      if (const double at = NumberAt(entry, "position"); at > 0)
+        series.back().points[at] = EstimateAt(entry, name);
     }
   }
   return series;
@@ -193,7 +193,7 @@ std::string CoreFigure(const Json& probes) {
                 "Dashed lines are for shuffled routes.");
 }
 
-std::string OfRun(const RunRecord& run) {
+std::string RunGeometry(const RunRecord& run) {
   const Json& probes = run.probes;
   if (probes.is_null()) return "";
   const View view = ByLayer(probes);
@@ -241,7 +241,7 @@ std::string Geometry(const Records& records) {
                                 " Layers are averaged, and bars are 95% intervals over seeds.") +
                 OverTime(overlay));
   });
-  const std::string each = ForEachGroup(records, OfRun);
+  const std::string each = ForEachGroup(records, RunGeometry);
   return is_lone ? each + together : together + each;
 }
 

@@ -44,7 +44,7 @@ void Findings::Estimate(const Entry& entry, const std::string& name, const Tally
     object[name + "_p"] = *member.p;
     object[name + "_p_holm"] = nullptr;  // Keeps its place.
   }
-  families_[{entry.list, name}].push_back(std::move(member));
+  hypotheses_[{entry.list, name}].push_back(std::move(member));
 }
 
 void Findings::Unmeasured(const Entry& entry, const std::string& name, const std::string& why) {
@@ -53,10 +53,10 @@ void Findings::Unmeasured(const Entry& entry, const std::string& name, const std
   object["unmeasured"][name] = why;
 }
 
-void Findings::Correct(const std::string& name, const Family& family) {
+void Findings::Correct(const std::string& name, const Hypotheses& hypotheses) {
   std::vector<double> p_values;
   std::vector<Entry> entries;
-  for (const Member& member : family) {
+  for (const Member& member : hypotheses) {
     if (!member.p) continue;
     p_values.push_back(*member.p);
     entries.push_back(member.entry);
@@ -67,22 +67,22 @@ void Findings::Correct(const std::string& name, const Family& family) {
 
 Json Findings::Finish() && {
   Json macro = Json::object();
-  for (auto& [key, family] : families_) {
+  for (auto& [key, hypotheses] : hypotheses_) {
     const auto& [list, name] = key;
-    Correct(name, family);
+    Correct(name, hypotheses);
     // A entry from one source would take the interval from the mean of them all.
     const auto is_lone = [](const Member& member) { return member.draws.empty(); };
-    if (!std::ranges::all_of(family, is_lone)) std::erase_if(family, is_lone);
-    const auto entries = static_cast<double>(family.size());
+    if (!std::ranges::all_of(hypotheses, is_lone)) std::erase_if(hypotheses, is_lone);
+    const auto entries = static_cast<double>(hypotheses.size());
     double mean = 0;
-    std::vector<double> draws(family[0].draws.size());
-    for (const Member& member : family) {
+    std::vector<double> draws(hypotheses[0].draws.size());
+    for (const Member& member : hypotheses) {
       mean += member.value / entries;
       for (size_t i = 0; i < draws.size(); ++i) draws[i] += member.draws[i] / entries;
     }
     Json& object = list.empty() ? macro : macro[list];
     SetEstimate(object, name, mean, draws);
-    object[name + "_cells"] = family.size();
+    object[name + "_cells"] = hypotheses.size();
   }
   return {{"layers", std::move(layers_)}, {"macro", std::move(macro)}};
 }

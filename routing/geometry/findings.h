@@ -32,7 +32,7 @@ class Findings {
   Json& At(const Entry& entry);
 
   // Sets NAME and NAME_interval. With a value that would mean no effect, also NAME_p and
-  // NAME_p_holm, whose family is that name in every entry of such lists.
+  // NAME_p_holm, whose hypotheses is that name in every entry of such lists.
   void Estimate(const Entry& entry, const std::string& name, const Tally& tally,
                 std::optional<double> no_effect);
 
@@ -50,13 +50,13 @@ class Findings {
     std::optional<double> p;
   };
 
-  using Family = std::vector<Member>;
+  using Hypotheses = std::vector<Member>;
 
-  void Correct(const std::string& name, const Family& family);
+  void Correct(const std::string& name, const Hypotheses& hypotheses);
 
   Bootstrap bootstrap_;
   Json layers_ = Json::array();
-  std::map<std::pair<std::string, std::string>, Family> families_;  // By list and name.
+  std::map<std::pair<std::string, std::string>, Hypotheses> hypotheses_;  // By list and name.
 };
 
 }  // namespace starmoe::geometry

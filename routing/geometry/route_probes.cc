@@ -232,7 +232,7 @@ void Audit(const ProbedLayer& layer, const ExpertBases& bases, const Controls& c
 }
 
 // Those that the config asks for.
-std::map<std::pair<List, int64_t>, Readings> NewCells(const ProbedLayer& layer) {
+std::map<std::pair<List, int64_t>, Readings> NewEntries(const ProbedLayer& layer) {
   std::map<std::pair<List, int64_t>, Readings> entries;
   const auto add = [&](List list, int64_t first, int64_t last) {
     for (int64_t j = first; j <= last; ++j) entries.emplace(std::pair(list, j), StatisticsOf(list));
@@ -260,7 +260,7 @@ void ProbeRoutes(const ProbedLayer& layer, const ExpertBases& bases, Findings& f
   std::ranges::stable_sort(tokens, {},
                            [&](int64_t t) { return std::tie(layer.routed.routes[t].experts); });
   const std::vector<std::vector<Reading>> readings = ReadTokens(layer, bases, controls, tokens);
-  auto entries = NewCells(layer);
+  auto entries = NewEntries(layer);
   for (size_t i = 0; i < tokens.size(); ++i) {
     const int64_t source = layer.split.PlaceOf(layer.routed.sources[tokens[i]]);
     for (const auto& [list, position, values, skipped, weight] : readings[i]) {
