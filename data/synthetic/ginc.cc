@@ -60,15 +60,19 @@ Ginc::Transitions MixtureOfPermutations(int64_t states, Draws& draws) {
 
 void GincConfig::Describe(Fields& f) {
   constexpr int64_t kMostKinds = 256, kMostTokens = int64_t{1} << 30;
-  f.Add("symbols", symbols, "The vocabulary.").Between(2, kMostKinds);
-  f.Add("entities", entities, "Values of the slow half of the state.").Between(1, kMostKinds);
-  f.Add("properties", properties, "Values of the fast half.").Between(2, kMostKinds);
-  f.Add("concepts", concepts, "Hidden Markov models.").Between(1, kMostKinds);
-  f.Add("documents", documents, "Documents for training.").Between(1, kMostTokens);
-  f.Add("document_length", document_length, "Tokens in each.").Between(1, kMostTokens);
-  f.Add("valid_documents", valid_documents, "Documents held out.").Between(0, kMostTokens);
-  f.Add("valid_length", valid_length, "Tokens in each.").Between(1, kMostTokens);
-  f.Add("seed", seed, "Of the corpus, which runs with different seeds therefore share.");
+  f.Add("symbols", symbols, "The size of the vocabulary.").Between(2, kMostKinds);
+  f.Add("entities", entities, "The number of entities, the slow half of the hidden state.")
+      .Between(1, kMostKinds);
+  f.Add("properties", properties, "The number of properties, the fast half of the hidden state.")
+      .Between(2, kMostKinds);
+  f.Add("concepts", concepts, "The number of hidden Markov models.").Between(1, kMostKinds);
+  f.Add("documents", documents, "The number of training documents.").Between(1, kMostTokens);
+  f.Add("document_length", document_length, "Tokens in each training document.")
+      .Between(1, kMostTokens);
+  f.Add("valid_documents", valid_documents, "The number of held-out documents.")
+      .Between(0, kMostTokens);
+  f.Add("valid_length", valid_length, "Tokens in each held-out document.").Between(1, kMostTokens);
+  f.Add("seed", seed, "The corpus's own seed, so that runs with different seeds share one corpus.");
   f.Require(documents * document_length + valid_documents * valid_length <= kMostTokens,
             "documents",
             "and data.valid_documents come to over 2^30 tokens, which are all in memory");

@@ -18,12 +18,16 @@ struct DynMoeConfig final : RouterConfig {
 
   void Describe(Fields& f) override {
     f.Add("initial_experts", initial_experts,
-          "Alive at the start. 0 takes 2 * top_k, of which a token then passes about half.")
+          "The number of experts alive at the start. 0 takes 2 * top_k, of which a token then "
+          "passes about half.")
         .AtLeast(0);
-    f.Add("adapt_every", adapt_every, "Steps between changes to who is alive; 0 for never.");
+    f.Add("adapt_every", adapt_every,
+          "Steps between changes to which experts are alive; 0 for never.");
     f.Require(adapt_every == 0 || adapt_every >= 4, "adapt_every", "must be 0, or at least 4");
-    f.Add("adapt_by_epoch", adapt_by_epoch, "In a run by epochs, take one for that period.");
-    f.Add("diversity_weight", diversity_weight, "Of the loss that keeps gates apart and short.")
+    f.Add("adapt_by_epoch", adapt_by_epoch,
+          "In a run by epochs, adapt once an epoch instead of by adapt_every.");
+    f.Add("diversity_weight", diversity_weight,
+          "The weight of the loss that keeps gates apart and short.")
         .AtLeast(0);
   }
 

@@ -64,7 +64,8 @@ struct ExpertChoiceConfig final : RouterConfig {
 
   void Describe(Fields& f) override {
     f.Choice("evaluation", evaluation, {"causal", "non_causal"},
-             "By each expert's usual cut-off, or from the whole batch as in training.");
+             "How evaluation selects tokens: by each expert's usual cut-off, or from the whole "
+             "batch as in training.");
   }
 
   bool IsCausal() const override { return evaluation == "causal"; }

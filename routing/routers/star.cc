@@ -27,16 +27,18 @@ struct StarConfig final : TopKConfig {
   void Describe(Fields& f) override {
     TopKConfig::Describe(f);
     f.Choice("mix", mix, {"learned", "identity", "fixed"},
-             "R, which starts as a random rotation unless it is the identity.");
+             "The mixing matrix R, which starts as a random rotation unless it is the identity.");
     f.Add("interpolate", interpolate, "Blend with a linear gate; otherwise R V routes alone.");
     f.Choice("update", update, {"before_route", "per_step", "never"},
              "When the basis learns: before each micro-batch, after each step, or not at all.");
     f.Choice("gha_rule", gha_rule, {"fixed", "scale_free"},
-             "Scale-free divides each basis row's rate by the variance along it.");
+             "The rule that updates the basis. Scale-free divides each row's rate by the variance "
+             "along it.");
     f.Add("gha_rate", gha_rate, "The basis's step size. Default: 5e-5 fixed, 0.02 scale-free.")
         .AtLeast(0)
         .Otherwise(gha_rule == Rule::kFixed ? 5e-5 : 0.02);
-    f.Add("gha_decay_steps", gha_decay_steps, "Divides the rate by 1 + step / this; 0 for never.")
+    f.Add("gha_decay_steps", gha_decay_steps,
+          "The rate is divided by 1 + step / this; 0 for no decay.")
         .AtLeast(0);
     f.Add("gha_iterations", gha_iterations, "GHA steps in each update.").Between(1, 1000);
   }

@@ -11,20 +11,24 @@ namespace starmoe {
 using Balance = BalanceLossConfig::Type;
 
 void TopKConfig::Describe(Fields& f) {
-  f.Choice("score", score, {"softmax", "sigmoid"}, "What turns logits into weights.");
+  f.Choice("score", score, {"softmax", "sigmoid"}, "The function that turns logits into weights.");
   f.Add("normalize_weights", normalize_weights,
         "Make each token's selected weights sum to 1, as Mixtral does.");
-  f.Add("weight_scale", weight_scale, "Multiplies the weights, after any normalising.").Above(0);
+  f.Add("weight_scale", weight_scale, "A factor on the weights, after any normalising.").Above(0);
   f.Add("bias_rate", bias_rate,
         "The step of the loss-free balancing bias, usually 1e-3; 0 for no bias.")
       .AtLeast(0);
-  f.Add("groups", groups, "Equal runs of experts, for group-limited selection.").AtLeast(1);
-  f.Add("top_groups", top_groups, "How many of them a token may choose from. Default: all.")
+  f.Add("groups", groups, "The number of equal groups of experts, for group-limited selection.")
+      .AtLeast(1);
+  f.Add("top_groups", top_groups, "How many groups a token may choose from. Default: all.")
       .Between(1, groups)
       .Otherwise(groups);
-  f.Add("jitter", jitter, "In training, multiplies the router's input by 1 ± up to this.")
+  f.Add("jitter", jitter, "Training multiplies the router's input by 1 ± up to this.")
       .Between(0, 1);
-  f.Add("noise", noise, "In training, adds normal noise of this over E to the logits.").AtLeast(0);
+  f.Add("noise", noise,
+        "Training adds normal noise to the logits, with a deviation of this over the number of "
+        "experts.")
+      .AtLeast(0);
 }
 
 void TopKConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f) const {

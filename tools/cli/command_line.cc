@@ -119,12 +119,16 @@ class CommandLine {
         ->type_name("A,B,...");
   }
 
+  template <typename T>
+  static CLI::Option* AddCommaSeparated(CLI::App* command, const char* flag, std::vector<T>* values,
+                                        const char* help) {
+    return command->add_option(flag, *values, help)->delimiter(',')->allow_extra_args(false);
+  }
+
   static void AddTableColumns(CLI::App* command, std::vector<std::string>* texts,
                               Settings* settings) {
-    command
-        ->add_option("--text-columns", *texts, "The table's text columns. Default: as in training.")
-        ->delimiter(',')
-        ->allow_extra_args(false);
+    AddCommaSeparated(command, "--text-columns", texts,
+                      "The table's text columns. Default: as in training.");
     AddSetting(command, settings, "label_column",
                "The table's label column. Default: as in training.");
   }
@@ -140,8 +144,8 @@ class CommandLine {
   }
 
   static void AddDevice(CLI::App* command, Settings* settings) {
-    AddSetting(command, settings, "device", "auto, cpu or cuda.");
-    AddSetting(command, settings, "precision", "auto, fp32 or bf16.");
+    AddSetting(command, settings, "device", "The device: auto, cpu or cuda.");
+    AddSetting(command, settings, "precision", "The precision: auto, fp32 or bf16.");
   }
 
   static void AddModel(CLI::App* command, std::string* model) {
@@ -154,7 +158,9 @@ class CommandLine {
     command->add_flag("--json", *json, "Print one JSON object.");
   }
 
-  static void AddRanks(CLI::App* command, std::optional<int64_t>* ranks, const char* help) {
+  static void AddRanks(
+      CLI::App* command, std::optional<int64_t>* ranks,
+      const char* help = "The processes to start here. Default: one for each GPU.") {
     command->add_option("--ranks", *ranks, help)->check(CLI::Range(int64_t{1}, kMostRanks));
   }
 
@@ -163,7 +169,7 @@ class CommandLine {
         Add("train", RunTrain, "Train, or continue from the last checkpoint.",
             "quickstart out=runs/linear model.moe.router.type=linear");
     AddRecipe(command, arguments);
-    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+    AddRanks(command, &arguments->ranks);
   }
 
   void AddCheck() {
@@ -171,7 +177,8 @@ class CommandLine {
         Add("check", RunCheck, "Validate a recipe; print it resolved, with its size and cost.",
             "star_182m device=cuda train.micro_batch_size=64");
     AddRecipe(command, arguments);
-    AddRanks(command, &arguments->ranks, "To predict for. Default: parallel.expert_ranks.");
+    AddRanks(command, &arguments->ranks,
+             "The ranks to predict for. Default: parallel.expert_ranks.");
     command->add_flag("--explain", arguments->explain, "Say what each key means.");
     AddJson(command, &arguments->json);
   }
@@ -194,7 +201,9 @@ class CommandLine {
         ->add_option("inputs", arguments->inputs,
                      "Text, JSON, CSV, TSV or Parquet files, or globs.")
         ->required();
-    command->add_option("--tokenizer", arguments->tokenizer, "Its file, folder or hub name.")
+    command
+        ->add_option("--tokenizer", arguments->tokenizer,
+                     "The tokenizer's file, folder or hub name.")
         ->required();
     command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
     command->add_option("--text-field", arguments->text_field, "The field or column with the text.")
@@ -211,10 +220,13 @@ class CommandLine {
                                           "runs/quickstart --prompt 'The secret of'");
     AddModel(command, &arguments->model);
     command->add_option("--prompt", arguments->prompt, "The text to continue.");
-    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    command->add_option("--tokenizer", arguments->tokenizer,
+                        "The tokenizer. Default: the model's own.");
     AddInteger(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
-    AddReal(command, &arguments->sampling, "temperature", "0 takes the likeliest token (0.8).");
-    AddInteger(command, &arguments->sampling, "top_k", "Sample among so many; 0 for all (40).");
+    AddReal(command, &arguments->sampling, "temperature",
+            "The sampling temperature; 0 takes the likeliest token (0.8).");
+    AddInteger(command, &arguments->sampling, "top_k",
+               "Sample among this many tokens; 0 for all (40).");
     AddInteger(command, &arguments->sampling, "seed", "The seed for sampling tokens (0).");
     AddDevice(command, &arguments->device);
     AddJson(command, &arguments->json);
@@ -225,48 +237,48 @@ class CommandLine {
         Add("eval", RunEval, "Score a model on text, GLUE, images or corrupted images.",
             "runs/quickstart --task perplexity --data heldout.txt");
     AddModel(command, &arguments->model);
-    command
-        ->add_option(
-            "--task", arguments->tasks,
-            "perplexity; or any of arc_easy, arc_challenge, boolq, hellaswag, piqa, race "
-            "and lambada_openai; or zero_shot for all seven. For BERT, a GLUE task such as mrpc, "
-            "or table for your own. For ViT, imagenet (any class folders) or imagenet_c.")
-        ->delimiter(',')
-        ->allow_extra_args(false)
+    AddCommaSeparated(command, "--task", &arguments->tasks,
+                      "A language model takes perplexity; any of arc_easy, arc_challenge, boolq, "
+                      "hellaswag, piqa, race and lambada_openai; or zero_shot for all seven. A "
+                      "text classifier takes a GLUE task such as mrpc, or table for your own. ViT "
+                      "takes imagenet (any class folders) or imagenet_c.")
         ->required();
     command
         ->add_option("--data", arguments->data,
                      "Text or shards; a task's file or folder; or a folder with one for each task.")
         ->required();
-    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+    command->add_option("--tokenizer", arguments->tokenizer,
+                        "The tokenizer. Default: the model's own.");
     Settings* settings = &arguments->settings;
-    AddInteger(command, settings, "limit", "Score only so many examples of each task.");
-    AddInteger(command, settings, "seq_len", "The context. Default: the model's.");
+    AddInteger(command, settings, "limit", "Score only this many examples of each task.");
+    AddInteger(command, settings, "seq_len", "The context length. Default: the model's.");
     AddTextOptions(command, settings);
-    AddInteger(command, settings, "batch_tokens", "In one pass of a language model (2048).");
-    AddInteger(command, settings, "batch_size", "In one pass of a classifier (32).");
+    AddInteger(command, settings, "batch_tokens",
+               "Tokens in one forward pass of a language model (2048).");
+    AddInteger(command, settings, "batch_size",
+               "Examples in one forward pass of a classifier (32).");
     AddSetting(command, settings, "split",
                "The GLUE split to score: train, dev (the default) or test.");
     AddTableColumns(command, &arguments->text_columns, settings);
     command->add_option("--predictions", arguments->predictions,
-                        "Write them to this file, for GLUE as it is submitted.");
+                        "Write the predictions to this file; a GLUE task's are ready to submit.");
     AddSetting(command, settings, "classes", "A file with a class for each output of the head.");
-    command
-        ->add_option("--severities", arguments->severities,
-                     "The ImageNet-C severities to score. Default: all that are there.")
-        ->delimiter(',')
-        ->allow_extra_args(false);
+    AddCommaSeparated(command, "--severities", &arguments->severities,
+                      "The ImageNet-C severities to score. Default: all that are there.");
     AddSwitch(command, settings, "skip_broken", "Leave out broken images, and count them.");
     AddSwitch(command, settings, "adapt", "Score again while STAR's basis follows the test data.");
-    AddReal(command, settings, "adapt_rate", "Its step size (0.002).");
+    AddReal(command, settings, "adapt_rate", "The step size of --adapt (0.002).");
     AddInteger(command, settings, "adapt_seed",
                "The seed that orders the test data for --adapt (0).");
-    AddSwitch(command, settings, "adapt_carry", "Carry the basis from each set on to the next.");
+    AddSwitch(command, settings, "adapt_carry",
+              "Carry the adapted basis from each test set to the next.");
     AddDevice(command, settings);
-    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
+    AddRanks(command, &arguments->ranks);
     AddInteger(command, settings, "expert_ranks", "Ranks that share one set of experts (1).");
-    command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
-    command->add_option("--examples", arguments->examples, "Write each one's scores to this file.");
+    command->add_option("--folder", arguments->folder,
+                        "The rendezvous folder, which all ranks must see (.).");
+    command->add_option("--examples", arguments->examples,
+                        "Write each example's scores to this file.");
     AddJson(command, &arguments->json);
   }
 
@@ -288,33 +300,43 @@ class CommandLine {
                         "A YAML file of the settings below, or `census` for the paper's.");
     Settings* settings = &arguments->settings;
     AddList(command, settings, "measures",
-            "Any of essi, output_essi, coherence, factorial and frozen_route (all).");
-    AddList(command, settings, "layers",
-            "From 0. Default: all of up to four, and otherwise three.");
+            "The probes to run: any of essi, output_essi, coherence, factorial and frozen_route "
+            "(all).");
+    AddList(
+        command, settings, "layers",
+        "The layers to probe, counted from 0. Default: all of up to four, and otherwise three.");
     AddInteger(command, settings, "tokens", "The router inputs to keep for each layer.");
-    AddInteger(command, settings, "sources", "To draw those from. Default: as many as it takes.");
-    AddInteger(command, settings, "measured_tokens", "For coherence and the factorial.");
+    AddInteger(command, settings, "sources",
+               "The documents or examples to draw tokens from. Default: as many as it takes.");
+    AddInteger(command, settings, "measured_tokens",
+               "The tokens that coherence and the factorial are measured on.");
     AddInteger(command, settings, "basis_rank",
                "The rank of each expert's subspace (a 16th of the width).");
-    AddInteger(command, settings, "support", "The fewest tokens to fit an expert on (16 ranks).");
-    AddInteger(command, settings, "neighbours", "In a local subspace (2 ranks).");
+    AddInteger(command, settings, "support",
+               "The fewest tokens to fit an expert on (16 times the basis rank).");
+    AddInteger(command, settings, "neighbours",
+               "The tokens in a local subspace (twice the basis rank).");
     AddInteger(command, settings, "anchors", "Local subspaces for each expert (32).");
     AddInteger(command, settings, "controls", "Load-matched alternatives for each token (5).");
     AddInteger(command, settings, "draws", "The number of bootstrap resamples (1000).");
     AddInteger(command, settings, "seed", "The seed for all that the probes sample (0).");
-    command->add_option("--top-k", arguments->top_k, "For a capture that has scores but no routes.")
+    command
+        ->add_option("--top-k", arguments->top_k,
+                     "The experts per token, if a capture has no routes.")
         ->check(CLI::PositiveNumber);
     Settings* reading = &arguments->reading;
     AddInteger(command, reading, "seq_len",
-               "Cut documents to this. Default: the model's context, up to 1024.");
-    command->add_option("--tokenizer", arguments->tokenizer, "Default: the model's own.");
+               "Cut documents to this many tokens. Default: the model's context, up to 1024.");
+    command->add_option("--tokenizer", arguments->tokenizer,
+                        "The tokenizer. Default: the model's own.");
     AddTextOptions(command, reading);
-    command->add_option("--task", arguments->task,
-                        "For BERT: a GLUE task, or table. Default: as in training.");
+    command->add_option(
+        "--task", arguments->task,
+        "The task of a text classifier: a GLUE task, or table. Default: as in training.");
     AddTableColumns(command, &arguments->text_columns, reading);
     AddSetting(command, reading, "classes", "A file with a class for each output of the head.");
     AddDevice(command, reading);
-    AddRanks(command, &arguments->ranks, "Processes to start here. Default: --expert-ranks.");
+    AddRanks(command, &arguments->ranks, "The processes to start here. Default: --expert-ranks.");
     AddInteger(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
     AddJson(command, &arguments->json);
   }
@@ -329,7 +351,7 @@ class CommandLine {
         ->required();
     command->add_option("--out", arguments->out, "The file to write.")->required();
     command->add_flag("--overwrite", arguments->overwrite,
-                      "Replace it even if it is not a report.");
+                      "Replace the file even if it is not a report.");
   }
 
   void AddExport() {
@@ -339,11 +361,13 @@ class CommandLine {
     AddModel(command, &arguments->model);
     command->add_option("--out", arguments->out, "A new or empty folder.")->required();
     Settings* settings = &arguments->settings;
-    AddSetting(command, settings, "tokenizer", "Default: the model's own. `none` leaves it out.");
+    AddSetting(command, settings, "tokenizer",
+               "The tokenizer to export, or `none`. Default: the model's own.");
     AddSetting(command, settings, "precision",
                "The precision of the exported weights: fp32 (the default) or bf16.");
-    AddInteger(command, settings, "context", "For max_position_embeddings. Default: the model's.");
-    AddReal(command, settings, "shard_gb", "The most in one file (5).");
+    AddInteger(command, settings, "context",
+               "The value of max_position_embeddings. Default: the model's.");
+    AddReal(command, settings, "shard_gb", "The most gigabytes in one file of weights (5).");
     AddJson(command, &arguments->json);
   }
 
@@ -368,7 +392,7 @@ class CommandLine {
         ->capture_default_str();
     command
         ->add_option("--seconds", arguments->seconds,
-                     "Time more steps until they have taken so long.")
+                     "Time more steps until they have taken this many seconds.")
         ->check(CLI::Range(0.0, 86'400.0));
     command->add_option("--warmup", arguments->warmup, "Steps to take before the timed ones.")
         ->check(some)
@@ -391,9 +415,10 @@ class CommandLine {
         "Check only the gradients of this recipe's model. Any KEY=VALUE overrides a key.");
     command->allow_extras()->parse_complete_callback(
         [command, arguments] { arguments->overrides = command->remaining(); });
-    AddSetting(command, &arguments->device, "device", "auto, cpu or cuda.");
-    AddRanks(command, &arguments->ranks, "Processes to start here. Default: one for each GPU.");
-    command->add_option("--folder", arguments->folder, "Where ranks meet; all must see it (.).");
+    AddSetting(command, &arguments->device, "device", "The device: auto, cpu or cuda.");
+    AddRanks(command, &arguments->ranks);
+    command->add_option("--folder", arguments->folder,
+                        "The rendezvous folder, which all ranks must see (.).");
     command->add_option("--family", arguments->family,
                         "Run one family of cases, such as gradients.");
     command->add_option("--only", arguments->only, "Run the cases with this in their name.");
