@@ -13,7 +13,7 @@ namespace starmoe {
 std::vector<int64_t> WholeWeights(const std::vector<double>& weights) {
   const double largest = std::ranges::max(weights);
   double total = 0;
-  for (const double weight : weights) total += weight / largest;  // Scaled, so as not to overflow.
+  for (const double weight : weights) total += weight / largest;  // Scaling avoids overflow.
   std::vector<int64_t> parts;
   parts.reserve(weights.size());
   for (const double weight : weights) {

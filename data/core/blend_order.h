@@ -36,7 +36,7 @@ class BlendOrder {
   int64_t Epoch() const;
 
  private:
-  // Of the first `positions` that fall to the corpora [first, last), those before `middle` get:
+  // Deals `positions` to the corpora [first, last), and counts those that fall before `middle`.
   int64_t LeftCount(size_t first, size_t middle, size_t last, int64_t positions) const;
 
   std::vector<int64_t> samples_;

@@ -15,7 +15,7 @@ namespace starmoe {
 // matches a sidecar. Throws if a folder that could hold a match cannot be read.
 std::vector<Path> Glob(const std::string& pattern);
 
-// Changes whenever the file's content does. Times are in nanoseconds.
+// A stamp changes whenever the file's content does. Times are in nanoseconds.
 struct FileStamp {
   int64_t bytes;
   int64_t modified;

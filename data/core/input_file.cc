@@ -23,7 +23,7 @@ class BufferedInput {
       : buffer_(std::make_unique_for_overwrite<char[]>(capacity)), capacity_(capacity) {}
   virtual ~BufferedInput() = default;
 
-  // The next bytes: at least so many, unless the stream ends first.
+  // The next bytes: at least `least` of them, unless the stream ends first.
   std::string_view Peek(size_t least) {
     if (end_ - begin_ < least && !ended_) {
       std::memmove(buffer_.get(), buffer_.get() + begin_, end_ - begin_);

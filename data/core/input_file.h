@@ -36,7 +36,7 @@ class InputFile {
   const BufferedInput* stored_;  // The file on disk, which is `content_` or owned by it.
 };
 
-// "a.JSONL.gz" gives ".jsonl".
+// The extension under any compression's, in lower case: "a.JSONL.gz" gives ".jsonl".
 std::string ContentExtension(const Path& path);
 
 }  // namespace starmoe

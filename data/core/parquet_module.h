@@ -29,6 +29,6 @@ class ParquetRows {
 }  // namespace starmoe
 
 // Reads those of `columns` that the file has; if it has none of them, all. The caller owns the
-// result. It and its methods throw an Error that names the file.
+// result. This function and the result's methods throw an Error that names the file.
 extern "C" __attribute__((visibility("default"))) starmoe::ParquetRows* StarmoeOpenParquet(
     const starmoe::Path& file, const std::vector<std::string>& columns);

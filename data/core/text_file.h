@@ -8,7 +8,7 @@
 
 namespace starmoe {
 
-// The most in one line of a table, or in one record.
+// The most bytes in one line of a table, or in one record.
 inline constexpr size_t kMostRecordBytes = size_t{256} << 20;
 
 // A file of text, perhaps compressed, as UTF-8 without a byte-order mark and with CRLF read as LF.
@@ -16,7 +16,7 @@ inline constexpr size_t kMostRecordBytes = size_t{256} << 20;
 // not both.
 class TextFile {
  public:
-  // `encoding` is that of a file which has no byte-order mark and is not UTF-8. It is empty where
+  // `encoding` applies to a file that has no byte-order mark and is not UTF-8. It is empty where
   // the user has no key to name one.
   explicit TextFile(const Path& path, std::string encoding = "");
   ~TextFile();

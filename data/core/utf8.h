@@ -24,12 +24,12 @@ inline constexpr std::string_view kReplacementCharacter = "\ufffd";
 // The bytes before the first that is not part of a UTF-8 character.
 size_t ValidUtf8Size(std::string_view text);
 
-// With U+FFFD for each stray byte and each unfinished character, as Python and Rust do.
+// Puts U+FFFD in place of each stray byte and each unfinished character, as Python and Rust do.
 std::string ReplaceInvalidUtf8(std::string_view text);
 
 // All that follows takes valid UTF-8.
 
-// Each removes a character from text that is not empty.
+// TakeLast and TakeFirst each remove a character from text that is not empty.
 char32_t TakeLast(std::string_view& text);
 inline char32_t TakeFirst(std::string_view& text) {
   const auto lead = static_cast<unsigned char>(text[0]);

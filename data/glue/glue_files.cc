@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-// "validation-00000-of-00002.parquet", perhaps with a hash after the count, or "dev.tsv.gz".
+// The parts of "dev.tsv.gz" or "validation-00000-of-00002.parquet", where a hash may follow.
 struct FileName {
   std::string split;
   int64_t shard = 0, shards = 1;
@@ -44,8 +44,8 @@ std::vector<Path> EntriesOf(const Path& folder) {
   return entries;
 }
 
-// In a folder that is named after `owner`, if after any task. Only there does a bare "dev" or
-// "test" belong to one of MNLI's further sets.
+// The names of a split's files in the folder of `owner`, which is null if no task owns it. Only in
+// their own folders does a bare "dev" or "test" belong to MNLI's further sets.
 Words NamesIn(const GlueTask* owner, const GlueTask& task, Split split) {
   if (owner != nullptr && owner->name == task.name) return SplitNames(task, split);
   const bool is_further = task.name == "mnli_mismatched" || task.name == "ax";

@@ -20,7 +20,7 @@ std::vector<Path> CandidatesFor(const GlueTask& task, const Path& folder, Split 
 // Rejects candidates that are neither one file nor all the shards of one.
 void RequireOneWhole(const std::vector<Path>& candidates);
 
-// From GLUE's own TSV, or the hub's JSON lines or Parquet.
+// Reads GLUE's own TSV, or the hub's JSON lines or Parquet.
 std::vector<Row> ReadGlueRows(const GlueTask& task, const Path& file);
 
 }  // namespace starmoe

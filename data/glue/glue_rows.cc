@@ -17,7 +17,7 @@
 namespace starmoe {
 namespace {
 
-// GLUE's own names, then the hub's, then those of the JSON-lines copies there.
+// A task's columns: GLUE's own names, then the hub's, then those of its JSON-lines copies.
 Schema SchemaOf(const GlueTask& task) {
   const auto pair = [](const char* first, const char* second, Schema::Names label) {
     return Schema{{{first, "text1"}, {second, "text2"}}, std::move(label)};
@@ -55,7 +55,7 @@ void UnquoteIfSavedAgain(std::vector<Row>& rows) {
   for (auto& [text, plain] : unquoted) *text = std::move(plain);
 }
 
-// A quote is an ordinary character, and MRPC has many that are never closed.
+// In GLUE's own TSV a quote is an ordinary character, and MRPC has many that are never closed.
 std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
   TextFile lines(file);
   std::optional<Header> header;
@@ -64,7 +64,7 @@ std::vector<Row> ReadOriginal(const GlueTask& task, const Path& file) {
   for (std::string line; lines.ReadLine(line);) {
     if (Trimmed(line).empty()) continue;
     RowValues values = absl::StrSplit(line, '\t');
-    // Of CoLA's files, only the test set has a header.
+    // Among CoLA's files, only the test set has a header.
     if (!header && task.name == "cola" && values.size() == 4 && NumberIn(values[1])) {
       header.emplace(RowValues{"source", "label", "mark", "sentence"}, SchemaOf(task),
                      lines.Location());

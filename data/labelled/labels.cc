@@ -34,7 +34,7 @@ bool LooksMissing(const std::string& label) {
          folded == "null" || folded == "<na>";
 }
 
-// With a point or with a comma. "1.0" is a whole number.
+// Whether a label has a fraction, after a point or a comma. "1.0" is a whole number.
 bool IsFraction(std::string label) {
   std::ranges::replace(label, ',', '.');
   const std::optional<double> number = NumberIn(label);

@@ -8,8 +8,8 @@
 
 #include "data/labelled/rows.h"
 
-// From labels as they are spelled to targets. Spellings that differ only in letter case, or that
-// are the same number, are one label.
+// These turn the spellings of labels into targets. Spellings that differ only in letter case, or
+// that are the same number, are one label.
 
 namespace starmoe {
 
@@ -17,7 +17,7 @@ namespace starmoe {
 using LabelKey = std::variant<double, std::string>;
 LabelKey KeyOfLabel(const std::string& label);
 
-// The label as the number of one of so many outputs, from 0; nothing if it is not.
+// Reads a label as an index from 0 to outputs - 1; nothing if it is not one.
 std::optional<int32_t> OutputNumberedBy(const std::string& label, int64_t outputs);
 
 // Whether every label is -1, which is how the hub hides those of a test set.

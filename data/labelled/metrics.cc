@@ -28,9 +28,9 @@ double F1(Values predictions, Values targets) {
   return RatioOrZero(2 * hits, std::ranges::count(predictions, 1) + std::ranges::count(targets, 1));
 }
 
-// For any number of classes: the correlation of the two sides as one-hot vectors.
+// The correlation of predictions and targets as one-hot vectors, for any number of classes.
 double Matthews(Values predictions, Values targets) {
-  std::map<double, std::pair<double, double>> counts;  // Of each class: predicted, and true.
+  std::map<double, std::pair<double, double>> counts;  // By class: predicted, and true.
   for (const double label : predictions) ++counts[label].first;
   for (const double label : targets) ++counts[label].second;
   const auto n = static_cast<double>(targets.size());
@@ -43,7 +43,7 @@ double Matthews(Values predictions, Values targets) {
   return RatioOrZero(both, std::sqrt(left * right));
 }
 
-// Asked directly, since rounding leaves a constant with a small variance.
+// Compares the values themselves, since rounding leaves a constant with a small variance.
 bool IsFiniteAndVaries(Values values) {
   return std::ranges::all_of(values, [](double value) { return std::isfinite(value); }) &&
          std::ranges::adjacent_find(values, std::not_equal_to()) != values.end();

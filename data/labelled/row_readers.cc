@@ -18,7 +18,7 @@ bool IsMissing(const Json& value) {
   return value.is_null() || (value.is_number_float() && std::isnan(value.get<double>()));
 }
 
-// Nothing if a text is missing.
+// A record's values as text, or nothing if one of its texts is missing.
 std::optional<RowValues> ValuesOf(const Json& record, const Header& header,
                                   const std::string& location) {
   RowValues values(record.size());

@@ -21,10 +21,10 @@ struct Schema {
   std::vector<Names> texts;  // One or two.
   Names label;
   bool needs_label = false;
-  std::string encoding;  // As TextFile takes it.
+  std::string encoding;  // The encoding to give TextFile.
 };
 
-// An example whose label is still as the file spells it. Its id is empty if the file gives none.
+// An example whose label is still as the file spells it. The id is empty if the file gives none.
 struct Row {
   LabelledText example;
   std::string label;  // Trimmed; empty if there is none.
@@ -54,14 +54,14 @@ class Header {
 // How many of the columns that a Header would use are among `names`; 0 if no text is.
 int64_t CountColumns(const RowValues& names, const Schema& schema);
 
-// Gives each example that has no id its place.
+// Gives each example that has no id its index as one.
 std::vector<LabelledText> ExamplesOf(std::vector<Row> rows);
 
 // Reads a CSV or TSV, whose header is found by the schema's names.
 std::vector<Row> ReadDelimitedRows(const Path& file, const Schema& schema);
 
-// Numbers and booleans become their JSON text. A label or id that is null or NaN is none, and a
-// row whose text is so is skipped and counted.
+// Reads JSON or Parquet. Numbers and booleans become their JSON text. A null or NaN label or id
+// counts as absent, and a row with such a text is skipped and counted.
 std::vector<Row> ReadRecordRows(const Path& file, const Schema& schema);
 
 }  // namespace starmoe

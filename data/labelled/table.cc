@@ -29,7 +29,7 @@ std::vector<Row> ReadRows(const std::vector<Path>& files, const Schema& schema) 
   return rows;
 }
 
-// For labels that are optional.
+// Whether a table whose labels are optional has labels to use.
 bool HasTargets(const std::vector<Row>& rows, const std::vector<std::string>& known_labels) {
   const auto lacks_label = [](const Row& row) { return row.label.empty(); };
   const auto first_without = std::ranges::find_if(rows, lacks_label);

@@ -18,19 +18,19 @@ struct TableColumns {
 
 enum class Targets : bool { kOptional, kRequired };
 
-// What a table's labels have to do with the known ones.
+// How a table's labels relate to the known ones.
 enum class Known {
-  kAll,      // It may have no other. If none is known, its labels are those that occur, sorted.
-  kOutputs,  // They are a head's, which it may give by name or by number.
-  kSome,     // It has those that occur. The known ones are classes, whatever they look like.
+  kAll,      // The table may have no others. If none is known, it has those that occur, sorted.
+  kOutputs,  // The known labels are a head's outputs, which the table gives by name or number.
+  kSome,     // The table has those that occur. Known ones are classes, whatever they look like.
 };
 
-// A user's own CSV, TSV, JSON-lines or Parquet files.
+// Reads a user's own CSV, TSV, JSON-lines or Parquet files.
 LabelledTexts ReadTable(const std::vector<Path>& files, const TableColumns& columns,
                         Targets targets, const std::vector<std::string>& known_labels = {},
                         Known known = Known::kAll);
 
-// A TSV of ids and predictions, which are like targets.
+// A TSV of ids and predictions, which are class indices or values.
 std::string TablePredictions(const LabelledTexts& texts, std::span<const double> predictions);
 
 }  // namespace starmoe

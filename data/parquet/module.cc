@@ -153,7 +153,7 @@ class ArrowRows final : public ParquetRows {
       if (decoded_ == count_) return false;
       Reject("{} is damaged: it has {} rows, but says {}", file_.string(), decoded_, count_);
     }
-    // Among other things, that strings are UTF-8.
+    // This checks, among other things, that strings are UTF-8.
     if (const arrow::Status status = batch->ValidateFull(); !status.ok()) {
       Reject("{}, rows {} to {}: {}", file_.string(), decoded_ + 1, decoded_ + batch->num_rows(),
              status.message());
@@ -175,7 +175,7 @@ class ArrowRows final : public ParquetRows {
   std::unique_ptr<parquet::arrow::FileReader> reader_;
   std::unique_ptr<arrow::RecordBatchReader> batches_;
   std::shared_ptr<arrow::StructArray> batch_;
-  int64_t index_ = 0;  // In the batch.
+  int64_t index_ = 0;  // The next row's index in the batch.
   int64_t decoded_ = 0;
   int64_t count_ = 0;
 };

@@ -35,13 +35,13 @@ class Ginc {
   using Transitions = std::vector<Probabilities>;  // [from][to]
 
   struct Concept {
-    Probabilities start;  // Over entity * properties + property.
+    Probabilities start;  // Indexed by entity * properties + property.
     Transitions properties;
   };
 
   explicit Ginc(const GincConfig& config);
 
-  // Documents end to end, each from one concept. Splits of different names are independent.
+  // Samples documents end to end, each from one concept. Splits of different names are independent.
   std::vector<GincToken> Sample(std::string_view split, int64_t documents, int64_t length) const;
 
   const Transitions& entities() const { return entities_; }

@@ -5,22 +5,22 @@
 #include <string_view>
 #include <vector>
 
-// The text of a table's values.
+// The values in one row of a table, as text.
 
 namespace starmoe {
 
 using RowValues = std::vector<std::string>;
 
-// Without the whitespace, and any byte-order mark, at either end.
+// Strips whitespace, and any byte-order mark, from both ends.
 std::string_view Trimmed(std::string_view value);
 
-// Trimmed and in lower case: what names are compared by.
+// Trims a value and puts it in lower case, which is how names are compared.
 std::string Folded(std::string_view value);
 
-// A finite decimal number.
+// Parses a finite decimal number; nothing if the value is not one.
 std::optional<double> NumberIn(std::string_view value);
 
-// For a message: in quotes, on one line, and cut short if it is long.
+// Formats a value for a message: in quotes, on one line, and cut short if it is long.
 std::string Shown(std::string_view value);
 
 // These list the first few for a message, and say how many more there are. Columns are quoted.
@@ -30,12 +30,12 @@ std::string ListedColumns(RowValues names);
 // The places of a name in a header, in any letter case. An exact spelling outranks the others.
 std::vector<size_t> ColumnsNamed(const RowValues& names, const std::string& name);
 
-// The one such place, if there is any. Rejects a header that has the name twice.
+// The column of that name, if there is any. Rejects a header that has the name twice.
 std::optional<size_t> FindColumn(const RowValues& names, const std::string& name,
                                  const std::string& location);
 
-// For a TSV: quoted if it must be, and after an apostrophe if a spreadsheet would take it for a
-// formula.
+// Formats a value for a TSV: quoted if need be, and after an apostrophe if a spreadsheet would take
+// it for a formula.
 std::string TsvValue(std::string_view text);
 
 }  // namespace starmoe

@@ -24,8 +24,8 @@ bool Consume(std::string_view& text, char character) {
   return true;
 }
 
-// Tabs if there are any, and otherwise the commoner of the other two. With one column, the
-// extension decides.
+// The separator is a tab if the header has any, and otherwise the commoner of comma and semicolon.
+// With one column, the extension decides.
 char SeparatorOf(const std::string& header, const Path& file) {
   const auto commas = std::ranges::count(header, ','), semicolons = std::ranges::count(header, ';');
   if (absl::StrContains(header, '\t')) return '\t';

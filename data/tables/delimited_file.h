@@ -44,7 +44,7 @@ class DelimitedFile {
   bool QuotesItsValues();
 
   bool ReadAhead();      // Adds to `lines_`; false at the end of the file.
-  bool TakeLine();       // Moves the first of them to `line_`.
+  bool TakeLine();       // Moves the first of `lines_` to `line_`.
   RowValues SplitRow();  // Splits `line_`, and further lines if a quoted value goes on.
   std::string TakeQuotedValue(std::string_view& rest);
 

@@ -89,7 +89,7 @@ FileFormat FormatOf(const Path& file, const std::string& encoding, const std::st
   }
   TextFile text(file, encoding);
   std::string start = text.ReadBlock();
-  if (start.size() < InputFile::kBlockBytes / 8) start += text.ReadBlock();  // Its last bytes.
+  if (start.size() < InputFile::kBlockBytes / 8) start += text.ReadBlock();  // Held-back bytes.
   if (StartsWithJson(start) || StartsWithinJsonLines(start)) return FileFormat::kJson;
   if (named != FileFormat::kProse) return named;
   const bool is_table = StartsWithHeader(start, column) || StartsWithTabbedRows(start);

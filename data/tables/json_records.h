@@ -40,8 +40,8 @@ class JsonSplitter {
   Place place_ = Place::kOutsideArray;
 };
 
-// Also reads what Python's json writes beyond the standard: NaN and the infinities become null, and
-// half of a surrogate pair becomes U+FFFD.
+// Parses a record, and also what Python's json writes beyond the standard: NaN and the infinities
+// become null, and half of a surrogate pair becomes U+FFFD.
 nlohmann::json ParseRecord(const RawRecord& record, const Path& file);
 
 }  // namespace starmoe

@@ -15,16 +15,16 @@ struct Blend {
 
   int64_t tokens() const;
 
-  // For messages.
+  // The blend's name in messages.
   std::string name() const;
 
   // Moves the end of each corpus into the result: that fraction of it, or else one sample.
   Blend HoldOut(double fraction, int64_t seq_len);
 
-  // As a Corpus's, with the tokens to be read divided among the corpora.
+  // These three do what Corpus's do, with the budget of tokens divided among the corpora.
   void CheckVocabulary(int64_t vocab_size) const;
   int32_t LargestToken() const;
-  uint64_t fingerprint() const;  // Of the proportions too. A lone corpus keeps its own.
+  uint64_t fingerprint() const;  // Covers the weights too, unless there is one corpus.
 };
 
 }  // namespace starmoe

@@ -30,10 +30,10 @@ class Corpus {
 
   int64_t tokens() const { return tokens_; }
 
-  // For messages: "a.txt", or "a.txt (with 2 more)".
+  // The name in messages: "a.txt", or "a.txt (with 2 more)".
   std::string name() const;
 
-  // Sample i is the seq_len + 1 tokens from i * seq_len.
+  // Counts the samples. Sample i is the seq_len + 1 tokens from i * seq_len.
   int64_t Samples(int64_t seq_len) const;
 
   // Rejects a token outside [0, vocab_size), naming the file that it came from.
@@ -46,9 +46,9 @@ class Corpus {
   // one.
   void CheckVocabulary(int64_t vocab_size, int64_t budget = kSurveyTokens) const;
   int32_t LargestToken(int64_t budget = kSurveyTokens) const;
-  uint64_t fingerprint(int64_t budget = kSurveyTokens) const;  // Of the tokens, however stored.
+  uint64_t fingerprint(int64_t budget = kSurveyTokens) const;  // Ignores the file format.
 
-  // A file of `one` and another of `other` that have the same tokens, and over `least_tokens`.
+  // Finds a file in `one` and another in `other` with the same tokens, more than `least_tokens`.
   static std::optional<std::pair<Path, Path>> FindTwinFiles(std::span<const Corpus> one,
                                                             std::span<const Corpus> other,
                                                             int64_t least_tokens);
@@ -72,7 +72,7 @@ class Corpus {
            int64_t first_in_reader);
 
   std::vector<Origin> origins_;
-  int64_t start_ = 0;  // Of a slice, among the origins' tokens.
+  int64_t start_ = 0;  // Where a slice starts among the origins' tokens.
   int64_t tokens_ = 0;
 };
 

@@ -134,7 +134,7 @@ class JsonReader final : public DocumentReader::FileReader {
   bool at_start_ = true;
 };
 
-// For the formats whose rows are parsed as they are read.
+// The base of the readers whose rows are parsed as they are read.
 class RowReader : public DocumentReader::FileReader {
  public:
   std::future<Chunk> Read(Chunk chunk) final {

@@ -15,7 +15,7 @@ namespace starmoe {
 // A document or, as a plain text file may not fit in memory, the next part of one.
 struct Fragment {
   std::string text;
-  size_t file;  // Its index among the files being read.
+  size_t file;  // The index of its file among those being read.
   bool ends_document;
 };
 
@@ -31,7 +31,7 @@ class DocumentReader {
   // The share of the files' bytes that has been read.
   double Progress() const;
 
-  // For each file, the rows so far whose text is null or absent.
+  // Each file's count of the rows so far whose text is null or absent.
   const std::vector<int64_t>& skipped_rows() const { return skipped_rows_; }
 
   // A stretch of one file, and what reads a file stretch by stretch.

@@ -6,7 +6,7 @@
 
 namespace starmoe {
 
-// llm.c's: a header of 256 int32, then 16-bit or 32-bit tokens.
+// llm.c's format: a header of 256 int32, then 16-bit or 32-bit tokens.
 ShardLayout LlmcFormat(const Path& file, std::span<const std::byte> content);
 
 // Bare tokens, as nanoGPT writes them. Nothing in such a file tells their type, nor tells it from a

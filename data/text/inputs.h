@@ -13,7 +13,7 @@ namespace starmoe {
 // How the text is to be found in a user's files.
 struct TextOptions {
   std::string field = "text";      // The field of JSON, or the column of a table.
-  std::string encoding = "utf-8";  // For files that are not UTF-8 and have no byte-order mark.
+  std::string encoding = "utf-8";  // Applies to non-UTF-8 files without a byte-order mark.
 };
 
 // One of a corpus's files: text, or a shard of tokens.
@@ -27,9 +27,9 @@ struct Input {
     return is_prose ? FileFormat::kProse : FormatOf(path, options.encoding, options.field);
   }
 
-  Path path;  // For a Megatron pair, this is the .bin file.
+  Path path;  // A Megatron pair is named by its .bin file.
   ShardFormat shard_format;
-  bool is_prose = false;  // The user has said so, whatever it looks like.
+  bool is_prose = false;  // The user wrote "text:", which overrides the file's looks.
 };
 
 // Expands file names, Megatron prefixes and globs of either. Each must match something. One that

@@ -52,7 +52,7 @@ class MegatronWriter {
   std::string prefix_;
   TokenType type_;
   Output data_;
-  Output lengths_;  // Of each finished sequence; on disk, as there may be billions.
+  Output lengths_;  // Each finished sequence's length; on disk, as there may be billions.
   int64_t sequences_ = 0;
   int32_t open_length_ = 0;
   // A document of 2^31 tokens takes several sequences. These are the ones that do not start it.

@@ -25,7 +25,7 @@ size_t ContextStart(std::string_view text, size_t cut) {
   return CharacterStart(text, cut - kContextBytes);
 }
 
-// Not \v or \f, which BERT deletes.
+// Spaces do not include \v or \f, which BERT deletes.
 bool IsSpace(char byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
 
 bool EndsWord(char last, char next) { return !IsSpace(last) && IsSpace(next); }

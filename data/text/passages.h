@@ -36,8 +36,8 @@ class PassageReader {
  private:
   DocumentReader documents_;
   const Tokenizer& tokenizer_;
-  Fragment pending_{};  // Read so far, of the current document.
-  size_t start_ = 0;    // Of the next passage's context in `pending_`.
+  Fragment pending_{};  // The part of the current document read so far.
+  size_t start_ = 0;    // Where the next passage's context starts in `pending_`.
   size_t context_size_ = 0;
 };
 

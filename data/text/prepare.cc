@@ -44,7 +44,7 @@ struct Lane {
 
 using Lanes = std::vector<std::unique_ptr<Lane>>;
 
-// Of about equal size. The first writes to `prefix`.
+// Splits the files into lanes of about equal size. The first writes to `prefix`.
 Lanes SplitIntoLanes(std::span<const Input> files, const Tokenizer& tokenizer, const Path& prefix,
                      const TextOptions& options) {
   std::vector<int64_t> bytes_before = {0};
@@ -74,7 +74,7 @@ struct Piece {
 using Batch = std::vector<Piece>;
 
 Batch ReadLane(Lane* lane, int threads) {
-  omp_set_num_threads(threads);  // For this thread alone: the reader's share of the cores.
+  omp_set_num_threads(threads);  // Gives this thread the reader's share of the cores.
   Batch batch;
   for (size_t bytes = 0; bytes < kBatchBytesPerThread * threads;) {
     std::optional<Passage> passage = lane->reader.Next();

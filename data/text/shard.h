@@ -12,7 +12,7 @@ namespace starmoe {
 // Megatron's codes for the integer types, and one that it lacks.
 enum class TokenType : uint8_t { kU8 = 1, kI8, kI16, kI32, kI64, kU16 = 8, kU32 = 0x80 };
 
-// 0 for a value that is none of those.
+// The size of one stored token; 0 for an unknown type.
 int64_t TokenBytes(TokenType type);
 
 // Where in a file its tokens lie.

@@ -19,7 +19,7 @@ inline constexpr const char* kShardRecordEnding = ".starmoe.json";
 struct TokenizerIdentity {
   // A hash of each id's text. Neither the tokenizer's file format nor its special tokens enter it.
   uint64_t vocabulary;
-  std::string name;  // For messages.
+  std::string name;  // The name in messages.
 };
 
 TokenizerIdentity IdentityOf(const Tokenizer& tokenizer, std::string name);

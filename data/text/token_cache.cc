@@ -54,7 +54,7 @@ uint64_t Checksum(const CachedTokens& cached) {
       reader.Checksum(kChecksumTokens));
 }
 
-// Nothing if the folder is missing or damaged.
+// Opens an entry's tokens; nothing if the folder is missing or damaged.
 std::optional<CachedTokens> Open(const Path& folder) {
   try {
     std::istringstream manifest(ReadFile(folder / "manifest"));
@@ -134,7 +134,7 @@ CachedTokens TokenizeThroughCache(const std::vector<Input>& files, const Tokeniz
     if (auto cached = Open(ready)) return std::move(*cached);
     throw;
   }
-  RemoveDrafts(entry);  // Those of killed processes.
+  RemoveDrafts(entry);  // Killed processes leave drafts behind.
   if (auto cached = Open(ready)) return std::move(*cached);
   Fail(ErrorCode::kDataLoss, "the tokens just written to {} do not read back", ready.string());
 }

@@ -10,7 +10,7 @@
 
 namespace starmoe {
 
-// $XDG_CACHE_HOME/starmoe/tokens, or ~/.cache/starmoe/tokens.
+// Returns $XDG_CACHE_HOME/starmoe/tokens, or ~/.cache/starmoe/tokens.
 Path DefaultCacheFolder();
 
 struct CachedTokens {

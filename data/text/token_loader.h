@@ -12,12 +12,12 @@
 
 namespace starmoe {
 
-// Each is [samples * seq_len]; a target is the token after its input.
+// Inputs and targets are [samples * seq_len]; a target is the token after its input.
 struct TokenBatch {
   std::vector<int32_t> inputs;
   std::vector<int32_t> targets;
 
-  // What else the source knows of each input, such as a hidden state. The model never sees it.
+  // What else the data knows of each input, such as a hidden state. The model never sees it.
   std::map<std::string, std::vector<int32_t>> labels;
 };
 
@@ -29,7 +29,7 @@ class TokenLoader {
     int64_t vocab_size;
     bool shuffle;
     uint64_t seed;
-    int64_t readers = 1;  // That take turns, so that each one's next batch lies this many ahead.
+    int64_t readers = 1;  // Readers take turns, so each one's next batch is this many ahead.
   };
 
   // Rejects a corpus shorter than one sample.
@@ -37,7 +37,7 @@ class TokenLoader {
   TokenLoader(const TokenLoader&) = delete;
   TokenLoader& operator=(const TokenLoader&) = delete;
 
-  // In one epoch, which for a blend ends when its first corpus runs out.
+  // The samples in one epoch, which for a blend ends when its first corpus runs out.
   int64_t samples() const { return samples_; }
 
   const BlendOrder& order() const { return order_; }

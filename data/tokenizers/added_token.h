@@ -9,10 +9,10 @@ namespace starmoe {
 
 // A token that is found in the text before the model sees it.
 struct AddedToken {
-  // From a string, or an object with "content" and flags. The id is left unset.
+  // Reads a string, or an object with "content" and flags. The id is left unset.
   static AddedToken Read(const Section& section, bool special);
 
-  Json ToJson() const;  // Without the id.
+  Json ToJson() const;  // Leaves out the id.
 
   std::string content;
   int32_t id = -1;

@@ -9,10 +9,10 @@ namespace starmoe {
 
 // GPT-2's alphabet, which spells each byte as a printable character.
 
-// `spelling` has room for twice the bytes. Returns the size used.
+// Writes to `spelling`, which has room for twice the bytes. Returns the size used.
 size_t SpellBytes(std::string_view bytes, char* spelling);
 
-// Nothing if a character is outside the alphabet.
+// The bytes that a spelling stands for; nothing if a character is outside the alphabet.
 std::optional<std::string> SpelledBytes(std::string_view spelling);
 
 }  // namespace starmoe

@@ -17,21 +17,21 @@ namespace starmoe {
 // chat templates say folded into it.
 class TokenizerConfig {
  public:
-  // Any of the files may be absent.
+  // Reads a folder, in which any of the files may be absent.
   static TokenizerConfig Read(const Path& folder);
 
   Section root() const { return {values_, file_}; }
 
-  // For a key such as "eos_token".
+  // The token under a key such as "eos_token".
   std::optional<AddedToken> NamedToken(std::string_view key) const;
 
-  // Those that any key names, in the order in which transformers gives them ids.
+  // The tokens that any key names, in the order in which transformers gives them ids.
   std::vector<AddedToken> NamedTokens() const;
 
-  // Those that are listed with their ids, in the order of these.
+  // The tokens that are listed with their ids, sorted by id.
   std::vector<AddedToken> NumberedTokens() const;
 
-  // If so, it overrules the other files. If not, they overrule it.
+  // Whether the config lists ids. If so it overrules the other files; if not, they overrule it.
   bool numbers_tokens_itself() const { return numbers_tokens_itself_; }
 
   // The tokenizer_class, without any "Fast" at its end.
@@ -53,7 +53,7 @@ class TokenizerConfig {
   // class of a particular model would put its own stages in place of the file's.
   void Accompany(Json& document, const std::vector<AddedToken>& tokens);
 
-  // Empty if there are no settings.
+  // The content of tokenizer_config.json; empty if there are no settings.
   std::string Text() const;
 
  private:

@@ -25,7 +25,7 @@ void DecodeByteLevel(Pieces& pieces) {
   pieces = {ReplaceInvalidUtf8(bytes)};
 }
 
-// Of a piece such as <0x0A>.
+// The byte that a piece such as <0x0A> stands for.
 std::optional<char> FallbackByte(const std::string& piece) {
   if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return {};
   unsigned char byte = 0;

@@ -19,7 +19,7 @@ inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
 inline constexpr const char* kChatTemplateJsonFile = "chat_template.json";
 inline constexpr const char* kChatTemplatesFolder = "additional_chat_templates";
 
-// Without any byte-order mark. Refuses what is not UTF-8.
+// Reads a file without any byte-order mark. Refuses what is not UTF-8.
 std::string ReadUtf8File(const Path& file);
 
 // The content of each file, or empty where the tokenizer has none.
@@ -29,7 +29,7 @@ struct TokenizerFiles {
   std::string_view pipeline;
 };
 
-// Also removes any file that would change what is read back.
+// Writes the files, and removes any file that would change what is read back.
 void WriteTokenizerFiles(const Path& folder, const TokenizerFiles& files);
 
 }  // namespace starmoe

@@ -43,7 +43,7 @@ void TranslateEscape(std::string_view& rest, std::string& out) {
   rest.remove_prefix(size);
 }
 
-// From Oniguruma's syntax to PCRE2's.
+// Translates Oniguruma's syntax to PCRE2's.
 std::string Translate(std::string_view rest) {
   std::string out;
   bool in_class = false;

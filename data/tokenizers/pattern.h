@@ -15,10 +15,10 @@ namespace starmoe {
 // A regular expression in the syntax of tokenizer.json, which is Oniguruma's, or a fixed string.
 class Pattern {
  public:
-  // From {"Regex": ...} or {"String": ...}. Refuses syntax that PCRE2 would take another way.
+  // Reads {"Regex": ...} or {"String": ...}. Refuses syntax that PCRE2 would take another way.
   explicit Pattern(const Section& section);
 
-  // For the program's own patterns.
+  // These two make the program's own patterns.
   static Pattern Regex(std::string_view regex);
   static Pattern Literal(std::string text);
 

@@ -26,7 +26,7 @@ bool IsBpe(const Section& model) {
   return type == "BPE";
 }
 
-// By id. Empty for a special token, and where no token has the id.
+// Each id's spelling. It is empty for a special token, and where no token has the id.
 std::vector<std::string> Spellings(const Vocabulary& vocabulary,
                                    const std::vector<AddedToken>& added,
                                    const Normalizer& normalizer) {
@@ -154,7 +154,7 @@ std::unique_ptr<Tokenizer> BuildPipeline(Json document, const Path& file, Tokeni
   const bool is_bpe = IsBpe(root["model"]);
   root.Allow({"version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer",
               "model", "post_processor", "decoder"});
-  // It has transformers put another expression in place of the file's.
+  // This flag has transformers put another expression in place of the file's.
   const Section patch = config.root()["fix_mistral_regex"];
   if (patch.Flag(false)) patch.RefuseValue();
   if (root["truncation"]["direction"].Text("Right") == "Left") {

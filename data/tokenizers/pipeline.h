@@ -26,10 +26,10 @@ Json ReadGpt2Files(const Path& vocab_file, const Path& merges_file, TokenizerCon
 
 Json ReadBertFile(const Path& vocab_file, TokenizerConfig& config);
 
-// From the "post_processor" of a tokenizer.json.
+// Reads the "post_processor" of a tokenizer.json.
 TextTemplate ReadPostProcessor(const Section& section, int64_t vocab_size);
 
-// A post-processor that puts these around each text. One without an id is left out.
+// A post-processor that puts these tokens around each text. One without an id is left out.
 Json TemplateDocument(const AddedToken& start, const AddedToken& end);
 
 }  // namespace starmoe

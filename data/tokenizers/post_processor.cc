@@ -63,7 +63,7 @@ void ReadStage(const Section& section, int64_t vocab_size, TextTemplate& result)
         [&](const Section& item) { ReadStage(item, vocab_size, result); });
     return;
   }
-  if (type == "ByteLevel") return;  // It only moves offsets.
+  if (type == "ByteLevel") return;  // ByteLevel only moves offsets.
   if (result.single.size() > 1) section.Refuse("adds tokens a second time");
   if (type == "TemplateProcessing") {
     result = ReadTemplate(section, vocab_size);
@@ -74,7 +74,7 @@ void ReadStage(const Section& section, int64_t vocab_size, TextTemplate& result)
   const int32_t cls = ReadTokenAndId(section["cls"], vocab_size),
                 sep = ReadTokenAndId(section["sep"], vocab_size);
   result = TextTemplate::LikeBert(cls, sep);
-  if (type == "RobertaProcessing") {  // It has one segment.
+  if (type == "RobertaProcessing") {  // RoBERTa has one segment.
     result.pair = {{cls}, {kFirstText}, {sep}, {sep}, {kSecondText}, {sep}};
   }
 }

@@ -18,7 +18,7 @@ using Take = PreTokenizer::Take;
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// With ASCII's symbols, and two characters that were punctuation in the Unicode that BERT goes by.
+// Punctuation includes ASCII's symbols, and two characters that BERT's older Unicode counts.
 const std::string kPunctuation = R"(\p{P}$+<=>^`|~\x{166d}\x{111c9})";
 
 // What becomes of the matches.

@@ -18,7 +18,7 @@ class PreTokenizer {
 
   PreTokenizer(const Section& section, bool follows_normalizer);
 
-  // No word is empty. `starts_input` is false for the text after an added token.
+  // Gives `take` each non-empty word. `starts_input` is false for the text after an added token.
   void Split(std::string_view text, bool starts_input, Take take) const {
     Run(0, text, starts_input, take);
   }

@@ -42,7 +42,7 @@ class Section {
   void Allow(std::initializer_list<std::string_view> keys) const;
 
   [[noreturn]] void Refuse(std::string_view complaint) const;
-  [[noreturn]] void RefuseValue() const;  // As one that is not supported.
+  [[noreturn]] void RefuseValue() const;  // Refuses the value as not supported.
 
  private:
   Section(const Json& value, const Section& parent, std::string_view step);

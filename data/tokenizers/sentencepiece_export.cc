@@ -7,7 +7,7 @@
 namespace starmoe {
 namespace {
 
-// In tokenizer_config.json: a digest of the model and its translation.
+// This key of tokenizer_config.json holds a digest of the model and its translation.
 constexpr const char* kDigestKey = "starmoe_sentencepiece_digest";
 
 std::string Digest(std::string_view model, std::string_view translation) {

@@ -7,7 +7,7 @@
 namespace starmoe {
 namespace {
 
-// Of a protocol buffer. It has an integer or bytes.
+// A field of a protocol buffer, which has an integer or bytes.
 struct Field {
   uint64_t number;
   uint64_t integer;

@@ -93,7 +93,7 @@ std::unique_ptr<Tokenizer> AsLlamaPipeline(const SentencePieceProto& proto, cons
   return BuildPipeline(std::move(document), file, std::move(config));
 }
 
-// For any other kind, the library encodes each stretch between added tokens by itself.
+// Wraps any other kind of model. The library encodes each stretch between added tokens alone.
 class SentencePieceWithAdded final : public TemplatedTokenizer {
  public:
   SentencePieceWithAdded(std::string_view model, std::unique_ptr<Tokenizer> bare,

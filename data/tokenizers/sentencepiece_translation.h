@@ -30,8 +30,8 @@ std::vector<AddedToken> MarkerPieces(const SentencePieceProto& proto);
 // What about the model may make its translation give other ids. Empty if nothing does.
 std::string_view WhyInexact(const SentencePieceProto& proto);
 
-// Such an exact model as a tokenizer.json, with what that needs set in `config`. `added` includes
-// the marker pieces. transformers' own translation differs from SentencePiece on leading spaces.
+// Translates an exact model to a tokenizer.json, and adjusts `config` to suit. `added` includes the
+// marker pieces. transformers' own translation differs from SentencePiece on leading spaces.
 Json Translate(const SentencePieceProto& proto, const TextEnds& ends,
                const std::vector<AddedToken>& added, TokenizerConfig& config);
 

@@ -24,7 +24,7 @@ class TokenFinder {
              absl::FunctionRef<void(std::string_view)> encode) const;
 
  private:
-  // Null, or the longest token that starts the text; and its size there.
+  // The longest token that starts the text, or null, and its size there.
   std::pair<const AddedToken*, size_t> Longest(std::string_view text) const;
 
   // A trie, whose root is node 0.

@@ -22,7 +22,7 @@ int CombiningClass(int32_t code) { return utf8proc_get_property(code)->combining
 void Decompose(std::string_view text, bool compatible, std::vector<int32_t>& codes) {
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0));
-  std::array<int32_t, 18> parts;  // As many as U+FDFA has.
+  std::array<int32_t, 18> parts;  // U+FDFA has the longest decomposition.
   codes.clear();
   while (!text.empty()) {
     const auto count = utf8proc_decompose_char(static_cast<int32_t>(TakeFirst(text)), parts.data(),
@@ -38,7 +38,7 @@ void Decompose(std::string_view text, bool compatible, std::vector<int32_t>& cod
 }
 
 void AppendComposed(std::span<int32_t> codes, std::string& text) {
-  // It composes with nothing, but utf8proc 2.8 drops it after a Hangul syllable.
+  // This character composes with nothing, but utf8proc 2.8 drops it after a Hangul syllable.
   constexpr int32_t kJungseongOYae = 0x11a7;
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   while (!codes.empty()) {

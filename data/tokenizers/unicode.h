@@ -9,10 +9,10 @@ namespace starmoe {
 
 bool IsWhitespace(char32_t code);
 bool IsWordCharacter(char32_t code);
-bool IsControl(char32_t code);  // Also format characters and those for private use.
+bool IsControl(char32_t code);  // Includes format and private-use characters.
 bool IsNonspacingMark(char32_t code);
 
-// One character at a time, so a final sigma is not special.
+// Lowers one character at a time, so a final sigma is not special.
 std::string Lowercase(std::string_view text);
 
 struct NormalForm {

@@ -24,20 +24,20 @@ class Vocabulary {
   Vocabulary(const Vocabulary&) = delete;
   Vocabulary& operator=(const Vocabulary&) = delete;
 
-  // Negative if there is no such piece.
+  // The id of a piece, or a negative number if there is no such piece.
   int32_t Find(std::string_view piece) const {
     const auto found = ids_.find(piece);
     return found == ids_.end() ? -1 : found->second;
   }
 
-  // Of a piece that `section` names.
+  // The id of a piece that `section` names. Refuses a piece that is missing.
   int32_t Require(std::string_view piece, const Section& section) const {
     const int32_t id = Find(piece);
     if (id < 0) section.Refuse("needs '" + std::string(piece) + "', which the vocabulary lacks");
     return id;
   }
 
-  // In the order of the file's keys.
+  // The pieces, in the order of the file's keys.
   const std::deque<std::string>& pieces() const { return storage_; }
 
  private:

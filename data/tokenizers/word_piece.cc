@@ -54,7 +54,7 @@ class WordPiece final : public WordModel {
   }
 
   const Vocabulary& vocabulary_;
-  absl::flat_hash_map<std::string_view, int32_t> endings_;  // Without their prefix.
+  absl::flat_hash_map<std::string_view, int32_t> endings_;  // Pieces less their prefix.
   int32_t unknown_;
   size_t longest_word_;       // In characters.
   size_t longest_piece_ = 0;  // In bytes.

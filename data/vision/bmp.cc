@@ -37,7 +37,7 @@ class BmpReader {
  private:
   static constexpr int64_t kNone = 0, kRle8 = 1, kRle4 = 2, kMasks = 3;
 
-  // A little-endian number of so many bytes.
+  // A little-endian number of `size` bytes.
   int64_t Number(int64_t at, int64_t size) const {
     if (at + size > std::ssize(bytes_)) RejectDamagedImage(file_, "it ends early");
     int64_t value = 0;
@@ -127,7 +127,7 @@ class BmpReader {
         column += Number(at, 1);
         row += Number(at + 1, 1);
         at += 2;
-      } else {  // So many pixels follow as they are, padded to two bytes.
+      } else {  // `code` pixels follow as they are, padded to two bytes.
         for (int64_t i = 0; i < code; ++i) put(Pixel(at, i));
         at += (code * bits_ + 15) / 16 * 2;
       }

@@ -7,10 +7,10 @@
 
 namespace starmoe {
 
-// Names in byte order, without sidecars. Links count as what they point to.
+// A folder's names in byte order, without sidecars. Links count as what they point to.
 struct FolderListing {
   std::vector<std::string> folders;
-  std::vector<std::string> files;   // With links to nothing, so that reading them says so.
+  std::vector<std::string> files;   // Includes broken links, so that reading them says so.
   std::vector<std::string> hidden;  // Files and folders whose names start with a dot.
 };
 

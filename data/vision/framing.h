@@ -15,15 +15,15 @@ struct Framing {
   Filter filter;
 };
 
-// For training, in place of that.
+// The random crop and flip that replace the framing in training.
 struct Augmentation {
-  double least_area = 0.08;  // Of a random resized crop; 1 for the usual framing.
+  double least_area = 0.08;  // A crop's least share of the area; 1 for the usual framing.
   bool flip = true;
 };
 
 Image Frame(const Image& image, const Framing& framing);
 
-// A function of `random` alone.
+// Crops and flips an image. All of its randomness comes from `random`.
 Image Augment(const Image& image, const Framing& framing, const Augmentation& augmentation,
               const Random& random);
 
@@ -31,7 +31,7 @@ struct Crop {
   Extent columns, rows;
 };
 
-// Distributed as the box of torchvision's RandomResizedCrop. It takes draws below kCropDraws.
+// Draws a box as torchvision's RandomResizedCrop does, using the draws below kCropDraws.
 Crop RandomCrop(int64_t width, int64_t height, double least_area, const Random& random);
 
 inline constexpr uint64_t kCropDraws = 40;

@@ -12,8 +12,8 @@ struct Image {
   std::vector<uint8_t> rgb;  // [height, width, 3]
 };
 
-// By content, whatever its name, and as Pillow's exif_transpose and convert("RGB") give it. Rejects
-// a broken file.
+// Decodes an image by its content, whatever its name, as Pillow's exif_transpose and convert("RGB")
+// do. Rejects a broken file.
 Image ReadImage(const Path& file);
 
 }  // namespace starmoe

@@ -6,8 +6,8 @@
 
 namespace starmoe {
 
-// Covers each image's name within the folder, and so its class, and its size. It covers the bytes
-// of all images up to 64 MiB in all, and beyond that of evenly spaced ones that come to as much.
+// Hashes each image's size and its name within the folder, and so its class. It also hashes the
+// bytes of all images up to 64 MiB in all, or else of evenly spaced ones that come to as much.
 uint64_t ContentHash(const ImageSet& set);
 
 // The set without the files that `other` has too, by whatever path or link, and without the classes

@@ -11,8 +11,8 @@
 namespace starmoe {
 
 struct ImageDraw {
-  int64_t image;     // In the set.
-  int64_t position;  // In the run. With the seed, it decides the augmentation.
+  int64_t image;     // The image's index in the set.
+  int64_t position;  // The draw's place in the run, which with the seed decides the augmentation.
 };
 
 struct ImageOptions {
@@ -22,7 +22,7 @@ struct ImageOptions {
   int64_t workers = 1;  // Threads, which do not change the result.
 };
 
-// [draws, size, size], with red in the lowest byte, then green and blue. Rejects a broken image.
+// Loads [draws, size, size] pixels, packed as RGB from the lowest byte. Rejects a broken image.
 std::vector<int32_t> LoadPixels(const ImageSet& set, std::span<const ImageDraw> draws,
                                 const ImageOptions& options);
 

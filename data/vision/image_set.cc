@@ -18,8 +18,8 @@
 namespace starmoe {
 namespace {
 
-// Whatever is not plainly something else, so that an image in another format is refused by name
-// and does not just go missing.
+// Accepts whatever is not plainly something else, so that an image in another format is refused by
+// name and does not just go missing.
 bool MayBeImage(const std::string& name) {
   static const std::set<std::string> kOthers = {
       ".csv", ".db", ".gz", ".html", ".ini", ".json", ".jsonl", ".log", ".mat",  ".md",  ".npy",

@@ -11,7 +11,7 @@ namespace starmoe {
 // A folder with a folder of images for each class.
 struct ImageSet {
   struct Entry {
-    std::string file;  // Within `folder`.
+    std::string file;  // The path within `folder`.
     int32_t label;     // An index into `classes`.
   };
 
@@ -30,7 +30,7 @@ int64_t DropBrokenImages(ImageSet& set);
 // Whether this is a name such as n01440764, as ImageNet's folders have.
 bool IsSynset(const std::string& name);
 
-// A class for each output of a head, in order.
+// Reads a class for each output of a head, in order.
 std::vector<std::string> ReadClassList(const Path& file);
 
 }  // namespace starmoe

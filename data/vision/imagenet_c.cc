@@ -18,7 +18,7 @@ struct Corruption {
   double alexnet_error;  // Top-1, as a mean over the severities.
 };
 
-// Hendrycks and Dietterich, 2019.
+// The errors are from Hendrycks and Dietterich, 2019.
 constexpr std::array<Corruption, 15> kBenchmark = {{
     {"gaussian_noise", 0.886428},
     {"shot_noise", 0.894468},
@@ -37,7 +37,7 @@ constexpr std::array<Corruption, 15> kBenchmark = {{
     {"jpeg_compression", 0.606500},
 }};
 
-// Past the end for any other.
+// A corruption's index in the benchmark; past the end if it is not there.
 size_t PlaceInBenchmark(std::string_view corruption) {
   return std::ranges::find(kBenchmark, corruption, &Corruption::name) - kBenchmark.begin();
 }

@@ -17,13 +17,13 @@ struct CorruptedSet {
   Path folder;
 };
 
-// Those under `root`: the benchmark's 15 in its order, then any others by name, each by severity.
+// The sets under `root`: the benchmark's 15 in its order, then others by name, each by severity.
 std::vector<CorruptedSet> FindCorruptedSets(const Path& root);
 
-// Whether it is among the 15 that the benchmark averages.
+// Whether a corruption is among the 15 that the benchmark averages.
 bool IsBenchmarkCorruption(const std::string& corruption);
 
-// From each set's top-1 error, relative to AlexNet's. Nothing unless all 15 have all 5 severities.
+// The mCE, from each set's top-1 error over AlexNet's. Nothing unless all 15 have all 5 severities.
 std::optional<double> MeanCorruptionError(std::span<const CorruptedSet> sets,
                                           std::span<const double> errors);
 

@@ -1,5 +1,5 @@
 #include <cstdio>
-// These use FILE without declaring it.
+// libjpeg's headers use FILE without declaring it.
 #include <jerror.h>
 #include <jpeglib.h>
 
@@ -19,7 +19,7 @@ namespace {
   RejectDamagedImage(*static_cast<const Path*>(decoder->client_data), reason.data());
 }
 
-// After these libjpeg would make up the missing pixels. Its other warnings, such as for stray bytes
+// After these warnings libjpeg would make up the missing pixels. Others, such as for stray bytes
 // between segments, are common in sound photos.
 void OnWarning(j_common_ptr decoder, int /*level*/) {
   const int code = decoder->err->msg_code;
@@ -36,7 +36,7 @@ void InksToRgb(std::span<const uint8_t> cmyk, uint8_t* rgb) {
   }
 }
 
-// The first saved segment that starts so; empty if there is none.
+// The first saved segment that begins with `start`; empty if there is none.
 std::string_view SavedSegment(const jpeg_decompress_struct& decoder, std::string_view start) {
   for (jpeg_saved_marker_ptr saved = decoder.marker_list; saved != nullptr; saved = saved->next) {
     const std::string_view content(reinterpret_cast<const char*>(saved->data), saved->data_length);

@@ -9,7 +9,7 @@
 namespace starmoe {
 namespace {
 
-// Of a sum's 32 bits, 8 are for the value, one for its sign and one for the filter's overshoot.
+// A sum's 32 bits keep 8 for the value, one for its sign and one for the filter's overshoot.
 constexpr int kFractionBits = 22;
 constexpr int32_t kOne = 1 << kFractionBits;
 
@@ -23,7 +23,7 @@ double Response(Filter filter, double distance) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-// For each pixel kept along an axis, those that it mixes and their fixed-point weights.
+// The input pixels that each kept pixel of an axis mixes, and their fixed-point weights.
 class Taps {
  public:
   Taps(const AxisResize& axis, Filter filter) {
@@ -55,7 +55,7 @@ class Taps {
     return std::span(weights_).subspan(pixel * stride_, inputs_[pixel].count);
   }
 
-  // All that the pixels mix between them.
+  // The range of input pixels that any kept pixel mixes.
   Extent covered() const {
     return {first(0), inputs_.back().first + inputs_.back().count - first(0)};
   }
@@ -66,7 +66,7 @@ class Taps {
   std::vector<int32_t> weights_;  // [size, stride]
 };
 
-// [rows.count, taps.size(), 3], from an image whose first column is number `origin`.
+// Returns [rows.count, taps.size(), 3], from an image whose first column is number `origin`.
 Image MixColumns(const Image& image, int64_t origin, const Taps& taps, Extent rows) {
   Image mixed{taps.size(), rows.count, std::vector<uint8_t>(rows.count * taps.size() * 3)};
   uint8_t* out = mixed.rgb.data();
@@ -88,7 +88,7 @@ Image MixColumns(const Image& image, int64_t origin, const Taps& taps, Extent ro
   return mixed;
 }
 
-// [taps.size(), columns.count, 3], from an image whose first row is number `origin`.
+// Returns [taps.size(), columns.count, 3], from an image whose first row is number `origin`.
 Image MixRows(const Image& image, int64_t origin, const Taps& taps, Extent columns) {
   const int64_t values = columns.count * 3;
   Image mixed{columns.count, taps.size(), std::vector<uint8_t>(taps.size() * values)};

@@ -21,7 +21,7 @@ struct AxisResize {
   Extent kept;
 };
 
-// Every bit is that of Pillow's crop, resize and crop, but only what is kept is computed.
+// Matches Pillow's crop, resize and crop bit for bit, but computes only what is kept.
 Image Resize(const Image& image, const AxisResize& columns, const AxisResize& rows, Filter filter);
 
 }  // namespace starmoe

@@ -9,7 +9,7 @@
 namespace starmoe {
 namespace {
 
-// Empty if the file has none.
+// The chunk of that name; empty if the file has none.
 std::string_view WebpChunk(const WebPDemuxer* demuxer, const char* name) {
   WebPChunkIterator found{};
   if (WebPDemuxGetChunk(demuxer, name, 1, &found) == 0) return {};

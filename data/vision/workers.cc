@@ -9,7 +9,7 @@
 
 namespace starmoe {
 
-// Not OpenMP, whose idle threads would spin on the cores that a training step is using.
+// This avoids OpenMP, whose idle threads would spin on the cores that a training step is using.
 void ShareAmongWorkers(int64_t count, int64_t workers, const std::function<void(int64_t)>& work) {
   std::atomic<int64_t> next = 0;
   std::mutex mutex;

@@ -17,7 +17,7 @@ bool IsSpace(char32_t code) {
          is.bidi_class == UTF8PROC_BIDI_CLASS_B || is.bidi_class == UTF8PROC_BIDI_CLASS_S;
 }
 
-// What follows a backslash.
+// Reads the escape that follows a backslash.
 char32_t TakeEscape(std::string_view& text) {
   const char32_t kind = TakeFirst(text);
   const size_t digits = kind == 'x' ? 2 : kind == 'u' ? 4 : kind == 'U' ? 8 : 0;
@@ -49,7 +49,7 @@ std::string Capitalize(std::string_view text) {
   return result;
 }
 
-// It differs from JSON only in its strings.
+// A Python literal differs from JSON only in its strings.
 nlohmann::json ParseLiteral(std::string_view text) {
   std::string as_json;
   while (!text.empty()) {

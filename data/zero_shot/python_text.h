@@ -14,7 +14,7 @@ std::string_view Strip(std::string_view text);
 std::string_view StripEnd(std::string_view text);
 std::string Capitalize(std::string_view text);
 
-// The repr of lists, dicts and strings. Throws what nlohmann::json does.
+// Parses the repr of lists, dicts and strings. Throws what nlohmann::json does.
 nlohmann::json ParseLiteral(std::string_view text);
 
 }  // namespace starmoe::python

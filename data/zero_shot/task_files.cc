@@ -31,7 +31,7 @@ bool IsArticle(const ZeroShotTask& task, const Path& file) {
   return task.format == ZeroShotTask::Format::kRace && ContentExtension(file) == ".txt";
 }
 
-// The 3 of "test-00001-of-00003.parquet"; else 0.
+// The count of shards in a name such as "test-00001-of-00003.parquet"; 0 if it has none.
 int64_t ShardCount(const Path& file) {
   const Words words = WordsOf(file.filename());
   const auto of = std::ranges::find(words, "of");

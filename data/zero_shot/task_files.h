@@ -10,7 +10,7 @@ namespace starmoe {
 // The folder within `parent` that is named after the task: "ARC-Easy" or "race_high" will do.
 std::optional<Path> FolderOfTask(const ZeroShotTask& task, const Path& parent);
 
-// A file itself, or in a folder those of the task's split. Rejects a choice that is not clear.
+// The file `data` itself, or the files of the task's split in that folder. Rejects an ambiguity.
 std::vector<Path> FilesOfTask(const ZeroShotTask& task, const Path& data);
 
 }  // namespace starmoe

@@ -38,7 +38,7 @@ std::string NameOf(int64_t layer, const std::string& name) {
   return fmt::format("layers.{}.{}", layer, name);
 }
 
-// The top k, with their softmax for gates.
+// A route to the top k experts, with their softmax for gates.
 geometry::Route PlainRoute(std::span<const float> scores, int64_t top_k) {
   const std::vector<float> all(scores.size(), 1);
   geometry::Route route = geometry::Route::Of(scores, all, all);

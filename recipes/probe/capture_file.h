@@ -17,12 +17,12 @@ class CaptureFile {
   // `top_k` is for a file without routes, and otherwise 0.
   CaptureFile(const Path& path, int64_t top_k);
 
-  // Its seq_len is the sources' mean length.
+  // The shape's seq_len is the sources' mean length.
   const geometry::ProbedShape& shape() const { return shape_; }
   int64_t sources() const { return source_count_; }
   int64_t tokens() const { return std::ssize(sources_); }
 
-  // About `budget` of the tokens.
+  // Reads about `budget` of one layer's tokens.
   geometry::RoutedTokens Read(int64_t layer, int64_t budget, uint64_t seed) const;
 
  private:

@@ -12,7 +12,7 @@
 namespace starmoe::report {
 namespace {
 
-// Names tend to differ at either end.
+// Cuts the middle out of a long name, since names tend to differ at either end.
 std::string Shortened(const std::string& raw) {
   constexpr size_t kMostBytes = 44, kKept = 20;
   std::string text = ReplaceInvalidUtf8(raw);
@@ -41,7 +41,7 @@ std::string TickLabel(double value, double step) {
 
 }  // namespace
 
-// Okabe and Ito's, which colour-blind readers can tell apart, and then darker ones.
+// Okabe and Ito's colours, which colour-blind readers can tell apart, and then darker ones.
 std::string Colour(size_t index) {
   constexpr std::array<const char*, kColours> kPalette = {
       "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00",
@@ -86,7 +86,7 @@ std::vector<Scale::Tick> Scale::Ticks(double least_step) const {
 }
 
 double Canvas::WidthOf(const std::string& text) {
-  constexpr double kLetter = 7;  // At 12 pixels, with room for a wide substitute font.
+  constexpr double kLetter = 7;  // A letter's width at 12 pixels, allowing for a wide font.
   return kLetter * static_cast<double>(CountCharacters(Shortened(text)));
 }
 

@@ -8,13 +8,13 @@ namespace starmoe::report {
 
 struct Pen {
   std::string colour;
-  bool is_null = false;  // Of a null or a control: dashed, and with hollow dots.
+  bool is_null = false;  // A null or a control is dashed, with hollow dots.
 };
 
 inline constexpr size_t kColours = 10;
 std::string Colour(size_t index);
 
-// From values to pixels, with round numbers for ticks.
+// Maps values to pixels, with round numbers for ticks.
 class Scale {
  public:
   // Covers the finite `values`, with a margin of that share of their range.
@@ -61,7 +61,7 @@ class Canvas {
   void Dot(Place place, const Pen& pen, double radius, double opacity = 1);
   void Add(const std::string& markup) { markup_ += markup; }
 
-  // At the top, if there are two or more. Returns the height that it takes.
+  // Draws a legend at the top, if there are two entries or more. Returns the height that it takes.
   double Legend(const std::vector<std::pair<std::string, Pen>>& entries);
 
   std::string Finish(double height) const;

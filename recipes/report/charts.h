@@ -1,6 +1,6 @@
 #pragma once
 
-// Each gives an SVG, or nothing if it has no value to show. A NaN is left out.
+// Each chart is an SVG, or nothing if it has no value to show. A NaN is left out.
 
 #include <cmath>
 #include <map>
@@ -26,14 +26,14 @@ struct Series {
 
 struct Axes {
   enum class Kind {
-    kCurves,     // With bands.
-    kFalling,    // The same, but the first steps may leave the top, so that the rest can be seen.
-    kPositions,  // At whole numbers, side by side, with whiskers.
+    kCurves,     // Lines with bands.
+    kFalling,    // Curves whose first steps may leave the top, so that the rest can be seen.
+    kPositions,  // Points at whole numbers, side by side, with whiskers.
   };
 
   std::string x, y;
   Kind kind = Kind::kCurves;
-  std::optional<double> reference = {};  // Gets a line.
+  std::optional<double> reference = {};  // A value to mark with a line.
 };
 
 std::string LineChart(std::vector<Series> series, const Axes& axes);
@@ -41,7 +41,7 @@ std::string LineChart(std::vector<Series> series, const Axes& axes);
 struct Forest {
   struct Row {
     std::string label;
-    std::vector<Estimate> estimates;  // For each of the kinds.
+    std::vector<Estimate> estimates;  // One for each of the kinds.
   };
 
   std::string axis;
@@ -52,7 +52,7 @@ struct Forest {
 
 std::string ForestChart(const Forest& forest);
 
-// By layer and step, each expert's share.
+// Each expert's share of the load, by layer and step.
 using Loads = std::map<int64_t, std::map<int64_t, std::vector<double>>>;
 
 std::string LoadChart(const Loads& loads);

@@ -9,12 +9,12 @@
 
 namespace starmoe::report {
 
-// For content and attributes, of HTML and of SVG.
+// Escapes text for the content or attributes of HTML and of SVG.
 std::string Escape(std::string_view text);
 
-// Each gives nothing if its content is empty, so that a page has only what was measured.
+// Each of these gives nothing if its content is empty, so that a page has only what was measured.
 
-// With a button that saves the SVG.
+// A figure has a button that saves the SVG.
 std::string Figure(const std::string& title, const std::string& svg, const std::string& note);
 std::string Table(const std::string& title, const TextTable& rows, const std::string& note);
 std::string Grid(const std::string& html);
@@ -29,7 +29,7 @@ struct Section {
 std::string Page(const std::string& title, const std::string& note,
                  const std::vector<Section>& sections);
 
-// How every such page starts.
+// How every report starts.
 inline constexpr std::string_view kPageOpening = "<!doctype html>\n<!-- A starmoe report. -->\n";
 
 }  // namespace starmoe::report

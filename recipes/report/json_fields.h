@@ -14,13 +14,13 @@ namespace starmoe::report {
 
 using Json = nlohmann::ordered_json;
 
-const Json& Member(const Json& object, std::string_view key);  // Else null.
-const Json& ListAt(const Json& object, std::string_view key);  // Else empty.
-double NumberAt(const Json& object, const std::string& key);   // Else NaN.
+const Json& Member(const Json& object, std::string_view key);  // Null if absent.
+const Json& ListAt(const Json& object, std::string_view key);  // Empty if absent.
+double NumberAt(const Json& object, const std::string& key);   // NaN if absent.
 std::vector<double> NumbersAt(const Json& object, const std::string& key);
-std::string TextAt(const Json& object, const std::string& key);  // Also of a number; else empty.
+std::string TextAt(const Json& object, const std::string& key);  // Also spells a number.
 
-// NAME, with NAME_interval.
+// Reads the fields NAME and NAME_interval.
 Estimate EstimateAt(const Json& object, const std::string& name);
 
 }  // namespace starmoe::report

@@ -13,7 +13,7 @@ using History = std::map<int64_t, std::vector<double>>;
 
 constexpr double kBandLeft = 56, kBandRight = Canvas::kWidth - 20;
 
-// From an eighth of the even share or less to eight times it or more, in powers of the root of 2.
+// The shades run from an eighth of the even share to eight times it, by factors of the root of 2.
 constexpr std::array kShades = {"#1b4f8f", "#2f6db0", "#4f8fc6", "#7cb0d8", "#abcde6",
                                 "#d6e6f1", "#f3f3f1", "#fbe0cc", "#f7bd98", "#ee9466",
                                 "#dc6540", "#bd3a27", "#8f1717"};
@@ -45,7 +45,7 @@ std::vector<Column> Columns(const History& history) {
   return columns;
 }
 
-// A path for each shade, in which an expert's like columns are one rectangle.
+// Draws a path for each shade, in which an expert's like columns are one rectangle.
 void DrawLayer(const History& history, const Scale& x, double top, double height, Canvas& canvas) {
   const std::vector<Column> columns = Columns(history);
   const size_t experts = columns[0].shares.size();

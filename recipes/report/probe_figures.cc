@@ -12,12 +12,12 @@ namespace {
 
 // The rows of a forest plot: a run's layers and positions, or the groups of an overlay.
 struct View {
-  // For these names of a list; or with no list, of the layers themselves.
+  // Makes the rows for these statistics of a list or, with no list, of the layers themselves.
   std::function<std::vector<Forest::Row>(const std::string& list,
                                          const std::vector<std::string>& names)>
       rows;
-  std::string bars;             // What they are.
-  std::string index_bars = {};  // For ESSI, which has no bootstrap.
+  std::string bars;             // The caption's note on the bars.
+  std::string index_bars = {};  // The note for ESSI, which has no bootstrap.
 };
 
 std::string LayerName(const Json& layer) { return "layer " + TextAt(layer, "layer"); }
@@ -41,7 +41,7 @@ View ByLayer(const Json& probes) {
   return {rows, " Bars are 95% bootstrap intervals over sources."};
 }
 
-// Over its layers and positions, with the bootstrap's interval where there is one.
+// A run's mean over its layers and positions, with the bootstrap's interval where there is one.
 Estimate MeanOfRun(const Json& probes, const std::string& list, const std::string& name) {
   const Json& macro = Member(probes, "macro");
   if (!list.empty() || macro.contains(name))
@@ -201,17 +201,18 @@ std::string RunGeometry(const RunRecord& run) {
          Grid(Forests(view) + CoreFigure(probes) +
               PositionFigures(PositionsByLayer(probes, "frozen_route", "gain"),
                               PositionsByLayer(probes, "naive", "contrast"), view.bars)) +
-         Table("The factorial's cells", FactorialTable(probes),
-               "p is for D, after Holm's correction over the cells. Novelty ranks the selected "
+         Table("The factorial's entries", FactorialTable(probes),
+               "p is for D, after Holm's correction over the entries. Novelty ranks the selected "
                "expert among all the others, with 0.5 for chance.") +
-         Table("Sensitivity", SensitivityTable(probes),
-               "The mean over cells under other choices of gain and of control. A sign that holds "
-               "in every row does not depend on those.") +
+         Table(
+             "Sensitivity", SensitivityTable(probes),
+             "The mean over entries under other choices of gain and of control. A sign that holds "
+             "in every row does not depend on those.") +
          Table("What could not be measured", UnmeasuredTable(probes),
                "These are left out above, not drawn as 0.");
 }
 
-// Only where the probes have run more than once.
+// Plots the probes against the step, where they have run more than once.
 std::string OverTime(const Overlay& overlay) {
   const auto figure = [&](const char* title, const std::string& pattern, const char* axis,
                           std::optional<double> reference, const char* note) {
@@ -224,9 +225,10 @@ std::string OverTime(const Overlay& overlay) {
   return figure("ESSI during training", "probes/*/essi", "ESSI", {},
                 "The mean over layers. Dashed lines are for shuffled routes, and bands the range "
                 "over seeds.") +
-         figure("D during training", "probes/macro/factorial/d", "D", 0,
-                "The mean over cells: above 0 for complementary routes, and below for overlapping "
-                "ones.");
+         figure(
+             "D during training", "probes/macro/factorial/d", "D", 0,
+             "The mean over entries: above 0 for complementary routes, and below for overlapping "
+             "ones.");
 }
 
 }  // namespace

@@ -9,13 +9,13 @@
 
 namespace starmoe::report {
 
-std::string ProbeScale(const Json& probes);  // A sentence.
+std::string ProbeScale(const Json& probes);  // A sentence on how much was probed.
 TextTable LayerTable(const Json& probes);
 TextTable FactorialTable(const Json& probes);
 TextTable SensitivityTable(const Json& probes);
 TextTable UnmeasuredTable(const Json& probes);
 
-// All but the sensitivity, as Markdown.
+// All the tables but the sensitivity, as Markdown.
 std::string ProbeSummary(const Json& probes);
 
 }  // namespace starmoe::report

@@ -44,7 +44,7 @@ RunRecord ReadRun(const Path& folder) {
       }
     }
   });
-  // By the metrics, since a run that was taken back to a checkpoint may have files of later steps.
+  // The metrics decide, since a run taken back to a checkpoint may have files of later steps.
   if (const auto probed = run.curves.find("probes/tokens"); probed != run.curves.end()) {
     probes = ProbesOfStep(folder, probed->second.rbegin()->first);
   }
@@ -85,7 +85,7 @@ std::vector<RunGroup> ReadArms(const Path& folder, const Json& results, const st
   return groups;
 }
 
-// Each one's last part, with as many before it as it takes to tell them apart.
+// Each folder's last part, with as many before it as it takes to tell them apart.
 std::vector<std::string> ShortNames(const std::vector<Path>& folders) {
   std::vector<Path> left(folders.size()), names(folders.size());
   std::ranges::transform(folders, left.begin(),

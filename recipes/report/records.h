@@ -17,12 +17,12 @@ struct RunRecord {
   std::string recipe_text;
   std::map<std::string, std::map<int64_t, double>> curves;  // By metric and step.
   Loads loads;
-  Json probes;  // The latest; null if there are none.
+  Json probes;  // The latest probes; null if there are none.
   RunInputs inputs;
 
   std::string Setting(const std::string& key) const;  // Empty if there is none.
 
-  // That of the run's model: at its best step if it selects one, and otherwise the last. Else NaN.
+  // The metric at the run's best step if it selects one, and otherwise the last; NaN if absent.
   double Final(const std::string& metric) const;
 };
 
@@ -34,8 +34,8 @@ struct RunGroup {
 
   std::vector<double> Finals(const std::string& metric) const;
 
-  // For each step the mean over the seeds, with their least and greatest. In each run, the metrics
-  // that match the glob are averaged.
+  // Each step's mean over the seeds, with their least and greatest. In each run, the metrics that
+  // match the glob are averaged.
   std::map<double, Estimate> Curve(const std::string& pattern) const;
 };
 
@@ -45,7 +45,7 @@ struct StudyRecord {
 };
 
 struct Records {
-  std::vector<std::string> names;  // Of the folders.
+  std::vector<std::string> names;  // The folders' short names.
   std::vector<RunGroup> groups;
   std::vector<StudyRecord> studies;
 
@@ -53,7 +53,7 @@ struct Records {
   bool MixesTokenizers() const;
 };
 
-// Rejects a folder that is of none of the three kinds.
+// Rejects a folder that holds no run, study or probe.
 Records ReadRecords(const std::vector<Path>& folders);
 
 }  // namespace starmoe::report

@@ -1,6 +1,6 @@
 #pragma once
 
-// Each gives the HTML of one section, or nothing if the records have nothing for it.
+// Each of these gives the HTML of one section, or nothing if the records have nothing for it.
 
 #include <functional>
 #include <string>
@@ -21,15 +21,15 @@ std::string Recipes(const Records& records);
 // Groups that share figures, and whose places in it give them their colours.
 using Overlay = std::vector<const RunGroup*>;
 
-// All groups at once if there are colours enough. Otherwise a few at a time, folded, with each
-// study's arms beside their baseline.
+// Draws all groups at once if there are colours enough, and otherwise a few at a time, folded, with
+// each study's arms beside their baseline.
 std::string ForEachOverlay(const Records& records,
                            const std::function<std::string(const Overlay&)>& draw);
 
 // A series for each group, of the metrics that match.
 std::vector<Series> CurvesOf(const Overlay& overlay, const std::string& pattern);
 
-// Of each group's first run: as it is for a lone group, and otherwise folded.
+// Draws each group's first run, folded unless it is the only run.
 std::string ForEachGroup(const Records& records,
                          const std::function<std::string(const RunRecord&)>& draw);
 

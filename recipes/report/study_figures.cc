@@ -7,7 +7,7 @@
 namespace starmoe::report {
 namespace {
 
-// Of arms or of effects.
+// A forest plot of the paired differences of arms, or of effects.
 std::string DifferenceChart(const Json& entries, const std::string& metric) {
   Forest forest{"change in " + metric, 0, {{"", {Colour(0)}}}};
   for (const Json& entry : entries) {

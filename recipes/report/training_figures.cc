@@ -17,7 +17,7 @@ std::string BandNote(const Overlay& overlay) {
   return "";
 }
 
-// Paired by seed, which takes out most of what the band of either would show.
+// Each group's validation loss less the first's, paired by seed to remove most of the spread.
 std::vector<Series> LessTheFirst(const Overlay& overlay) {
   if (overlay.size() < 2) return {};
   std::vector<Series> series;

@@ -11,7 +11,7 @@ enum class Better { kLower, kHigher };
 // has invented. The name may have wildcards, as in router/*/load_entropy.
 std::optional<Better> DirectionOf(const std::string& metric);
 
-// Whether its unit is the token, so that models with unlike tokenizers cannot be compared in it.
+// Whether a metric's unit is the token, so that it cannot compare models with unlike tokenizers.
 bool IsPerToken(const std::string& metric);
 
 }  // namespace starmoe

@@ -9,10 +9,10 @@ using TextTable = std::vector<std::vector<std::string>>;  // The first row is th
 
 std::string Markdown(TextTable rows);
 
-// Over seeds, of which those that are NaN are left out and counted.
+// Formats the mean and deviation over seeds. Seeds that are NaN are left out and counted.
 std::string MeanAndSpread(const std::vector<double>& values);
 
-// Signed. Either part is left out if it is NaN.
+// Formats a signed value and its interval. Either part is left out if it is NaN.
 std::string WithInterval(double value, double low, double high);
 
 }  // namespace starmoe

@@ -8,16 +8,16 @@
 
 namespace starmoe {
 
-// Test-time adaptation. A rate of 0 stands for none.
+// The settings of test-time adaptation. A rate of 0 stands for none.
 struct Adaptation {
   double rate = 0;
-  int64_t seed = 0;  // Of the order of the test data: batches sorted by class would leak labels.
+  int64_t seed = 0;  // Shuffles the test data, as batches sorted by class would leak labels.
 };
 
-// docs/results.md says how this was chosen.
+// docs/results.md says how this rate was chosen.
 inline constexpr double kDefaultAdaptationRate = 0.002;
 
-// Keeps what routers may adapt, to put it back.
+// A copy of the state that routers may adapt, from which it can be restored.
 class RouterSnapshot {
  public:
   explicit RouterSnapshot(const std::map<int64_t, Router*>& routers) {

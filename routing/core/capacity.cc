@@ -8,7 +8,7 @@
 namespace starmoe {
 namespace {
 
-// An expert keeps the pairs that are highest in this, and of equal ones the earliest.
+// An expert keeps the pairs of highest priority, and of equal ones the earliest.
 Tensor Priority(const Router& router, const Tensor& scores, const Selection& selection) {
   using DropOrder = RoutingConfig::DropOrder;
   if (router.setup().drop_order == DropOrder::kPosition) return selection.mask;

@@ -4,7 +4,7 @@
 
 namespace starmoe {
 
-// What is left of the selection when no expert takes over ceil(capacity_factor * T * k / E) tokens.
+// Drops pairs until no expert has more than ceil(capacity_factor * T * k / E) tokens.
 Selection WithinCapacity(const Router& router, const Tensor& scores, const Selection& selection);
 
 }  // namespace starmoe

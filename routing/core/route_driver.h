@@ -17,26 +17,26 @@ class RouteDriver {
   static RouteDriver ForEvaluation() { return RouteDriver(Purpose::kEvaluation); }
   static RouteDriver ForGeneration() { return RouteDriver(Purpose::kGeneration); }
 
-  // As in evaluation, but routers first adapt to the batch on all ranks, unless `rate` is 0. A rank
-  // that runs a stand-in, only because others need its experts, does not count it.
+  // Routes as in evaluation, but routers first adapt to all ranks' batches, unless `rate` is 0.
+  // `counts` is false on a rank that runs a stand-in batch, only because others need its experts.
   static RouteDriver ForAdaptation(double rate, bool counts);
 
-  // An evaluation that shows each layer's x[T,D], in fp32, and its routing.
+  // Routes as in evaluation, and shows `watcher` each layer's input x[T,D], in fp32, and routing.
   using Watcher = std::function<void(const Tensor& x, const Routing& routing)>;
   static RouteDriver ForWatching(Watcher watcher);
 
-  // An evaluation in which these layers get the given routes and weights, not their routers'.
+  // Routes as in evaluation, but the given layers use these routes and weights, not their routers'.
   struct Frozen {
     Selection selection;
     Tensor weights;
   };
   static RouteDriver ForReplay(std::map<int64_t, Frozen> routes);
 
-  // Sees each selection of a first pass, and again once a capacity has cut it. What it returns is
-  // used in its place.
+  // An interceptor sees each selection of a first pass, and sees it again once the capacity limit
+  // has cut it. What it returns replaces the selection.
   using Interceptor = std::function<Selection(const Selection&)>;
 
-  // For the micro-batch that starts at `first_sample` of the run, and is `share` of the step.
+  // Routes the training micro-batch that starts at `first_sample` and is `share` of the step.
   RouteDriver(RouteStep& step, int64_t first_sample, double share, Interceptor interceptor = {})
       : purpose_(Purpose::kTraining),
         interceptor_(std::move(interceptor)),
@@ -44,13 +44,13 @@ class RouteDriver {
         first_sample_(first_sample),
         share_(share) {}
 
-  // x[T,D] has no padding.
+  // Routes one layer's tokens x[T,D], which must have no padding.
   Routing Route(int64_t layer, Router& router, const Tensor& x, const Sequences& sequences);
 
-  // The sum over the layers so far, before the share is applied; empty if there is none.
+  // The auxiliary losses of the layers so far, before `share` is applied; empty if there are none.
   const Tensor& aux_loss() const { return aux_loss_; }
 
-  // Summed over the layers so far. The first waits for the device.
+  // These count over the layers routed so far. SelectedPairs waits for the device.
   double SelectedPairs() const;
   double RoutedTokens() const;
 
@@ -77,7 +77,7 @@ class RouteDriver {
   RouteStep* step_ = nullptr;
   int64_t first_sample_ = 0;
   double share_ = 0;
-  int64_t all_tokens_ = 0;  // Of every rank's pass.
+  int64_t all_tokens_ = 0;  // The tokens in this pass, over all ranks.
   std::map<int64_t, Choice> choices_;
   Tensor aux_loss_;
 };

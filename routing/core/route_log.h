@@ -23,7 +23,7 @@ class RouteLog {
     const Router* router;
     Totals measured;
     Totals selected;
-    std::vector<Tensor> offsets;  // Of each micro-batch's plan: exact counts, read only at the end.
+    std::vector<Tensor> offsets;  // Each micro-batch's exact counts, read only at the end.
   };
 
   int64_t step_;

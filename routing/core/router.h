@@ -1,6 +1,6 @@
 #pragma once
 
-// T tokens, D width, E experts. Everything a router sees and returns is fp32.
+// In shapes, T counts tokens, D is the width and E counts experts. A router works in fp32 alone.
 
 #include <cstdint>
 #include <memory>
@@ -17,19 +17,19 @@ namespace starmoe {
 
 struct Selection {
   Tensor mask;         // [T,E]: 1 where a token goes to an expert, else 0.
-  int64_t most_pairs;  // A bound on the ones that is known without looking at the mask.
+  int64_t most_pairs;  // An upper bound on the mask's ones, known without reading the mask.
 };
 
 // One layer's routing of one micro-batch on this rank.
 struct Routing {
   Tokens tokens;
   Tensor scores;        // [T,E]
-  Selection selection;  // As the router made it.
-  Plan plan;            // Of the pairs that the experts have room for.
+  Selection selection;  // The router's own choice, before any capacity limit.
+  Plan plan;            // The (token, expert) pairs that fit, sorted by expert.
   Tensor weights;       // [T,E]; only the planned entries are read.
   Exchange exchange;
 
-  // Once Observe has seen it: its sums over this micro-batch and the other ranks' of the same time.
+  // The sums that Router::Observe gave for this micro-batch, added over all ranks.
   Totals observed;
 };
 
@@ -42,35 +42,34 @@ class Router {
 
   const RouterSetup& setup() const { return setup_; }
 
-  // What the other methods get as tokens.x. The experts get the original.
+  // Returns what the other methods see as tokens.x. The experts still get the original.
   virtual Tensor Input(const Tokens& tokens) const { return tokens.x; }
 
-  // Three steps, so that a selection that is replayed still gets fresh, differentiable weights.
+  // Routing takes three steps, so that a replayed selection still gets differentiable weights.
   virtual Tensor Score(const Tokens& tokens) const = 0;
   virtual Selection Select(const Tensor& scores, const Tokens& tokens) const = 0;
   virtual Tensor Weigh(const Tensor& scores, const Selection& selection) const = 0;
 
-  // A scalar to add to the objective, already weighted; or {}. `so_far` totals Observe
-  // over the step, up to and including routing.observed.
+  // Returns a scalar to add to the objective, already weighted, or {} for none. `so_far` totals
+  // Observe over the step, up to and including this micro-batch.
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
-  // Learning that is not by gradient: in training only, off the tape, and never again under
-  // recompute. Only StartFrom, Adapt and the two updates may write a router's tensors. Totals cover
-  // all ranks, so every replica learns the same.
+  // The methods below learn without gradients: in training only, off the tape, and never again
+  // under recompute. Only StartFrom, Adapt and the two updates may write a router's tensors. Totals
+  // cover all ranks, so every replica learns the same.
 
-  // This many times before each micro-batch is routed.
+  // Before each micro-batch is routed, ObserveInputs and then its update run this many times.
   virtual int64_t UpdatesBeforeRouting() const { return 0; }
   virtual Sums ObserveInputs(const Tokens&) const { return {}; }
   virtual void UpdateBeforeRouting(const Totals&) {}
 
-  // Each micro-batch is observed once it is routed, and the update follows the optimizer's. `model`
-  // totals all layers: state that is updated from it alone is the same in each.
+  // Observe sees each routed micro-batch, and the update follows the optimizer's step. `model`
+  // totals all layers, so state that is updated from it alone is the same in each layer.
   virtual Sums Observe(const Routing&) const { return {}; }
   virtual void UpdateAfterStep(const Totals& /*layer*/, const Totals& /*model*/) {}
 
-  // Test-time adaptation: before each batch is routed, Adapt gets the total of ObserveInputs. It
-  // may write only the AdaptedState, so that this can be put back; a router without any is left
-  // alone.
+  // In test-time adaptation, Adapt gets the total of ObserveInputs before each batch is routed. It
+  // may write only the AdaptedState, which is restored afterwards. A router without any is skipped.
   virtual std::vector<Tensor> AdaptedState() const { return {}; }
   virtual void Adapt(const Totals&, double /*rate*/) {}
 
@@ -78,46 +77,46 @@ class Router {
   virtual Sums Measure(const Routing&) const { return {}; }
   virtual void Report(const Totals&, Metrics&) const {}
 
-  // If the scores outside training are x G^T, that G[E,D]; else {}.
+  // Returns the gate G[E,D] if the scores outside training are x G^T, and otherwise {}.
   virtual Tensor LinearGate() const { return {}; }
 
-  // Before training, when it replaces a router that had this LinearGate: a chance to score alike.
+  // Lets a new router start with the scores of the one it replaces, whose LinearGate was `gate`.
   virtual void StartFrom(const Tensor& /*gate*/) {}
 
  private:
   RouterSetup setup_;
 };
 
-// How other programs route: to the top k of a softmax, weighted by it.
+// The routing that other programs support: the top k of a softmax, weighted by that softmax.
 struct SoftmaxTopK {
-  std::string obstacle;  // Why a router does not do that; empty if it does.
+  std::string obstacle;  // Why a router does not route in this way; empty if it does.
   bool normalized = false;
   double weight_scale = 1;
 };
 
-// The keys under model.moe.router, for one type.
+// The recipe keys under model.moe.router, for one type of router.
 class RouterConfig {
  public:
   virtual ~RouterConfig() = default;
   virtual void Describe(Fields&) {}
   virtual std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const = 0;
 
-  // Rules that involve the layer's keys. `f` is the section model.moe.
+  // Checks the rules that involve the layer's keys. `f` is the section model.moe.
   virtual void Check(const RoutingConfig&, int64_t /*width*/, Fields& /*f*/) const {}
 
-  // Tells the user of settings that are allowed but probably not meant. By default, of a balance
-  // loss, which a router has to add itself.
+  // Warns of settings that are allowed but probably not meant. The default warns of a balance loss,
+  // which has no effect unless the router adds it.
   virtual void Advise(const RoutingConfig& layer) const;
 
-  // Whether a token's route in evaluation is free of later tokens and of other sequences.
+  // Whether a token's route in evaluation is independent of later tokens and other sequences.
   virtual bool IsCausal() const { return true; }
 
-  // With Router::LinearGate, what lets a model be exported.
+  // Describes the routing for export, which also needs Router::LinearGate.
   virtual SoftmaxTopK AsSoftmaxTopK() const {
     return {"it does not send each token to the top k of a softmax, weighted by that softmax"};
   }
 
-  // The weights that multiply each token, for the count of FLOPs.
+  // Counts the weights that multiply each token, for the estimate of FLOPs.
   virtual int64_t WeightsPerToken(int64_t width, int64_t experts) const { return width * experts; }
 };
 

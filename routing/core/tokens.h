@@ -15,7 +15,7 @@ struct Tokens {
   Sequences sequences;
   Purpose purpose;
 
-  // What the draws depend on, beside a token's place in its sequence.
+  // Random draws depend on these three, and on a token's place in its sequence.
   uint64_t seed;
   int64_t layer;
   int64_t first_sample;
@@ -23,7 +23,7 @@ struct Tokens {
   int64_t count() const { return x.rows(); }
   bool training() const { return purpose == Purpose::kTraining; }
 
-  // [T, cols]. A name gives the same draws again, also under recompute and after a resume.
+  // Draws [T, cols] values. A name repeats its draws, also under recompute and after a resume.
   Tensor Draw(std::string_view name, Distribution distribution, int64_t cols) const;
 };
 

@@ -12,9 +12,9 @@ class Tally {
   void Add(int64_t source, double value, double weight = 1);
 
   double Ratio() const;
-  int64_t Sources() const;  // That have any weight.
+  int64_t Sources() const;  // Counts the sources that have any weight.
 
-  // With each source counted so many times. NaN if that leaves no weight.
+  // The ratio with source i counted times[i] times. NaN if that leaves no weight.
   double Ratio(std::span<const uint16_t> times) const;
 
  private:
@@ -33,7 +33,7 @@ class Bootstrap {
   std::vector<std::vector<uint16_t>> times_;  // [draw][source]
 };
 
-// These two leave out draws that are NaN.
+// PercentileInterval and PValue leave out draws that are NaN.
 
 struct Interval {
   double low, high;
@@ -42,12 +42,12 @@ struct Interval {
 // The middle 95%, interpolating between draws.
 Interval PercentileInterval(std::vector<double> draws);
 
-// Two-sided, for an estimate `distance` from its null value: by Student's t, with the draws' spread
-// as the standard error. Counting draws could give no less than 2 / draws, which is not enough
-// once Holm's method has multiplied it by some dozens of entries.
+// The two-sided p-value of an estimate `distance` from its null value, by Student's t with the
+// draws' spread as the standard error. Counting draws could give no less than 2 / draws, which is
+// too coarse once Holm's method has multiplied it by some dozens of entries.
 double PValue(double distance, const std::vector<double>& draws, int64_t sources);
 
-// Holm's step-down adjustment, in the same order.
+// The p-values after Holm's step-down adjustment, in their original order.
 std::vector<double> HolmAdjusted(const std::vector<double>& p_values);
 
 }  // namespace starmoe::geometry

@@ -22,16 +22,16 @@ struct Cloud {
   void ForEachBlock(const Vector& centre, const std::function<void(int64_t, Matrix)>& visit) const;
 };
 
-// [D, rank]: a moment's top eigenvectors. Nothing if it has fewer directions than that.
+// A moment's top eigenvectors, as [D, rank]; nothing if the moment's rank is lower.
 std::optional<Matrix> PrincipalBasis(Matrix moment, int64_t rank);
 
 // The clouds of some experts, which are made when their turn comes.
 struct Clouds {
   Experts experts;
-  std::vector<double> load;            // By expert, also for those that are not listed.
+  std::vector<double> load;            // Every expert's load, listed or not.
   std::function<Cloud(int32_t)> make;  // Called on the caller's thread, so it may run a model.
 
-  // Visits in parallel. No more clouds exist at a time than there are threads.
+  // Visits the clouds in parallel. No more clouds exist at a time than there are threads.
   void Visit(const std::function<void(int32_t expert, const Cloud&)>& visit) const;
 };
 

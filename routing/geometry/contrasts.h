@@ -9,7 +9,7 @@
 
 namespace starmoe::geometry {
 
-// With less of a token outside a span, shares of that remainder mean nothing.
+// If less than this share of a token lies outside a span, shares of that remainder mean nothing.
 inline constexpr double kSaturated = 1e-6;
 
 // What two candidates remove of the residual of one context.

@@ -18,15 +18,15 @@ class Controls {
   const Experts& eligible() const { return eligible_; }
   bool AreEligible(std::span<const int32_t> experts) const;
 
-  // A different set of the same size, in which each stands for the one at its place. It has none of
-  // the `avoided`; or if too few are left then, at least none of the `reserved`. Nothing if that
-  // fails too. The same `draw` for a longer list only adds to the end, unless the pool changes.
+  // Draws another set of experts, each standing in for the one at its place in `replaced`. It has
+  // none of the `avoided` or, if that leaves too few, none of the `reserved`; failing both, there
+  // is no result. The same `draw` for a longer list only adds to the end, unless the pool changes.
   std::optional<Experts> Draw(std::span<const int32_t> replaced, std::span<const int32_t> avoided,
                               std::span<const int32_t> reserved, uint64_t draw) const;
 
  private:
   Experts eligible_;              // Ascending.
-  std::vector<Experts> nearest_;  // For each eligible expert, them all by distance in log load.
+  std::vector<Experts> nearest_;  // Each expert's eligible peers, by distance in log load.
   Random random_;
 };
 

@@ -16,18 +16,18 @@ inline constexpr double kNegligible = 1e-10;
 
 struct Eigenpairs {
   Vector values;   // Descending.
-  Matrix vectors;  // A column for each.
+  Matrix vectors;  // A column for each value.
 };
 
 // These read the lower triangle of a symmetric matrix.
 Eigenpairs TopEigenpairs(Matrix symmetric, int64_t count);
 Vector Eigenvalues(Matrix symmetric);  // Descending.
 
-// A W with W W^T = gram^+, where the pseudo-inverse drops negligible eigenvalues. If gram is
-// A^T A, the columns of A W are an orthonormal basis of the span of A.
+// Returns a W with W W^T = gram^+, where the pseudo-inverse drops negligible eigenvalues. If gram
+// is A^T A, the columns of A W are an orthonormal basis of the span of A.
 Matrix Whitener(const Matrix& gram);
 
-// The same span by the SVD of A itself: slower, but it does not square the condition number.
+// A basis of A's span from its SVD, which is slower but does not square the condition number.
 Matrix SpanBySvd(Matrix columns);
 
 }  // namespace starmoe::geometry

@@ -70,7 +70,7 @@ Json Findings::Finish() && {
   for (auto& [key, hypotheses] : hypotheses_) {
     const auto& [list, name] = key;
     Correct(name, hypotheses);
-    // A entry from one source would take the interval from the mean of them all.
+    // An entry with one source has no draws, and would leave the mean without an interval.
     const auto is_lone = [](const Member& member) { return member.draws.empty(); };
     if (!std::ranges::all_of(hypotheses, is_lone)) std::erase_if(hypotheses, is_lone);
     const auto entries = static_cast<double>(hypotheses.size());

@@ -28,25 +28,25 @@ class Findings {
   Findings(int64_t measured_sources, int64_t draws, uint64_t seed)
       : bootstrap_(measured_sources, draws, seed) {}
 
-  // Made if it is new. Cells keep the order in which they were made.
+  // The entry's object, which is added if it is new. Entries keep the order in which they came.
   Json& At(const Entry& entry);
 
-  // Sets NAME and NAME_interval. With a value that would mean no effect, also NAME_p and
-  // NAME_p_holm, whose hypotheses is that name in every entry of such lists.
+  // Sets NAME and NAME_interval. Given the value that would mean no effect, it also sets NAME_p and
+  // NAME_p_holm. Holm's method corrects over all entries that share the list and the name.
   void Estimate(const Entry& entry, const std::string& name, const Tally& tally,
                 std::optional<double> no_effect);
 
   // Makes the name null, unless it is there already, and gives the reason under `unmeasured`.
   void Unmeasured(const Entry& entry, const std::string& name, const std::string& why);
 
-  // `layers`, and `macro`, which has each estimate's plain mean over its entries.
+  // Returns `layers`, and `macro`, which has each estimate's plain mean over its entries.
   Json Finish() &&;
 
  private:
   struct Member {
     Entry entry;
     double value;
-    std::vector<double> draws;  // Empty if they would all be of one source.
+    std::vector<double> draws;  // Bootstrap draws; none if there is only one source.
     std::optional<double> p;
   };
 

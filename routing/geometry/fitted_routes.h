@@ -18,7 +18,7 @@ struct FittedRoutes {
 
   static FittedRoutes Actual(const RoutedTokens& routed, const SourceSplit& split);
 
-  // The null: the same routes and gates, dealt to those tokens at random.
+  // The null model: the same routes and gates, dealt to those tokens at random.
   static FittedRoutes Shuffled(const RoutedTokens& routed, const SourceSplit& split,
                                const Random& random);
 

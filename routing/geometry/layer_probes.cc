@@ -10,7 +10,7 @@
 namespace starmoe::geometry {
 namespace {
 
-// Of the inputs; or with `run_expert`, of what each expert makes of them.
+// The clouds of the experts' inputs or, given `run_expert`, of their outputs.
 Clouds CloudsOf(const ProbedLayer& layer, const FittedRoutes& routes,
                 const ExpertFunction& run_expert) {
   const auto make = [&layer, &routes, run_expert](int32_t expert) {
@@ -41,7 +41,7 @@ Json CoreOverlaps(const Separation& actual, const Separation& null, int64_t rank
   return overlaps;
 }
 
-// Returns why it cannot be measured, if so. An index never appears without its null.
+// Returns why ESSI cannot be measured, if so. An index never appears without its null.
 std::string ReportSeparation(const ProbedLayer& layer, const std::string& prefix,
                              const ExpertFunction& run_expert, Json& object) {
   const ProbeConfig& c = layer.config;
@@ -89,7 +89,7 @@ void ProbeSeparation(const ProbedLayer& layer, const std::string& prefix,
   ReportEmpty(layer.layer, prefix + "shared_core", why, findings);
 }
 
-// These are not centred, since a residual is a share of the input itself.
+// The bases are not centred, since a residual is a share of the input itself.
 ExpertBases FitBases(const ProbedLayer& layer) {
   std::vector<Matrix> bases(layer.routed.experts);
   const Vector origin = Vector::Zero(layer.routed.width);

@@ -25,23 +25,23 @@ struct ProbedLayer {
 
   // The last place in a route that is measured. Routers without a fixed k can make very long ones.
   int64_t Positions() const;
-  std::string WhyNoPositions() const;  // After the first.
+  std::string WhyNoPositions() const;  // Why no position past the first is measured.
 };
 
-// From an expert's inputs[n,D] to its outputs[n,D].
+// Maps an expert's inputs[n,D] to its outputs[n,D].
 using ExpertFunction = std::function<std::vector<float>(int32_t expert, std::span<const float>)>;
 
-// All that the config asks for and that needs no pass through the model. `run_expert` may be empty.
+// Runs the configured probes that need no pass through the model. `run_expert` may be empty.
 void ProbeLayer(const ProbedLayer& layer, const ExpertFunction& run_expert, Findings& findings);
 
-// Gives a list of entries no entries, and says why.
+// Reports one of a layer's lists as empty, and says why.
 void ReportEmpty(int64_t layer, const std::string& list, const std::string& why,
                  Findings& findings);
 
 inline constexpr const char* kTopOne = "top-1: no token has a second expert";
 inline constexpr const char* kNeedsModel = "it needs the model, not a capture";
 
-// Coherence and the naive contrast; the factorial, its variants and novelty; and the audit.
+// Measures coherence, the naive contrast, the factorials and novelty, and audits the residuals.
 void ProbeRoutes(const ProbedLayer& layer, const ExpertBases& bases, Findings& findings);
 
 }  // namespace starmoe::geometry

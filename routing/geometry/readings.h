@@ -10,7 +10,7 @@
 
 namespace starmoe::geometry {
 
-inline constexpr int64_t kLeastTokens = 16;  // For any entry.
+inline constexpr int64_t kLeastTokens = 16;  // The fewest that an entry is estimated from.
 
 // One of the numbers that a probe estimates.
 struct Statistic {
@@ -18,7 +18,7 @@ struct Statistic {
   std::optional<double> no_effect = 0;
 };
 
-// Why a token says nothing about a entry.
+// Why a token says nothing about an entry.
 enum class Skip { kUnrouted, kIneligible, kNoRival, kNoControl, kSaturated, kOutsideCaliper };
 
 // What tokens add to the statistics of one entry, and what became of those that add nothing.
@@ -27,15 +27,15 @@ class Readings {
   explicit Readings(std::vector<Statistic> statistics)
       : statistics_(std::move(statistics)), tallies_(statistics_.size()) {}
 
-  // A value for each statistic. `source` is a place among the measured ones.
+  // Adds a value for each statistic. `source` is an index among the measured sources.
   void Add(int64_t source, const std::vector<double>& values, double weight = 1);
   void Add(Skip reason) { ++skipped_[reason]; }
 
-  // The estimates, or why there are none; and PREFIXtokens, PREFIXcoverage and PREFIXskipped.
+  // Sets the estimates or why there are none, and PREFIXtokens, PREFIXcoverage and PREFIXskipped.
   void Report(const Entry& entry, Findings& findings, const std::string& prefix = "") const;
 
  private:
-  std::string WhyUnmeasured() const;  // Empty if it can be measured.
+  std::string WhyUnmeasured() const;  // Empty if the entry can be measured.
 
   std::vector<Statistic> statistics_;
   std::vector<Tally> tallies_;

@@ -81,7 +81,7 @@ class TokenReader {
     for (int64_t j = 2; j <= positions_; ++j) SkipFactorial(j, reason);
   }
 
-  // All of them, or none.
+  // Draws all of the token's controls, or none if any draw fails.
   std::vector<Experts> DrawControls(std::span<const int32_t> replaced, const Experts& avoided,
                                     const Experts& reserved) const {
     std::vector<Experts> drawn;
@@ -164,7 +164,7 @@ class TokenReader {
   std::vector<Reading> readings_;
 };
 
-// In a random order.
+// The tokens to measure, in a random order.
 std::vector<int64_t> MeasuredTokens(const ProbedLayer& layer) {
   std::vector<int64_t> tokens;
   for (const int32_t t : RandomOrder(layer.routed.count(), layer.RandomFor("measured"))) {
@@ -202,7 +202,7 @@ std::vector<std::vector<Reading>> ReadTokens(const ProbedLayer& layer, const Exp
   return readings;
 }
 
-// Does a few whole routes again, by another method.
+// Checks the residuals of a few whole routes against an SVD.
 void Audit(const ProbedLayer& layer, const ExpertBases& bases, const Controls& controls,
            std::vector<int64_t> tokens, Findings& findings) {
   constexpr size_t kAudited = 8;
@@ -231,7 +231,7 @@ void Audit(const ProbedLayer& layer, const ExpertBases& bases, const Controls& c
       .update({{"audit_error", error}, {"audit_passed", error <= kTolerance}});
 }
 
-// Those that the config asks for.
+// Empty readings for the entries that the config asks for.
 std::map<std::pair<List, int64_t>, Readings> NewEntries(const ProbedLayer& layer) {
   std::map<std::pair<List, int64_t>, Readings> entries;
   const auto add = [&](List list, int64_t first, int64_t last) {

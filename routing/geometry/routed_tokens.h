@@ -13,7 +13,7 @@ struct Route {
   Experts experts;
   std::vector<double> gates;
 
-  // From one token's rows of [T,E] tensors.
+  // Builds a route from one token's rows of [T,E] tensors.
   static Route Of(std::span<const float> scores, std::span<const float> mask,
                   std::span<const float> gates);
 };

@@ -7,7 +7,7 @@
 
 namespace starmoe::geometry {
 
-// 0 to count - 1, sorted by their random bits.
+// A random permutation of 0 to count - 1.
 std::vector<int32_t> RandomOrder(int64_t count, const Random& random);
 
 // Bases are fitted on four fifths of the sources, and everything else is measured on the rest.
@@ -17,14 +17,14 @@ class SourceSplit {
 
   const std::vector<int64_t>& measured() const { return measured_; }  // Ascending.
 
-  // Among those; negative for a source that is fitted.
+  // A source's index in measured(); negative for a source that is fitted.
   int64_t PlaceOf(int64_t source) const { return place_[source]; }
 
  private:
   std::vector<int64_t> measured_, place_;
 };
 
-// Which of `all` tokens to keep, for about `budget` of them. It needs no memory.
+// Picks about `budget` of `all` tokens to keep. It needs no memory.
 class Thinning {
  public:
   Thinning(int64_t all, int64_t budget, uint64_t seed)

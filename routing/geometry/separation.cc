@@ -18,7 +18,7 @@ struct Flat {
   Matrix basis;
 };
 
-// Between two flats.
+// How far apart two flats are.
 struct Gap {
   double tilt;
   double offset;  // The mean squared distance from one's mean to the other.
@@ -35,7 +35,7 @@ Gap GapBetween(const Flat& a, const Flat& b) {
   return {SubspaceDistance(a.basis, b.basis), (outside(a.basis) + outside(b.basis)) / 2};
 }
 
-// From the points' Gram matrix, which is smaller than their moment.
+// Fits a flat from the points' Gram matrix, which is smaller than their moment.
 std::optional<Flat> LocalFlat(Matrix points, int64_t rank) {
   Flat flat{points.rowwise().mean()};
   points.colwise() -= flat.mean;

@@ -6,7 +6,7 @@
 
 namespace starmoe::geometry {
 
-// Between two orthonormal bases [D,p]: the root mean square of the sines of their principal angles.
+// The root mean square of the sines of the principal angles between two orthonormal bases [D,p].
 double SubspaceDistance(const Matrix& u, const Matrix& v);
 
 // The eigenvalues of the sum of shares[e] U_e U_e^T, descending and divided by p. The sum of the
@@ -28,13 +28,13 @@ struct Separation {
   };
 
   Ratio linear;  // ESSI
-  Ratio affine;  // Of flats: subspaces through the means.
+  Ratio affine;  // ESSI between flats, which are subspaces through the means.
   Vector shared_core;
-  int64_t experts;          // That had the rank.
-  int64_t skipped_anchors;  // Of theirs, whose neighbourhoods had not.
+  int64_t experts;          // Experts whose points had a high enough rank.
+  int64_t skipped_anchors;  // Anchors skipped because their neighbourhood had too low a rank.
 };
 
-// Nothing if fewer than two experts' clouds and neighbourhoods have the rank.
+// Measures ESSI. Returns nothing unless two experts' clouds and neighbourhoods reach the rank.
 std::optional<Separation> MeasureSeparation(const Clouds& clouds, const SeparationOptions& options);
 
 }  // namespace starmoe::geometry

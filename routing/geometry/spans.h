@@ -11,7 +11,7 @@
 
 namespace starmoe::geometry {
 
-// An orthonormal U_e[D,p] for each expert, or an empty matrix, and their products.
+// An orthonormal U_e[D,p] for each expert, or an empty matrix, and their overlaps.
 class ExpertBases {
  public:
   explicit ExpertBases(std::vector<Matrix> bases);
@@ -20,10 +20,10 @@ class ExpertBases {
   bool Has(int32_t expert) const { return bases_[expert].size() > 0; }
   Matrix Overlap(int32_t a, int32_t b) const;  // U_a^T U_b
 
-  // For each of the non-zero inputs[D,n], scaled to length 1: its [p,E] coordinates U_e^T z.
+  // The [p,E] coordinates U_e^T z of each of the non-zero inputs[D,n], once scaled to length 1.
   std::vector<Matrix> Coordinates(Matrix inputs) const;
 
-  // What Residual finds, but from the SVD of the stacked bases.
+  // Computes Residual::share by another method: the SVD of the stacked bases.
   double ShareOutside(const Vector& input, std::span<const int32_t> experts) const;
 
  private:
@@ -37,7 +37,7 @@ class Spans {
  public:
   explicit Spans(const ExpertBases& bases) : bases_(bases) {}
 
-  // Ends every Residual.
+  // Empties the tree if it holds more than `bytes`, which invalidates every Residual.
   void ForgetIfAbove(int64_t bytes);
 
  private:
@@ -49,7 +49,7 @@ class Spans {
     Node* prefix = nullptr;
     const Node* sooner = nullptr;  // c after P without its last; null if P is empty.
     Matrix along;                  // Q^T U_c
-    Matrix whitener;               // Of the part of U_c outside P. No rows until it is needed.
+    Matrix whitener;               // Whitens the part of U_c outside P. Empty until needed.
     std::map<int32_t, Node> longer;
   };
 
@@ -61,10 +61,10 @@ class Spans {
   int64_t bytes_ = 0;
 };
 
-// One token beside one span.
+// The part of one token that lies outside one span.
 class Residual {
  public:
-  // Of the empty span. The arguments must outlive it and all that are made from it.
+  // Starts from the empty span. The arguments must outlive this and every Residual made from it.
   Residual(Spans& spans, const Matrix& coordinates)
       : spans_(&spans), coordinates_(&coordinates), node_(&spans.empty_) {}
 
@@ -78,7 +78,7 @@ class Residual {
   Spans* spans_;
   const Matrix* coordinates_;
   Spans::Node* node_;
-  Vector inside_;  // Along the directions that each expert added, in their order.
+  Vector inside_;  // The token's coordinates along the directions that each expert added.
   double share_ = 1;
 };
 

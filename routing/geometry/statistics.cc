@@ -23,7 +23,7 @@ double CentralProbability(double angle, int64_t degrees) {
 }  // namespace
 
 double StudentTail(double t, int64_t degrees_of_freedom) {
-  constexpr double kResolution = 1e-12;  // Of one less the series.
+  constexpr double kResolution = 1e-12;  // The rounding error of 1 minus the series.
   const double angle = std::atan(std::abs(t) / std::sqrt(static_cast<double>(degrees_of_freedom)));
   return std::max(kResolution, 1 - CentralProbability(angle, degrees_of_freedom));
 }

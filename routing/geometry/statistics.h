@@ -5,7 +5,7 @@
 
 namespace starmoe {
 
-// Of the values that are not NaN. What too few of them leave undefined is NaN.
+// Statistics of the values that are not NaN. One that too few values leave undefined is NaN.
 struct Summary {
   int64_t count;
   double mean;
@@ -15,7 +15,7 @@ struct Summary {
 
 Summary Summarize(const std::vector<double>& values);
 
-// The standard deviation over the mean; 0 if the mean is.
+// The standard deviation over the mean; 0 if the mean is 0.
 double CoefficientOfVariation(const std::vector<double>& values);
 
 // The probability that Student's distribution exceeds t, either way; at least 1e-12.

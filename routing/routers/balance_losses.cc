@@ -8,7 +8,7 @@
 namespace starmoe {
 namespace {
 
-// With the unbiased variance.
+// The squared coefficient of variation, with the unbiased variance.
 Tensor SquaredVariation(const Tensor& values) {
   const Tensor mean = Mean(values);
   const Tensor deviations = values - mean;

@@ -6,8 +6,8 @@
 
 namespace starmoe {
 
-// (E/k) * sum over experts of shares[1,E] * (mean probability), where an expert's share is of the
-// tokens sent to it. It is 1 at balance for any k, and E/k on collapse.
+// Returns (E/k) * sum over experts of shares[1,E] * (mean probability), where an expert's share is
+// the fraction of tokens sent to it. It is 1 at balance for any k, and E/k on collapse.
 Tensor SwitchLoss(const Tensor& probabilities, const Tensor& shares, int64_t top_k);
 
 // The mean over the sequences of each one's Switch loss.

@@ -114,7 +114,7 @@ class DynMoeRouter final : public Router {
  private:
   static Tensor Unrouted(const Tensor& mask) { return 1 - Largest(mask, 1); }
   static Tensor AsColumn(const Tensor& x) { return Reshape(x, {x.size(), 1}); }
-  static Tensor Root(const Tensor& x) { return Sqrt(Maximum(x, 1e-24)); }  // Has a gradient at 0.
+  static Tensor Root(const Tensor& x) { return Sqrt(Maximum(x, 1e-24)); }  // Differentiable at 0.
 
   // A revived expert points at the tokens that nobody took, and keeps the weights it had.
   void KillAndRevive() {
@@ -133,7 +133,7 @@ class DynMoeRouter final : public Router {
   Tensor threshold_;  // [E]
   Tensor alive_;      // [E], of 0 and 1.
   Tensor counts_;     // [E]: the tokens that each expert took while watched.
-  Tensor unrouted_;   // [D]: the sum of those that none took.
+  Tensor unrouted_;   // [D]: the sum of the tokens that no expert took.
 };
 
 std::unique_ptr<Router> DynMoeConfig::NewRouter(const RouterSetup& setup,

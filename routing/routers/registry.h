@@ -9,7 +9,7 @@ namespace starmoe {
 
 const std::vector<PluginType<RouterConfig>>& RouterTypes();
 
-// Before any recipe is read.
+// Registers a type of router. Call it before any recipe is read.
 void AddRouterType(PluginType<RouterConfig> type);
 
 using RouterChoice = PluginChoice<RouterConfig, RouterTypes>;

@@ -85,7 +85,7 @@ class StarRouter final : public TopKRouter {
     return config_.update == Update::kBeforeRoute ? config_.gha_iterations : 0;
   }
 
-  // Y^T X with Y = X V^T. The other sum that GHA needs, Y^T Y, is this one times V^T.
+  // Sums Y^T X with Y = X V^T. The other sum that GHA needs, Y^T Y, is this one times V^T.
   Sums ObserveInputs(const Tokens& tokens) const override {
     return {{"hebb", OuterSum(Linear(tokens.x, basis_), tokens.x)}};
   }
@@ -98,7 +98,7 @@ class StarRouter final : public TopKRouter {
     return config_.update == Update::kNever ? std::vector<Tensor>() : std::vector{basis_};
   }
 
-  // Scale-free, so that one rate suits every model and layer.
+  // Adaptation uses the scale-free rule, so that one rate suits every model and layer.
   void Adapt(const Totals& totals, double rate) override {
     Learn(totals.PerToken("hebb"), StarConfig::Rule::kScaleFree, rate);
   }
@@ -123,7 +123,7 @@ class StarRouter final : public TopKRouter {
     return {{"moment", OuterSum(routing.tokens.x, routing.tokens.x)}};
   }
 
-  // These are ratios, so the moment needs no dividing by the tokens.
+  // The metrics are ratios, so the moment needs no dividing by the tokens.
   void Report(const Totals& totals, Metrics& metrics) const override {
     const SubspaceFit fit =
         FitSubspace(totals["moment"].ToFloats(), basis_.ToFloats(), basis_.cols());

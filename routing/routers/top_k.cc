@@ -125,7 +125,7 @@ Tensor TopKRouter::Affinities(const Tensor& logits) const {
   return options_.score == TopKOptions::Score::kSigmoid ? Sigmoid(logits) : Softmax(logits);
 }
 
-// Up to a constant for each token.
+// The logarithms of the affinities, up to a constant for each token.
 Tensor TopKRouter::LogAffinities(const Tensor& logits) const {
   return options_.score == TopKOptions::Score::kSigmoid ? LogSigmoid(logits) : logits;
 }

@@ -17,7 +17,7 @@ struct TopKOptions {
   double noise = 0;
 };
 
-// An override of one of these must call it.
+// The keys that all top-k routers share. A subclass that overrides a method must also call it.
 struct TopKConfig : RouterConfig, TopKOptions {
   void Describe(Fields& f) override;
   void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
@@ -51,7 +51,7 @@ class TopKRouter : public Router {
   Tensor BalanceLoss(const Routing& routing, const Totals& so_far) const;
 
   TopKOptions options_;
-  Tensor bias_;  // [E]; empty unless it has a rate.
+  Tensor bias_;  // [E]; empty unless bias_rate is set.
 };
 
 }  // namespace starmoe

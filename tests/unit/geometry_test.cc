@@ -250,7 +250,7 @@ TEST(Bootstrap, DuplicatingEachSourcesTokensChangesNothing) {
               2 * 1.96 / std::sqrt(30), 0.2);
 }
 
-TEST(Bootstrap, CellsShareTheirDraws) {
+TEST(Bootstrap, EntriesShareTheirDraws) {
   const std::vector<double> interval = Estimated(1)["macro"]["x_interval"];
   EXPECT_THAT(interval, testing::Each(DoubleNear(0.5, 1e-12)));
 }

@@ -60,10 +60,9 @@ void PrintSummary(const BenchmarkResult& result) {
       "speed     {:.0f} tokens/s (quartiles {:.0f} to {:.0f} of {} steps); {:.1f} ms a step\n",
       result.TokensPerSecond(), result.TokensPerSecond(0.25), result.TokensPerSecond(0.75),
       result.step_seconds.size(), 1e3 * result.StepSeconds());
-  fmt::print(
-      "rate      {:.1f} GFLOP/s: {:.0f}% of the library's {:.1f} on {} products of size {}\n",
-      result.FlopsPerSecond() / 1e9, 100 * GemmShare(result), result.gemm.flops_per_second / 1e9,
-      Name(result.gemm.dtype), result.gemm.size);
+  fmt::print("rate      {:.1f} GFLOP/s: {:.0f}% of the library's {:.1f} on {} matmuls of size {}\n",
+             result.FlopsPerSecond() / 1e9, 100 * GemmShare(result),
+             result.gemm.flops_per_second / 1e9, Name(result.gemm.dtype), result.gemm.size);
   fmt::print("memory    {} of tensors, {} of it weights, gradients and moments; {} resident\n",
              HumanBytes(result.tensor_bytes), HumanBytes(footprint.state_bytes),
              HumanBytes(result.resident_bytes));
@@ -72,7 +71,7 @@ void PrintSummary(const BenchmarkResult& result) {
              *result.experts_per_token, *result.load_entropy);
 }
 
-// Each op is followed by those of its shapes that are worth tuning.
+// Prints each op, followed by those of its shapes that are worth tuning.
 void PrintProfile(const Profile& profile) {
   constexpr double kLeastOpShare = 0.002, kLeastShapeShare = 0.005;
   const double step = profile.step_seconds;
