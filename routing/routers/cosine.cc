@@ -34,8 +34,7 @@ struct CosineConfig final : TopKConfig {
 
   void Describe(Fields& f) override {
     TopKConfig::Describe(f);
-    f.Add("projection_width", projection_width,
-          "The width of the space in which cosines are taken.")
+    f.Add("projection_width", projection_width, "The width at which cosines are taken.")
         .Between(1, 1 << 16);
   }
 

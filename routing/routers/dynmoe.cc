@@ -18,8 +18,7 @@ struct DynMoeConfig final : RouterConfig {
 
   void Describe(Fields& f) override {
     f.Add("initial_experts", initial_experts,
-          "The number of experts alive at the start. 0 takes 2 * top_k, of which a token then "
-          "passes about half.")
+          "Experts alive at the start. 0 takes 2 * top_k, of which a token passes about half.")
         .AtLeast(0);
     f.Add("adapt_every", adapt_every,
           "Steps between changes to which experts are alive; 0 for never.");

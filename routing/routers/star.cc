@@ -32,8 +32,7 @@ struct StarConfig final : TopKConfig {
     f.Choice("update", update, {"before_route", "per_step", "never"},
              "When the basis learns: before each micro-batch, after each step, or not at all.");
     f.Choice("gha_rule", gha_rule, {"fixed", "scale_free"},
-             "The rule that updates the basis. Scale-free divides each row's rate by the variance "
-             "along it.");
+             "The basis's update rule; scale_free divides a row's rate by the variance along it.");
     f.Add("gha_rate", gha_rate, "The basis's step size. Default: 5e-5 fixed, 0.02 scale-free.")
         .AtLeast(0)
         .Otherwise(gha_rule == Rule::kFixed ? 5e-5 : 0.02);

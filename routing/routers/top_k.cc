@@ -26,8 +26,7 @@ void TopKConfig::Describe(Fields& f) {
   f.Add("jitter", jitter, "Training multiplies the router's input by 1 ± up to this.")
       .Between(0, 1);
   f.Add("noise", noise,
-        "Training adds normal noise to the logits, with a deviation of this over the number of "
-        "experts.")
+        "Training adds normal noise to the logits, with a deviation of this / experts.")
       .AtLeast(0);
 }
 

@@ -69,15 +69,17 @@ class CommandLine {
     return {command, arguments.get()};
   }
 
+  template <typename T>
+  static void AddRequired(CLI::App* command, const char* name, T* value, const std::string& help) {
+    command->add_option(name, *value, help)->required();
+  }
+
   // Overrides are taken as they come, so that --optimizer.lr=1e-3 works too and the last wins.
   static void AddRecipe(CLI::App* command, RecipeArguments* arguments,
                         const char* kind = "recipe") {
-    command
-        ->add_option(
-            kind, arguments->recipe,
-            fmt::format("A YAML file or a bundled {}. Any KEY=VALUE after it overrides a key.",
-                        kind))
-        ->required();
+    AddRequired(
+        command, kind, &arguments->recipe,
+        fmt::format("A YAML file or a bundled {}. Any KEY=VALUE after it overrides a key.", kind));
     command->allow_extras()->parse_complete_callback(
         [=] { arguments->overrides = command->remaining(); });
   }
@@ -149,18 +151,20 @@ class CommandLine {
   }
 
   static void AddModel(CLI::App* command, std::string* model) {
-    command
-        ->add_option("model", *model, "A run folder, checkpoint, Hugging Face folder or hub name.")
-        ->required();
+    AddRequired(command, "model", model,
+                "A run folder, checkpoint, Hugging Face folder or hub name.");
+  }
+
+  static void AddTokenizer(CLI::App* command, std::string* tokenizer) {
+    command->add_option("--tokenizer", *tokenizer, "The tokenizer. Default: the model's own.");
   }
 
   static void AddJson(CLI::App* command, bool* json) {
     command->add_flag("--json", *json, "Print one JSON object.");
   }
 
-  static void AddRanks(
-      CLI::App* command, std::optional<int64_t>* ranks,
-      const char* help = "The processes to start here. Default: one for each GPU.") {
+  static void AddRanks(CLI::App* command, std::optional<int64_t>* ranks,
+                       const char* help = "Processes to start here. Default: one for each GPU.") {
     command->add_option("--ranks", *ranks, help)->check(CLI::Range(int64_t{1}, kMostRanks));
   }
 
@@ -177,8 +181,7 @@ class CommandLine {
         Add("check", RunCheck, "Validate a recipe; print it resolved, with its size and cost.",
             "star_182m device=cuda train.micro_batch_size=64");
     AddRecipe(command, arguments);
-    AddRanks(command, &arguments->ranks,
-             "The ranks to predict for. Default: parallel.expert_ranks.");
+    AddRanks(command, &arguments->ranks, "Ranks to predict for. Default: parallel.expert_ranks.");
     command->add_flag("--explain", arguments->explain, "Say what each key means.");
     AddJson(command, &arguments->json);
   }
@@ -197,15 +200,11 @@ class CommandLine {
     const auto [command, arguments] =
         Add("prepare", RunPrepare, "Tokenize text into Megatron .bin and .idx files.",
             "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
-    command
-        ->add_option("inputs", arguments->inputs,
-                     "Text, JSON, CSV, TSV or Parquet files, or globs.")
-        ->required();
-    command
-        ->add_option("--tokenizer", arguments->tokenizer,
-                     "The tokenizer's file, folder or hub name.")
-        ->required();
-    command->add_option("--out", arguments->out, "The prefix of the two files.")->required();
+    AddRequired(command, "inputs", &arguments->inputs,
+                "Text, JSON, CSV, TSV or Parquet files, or globs.");
+    AddRequired(command, "--tokenizer", &arguments->tokenizer,
+                "The tokenizer's file, folder or hub name.");
+    AddRequired(command, "--out", &arguments->out, "The prefix of the two files.");
     command->add_option("--text-field", arguments->text_field, "The field or column with the text.")
         ->capture_default_str();
     command->add_option("--encoding", arguments->encoding, "The files' encoding, such as cp1252.")
@@ -220,8 +219,7 @@ class CommandLine {
                                           "runs/quickstart --prompt 'The secret of'");
     AddModel(command, &arguments->model);
     command->add_option("--prompt", arguments->prompt, "The text to continue.");
-    command->add_option("--tokenizer", arguments->tokenizer,
-                        "The tokenizer. Default: the model's own.");
+    AddTokenizer(command, &arguments->tokenizer);
     AddInteger(command, &arguments->sampling, "max_tokens", "The most tokens to add (100).");
     AddReal(command, &arguments->sampling, "temperature",
             "The sampling temperature; 0 takes the likeliest token (0.8).");
@@ -243,20 +241,15 @@ class CommandLine {
                       "text classifier takes a GLUE task such as mrpc, or table for your own. ViT "
                       "takes imagenet (any class folders) or imagenet_c.")
         ->required();
-    command
-        ->add_option("--data", arguments->data,
-                     "Text or shards; a task's file or folder; or a folder with one for each task.")
-        ->required();
-    command->add_option("--tokenizer", arguments->tokenizer,
-                        "The tokenizer. Default: the model's own.");
+    AddRequired(command, "--data", &arguments->data,
+                "Text or shards; a task's file or folder; or a folder with one for each task.");
+    AddTokenizer(command, &arguments->tokenizer);
     Settings* settings = &arguments->settings;
     AddInteger(command, settings, "limit", "Score only this many examples of each task.");
     AddInteger(command, settings, "seq_len", "The context length. Default: the model's.");
     AddTextOptions(command, settings);
-    AddInteger(command, settings, "batch_tokens",
-               "Tokens in one forward pass of a language model (2048).");
-    AddInteger(command, settings, "batch_size",
-               "Examples in one forward pass of a classifier (32).");
+    AddInteger(command, settings, "batch_tokens", "Tokens in a language model's pass (2048).");
+    AddInteger(command, settings, "batch_size", "Examples in a classifier's pass (32).");
     AddSetting(command, settings, "split",
                "The GLUE split to score: train, dev (the default) or test.");
     AddTableColumns(command, &arguments->text_columns, settings);
@@ -286,15 +279,12 @@ class CommandLine {
     const auto [command, arguments] =
         Add("probe", RunProbe, "Measure the geometry of a model's routing.",
             "runs/quickstart --data heldout.jsonl --out probes/quickstart");
-    command
-        ->add_option("model", arguments->model,
-                     "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
-                     "file of captured router inputs.")
-        ->required();
+    AddRequired(command, "model", &arguments->model,
+                "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
+                "file of captured router inputs.");
     command->add_option("--data", arguments->data,
                         "Documents or shards; a GLUE task's folder or a table; or class folders.");
-    command->add_option("--out", arguments->out, "The folder for probes.json and report.html.")
-        ->required();
+    AddRequired(command, "--out", &arguments->out, "The folder for probes.json and report.html.");
     command->add_flag("--overwrite", arguments->overwrite, "Replace those files if they exist.");
     command->add_option("--settings", arguments->settings_file,
                         "A YAML file of the settings below, or `census` for the paper's.");
@@ -302,9 +292,8 @@ class CommandLine {
     AddList(command, settings, "measures",
             "The probes to run: any of essi, output_essi, coherence, factorial and frozen_route "
             "(all).");
-    AddList(
-        command, settings, "layers",
-        "The layers to probe, counted from 0. Default: all of up to four, and otherwise three.");
+    AddList(command, settings, "layers",
+            "The layers to probe, from 0. Default: all of up to four, and otherwise three.");
     AddInteger(command, settings, "tokens", "The router inputs to keep for each layer.");
     AddInteger(command, settings, "sources",
                "The documents or examples to draw tokens from. Default: as many as it takes.");
@@ -327,8 +316,7 @@ class CommandLine {
     Settings* reading = &arguments->reading;
     AddInteger(command, reading, "seq_len",
                "Cut documents to this many tokens. Default: the model's context, up to 1024.");
-    command->add_option("--tokenizer", arguments->tokenizer,
-                        "The tokenizer. Default: the model's own.");
+    AddTokenizer(command, &arguments->tokenizer);
     AddTextOptions(command, reading);
     command->add_option(
         "--task", arguments->task,
@@ -336,7 +324,7 @@ class CommandLine {
     AddTableColumns(command, &arguments->text_columns, reading);
     AddSetting(command, reading, "classes", "A file with a class for each output of the head.");
     AddDevice(command, reading);
-    AddRanks(command, &arguments->ranks, "The processes to start here. Default: --expert-ranks.");
+    AddRanks(command, &arguments->ranks, "Processes to start here. Default: --expert-ranks.");
     AddInteger(command, reading, "expert_ranks", "Ranks that share one set of experts (1).");
     AddJson(command, &arguments->json);
   }
@@ -345,11 +333,9 @@ class CommandLine {
     const auto [command, arguments] =
         Add("report", RunReport, "Write one HTML page of runs, studies and probes.",
             "runs/quickstart runs/linear --out report.html");
-    command
-        ->add_option("folders", arguments->folders,
-                     "Folders of runs, of studies, or from probe --out.")
-        ->required();
-    command->add_option("--out", arguments->out, "The file to write.")->required();
+    AddRequired(command, "folders", &arguments->folders,
+                "Folders of runs, of studies, or from probe --out.");
+    AddRequired(command, "--out", &arguments->out, "The file to write.");
     command->add_flag("--overwrite", arguments->overwrite,
                       "Replace the file even if it is not a report.");
   }
@@ -359,7 +345,7 @@ class CommandLine {
         Add("export", RunExport, "Write a folder that transformers loads.",
             "runs/quickstart --out quickstart-hf");
     AddModel(command, &arguments->model);
-    command->add_option("--out", arguments->out, "A new or empty folder.")->required();
+    AddRequired(command, "--out", &arguments->out, "A new or empty folder.");
     Settings* settings = &arguments->settings;
     AddSetting(command, settings, "tokenizer",
                "The tokenizer to export, or `none`. Default: the model's own.");
