@@ -39,4 +39,13 @@ void CreateFolder(const Path& folder);
 // a user's files, such as Thumbs.db, ._a.txt or a.png:Zone.Identifier. Listings and globs skip it.
 bool IsSidecar(std::string_view name);
 
+// A folder's names in byte order, without sidecars. Links count as what they point to.
+struct FolderListing {
+  std::vector<std::string> folders;
+  std::vector<std::string> files;   // Includes broken links, so that reading them says so.
+  std::vector<std::string> hidden;  // Files and folders whose names start with a dot.
+};
+
+FolderListing ListFolder(const Path& folder);
+
 }  // namespace starmoe

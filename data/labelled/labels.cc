@@ -1,7 +1,6 @@
 #include "data/labelled/labels.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +8,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 
 #include "data/tables/cells.h"
 #include "engine/base/error.h"

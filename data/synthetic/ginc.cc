@@ -1,6 +1,5 @@
 #include "data/synthetic/ginc.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -1,7 +1,6 @@
 #include "data/text/documents.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

@@ -6,7 +6,6 @@
 #include <map>
 #include <set>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "data/core/file_system.h"

@@ -9,8 +9,8 @@
 
 #include "data/core/utf8.h"
 #include "data/tokenizers/byte_level.h"
-#include "data/tokenizers/metaspace.h"
 #include "data/tokenizers/pattern.h"
+#include "data/tokenizers/pre_tokenizer.h"
 
 namespace starmoe {
 namespace {

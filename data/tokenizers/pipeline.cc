@@ -1,6 +1,5 @@
 #include "data/tokenizers/pipeline.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "data/core/utf8.h"

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "data/tokenizers/byte_level.h"
-#include "data/tokenizers/metaspace.h"
 #include "data/tokenizers/pattern.h"
 
 namespace starmoe {

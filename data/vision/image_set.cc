@@ -7,8 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "data/core/file_system.h"
 #include "data/core/text_file.h"
-#include "data/vision/folder_listing.h"
 #include "data/vision/image.h"
 #include "data/vision/workers.h"
 #include "engine/base/error.h"

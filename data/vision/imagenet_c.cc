@@ -5,7 +5,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "data/vision/folder_listing.h"
+#include "data/core/file_system.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -3,8 +3,6 @@
 #include <absl/strings/str_join.h>
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "data/core/file_system.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"

@@ -1,8 +1,15 @@
 #include "routing/core/router.h"
 
+#include <fmt/format.h>
+
 #include "engine/base/message.h"
 
 namespace starmoe {
+
+Tensor Tokens::Draw(std::string_view name, Distribution distribution, int64_t cols) const {
+  const Random random(seed, fmt::format("router/{}/{}", layer, name));
+  return sequences.Draw({random, distribution, first_sample}, cols);
+}
 
 void RouterConfig::Advise(const RoutingConfig& layer) const {
   const BalanceLossConfig& balance = layer.balance_loss;

@@ -5,15 +5,36 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "engine/io/metrics.h"
 #include "engine/ops/exchange.h"
+#include "engine/ops/sequences.h"
 #include "engine/params/parameters.h"
 #include "routing/core/routing_config.h"
-#include "routing/core/tokens.h"
 #include "routing/core/totals.h"
 
 namespace starmoe {
+
+enum class Purpose { kTraining, kEvaluation, kGeneration };
+
+// What a router is shown: the T tokens of a pass, without padding.
+struct Tokens {
+  Tensor x;  // [T,D]
+  Sequences sequences;
+  Purpose purpose;
+
+  // Random draws depend on these three, and on a token's place in its sequence.
+  uint64_t seed;
+  int64_t layer;
+  int64_t first_sample;
+
+  int64_t count() const { return x.rows(); }
+  bool training() const { return purpose == Purpose::kTraining; }
+
+  // Draws [T, cols] values. A name repeats its draws, also under recompute and after a resume.
+  Tensor Draw(std::string_view name, Distribution distribution, int64_t cols) const;
+};
 
 struct Selection {
   Tensor mask;         // [T,E]: 1 where a token goes to an expert, else 0.
