@@ -70,7 +70,7 @@ def test_each_character(starmoe, case, long, tmp_path):
     _assert_prepared(starmoe, case, documents, tmp_path)
 
 
-# The stages, and how many characters they may treat differently: the table in docs/tokenizers.md.
+# The stages, and how many characters they may treat differently, as in docs/measurements.md.
 _UNICODE = {
     "gpt2": (None, cases.byte_level(use_regex=True), 9392),
     "llama3": (None, cases.BUILT["llama3"][1], 9392),

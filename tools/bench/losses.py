@@ -5,7 +5,7 @@ import math
 # Rounding grows from step to step, so only the first ones are compared.
 COMPARED_STEPS = 10
 
-# The largest relative gap at any of those steps. docs/gpu-check.md has the measurements.
+# The largest relative gap at any of those steps. docs/measurements.md has the figures.
 LOSS_TOLERANCES = {"fp32": 1e-5, "bf16": 5e-4}
 
 
