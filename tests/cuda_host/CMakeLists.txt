@@ -1,4 +1,4 @@
-# The CUDA back end, run on the host. docs/cuda.md explains how.
+# The CUDA back end, run on the host. CONTRIBUTING.md explains how.
 if(TARGET starmoe_cuda)
   add_subdirectory(device)
 endif()
