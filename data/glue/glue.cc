@@ -11,7 +11,7 @@
 
 #include "data/glue/glue_files.h"
 #include "data/labelled/labels.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"

@@ -9,7 +9,7 @@
 #include <optional>
 #include <set>
 
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "data/labelled/rows.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "data/tables/delimited_file.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "engine/base/error.h"
 
 namespace starmoe {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/labelled/labelled_texts.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "engine/base/file.h"
 
 // What the readers of all formats share: finding columns by name, and taking them from a row.

@@ -6,7 +6,7 @@
 
 #include "data/labelled/labels.h"
 #include "data/labelled/rows.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"

@@ -65,9 +65,9 @@ void GincConfig::Describe(Fields& f) {
   f.Add("properties", properties, "The number of properties, the fast half of the hidden state.")
       .Between(2, kMostKinds);
   f.Add("concepts", concepts, "The number of hidden Markov models.").Between(1, kMostKinds);
-  f.Add("documents", documents, "The number of training documents.").Between(1, kMostTokens);
+  f.Add("documents", documents, "The number of training documents.").Between(1, kMostTokens).ChoosesHeldOutData(false);
   f.Add("document_length", document_length, "Tokens in each training document.")
-      .Between(1, kMostTokens);
+      .Between(1, kMostTokens).ChoosesHeldOutData(false);
   f.Add("valid_documents", valid_documents, "The number of held-out documents.")
       .Between(0, kMostTokens);
   f.Add("valid_length", valid_length, "Tokens in each held-out document.").Between(1, kMostTokens);

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "data/core/text_file.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 
 namespace starmoe {
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/io/json_file.h"

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "data/core/utf8.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "data/text/megatron.h"
 #include "engine/base/error.h"
 #include "engine/base/hash.h"

@@ -85,7 +85,8 @@ class Router {
   virtual void UpdateBeforeRouting(const Totals&) {}
 
   // Observe sees each routed micro-batch, and the update follows the optimizer's step. `model`
-  // totals all layers, so state that is updated from it alone is the same in each layer.
+  // totals all layers, so state that is updated from it alone is the same in each layer. It lacks
+  // any sum whose shape differs between layers, as they may have different numbers of experts.
   virtual Sums Observe(const Routing&) const { return {}; }
   virtual void UpdateAfterStep(const Totals& /*layer*/, const Totals& /*model*/) {}
 

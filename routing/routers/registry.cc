@@ -10,10 +10,8 @@ std::unique_ptr<RouterConfig> NewReMoeConfig();
 std::unique_ptr<RouterConfig> NewDynMoeConfig();
 std::unique_ptr<RouterConfig> NewHashConfig();
 
-namespace {
-
 // A table, because linkers drop objects that only register themselves. The first is the default.
-std::vector<PluginType<RouterConfig>>& Table() {
+std::vector<PluginType<RouterConfig>>& RouterTypes() {
   static std::vector<PluginType<RouterConfig>> types = {
       {"star", NewStarConfig},     {"linear", NewLinearConfig},
       {"cosine", NewCosineConfig}, {"expert_choice", NewExpertChoiceConfig},
@@ -22,11 +20,5 @@ std::vector<PluginType<RouterConfig>>& Table() {
   };
   return types;
 }
-
-}  // namespace
-
-const std::vector<PluginType<RouterConfig>>& RouterTypes() { return Table(); }
-
-void AddRouterType(PluginType<RouterConfig> type) { AddPluginType(Table(), std::move(type)); }
 
 }  // namespace starmoe

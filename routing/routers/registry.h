@@ -7,10 +7,8 @@
 
 namespace starmoe {
 
-const std::vector<PluginType<RouterConfig>>& RouterTypes();
-
-// Registers a type of router. Call it before any recipe is read.
-void AddRouterType(PluginType<RouterConfig> type);
+// The table of routers. A program adds its own before any recipe is read.
+std::vector<PluginType<RouterConfig>>& RouterTypes();
 
 using RouterChoice = PluginChoice<RouterConfig, RouterTypes>;
 

@@ -24,7 +24,7 @@ namespace starmoe {
 
 template <typename Config>
 void AddRouter(const std::string& name) {
-  AddRouterType({name, NewPluginConfig<RouterConfig, Config>});
+  AddPluginType(RouterTypes(), {name, NewPluginConfig<RouterConfig, Config>});
 }
 
 template <typename Config>

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "data/labelled/labels.h"
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "data/vision/image_set.h"
 
 namespace starmoe {

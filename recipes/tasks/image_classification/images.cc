@@ -1,6 +1,6 @@
 #include "recipes/tasks/image_classification/images.h"
 
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 #include "data/vision/image_content.h"
 #include "engine/base/hash.h"
 #include "engine/base/message.h"

@@ -1,4 +1,4 @@
-#include "data/tables/cells.h"
+#include "data/tables/values.h"
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
