@@ -96,6 +96,10 @@ endforeach()
 add_executable(starmoe_example EXCLUDE_FROM_ALL compat/example/main.cc)
 target_link_libraries(starmoe_example PRIVATE starmoe::starmoe starmoe_options)
 
+# The callback as the guide of 0.1.0 shows it, which must go on compiling.
+add_library(starmoe_guide_callback OBJECT compat/guide_callback.cc)
+target_link_libraries(starmoe_guide_callback PRIVATE starmoe_recipes)
+
 starmoe_test_program(starmoe_recipe_keys ${PROJECT_SOURCE_DIR}/tools/manual/recipe_keys.cc)
 add_test(NAME Manual.RecipeKeysAreUpToDate WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMAND sh -c "\"$0\" | diff -u docs/recipe-keys.md -" $<TARGET_FILE:starmoe_recipe_keys>)

@@ -75,6 +75,13 @@ TEST_F(Equivalence, WithRecomputeTiedEmbeddingsAndDenseAndSharedLayers) {
       /*pooled=*/true);
 }
 
+TEST_F(Equivalence, WithACountOfExpertsAndAKForEachLayer) {
+  const Arguments by_layer = {"model.moe={experts: [8, 4], top_k: [3, 1]}"};
+  ExpectEveryLayoutMatches(one_gradient + by_layer, /*pooled=*/true);
+  EXPECT_THAT(work.Run(Arguments{"check", "tiny.yaml", "out=new"} + by_layer + On(8, 8)),
+              Exits(2, "must divide model.moe.experts ([8, 4])"));
+}
+
 // Large enough for several buckets of each kind.
 TEST_F(Equivalence, WhenReductionsStartDuringBackward) {
   ExpectEveryLayoutMatches(

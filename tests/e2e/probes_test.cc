@@ -107,6 +107,21 @@ TEST_F(Probes, WorkForEveryRouter) {
   }
 }
 
+TEST_F(Probes, TakeEachLayersOwnExpertsAndK) {
+  ASSERT_THAT(
+      work.Train({"out=uneven", "train.steps=2", "model.moe={experts: [4, 6], top_k: [1, 3]}"}),
+      Exits(0, "top [1, 3] of [4, 6] experts"));
+  const json layers = Probe({}, "uneven")["layers"];
+  EXPECT_THAT((std::vector<int>{layers[0]["experts"], layers[0]["top_k"], layers[1]["experts"],
+                                layers[1]["top_k"]}),
+              testing::ElementsAre(4, 1, 6, 3));
+  EXPECT_EQ(layers[0]["frozen_route"].size(), 0);
+  EXPECT_EQ(layers[1]["frozen_route"].size(), 2);
+  EXPECT_THAT(work.Run({"export", "uneven", "--out", "hf"}), Exits(2, "in each layer"));
+  EXPECT_THAT(work.Train({"out=uneven", "model.moe={experts: [4, 6], top_k: [3, 1]}"}),
+              Exits(2, "model.moe.top_k: [1, 3] -> [3, 1]"));
+}
+
 TEST_F(Probes, WorkForClassifiers) {
   AddClassifiers(work);
   for (const auto& [name, data] :

@@ -14,15 +14,16 @@
 
 namespace starmoe {
 
-Examples ReadExamples(const StoredModel& source, const Path& data,
+Examples ReadExamples(const StoredModel& stored, const Path& data,
                       const std::vector<std::string>& columns) {
-  ModelConfig model = source.config();  // No target is used, so any labels will do.
+  ModelConfig model = stored.config();  // No target is used, so any labels will do.
   if (!model.ReadsImages()) {
     const LabelledTexts texts =
         ReadTable({data}, {.texts = columns, .regression = true}, Targets::kRequired);
     model.labels = {"value"};
-    return TextExamples(texts, MetricSet::kAccuracy, *source.RequireTokenizer(""), model.context,
-                        model);
+    return TextExamples(
+        texts, MetricSet::kAccuracy, *stored.RequireTokenizer(""), model.context, model,
+        dynamic_cast<const TextClassificationConfig&>(*TaskChoice::Of(stored)).reading());
   }
   const ImageSet images = ListImages(data);
   model.labels = images.classes;
@@ -34,14 +35,14 @@ void WriteLogits(const std::vector<std::string>& arguments) {
   Merge(settings, Nest("device", Encode(arguments.at(1))));
   DeviceConfig config;
   Fields::Read(settings, config);
-  const StoredModel source(arguments.at(0));
+  const StoredModel stored(arguments.at(0));
   const Path data = arguments.at(2);
-  const Examples examples = ReadExamples(source, data, {arguments.begin() + 3, arguments.end()});
+  const Examples examples = ReadExamples(stored, data, {arguments.begin() + 3, arguments.end()});
   std::vector<Examples::Draw> all(examples.size);
   for (int64_t example = 0; example < examples.size; ++example) all[example] = {example};
 
   Device device(config.NewBackend());
-  const Runner runner(source, device, config);
+  const Runner runner(stored, device, config);
   RouteDriver driver = RouteDriver::ForEvaluation();
   const std::vector<float> logits =
       examples.Logits(runner.model(), examples.load(all), {driver}).ToFloats();

@@ -127,6 +127,10 @@ CASES = {
         6, 2, 9, layers=(0, 2), capacity_factor=1.3, z_loss_weight=0.01,
         router=Router("dynmoe", adapt_every=12, diversity_weight=0.1),
     )),
+    "star_by_layer": Case(Moe((3, 8, 5), (1, 4, 2), 9, z_loss_weight=0.01, router=_FIXED)),
+    "remoe_by_layer": Case(
+        Moe((4, 7), (3, 2), 9, layers=(0, 2), router=Router("remoe", l1_start=0.05))
+    ),
     "hash": Case(Moe(5, 2, 9, router=Router("hash"))),
     # All weights tie, so the lower index decides every drop.
     "hash_capacity": Case(Moe(7, 3, 9, layers=(1,), capacity_factor=1.0, router=Router("hash"))),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/config/yaml.h"
+#include "recipes/model/saved_recipe.h"
 #include "recipes/recipe/recipe.h"
 #include "tests/support/files.h"
 
@@ -114,7 +115,8 @@ TEST_F(RecipeFile, OverridesComeLastAndInOrder) {
   EXPECT_EQ(recipe.seed, 3);
   EXPECT_THAT(recipe.data->train, testing::ElementsAre("*.txt"));
   EXPECT_THAT(recipe.data->valid, testing::IsEmpty());
-  EXPECT_THAT(recipe.optimizer.betas, testing::ElementsAre(0, 0.5));
+  EXPECT_EQ(ValueAt<std::vector<double>>(Fields::Write(recipe), "optimizer.betas"),
+            (std::vector{0.0, 0.5}));
   EXPECT_EQ(recipe.out, "a: b");
   EXPECT_THAT(Loading("", {"optimiser.lr=1"}), IsRejected("command line", "'optimizer'"));
   EXPECT_THAT(Loading("", {"seed"}), IsRejected("KEY=VALUE"));

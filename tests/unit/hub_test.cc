@@ -2,6 +2,7 @@
 
 #include "engine/hub/hub.h"
 
+#include "recipes/recipe/recipe.h"
 #include "tests/support/mock_hub.h"
 
 namespace starmoe {
@@ -164,6 +165,12 @@ TEST_F(Hub, OfflineUsesOnlyTheSnapshot) {
   EXPECT_THAT(hub.Requests(), SizeIs(1));
   environment.Set("HF_HUB_OFFLINE", "0");
   EXPECT_EQ(Get("weights"), weights);
+}
+
+TEST_F(Hub, IsNotAskedForAParentWhileTheRecipeHasAMistake) {
+  EXPECT_THAT([] { LoadRecipe("finetune", {"model.init_from=owner/name", "train.stepz=1"}); },
+              IsRejected("train.stepz"));
+  EXPECT_THAT(hub.Requests(), SizeIs(0));
 }
 
 TEST_F(Hub, GivesUpOnAnUnreachableHubOnce) {

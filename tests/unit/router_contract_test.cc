@@ -51,11 +51,11 @@ TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
   LoneRouter lone(With({"model.width=4"}));
   std::map<std::string, Tensor> inputs;
   for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
-    for (const auto& [name, value, offset, whole, first] : bucket.members) {
+    for (const auto& [info, value, initializer, first, offset] : bucket.members) {
       // A large tensor of large values would have slopes too slight to see in fp32.
       const double scale = std::min(0.5, 1.5 / std::sqrt(value.size()));
-      value.Assign(scale * RandomTensor(name, value.shape()));
-      inputs[name] = value;
+      value.Assign(scale * RandomTensor(info.name, value.shape()));
+      inputs[info.name] = value;
     }
   }
   Tensor& x = inputs["x"] = RandomTensor("tokens", {7, 4});
@@ -98,8 +98,8 @@ TEST_P(EveryRouter, LearnsFromTheTaskAtTop1) {
     tape.Backward();
     HostTensors taken;
     for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
-      for (const auto& [name, value, offset, whole, first] : bucket.members) {
-        taken[name] = value.gradient()->Take().ToFloats();
+      for (const auto& [info, value, initializer, first, offset] : bucket.members) {
+        taken[info.name] = value.gradient()->Take().ToFloats();
       }
     }
     return taken;

@@ -33,6 +33,8 @@ class TextClassificationConfig : public ClassificationConfig {
   std::vector<EvaluationKind> Evaluations() const override;
   void PrepareProbe(EvaluationConfig& config, const StoredModel& stored) const override;
 
+  TextReading reading() const { return reading_; }
+
  private:
   struct Files {
     std::vector<Path> train, valid;

@@ -1,7 +1,7 @@
 """A Llama whose experts all see every token, and are then weighted by a router's answer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ class Step:
     x: Tensor  # [N,D]
     selected: Tensor  # [N,E]
     kept: Tensor  # [N,E]: selected, and not dropped.
-    model_experts_per_token: float  # Selected, as a mean over the layers.
+    model_excess_pairs: int  # The pairs that all layers selected beyond their k for each token.
 
 
 class DenseMixture(nn.Module):
@@ -81,10 +81,18 @@ def _load_metrics(step):
     }
 
 
+def _of_layer(model, layer):
+    """With that layer's own counts, where the model has a tuple of them."""
+    index = (model.moe.layers or range(model.layers)).index(layer)
+    counts = {key: getattr(model.moe, key) for key in ("experts", "top_k")}
+    own = {key: count[index] for key, count in counts.items() if isinstance(count, tuple)}
+    return replace(model, moe=replace(model.moe, **own))
+
+
 class Oracle(Llama):
     def __init__(self, model, seed):
         choices = Choices()
-        super().__init__(model, lambda _: DenseMixture(model, choices))
+        super().__init__(model, lambda layer: DenseMixture(_of_layer(model, layer), choices))
         self.double()
         self.choices, self.seed = choices, seed
         self.mixtures = {n: block.moe for n, block in enumerate(self.layers) if block.sparse}
@@ -104,12 +112,14 @@ class Oracle(Llama):
         for layer, mixture in self.mixtures.items():
             seen[layer] = [torch.cat(parts) for parts in zip(*mixture.passes, strict=True)]
             mixture.passes = []
-        everywhere = torch.cat([selected for _, selected, _ in seen.values()])
-        experts_per_token = everywhere.sum().item() / len(everywhere)
+        excess = sum(
+            selected.sum().item() - self.mixtures[layer].moe.top_k * len(selected)
+            for layer, (_, selected, _) in seen.items()
+        )
 
         metrics = {}
         for layer, mixture in self.mixtures.items():
-            step = Step(self.step, *seen[layer], experts_per_token)
+            step = Step(self.step, *seen[layer], excess)
             mixture.router.end_step(step)
             for name, value in (_load_metrics(step) | mixture.router.metrics()).items():
                 metrics[f"router/{layer}/{name}"] = torch.as_tensor(value).tolist()

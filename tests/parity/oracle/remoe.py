@@ -19,7 +19,7 @@ class Remoe(Router):
         return Routes(logits, selected, gates, loss)
 
     def end_step(self, step):
-        if step.model_experts_per_token > self.k:
+        if step.model_excess_pairs > 0:
             self.l1_coefficient *= self.options.l1_factor
         else:
             self.l1_coefficient = (self.l1_coefficient / self.options.l1_factor).clamp(min=1e-30)
