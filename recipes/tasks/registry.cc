@@ -7,12 +7,14 @@ namespace starmoe {
 std::unique_ptr<TaskConfig> NewPretrainConfig();
 std::unique_ptr<TaskConfig> NewTextClassificationConfig();
 std::unique_ptr<TaskConfig> NewImageClassificationConfig();
+std::unique_ptr<TaskConfig> NewSequenceClassificationConfig();
 
 std::vector<PluginType<TaskConfig>>& TaskTypes() {
   static std::vector<PluginType<TaskConfig>> types = {
       {"pretrain", NewPretrainConfig},
       {"text_classification", NewTextClassificationConfig},
       {"image_classification", NewImageClassificationConfig},
+      {"sequence_classification", NewSequenceClassificationConfig},
   };
   return types;
 }

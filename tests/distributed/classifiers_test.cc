@@ -38,6 +38,10 @@ TEST_F(ClassifiersOnRanks, BertTrainsAndAdaptsAsOnOne) {
   ExpectRanksMatch("bert.yaml", {"--task", "table", "--data", "held_out.csv"});
 }
 
+TEST_F(ClassifiersOnRanks, ADecoderTrainsAndAdaptsAsOnOne) {
+  ExpectRanksMatch("decoder.yaml", {"--task", "table", "--data", "held_out.csv"});
+}
+
 TEST_F(ClassifiersOnRanks, VitTrainsAndAdaptsAsOnOne) {
   ExpectRanksMatch("vit.yaml", {"--task", "imagenet", "--data", "photos/val"});
 }

@@ -108,6 +108,33 @@ TEST_P(BothFamilies, TrainWithCallbacksInBf16AndRefuseWhatOnlyALanguageModelCanD
               Exits(2, "only for the task pretrain"));
 }
 
+TEST_F(Classifiers, ALanguageModelLearnsLabelsAndIsThenAClassifier) {
+  ASSERT_THAT(work.Train({"out=parent", "train.steps=2"}), Exits(0));
+  const auto eval = [&](const char* model) {
+    return Arguments{"eval", model, "--task", "table", "--data", "held_out.csv"};
+  };
+  EXPECT_THAT(work.Run(eval("parent")),
+              Exits(2, "needs a BERT or a decoder with a head for labels"));
+  work.Write("tune.yaml",
+             "{model: {init_from: parent}, precision: fp32, train: {epochs: 8, batch_size: 8}, "
+             "optimizer: {lr: 0.01},\n"
+             " data: {train: [texts.csv], valid: [held_out.csv], text_columns: [review], "
+             "label_column: verdict}}");
+  EXPECT_THAT(work.Run({"train", "tune.yaml", "task=text_classification"}),
+              Exits(2, "must be pretrain or sequence_classification"));
+  ASSERT_THAT(work.Run({"train", "tune.yaml", "task=sequence_classification", "out=run"}),
+              Exits(0, "the head is new, with 2 outputs"));
+  EXPECT_EQ(work.RunForJson(eval("run"))["acc"], 1);
+  EXPECT_THAT(work.Run({"generate", "run"}), Exits(2, "is a classifier"));
+  EXPECT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(2, "not classifiers"));
+
+  // The labels of a parent tell the task, and its head is kept.
+  ASSERT_THAT(work.Run({"train", "tune.yaml", "model.init_from=run", "out=again", "train.steps=1",
+                        "optimizer.lr=0"}),
+              Exits(0));
+  EXPECT_EQ(work.RunForJson(eval("again"))["loss"], work.RunForJson(eval("run"))["loss"]);
+}
+
 // With the held-out labels swapped, learning makes the score worse.
 TEST_F(Classifiers, TheBestEpochIsKeptAndIsTheRunsModel) {
   work.Write("swapped.csv", "review,verdict\nso fine,poor\ndull,good\nfine,poor\nso dull,good\n");

@@ -71,6 +71,10 @@ void AddClassifiers(const Workspace& work) {
              "model: {context: 16}\n"
              "data: {train: [texts.csv], valid: [held_out.csv], tokenizer: words,\n"
              "       text_columns: [review], label_column: verdict}\n");
+  work.Write("decoder.yaml",
+             "extends: bert.yaml\n"
+             "task: sequence_classification\n"
+             "model: {dropout: , attention_dropout: , drop_path: , moe: {expert_dropout: }}\n");
   WritePhotos(work, "photos/train", 12);
   WritePhotos(work, "photos/val", 7);
   work.Write("vit.yaml",

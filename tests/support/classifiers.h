@@ -7,6 +7,7 @@ namespace starmoe {
 // Adds two tiny recipes that use every kind of dropout, and easy data for them:
 //   bert.yaml  texts.csv (48 rows) and held_out.csv (21): `Review` and `Verdict`, good or poor
 //   vit.yaml   photos/train (12 of each class) and photos/val (7): blue, green and red
+// decoder.yaml has bert.yaml's data, and a decoder.
 void AddClassifiers(const Workspace& work);
 
 // A folder of that kind, with each channel's values divided by `dimming`.
