@@ -47,8 +47,9 @@ ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) 
   if (static_cast<double>(checkpoint.CounterOr(kPooledCounter, 0)) == number("train.batch_size")) {
     EraseKey(saved, "train.micro_batch_size");
   }
-  EraseKeysOfOneCommand(
-      saved, Fields::Write(Recipe{.data = TaskChoice(ValueAt<std::string>(saved, "task"))}));
+  Recipe defaults{.out = "unused"};
+  Fields::Read(Nest("task", Encode(ValueAt(saved, "task", defaults.data.name()))), defaults);
+  EraseKeysOfOneCommand(saved, Fields::Write(defaults));
   return saved;
 }
 

@@ -130,7 +130,7 @@ TEST_F(Classifiers, ALanguageModelLearnsLabelsAndIsThenAClassifier) {
 
   // The labels of a parent tell the task, and its head is kept.
   ASSERT_THAT(work.Run({"train", "tune.yaml", "model.init_from=run", "out=again", "train.steps=1",
-                        "optimizer.lr=0"}),
+                        "optimizer.lr=0", "model.moe.router.update=never"}),
               Exits(0));
   EXPECT_EQ(work.RunForJson(eval("again"))["loss"], work.RunForJson(eval("run"))["loss"]);
 }

@@ -72,9 +72,11 @@ void AddClassifiers(const Workspace& work) {
              "data: {train: [texts.csv], valid: [held_out.csv], tokenizer: words,\n"
              "       text_columns: [review], label_column: verdict}\n");
   work.Write("decoder.yaml",
-             "extends: bert.yaml\n"
-             "task: sequence_classification\n"
-             "model: {dropout: , attention_dropout: , drop_path: , moe: {expert_dropout: }}\n");
+             "{out: run, device: cpu, precision: fp32, task: sequence_classification,\n"
+             " model: {layers: 2, width: 16, heads: 2, init_std: 0.1, moe: {experts: 4}},\n"
+             " train: {epochs: 5, batch_size: 8, log_every: 1}, optimizer: {lr: 0.01, eps: 1e-4},\n"
+             " data: {train: [texts.csv], valid: [held_out.csv], tokenizer: words,\n"
+             "        text_columns: [review], label_column: verdict}}\n");
   WritePhotos(work, "photos/train", 12);
   WritePhotos(work, "photos/val", 7);
   work.Write("vit.yaml",

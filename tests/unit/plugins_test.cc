@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/config/yaml.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "recipes/model/generate.h"
@@ -147,9 +148,9 @@ TEST_F(Plugins, AnOptimizerHasItsOwnKeysAndGroups) {
 
 TEST(Parameters, KnowTheirRoleAndLayerAndWhetherTheyTrain) {
   std::map<std::string, std::tuple<Role, int64_t, bool, bool>> known;
-  const ModelConfig model =
-      TinyRecipe({"model={family: bert, kv_heads: , labels: [a, b]}", "model.moe.layers=[1]"})
-          .model;
+  ModelConfig model;
+  Fields::Read(ParseYaml("{family: bert, layers: 2, labels: [a, b], moe: {layers: [1]}}", "model"),
+               model);
   for (const ParameterInfo& info : ListParameters(model)) {
     known[info.name] = {info.role, info.layer.value_or(-1), info.trains, info.IsMatrix()};
   }
