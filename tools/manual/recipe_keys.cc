@@ -8,6 +8,7 @@
 
 #include "engine/config/yaml.h"
 #include "recipes/recipe/recipe.h"
+#include <set>
 
 namespace starmoe {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 constexpr const char* kIntroduction = R"(# Recipe keys
 
 [recipes.md](recipes.md) says how a recipe is read. `starmoe check RECIPE --explain` prints these lines for one recipe.
-A key with nothing under "For" is always there. `files` and `ginc` are the two values of `data.type` for `llama`.
+A key with nothing under "For" is always there. Otherwise that column names the model families, tasks or types that have it. `ginc` stands for `pretrain` with `data.type: ginc`.
 
 This page is written by `build/starmoe_recipe_keys > docs/recipe-keys.md`.
 )";
@@ -43,7 +44,7 @@ class Table {
       const std::string variants = InAll(row) ? "" : fmt::to_string(fmt::join(row.variants, ", "));
       fmt::print(
           "| `{}` |{} {} | {} |\n", row.key,
-          varies ? " " + absl::StrReplaceAll(variants, {{"files, ginc", "llama"}}) + " |" : "",
+          varies ? " " + variants + " |" : "",
           AsText(row.fallback), AsText(row.meaning));
     }
   }
@@ -92,25 +93,26 @@ ConfigNode Take(ConfigNode& parent, std::string_view key) {
 }
 
 void PrintPage() {
-  const std::vector<std::pair<std::string, std::string>> variants = {{"files", "task=pretrain"},
-                                                                     {"ginc", "data.type=ginc"},
-                                                                     {"bert", "model.family=bert"},
-                                                                     {"vit", "model.family=vit"}};
-  Table top, model, moe, data, training;
-  for (const auto& [name, choice] : variants) {
+  const auto keys_with = [](const std::string& choice) {
     Recipe recipe{.out = "runs/NAME"};
     Fields::Read(ParseOverride(choice), recipe);
-    ConfigNode rest = Fields::Write(recipe), shape = Take(rest, "model"),
-               experts = Take(shape, "moe");
-    std::ranges::find(experts.children, "router", &ConfigNode::key)
-        ->children.resize(1);  // Its type.
-    model.Add(name, shape);
-    moe.Add(name, experts);
-    data.Add(name, Take(rest, "data"));
-    training.Add(name, {.children = {Take(rest, "train"), Take(rest, "optimizer"),
+    return Fields::Write(recipe);
+  };
+  Table top, model, moe, data, training;
+  std::set<std::string> families;
+  for (const auto& task : TaskTypes()) {
+    ConfigNode rest = keys_with("task=" + task.name), shape = Take(rest, "model"), experts = Take(shape, "moe");
+    data.Add(task.name, Take(rest, "data"));
+    const std::string family = shape.Find("family")->text;
+    if (!families.insert(family).second) continue;
+    std::ranges::find(experts.children, "router", &ConfigNode::key)->children.resize(1);  // Its type.
+    model.Add(family, shape);
+    moe.Add(family, experts);
+    training.Add(family, {.children = {Take(rest, "train"), Take(rest, "optimizer"),
                                      Take(rest, "checkpoint"), Take(rest, "parallel")}});
-    top.Add(name, rest);
+    top.Add(family, rest);
   }
+  data.Add("ginc", *keys_with("data.type=ginc").Find("data"));
   Table routers, callbacks;
   for (const auto& type : RouterTypes()) routers.Add(type.name, type.DefaultKeys());
   for (const auto& type : CallbackTypes()) callbacks.Add(type.name, type.DefaultKeys());
