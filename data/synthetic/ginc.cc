@@ -69,8 +69,8 @@ void GincConfig::Describe(Fields& f) {
   f.Add("document_length", document_length, "Tokens in each training document.")
       .Between(1, kMostTokens).ChoosesHeldOutData(false);
   f.Add("valid_documents", valid_documents, "The number of held-out documents.")
-      .Between(0, kMostTokens);
-  f.Add("valid_length", valid_length, "Tokens in each held-out document.").Between(1, kMostTokens);
+      .Between(0, kMostTokens).Affects(Impact::kResult);
+  f.Add("valid_length", valid_length, "Tokens in each held-out document.").Between(1, kMostTokens).Affects(Impact::kResult);
   f.Add("seed", seed, "The corpus's own seed, so that runs with different seeds share one corpus.");
   f.Require(documents * document_length + valid_documents * valid_length <= kMostTokens,
             "documents",

@@ -17,7 +17,9 @@ void MoeConfig::DescribeCounts(Fields& f) {
     if (by_layer.empty() && !f.GivesList(key))
       return f.Add(key, largest, help).Between(1, kMostExperts);
     const Fields::Key added = f.Add(key, by_layer, help);
-    if (by_layer.empty() || by_layer.size() != layers.size() || !ascending) {
+    if (!f.reading()) return added;
+    // A dense model may have inherited a list, which then means nothing.
+    if (by_layer.empty() || (!layers.empty() && by_layer.size() != layers.size()) || !ascending) {
       f.RejectKey(key, fmt::format("must be one number, or {}: one for each of model.moe.layers, "
                                    "which must then ascend",
                                    layers.size()));
@@ -27,13 +29,16 @@ void MoeConfig::DescribeCounts(Fields& f) {
       f.RejectKey(key, fmt::format("must have numbers from 1 to {}", kMostExperts));
     }
     largest = most;
-    if (least == most) by_layer.clear();
+    if (least == most || layers.empty()) by_layer.clear();
     return added;
   };
   add("experts", experts, experts_by_layer,
-      "Routed experts in a layer. A list has a number for each of model.moe.layers.")
-      .Affects(layers.empty() ? Impact::kRun : Impact::kShapes);
-  if (f.reading() && (experts == 1 || std::ranges::count(experts_by_layer, 1) > 0)) top_k = 1;
+      "Routed experts in a layer. A list has a number for each of model.moe.layers.");
+  if (f.reading() && !f.Gives("top_k")) {
+    top_k = std::min<int64_t>(2, experts);
+    top_k_by_layer = experts_by_layer;
+    for (int64_t& k : top_k_by_layer) k = std::min<int64_t>(2, k);
+  }
   add("top_k", top_k, top_k_by_layer,
       "Experts for each token, or a list as above. Routers with no fixed count aim at this mean or "
       "start from it. Default: 2, or 1 with a single expert.");

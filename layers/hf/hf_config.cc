@@ -59,7 +59,7 @@ class Translation {
       return {&family_, model_};
     }
     TakeRopeScaling();
-    if (model_.Find("labels") != nullptr) Take({"pad_token_id", "padding_token"});
+    if (config_["pad_token_id"].is_number_unsigned()) Take({"pad_token_id", "padding_token"});
     if (family_.moe_layers == MoeLayers::kDeepSeek) TakeDeepSeekRules();
     const int64_t context = Number("max_position_embeddings", family_.context);
     const std::optional<int64_t> window = SlidingWindow();

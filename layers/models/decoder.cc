@@ -57,7 +57,7 @@ void DescribeDecoder(ModelConfig& c, Fields& f) {
       .Affects(Impact::kShapes);
   f.Add("padding_token", c.padding_token,
         "A classifier reads the last token that is not this one; -1 for none.")
-      .AtLeast(-1)
+      .AtLeast(-1).Affects(c.labels.empty() ? Impact::kRecords : Impact::kRun)
       .ChangesLogits(!c.labels.empty());
   f.Add("rope_theta", c.rope_theta, "The base of the rotary frequencies.").Above(0);
   f.Section("rope_scaling", c.rope_scaling);

@@ -101,9 +101,16 @@ void CheckCanStartFrom(const StoredModel& stored, const ModelConfig& model,
            stored.name(), before);
   }
   for (const int64_t layer : parent.moe.layers) {
-    if (layer >= model.layers || model.moe.Has(layer)) continue;
-    Reject("{}: model.moe.layers leaves out layer {}, which has experts in {}",
-           origin("moe.layers"), layer, stored.name());
+    if (layer >= model.layers) continue;
+    if (!model.moe.Has(layer)) {
+      Reject("{}: model.moe.layers leaves out layer {}, which has experts in {}", origin("moe.layers"), layer, stored.name());
+    }
+    const int64_t had = parent.moe.OfLayer(layer).experts, has = model.moe.OfLayer(layer).experts;
+    if (had == has) continue;
+    Reject("{}: model.moe.experts is {}, but the weights in {} have {} in layer {}", origin("moe.experts"), has, stored.name(), had, layer);
+  }
+  if (model.PredictsTokens() && !parent.PredictsTokens()) {
+    Reject("{}: {} is a classifier, so it has no head for the next token", origin("labels"), stored.name());
   }
   if (UpcycledLayers(parent, model).empty()) return;
   const bool splits = model.moe.from_dense == MoeConfig::FromDense::kSplit;

@@ -30,7 +30,7 @@ void DescribeTaskAndModel(Recipe& recipe, Fields& f) {
   if (!f.reading()) return;
   const std::vector<std::string> suiting = TaskChoice::Suiting(recipe.model);
   if (f.Gives("task") && std::ranges::count(suiting, task) == 0) {
-    f.RejectKey("task", fmt::format("must be {} for this model", fmt::join(suiting, " or ")));
+    f.RejectKey("task", fmt::format("must be {} for this model{}", fmt::join(suiting, " or "), recipe.model.labels.empty() ? "" : ", which has model.labels"));
   }
   recipe.data = TaskChoice(f.Gives("task") ? task : suiting.front());
   recipe.data->SetDefaults(recipe.model);
@@ -161,7 +161,9 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out, DownloadWeights d
   for (const CallbackChoice& callback : recipe.callbacks)
     callback->Check(recipe.model, recipe.data->seq_len);
   recipe.optimizer.Advise();
-  recipe.model.moe.router->Advise(recipe.model.moe);
+  RoutingConfig sparsest = recipe.model.moe;
+  for (const int64_t k : recipe.model.moe.top_k_by_layer) sparsest.top_k = std::min(sparsest.top_k, k);
+  recipe.model.moe.router->Advise(sparsest);
   if (!recipe.model.moe.IsCausal()) {
     Warn("this router evaluates non-causally: routes see later tokens, which flatters valid_loss");
   }

@@ -82,8 +82,6 @@ struct EvaluationPlan {
 struct EvaluationKind {
   std::string name;
   std::vector<std::string> tasks;  // The names for --task, of which several may be given at once.
-
-  // The arguments must outlive the plan.
   std::function<EvaluationPlan(const EvaluationConfig&, const StoredModel&)> plan;
   bool takes_several_inputs = false;
   bool writes_predictions = false;

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
-from families import FAMILIES, VOCAB
+from families import FAMILIES, VOCAB, edit_config
 from labelled import assert_close_logits, text_batch
 from program import Run
 
@@ -75,6 +75,13 @@ def test_logits_of_an_imported_head(starmoe, tmp_path, sentences, family, templa
     with torch.no_grad():
         theirs = model(**batch.inputs).logits
     assert_close_logits(batch.our_logits(starmoe, tmp_path / "parent"), theirs, 2e-5)
+
+
+def test_a_language_models_padding_token_is_imported(starmoe, tmp_path):
+    FAMILIES["llama"].save(tmp_path)
+    edit_config(tmp_path, lambda config: config.update(pad_token_id=7))
+    report = json.loads(starmoe("check", "finetune", f"model.init_from={tmp_path}", "--json"))
+    assert report["recipe"]["model"]["padding_token"] == 7
 
 
 def _write_mrpc(folder, sentences):

@@ -204,6 +204,11 @@ TEST(LayerSpecs, CountEachLayersOwnExperts) {
             ToString(Fields::Write(TinyRecipe())));
 }
 
+TEST(LayerSpecs, TheDefaultKIsEachLayersOwnAndADenseModelIgnoresLists) {
+  EXPECT_THAT(TinyRecipe({"model.moe={experts: [1, 8], top_k: }"}).model.moe.top_k_by_layer, testing::ElementsAre(1, 2));
+  EXPECT_TRUE(TinyRecipe({"model.moe={experts: [4, 8], layers: []}"}).model.moe.IsUniform());
+}
+
 TEST(LayerSpecs, ListsThatDoNotFitAreRefused) {
   for (const auto& [moe, problem] :
        {std::pair("{experts: [4, 4, 4]}", "experts must be one number, or 2"),

@@ -73,7 +73,7 @@ Predictions Predict(const Model& model, const Examples& examples, int64_t batch_
 EvaluationPlan::Job ScoringJob(const std::string& name, const Examples& examples,
                                const std::vector<int64_t>& places, const EvaluationConfig& config,
                                const PredictionWriter& write) {
-  const auto run = [=, &config](const Model& model, const PassOptions& options) {
+  const auto run = [=](const Model& model, const PassOptions& options) {
     const Predictions predictions = Predict(model, examples, config.batch_size, options);
     TaskScores scores{.count = examples.size, .figures = FiguresOf(examples, predictions)};
     if (write) scores.predictions = write(examples, predictions.values);

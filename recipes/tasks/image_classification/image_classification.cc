@@ -35,7 +35,7 @@ EvaluationPlan PlanCorruptions(const EvaluationConfig& config, const StoredModel
   const ModelConfig labelled = Relabelled(config, stored);
   EvaluationPlan plan;
   for (const CorruptedSet& set : sets) {
-    const auto run = [=, &config](const Model& model, const PassOptions& options) {
+    const auto run = [=](const Model& model, const PassOptions& options) {
       ImageSet images = OpenImages(set.folder, config.skip_broken);
       const std::vector<int64_t> places = ThinOut(images, config.limit);
       return ScoringJob("", CorruptedExamples(std::move(images), labelled), places, config)

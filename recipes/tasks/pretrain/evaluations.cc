@@ -78,7 +78,7 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
   if (config.limit > 0) samples = std::min(samples, config.limit);
   const int64_t bytes =
       opened.tokenizer ? corpus.TargetBytes(samples, seq_len, *opened.tokenizer) : 0;
-  const auto run = [=, &config](const Model& model, const PassOptions& options) {
+  const auto run = [=](const Model& model, const PassOptions& options) {
     const std::vector<double> losses =
         SampleLosses(model, corpus, seq_len, samples, config.batch_tokens, options);
     const Figure loss = MeanOf("loss", losses);
@@ -103,7 +103,7 @@ EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& s
     stored.CheckLength(set.longest_input());
     const std::string name = set.name();
     plan.jobs.push_back(
-        {name, [&config, set = std::move(set)](const Model& model, const PassOptions& options) {
+        {name, [config, set = std::move(set)](const Model& model, const PassOptions& options) {
            return ScoresOf(set.Evaluate(model, config.batch_tokens, options));
          }});
   }
