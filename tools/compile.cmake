@@ -9,13 +9,13 @@ if(STARMOE_CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
-# What every C++ source of the project is compiled with.
+# Every C++ source of the project is compiled with these options.
 add_library(starmoe_options INTERFACE)
 target_include_directories(starmoe_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(starmoe_options INTERFACE absl::inlined_vector fmt::fmt OpenMP::OpenMP_CXX)
 target_compile_options(starmoe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>" # False alarms in InlinedVector.
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>" # InlinedVector trips it.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>" # It takes included sources for headers.
   # GCC would spend a tenth of its time collecting garbage below this size, in KiB.
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=700000>"
@@ -44,7 +44,7 @@ set(STARMOE_COMMON_HEADERS
 # These sources stay out of their folder's unit.
 set(STARMOE_COMPILED_ALONE
   ^routing/routers/ ^recipes/callbacks/ # Users add and edit these, with any private names.
-  ^tools/cli/command_line               # CLI11 is slow to compile, and the options seldom change.
+  ^tools/cli/options                    # CLI11 is slow to compile, and the options seldom change.
   ^data/tokenizers/sentencepiece)       # The library brings its own absl::string_view.
 list(JOIN STARMOE_COMPILED_ALONE | STARMOE_COMPILED_ALONE)
 

@@ -10,8 +10,8 @@
 namespace starmoe::cli {
 namespace {
 
-// What a process holds beside its tensors: libraries, generated kernels and their working memory.
-// It is typical of two threads, and hardly depends on the model.
+// The memory that a process holds beside its tensors: libraries, generated kernels and their
+// workspaces. The figure is for two threads, and hardly depends on the model.
 constexpr int64_t kProgramBytes = 48 << 20;
 
 Json ToJson(const ConfigNode& node) {
@@ -59,7 +59,7 @@ int RunCheck(const CheckArguments& arguments) {
     PrintJson(figures);
     return 0;
   }
-  // As comments, so that the output is itself a recipe.
+  // The figures are printed as comments, so that the output is itself a recipe.
   fmt::print("{}\n# compute_type: {}\n", EmitYaml(resolved, WithHelp{arguments.explain}),
              Name(footprint.compute_type));
   for (const auto& [name, value] : figures.items()) {

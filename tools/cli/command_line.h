@@ -2,7 +2,7 @@
 
 namespace starmoe {
 
-// The whole `starmoe` program, with any types that have been added. Returns its exit status.
+// Runs the whole `starmoe` program, with any plug-ins that were added. Returns its exit status.
 int RunCommandLine(int argc, char** argv);
 
 }  // namespace starmoe

@@ -1,7 +1,7 @@
 #pragma once
 
 // Each command is a struct of its arguments and a function that returns the exit status.
-// command_line.cc fills the structs, so that only one file pays for compiling the argument parser.
+// options.cc fills the structs, so that only one file pays for compiling the argument parser.
 
 #include <cstdint>
 #include <optional>
@@ -9,6 +9,10 @@
 #include <vector>
 
 namespace starmoe::cli {
+
+inline constexpr int kBadInput = 2;  // The exit status when the user's input is at fault.
+
+int ParseAndRun(int argc, char** argv);
 
 struct RecipeArguments {
   std::string recipe;
@@ -98,7 +102,7 @@ struct ProbeArguments {
   std::string task;
   std::string tokenizer;
   std::vector<std::string> text_columns;
-  Settings reading;  // These are options of eval.
+  Settings reading;  // The options that are shared with eval, on how to read the data.
   std::string settings_file;
   Settings settings;
   int64_t top_k = 0;

@@ -2,18 +2,150 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "engine/base/error.h"
 #include "engine/base/hash.h"
 #include "engine/comm/team.h"
 #include "recipes/recipe/layout.h"
 #include "recipes/runner/evaluation.h"
-#include "tools/cli/eval_output.h"
+#include "tools/cli/json_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 
 namespace starmoe::cli {
 namespace {
+
+void AddFigures(Json& object, const std::vector<Figure>& figures) {
+  for (const Figure& figure : figures) {
+    object[figure.name] = figure.value;
+    object[figure.name + "_stderr"] = figure.standard_error;
+  }
+}
+
+Json AsJson(const Scores& scores) {
+  Json tasks;
+  int64_t examples = 0;
+  for (const TaskScores& task : scores.tasks) {
+    AddFigures(tasks[task.name] = {{"examples", task.count}}, task.figures);
+    examples += task.count;
+  }
+  if (tasks.size() == 1 && scores.summary.empty()) return tasks.front();
+  Json report = {{"examples", examples}, {"tasks", tasks}};
+  AddFigures(report, scores.summary);
+  return report;
+}
+
+// Returns the unit and the size of the batches that routers adapt to.
+std::pair<const char*, int64_t> BatchOf(const Evaluation& evaluation,
+                                        const EvaluationConfig& config) {
+  if (evaluation.plan.batches_by_tokens) return {"tokens", config.batch_tokens};
+  return {"size", config.batch_size};
+}
+
+void PrintFigures(const Evaluation& evaluation) {
+  const Scores* adapted = evaluation.adapted ? &*evaluation.adapted : nullptr;
+  const auto print = [](const std::string& task, const std::string& examples,
+                        const std::vector<Figure>& figures, const std::vector<Figure>* beside) {
+    if (figures.empty()) fmt::print("{:<15} {:>8}  without labels\n", task, examples);
+    for (size_t i = 0; i < figures.size(); ++i) {
+      const Figure& f = figures[i];
+      const std::string error =
+          std::isnan(f.standard_error) ? "" : fmt::format(" ± {:.4f}", f.standard_error);
+      fmt::print(
+          "{:<15} {:>8}  {:<13} {:>10.4f}{}\n", task, examples, f.name, f.value,
+          beside == nullptr ? error : fmt::format("{:<17} {:>10.4f}", error, (*beside)[i].value));
+    }
+  };
+  fmt::print("{:<15} {:>8}  {:<13} {:>10}   standard error{}\n", "task", "examples", "metric",
+             "value", adapted != nullptr ? "    adapted" : "");
+  const auto& [tasks, summary] = evaluation.frozen;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    print(tasks[i].name, std::to_string(tasks[i].count), tasks[i].figures,
+          adapted != nullptr ? &adapted->tasks[i].figures : nullptr);
+  }
+  if (summary.empty()) return;
+  print(fmt::format("{} tasks", tasks.size()), "", summary,
+        adapted != nullptr ? &adapted->summary : nullptr);
+}
+
+// Prints a row for each corruption, and a column for each severity.
+void PrintCorruptions(const Evaluation& evaluation) {
+  const Scores &frozen = evaluation.frozen,
+               *adapted = evaluation.adapted ? &*evaluation.adapted : nullptr;
+  const auto percent = [&](const std::function<double(const Scores&)>& value) {
+    return fmt::format("{:.1f}{}", 100 * value(frozen),
+                       adapted != nullptr ? fmt::format(" -> {:5.1f}", 100 * value(*adapted)) : "");
+  };
+  std::vector<std::string> corruptions;
+  std::set<int64_t> severities;
+  std::map<std::pair<std::string, int64_t>, std::string> shown;
+  for (size_t i = 0; const auto& [corruption, severity] : evaluation.plan.grid) {
+    if (corruptions.empty() || corruptions.back() != corruption) corruptions.push_back(corruption);
+    severities.insert(severity);
+    shown[{corruption, severity}] =
+        percent([&](const Scores& s) { return s.tasks[i].figures[0].value; });
+    ++i;
+  }
+  const int width = adapted != nullptr ? 17 : 8;
+  fmt::print("Top-1 accuracy in % on {} images, by severity{}\n{:<20}", frozen.tasks[0].count,
+             adapted != nullptr ? ": frozen -> adapted" : "", "corruption");
+  for (const int64_t severity : severities) fmt::print("{:>{}}", severity, width);
+  for (const std::string& corruption : corruptions) {
+    fmt::print("\n{:<20}", corruption);
+    for (const int64_t severity : severities)
+      fmt::print("{:>{}}", shown[{corruption, severity}], width);
+  }
+  for (size_t i = 0; i < frozen.summary.size(); ++i) {
+    fmt::print("\n{:<20}{:>{}}", frozen.summary[i].name == "acc" ? "mean" : "mCE",
+               percent([&](const Scores& s) { return s.summary[i].value; }), width);
+  }
+  fmt::print("\n");
+}
+
+Json AsJson(const Evaluation& evaluation, const EvaluationConfig& config) {
+  Json report = AsJson(evaluation.frozen);
+  if (config.adapt) report["adapted"] = evaluation.adapted ? AsJson(*evaluation.adapted) : Json();
+  if (evaluation.adapted) {
+    const auto [unit, batch] = BatchOf(evaluation, config);
+    report["adaptation"] = {{"order", "shuffled"},
+                            {"seed", config.adaptation.seed},
+                            {fmt::format("batch_{}", unit), batch},
+                            {"rate", config.adaptation.rate},
+                            {"carry", config.adapt_carry}};
+  }
+  if (evaluation.plan.seq_len > 0) report["seq_len"] = evaluation.plan.seq_len;
+  report["precision"] = Name(evaluation.compute_type);
+  if (!evaluation.causal) report["non_causal"] = true;
+  return report;
+}
+
+void PrintTable(const Evaluation& evaluation, const EvaluationConfig& config) {
+  evaluation.plan.grid.empty() ? PrintFigures(evaluation) : PrintCorruptions(evaluation);
+  if (!evaluation.adapted) return;
+  const auto [unit, batch] = BatchOf(evaluation, config);
+  fmt::print(
+      "Adapted at rate {} with batch {} {}, in an order shuffled by seed {}; routers are {} each "
+      "set.\n",
+      config.adaptation.rate, unit, batch, config.adaptation.seed,
+      config.adapt_carry ? "carried on after" : "restored for");
+}
+
+// Returns a line of JSON for each example.
+std::string ExampleLines(const Evaluation& evaluation) {
+  std::string lines;
+  for (size_t t = 0; t < evaluation.frozen.tasks.size(); ++t) {
+    const TaskScores& task = evaluation.frozen.tasks[t];
+    for (size_t i = 0; i < task.examples.size(); ++i) {
+      Json line = {{"task", task.name}, {"example", i}};
+      line.update(task.examples[i]);
+      if (evaluation.adapted) line["adapted"] = evaluation.adapted->tasks[t].examples[i];
+      lines += line.dump() + "\n";
+    }
+  }
+  return lines;
+}
 
 void CheckCanCreate(const Path& file) {
   if (std::filesystem::exists(file)) Reject("{} exists; choose another name", file.string());

@@ -7,7 +7,7 @@ namespace starmoe::cli {
 
 using Json = nlohmann::ordered_json;
 
-// On one line. Bytes that are not UTF-8, as in a path or a sample cut mid-character, are replaced.
+// Prints one line, replacing invalid UTF-8, as in a path or a sample that is cut mid-character.
 inline void PrintJson(const Json& value) {
   fmt::print("{}\n", value.dump(-1, ' ', false, Json::error_handler_t::replace));
 }

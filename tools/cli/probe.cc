@@ -29,7 +29,7 @@ ProbeConfig ConfigOf(const ProbeArguments& arguments) {
   return ReadSettings<ProbeConfig>(arguments.settings, ReadConfigFile(kProbeSettings, file));
 }
 
-// Runs before the work, which may take long. Earlier results of ours are replaced only when asked.
+// Runs before the work, which may take long. Earlier results are replaced only when asked.
 void CheckOut(const ProbeArguments& arguments) {
   const Path out = arguments.out;
   if (fs::exists(out) && !fs::is_directory(out)) Reject("--out: {} is not a folder", out.string());
@@ -95,7 +95,7 @@ int RunProbe(const ProbeArguments& arguments) {
   const StoredModel stored(arguments.model);
   const EvaluationConfig reading = ReadingOf(arguments, stored);
   config = config.Settled(ProbedShapeOf(stored.config(), reading.seq_len));
-  // Further ranks would only wait.
+  // The default is one rank for each share of the experts, as further ranks would only wait.
   const auto asked =
       launch.ranks > 1 ? arguments.ranks : arguments.ranks.value_or(reading.expert_ranks);
   const int64_t to_start = RanksToStart(launch, asked, reading.device);

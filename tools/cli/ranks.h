@@ -9,15 +9,15 @@
 
 namespace starmoe::cli {
 
-// This process's place under a launcher, which --ranks must not contradict. All but rank 0 fall
-// silent, except for errors.
+// Returns this process's rank under a launcher, which --ranks must not contradict. All ranks but
+// rank 0 then print only errors.
 Launch TakeRank(std::optional<int64_t> asked);
 
-// Above 1 if this process should start ranks instead of working itself.
+// Returns the number of ranks to start. If it is 1, this process does the work itself.
 int64_t RanksToStart(const Launch& launch, std::optional<int64_t> asked,
                      const DeviceConfig& device);
 
-// The command line, without the program.
+// Returns this process's command line, without the program's name.
 std::vector<std::string> OwnArguments();
 
 }  // namespace starmoe::cli

@@ -32,7 +32,7 @@ struct ImplementationWatcher final : KernelWatcher {
 
 class Tally {
  public:
-  // Failures are told at once, in case the next case takes the device down.
+  // Failures are printed at once, in case the next case takes the device down.
   void Add(const SelftestCase& test, const CaseResult& result, const Implementations& ran) {
     Group& group = groups_[test.name.substr(0, test.name.find('_'))];
     ++(result.passed ? group.passed : group.failed);
@@ -137,7 +137,7 @@ void ListCases(const std::vector<SelftestCase>& cases, bool json) {
   if (json) PrintJson({{"families", families}});
 }
 
-// What ranks must agree on before they start.
+// Returns the settings that all ranks must agree on before they start.
 ConfigNode Agenda(const std::vector<SelftestCase>& cases, const SelftestArguments& arguments,
                   const std::optional<Recipe>& recipe) {
   ConfigNode chosen{.kind = ConfigNode::Kind::kScalar, .is_string = true};

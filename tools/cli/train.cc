@@ -10,7 +10,7 @@ int RunTrain(const TrainArguments& arguments) {
   const Launch launch = TakeRank(arguments.ranks);
   Recipe recipe = LoadRecipeToTrain(arguments.recipe, arguments.overrides);
   if (const int64_t ranks = RanksToStart(launch, arguments.ranks, recipe.device); ranks > 1) {
-    LayOut(recipe, ranks);  // A refusal is then heard once, not from every rank.
+    LayOut(recipe, ranks);  // An error is then printed once, not by every rank.
     return RunLocalRanks(ranks, OwnArguments());
   }
   const auto [signal, folder] = Train(recipe, launch, stdout);

@@ -1,0 +1,349 @@
+#include <CLI/CLI.hpp>
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "engine/base/error.h"
+#include "engine/base/message.h"
+#include "engine/comm/launch.h"
+#include "engine/config/scalars.h"
+#include "recipes/model/installation.h"
+#include "tools/cli/commands.h"
+
+namespace starmoe::cli {
+namespace {
+
+constexpr const char* kModelHelp = "A run folder, checkpoint, Hugging Face folder or hub name.";
+constexpr const char* kTokenizerHelp = "The tokenizer. Default: the model's own.";
+constexpr const char* kDeviceHelp = "The device: auto, cpu or cuda.";
+constexpr const char* kClassesHelp = "A file with a class for each output of the head.";
+constexpr const char* kExpertRanksHelp = "Ranks that share one set of experts (1).";
+constexpr const char* kFolderHelp = "The rendezvous folder, which all ranks must see (.).";
+
+// Declares options that stand for the keys of a config. Each adds its KEY=VALUE to `settings`.
+struct SettingOptions {
+  CLI::App& command;
+  Settings& settings;
+
+  static std::string FlagOf(const std::string& key) {
+    return "--" + absl::StrReplaceAll(key, {{"_", "-"}});
+  }
+
+  void Add(const std::string& key, const char* help, const char* type, bool is_list = false) const {
+    const auto set = [key, is_list, &all = settings](const std::string& value) {
+      all.push_back(key + "=" + (is_list ? "[" + value + "]" : value));
+    };
+    command.add_option_function<std::string>(FlagOf(key), set, help)->type_name(type);
+  }
+
+  void Text(const std::string& key, const char* help) const { Add(key, help, "TEXT"); }
+  void Integer(const std::string& key, const char* help) const { Add(key, help, "INT"); }
+  void Real(const std::string& key, const char* help) const { Add(key, help, "FLOAT"); }
+  void List(const std::string& key, const char* help) const {
+    Add(key, help, "A,B,...", /*is_list=*/true);
+  }
+
+  void Switch(const std::string& key, const char* help) const {
+    const auto set = [key, &all = settings] { all.push_back(key + "=true"); };
+    command.add_flag_callback(FlagOf(key), set, help);
+  }
+
+  void DeviceAndPrecision() const {
+    Text("device", kDeviceHelp);
+    Text("precision", "The precision: auto, fp32 or bf16.");
+  }
+
+  void TextFormat() const {
+    Text("text_field", "The field or column with the text (text).");
+    Text("encoding", "The files' encoding, such as cp1252 (utf-8).");
+  }
+};
+
+void AddRequired(CLI::App& command, const char* name, auto& value, const std::string& help) {
+  command.add_option(name, value, help)->required();
+}
+
+// Overrides are taken as they come, so that --optimizer.lr=1e-3 works too and the last wins.
+void AddOverrides(CLI::App& command, RecipeArguments& arguments) {
+  command.allow_extras()->parse_complete_callback(
+      [&] { arguments.overrides = command.remaining(); });
+}
+
+void AddRecipe(CLI::App& command, RecipeArguments& arguments, const char* kind = "recipe") {
+  const std::string help =
+      fmt::format("A YAML file or a bundled {}. Any KEY=VALUE after it overrides a key.", kind);
+  AddRequired(command, kind, arguments.recipe, help);
+  AddOverrides(command, arguments);
+}
+
+CLI::Option* AddCommaSeparated(CLI::App& command, const char* flag, auto& values,
+                               const char* help) {
+  return command.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false);
+}
+
+void AddTableColumns(const SettingOptions& options, std::vector<std::string>& texts) {
+  AddCommaSeparated(options.command, "--text-columns", texts,
+                    "The table's text columns. Default: as in training.");
+  options.Text("label_column", "The table's label column. Default: as in training.");
+}
+
+void AddRanks(CLI::App& command, std::optional<int64_t>& ranks,
+              const char* help = "Processes to start here. Default: one for each GPU.") {
+  command.add_option("--ranks", ranks, help)->check(CLI::Range(int64_t{1}, kMostRanks));
+}
+
+void Declare(CLI::App& command, TrainArguments& arguments) {
+  AddRecipe(command, arguments);
+  AddRanks(command, arguments.ranks);
+}
+
+void Declare(CLI::App& command, CheckArguments& arguments) {
+  AddRecipe(command, arguments);
+  AddRanks(command, arguments.ranks, "Ranks to predict for. Default: parallel.expert_ranks.");
+  command.add_flag("--explain", arguments.explain, "Say what each key means.");
+}
+
+void Declare(CLI::App& command, StudyArguments& arguments) {
+  AddRecipe(command, arguments, "study");
+  command.add_option("--cell", arguments.cell, "Run only this cell, as one job of an array.");
+  command.add_flag("--list", arguments.list, "Check the study and list its cells.");
+}
+
+void Declare(CLI::App& command, PrepareArguments& arguments) {
+  AddRequired(command, "inputs", arguments.inputs,
+              "Text, JSON, CSV, TSV or Parquet files, or globs.");
+  AddRequired(command, "--tokenizer", arguments.tokenizer,
+              "The tokenizer's file, folder or hub name.");
+  AddRequired(command, "--out", arguments.out, "The prefix of the two files.");
+  command.add_option("--text-field", arguments.text_field, "The field or column with the text.")
+      ->capture_default_str();
+  command.add_option("--encoding", arguments.encoding, "The files' encoding, such as cp1252.")
+      ->capture_default_str();
+  command.add_flag("--no-eod", arguments.no_end_of_text, "Add no end-of-text tokens.");
+  command.add_flag("--overwrite", arguments.overwrite, "Replace the files if they exist.");
+}
+
+void Declare(CLI::App& command, GenerateArguments& arguments) {
+  AddRequired(command, "model", arguments.model, kModelHelp);
+  command.add_option("--prompt", arguments.prompt, "The text to continue.");
+  command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
+  const SettingOptions sampling{command, arguments.sampling};
+  sampling.Integer("max_tokens", "The most tokens to add (100).");
+  sampling.Real("temperature", "The sampling temperature; 0 takes the likeliest token (0.8).");
+  sampling.Integer("top_k", "Sample among this many tokens; 0 for all (40).");
+  sampling.Integer("seed", "The seed for sampling tokens (0).");
+  SettingOptions{command, arguments.device}.DeviceAndPrecision();
+}
+
+void Declare(CLI::App& command, EvalArguments& arguments) {
+  AddRequired(command, "model", arguments.model, kModelHelp);
+  AddCommaSeparated(command, "--task", arguments.tasks,
+                    "A language model takes perplexity; any of arc_easy, arc_challenge, boolq, "
+                    "hellaswag, piqa, race and lambada_openai; or zero_shot for all seven. A "
+                    "text classifier takes a GLUE task such as mrpc, or table for your own. ViT "
+                    "takes imagenet (any class folders) or imagenet_c.")
+      ->required();
+  AddRequired(command, "--data", arguments.data,
+              "Text or shards; a task's file or folder; or a folder with one for each task.");
+  command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
+  const SettingOptions settings{command, arguments.settings};
+  settings.Integer("limit", "Score only this many examples of each task.");
+  settings.Integer("seq_len", "The context length. Default: the model's.");
+  settings.TextFormat();
+  settings.Integer("batch_tokens", "Tokens in a language model's pass (2048).");
+  settings.Integer("batch_size", "Examples in a classifier's pass (32).");
+  settings.Text("split", "The GLUE split to score: train, dev (the default) or test.");
+  AddTableColumns(settings, arguments.text_columns);
+  command.add_option("--predictions", arguments.predictions,
+                     "Write the predictions to this file; a GLUE task's are ready to submit.");
+  settings.Text("classes", kClassesHelp);
+  AddCommaSeparated(command, "--severities", arguments.severities,
+                    "The ImageNet-C severities to score. Default: all that are there.");
+  settings.Switch("skip_broken", "Leave out broken images, and count them.");
+  settings.Switch("adapt", "Score again while STAR's basis follows the test data.");
+  settings.Real("adapt_rate", "The step size of --adapt (0.002).");
+  settings.Integer("adapt_seed", "The seed that orders the test data for --adapt (0).");
+  settings.Switch("adapt_carry", "Carry the adapted basis from each test set to the next.");
+  settings.DeviceAndPrecision();
+  AddRanks(command, arguments.ranks);
+  settings.Integer("expert_ranks", kExpertRanksHelp);
+  command.add_option("--folder", arguments.folder, kFolderHelp);
+  command.add_option("--examples", arguments.examples, "Write each example's scores to this file.");
+}
+
+void Declare(CLI::App& command, ProbeArguments& arguments) {
+  AddRequired(command, "model", arguments.model,
+              "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
+              "file of captured router inputs.");
+  command.add_option("--data", arguments.data,
+                     "Documents or shards; a GLUE task's folder or a table; or class folders.");
+  AddRequired(command, "--out", arguments.out, "The folder for probes.json and report.html.");
+  command.add_flag("--overwrite", arguments.overwrite, "Replace those files if they exist.");
+  command.add_option("--settings", arguments.settings_file,
+                     "A YAML file of the settings below, or `census` for the paper's.");
+  const SettingOptions settings{command, arguments.settings};
+  settings.List(
+      "measures",
+      "The probes to run: any of essi, output_essi, coherence, factorial and frozen_route "
+      "(all).");
+  settings.List("layers",
+                "The layers to probe, from 0. Default: all of up to four, and otherwise three.");
+  settings.Integer("tokens", "The router inputs to keep for each layer.");
+  settings.Integer("sources",
+                   "The documents or examples to draw tokens from. Default: as many as it takes.");
+  settings.Integer("measured_tokens",
+                   "The tokens that coherence and the factorial are measured on.");
+  settings.Integer("basis_rank", "The rank of each expert's subspace (a 16th of the width).");
+  settings.Integer("support", "The fewest tokens to fit an expert on (16 times the basis rank).");
+  settings.Integer("neighbours", "The tokens in a local subspace (twice the basis rank).");
+  settings.Integer("anchors", "Local subspaces for each expert (32).");
+  settings.Integer("controls", "Load-matched alternatives for each token (5).");
+  settings.Integer("draws", "The number of bootstrap resamples (1000).");
+  settings.Integer("seed", "The seed for the probes' sampling (0).");
+  command
+      .add_option("--top-k", arguments.top_k, "The experts per token, if a capture has no routes.")
+      ->check(CLI::PositiveNumber);
+  const SettingOptions reading{command, arguments.reading};
+  reading.Integer("seq_len",
+                  "Cut documents to this many tokens. Default: the model's context, up to 1024.");
+  command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
+  reading.TextFormat();
+  command.add_option(
+      "--task", arguments.task,
+      "The task of a text classifier: a GLUE task, or table. Default: as in training.");
+  AddTableColumns(reading, arguments.text_columns);
+  reading.Text("classes", kClassesHelp);
+  reading.DeviceAndPrecision();
+  AddRanks(command, arguments.ranks, "Processes to start here. Default: --expert-ranks.");
+  reading.Integer("expert_ranks", kExpertRanksHelp);
+}
+
+void Declare(CLI::App& command, ReportArguments& arguments) {
+  AddRequired(command, "folders", arguments.folders,
+              "Folders of runs, of studies, or from probe --out.");
+  AddRequired(command, "--out", arguments.out, "The file to write.");
+  command.add_flag("--overwrite", arguments.overwrite,
+                   "Replace the file even if it is not a report.");
+}
+
+void Declare(CLI::App& command, ExportArguments& arguments) {
+  AddRequired(command, "model", arguments.model, kModelHelp);
+  AddRequired(command, "--out", arguments.out, "A new or empty folder.");
+  const SettingOptions settings{command, arguments.settings};
+  settings.Text("tokenizer", "The tokenizer to export, or `none`. Default: the model's own.");
+  settings.Text("precision", "The precision of the exported weights: fp32 (the default) or bf16.");
+  settings.Integer("context", "The value of max_position_embeddings. Default: the model's.");
+  settings.Real("shard_gb", "The most gigabytes in one file of weights (5).");
+}
+
+void Declare(CLI::App& command, BenchArguments& arguments) {
+  command.add_option(
+      "recipe", arguments.recipe,
+      "A YAML file or a bundled recipe (bench_small). Any KEY=VALUE overrides a key.");
+  command.allow_extras()->parse_complete_callback([&] {
+    arguments.overrides = command.remaining();
+    std::string& recipe = arguments.recipe;
+    if (recipe.find('=') != std::string::npos && !std::filesystem::exists(recipe)) {
+      arguments.overrides.insert(arguments.overrides.begin(), std::exchange(recipe, ""));
+    }
+    if (recipe.empty()) recipe = "bench_small";
+  });
+  const CLI::Range some(int64_t{1}, int64_t{1'000'000});
+  command.add_option("--steps", arguments.steps, "Steps to time.")
+      ->check(some)
+      ->capture_default_str();
+  command
+      .add_option("--seconds", arguments.seconds,
+                  "Time more steps until they have taken this many seconds.")
+      ->check(CLI::Range(0.0, 86'400.0));
+  command.add_option("--warmup", arguments.warmup, "Steps to take before the timed ones.")
+      ->check(some)
+      ->capture_default_str();
+  command.add_flag("--own-data", arguments.own_data,
+                   "Read the recipe's data, in place of random samples.");
+  command.add_option(
+      "--save-weights", arguments.weights_file,
+      "Write the initial weights to this new safetensors file, for a peer to start from.");
+}
+
+void Declare(CLI::App& command, SelftestArguments& arguments) {
+  command.add_option(
+      "--recipe", arguments.recipe,
+      "Check only the gradients of this recipe's model. Any KEY=VALUE overrides a key.");
+  AddOverrides(command, arguments);
+  SettingOptions{command, arguments.device}.Text("device", kDeviceHelp);
+  AddRanks(command, arguments.ranks);
+  command.add_option("--folder", arguments.folder, kFolderHelp);
+  command.add_option("--family", arguments.family, "Run one group of cases, such as gradients.");
+  command.add_option("--only", arguments.only, "Run the cases whose names contain this.");
+  command.add_flag("--quick", arguments.quick, "Leave out the large cases.");
+  command.add_flag("--list", arguments.list, "List the cases and their groups; run none.");
+}
+
+// Adds a subcommand. If the command line chooses it, `chosen` becomes the call that runs it.
+template <typename Arguments>
+void AddCommand(CLI::App& app, std::function<int()>& chosen, const char* name,
+                int (*run)(const Arguments&), const char* description, const char* example) {
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *app.add_subcommand(name, description);
+  command.footer(fmt::format("Example:\n  starmoe {} {}", name, example));
+  command.callback([=, &chosen] { chosen = [=] { return run(*arguments); }; });
+  Declare(command, *arguments);
+  if constexpr (requires { arguments->json; }) {
+    command.add_flag("--json", arguments->json, "Print one JSON object.");
+  }
+}
+
+}  // namespace
+
+int ParseAndRun(int argc, char** argv) {
+  CLI::App app{"Trains Mixture-of-Experts transformers and studies their routers.", "starmoe"};
+  app.set_version_flag("--version", "starmoe " + Version());
+  app.require_subcommand(0, 1);
+  std::function<int()> chosen;
+  std::vector<std::string> names;
+  const auto add = [&](const char* name, auto run, const char* description, const char* example) {
+    names.emplace_back(name);
+    AddCommand(app, chosen, name, run, description, example);
+  };
+  add("train", RunTrain, "Train, or continue from the last checkpoint.",
+      "quickstart out=runs/linear model.moe.router.type=linear");
+  add("check", RunCheck, "Validate a recipe; print it resolved, with its size and cost.",
+      "star_182m device=cuda train.micro_batch_size=64");
+  add("study", RunStudy, "Run or continue every arm and seed, then compare them.",
+      "gha_rate seeds=[0,1] train.steps=200");
+  add("prepare", RunPrepare, "Tokenize text into Megatron .bin and .idx files.",
+      "'corpus/*.jsonl.gz' --tokenizer tokenizer.model --out data/corpus");
+  add("generate", RunGenerate, "Sample text from a model.",
+      "runs/quickstart --prompt 'The secret of'");
+  add("eval", RunEval, "Score a model on text, GLUE, images or corrupted images.",
+      "runs/quickstart --task perplexity --data heldout.txt");
+  add("probe", RunProbe, "Measure the geometry of a model's routing.",
+      "runs/quickstart --data heldout.jsonl --out probes/quickstart");
+  add("report", RunReport, "Write one HTML page of runs, studies and probes.",
+      "runs/quickstart runs/linear --out report.html");
+  add("export", RunExport, "Write a folder that transformers loads.",
+      "runs/quickstart --out quickstart-hf");
+  add("bench", RunBench, "Time whole training steps, and each op in them.",
+      "bench_fine model.moe.router.type=star --steps 10");
+  add("selftest", RunSelftest,
+      "Check kernels, collectives and a whole step's gradients against the reference.",
+      "--device cuda cuda.graphs=true");
+
+  if (argc > 1 && argv[1][0] != '-' && std::ranges::count(names, argv[1]) == 0) {
+    Reject("there is no command '{}'; {}", argv[1], Suggest(argv[1], names));
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  if (chosen) return chosen();
+  WriteMessage(app.help());
+  return kBadInput;
+}
+
+}  // namespace starmoe::cli
