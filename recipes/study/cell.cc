@@ -14,7 +14,7 @@
 namespace starmoe {
 namespace {
 
-// The keys of a cell that decide what one of its inputs holds.
+// Returns the cell's settings that decide what one of its inputs holds.
 std::string SettingsBehind(const std::string& input, const Recipe& cell) {
   if (input == kParentInput) return cell.model.init_from;
   const ConfigNode keys = Fields::Write(cell);
@@ -48,7 +48,7 @@ void CheckUnchanged(const Study& study, size_t cell) {
 
 void CheckFits(const Arm& arm) {
   Recipe recipe = arm.recipe;
-  // A vocabulary that is still open counts as the smallest.
+  // A vocabulary size that is not yet known counts as 1.
   recipe.model.vocab_size = std::max<int64_t>(recipe.model.vocab_size, 1);
   try {
     CheckFits(MeasureFootprint(recipe), *recipe.device.NewBackend());

@@ -31,12 +31,12 @@ class SharedInputs {
     RunInput input;
   };
 
-  // By the input's key, and the settings that decide what it holds.
+  // The map's key is the input's key, and the settings that decide what it holds.
   std::map<std::pair<std::string, std::string>, FirstUse> first_uses_;
 };
 
 struct CellOutcome {
-  int signal = 0;  // On which it saved and stopped.
+  int signal = 0;  // The signal that made the run save and stop, or 0.
   bool diverged = false;
 };
 

@@ -1,7 +1,7 @@
 #include "recipes/study/comparability.h"
 
 #include <algorithm>
-#include <array>
+#include <cstdlib>
 #include <map>
 #include <set>
 #include <utility>
@@ -87,6 +87,19 @@ void CheckSameHeldOutData(const Path& file, const Study& study) {
   }
 }
 
+// Rejects arms that differ in size or cost by more than their routers would explain.
+void CheckMatched(const Arm& first, const Arm& other) {
+  constexpr double kMostMismatch = 0.003;
+  const Footprint a = MeasureFootprint(first.recipe), b = MeasureFootprint(other.recipe);
+  const auto [parameters, flops] = Mismatch(a, b);
+  if (std::max(parameters, flops) <= kMostMismatch) return;
+  Reject(
+      "{} and {} are declared as matched, but differ by more than {:.1f}%: {} against {} "
+      "parameters ({:.2f}%), and {} against {} FLOPs for each token ({:.2f}%)",
+      first.name, other.name, 100 * kMostMismatch, a.total_parameters, b.total_parameters,
+      100 * parameters, a.flops_per_token, b.flops_per_token, 100 * flops);
+}
+
 // `precision: auto` may mean one thing on one machine and another on the next, so the first cell to
 // be trained settles it for the rest.
 void SettlePrecision(Study& study) {
@@ -107,7 +120,17 @@ void SettlePrecision(Study& study) {
 
 }  // namespace
 
+SizeMismatch Mismatch(const Footprint& a, const Footprint& b) {
+  const auto share = [](int64_t x, int64_t y) {
+    return static_cast<double>(std::abs(x - y)) / static_cast<double>(std::min(x, y));
+  };
+  return {share(a.total_parameters, b.total_parameters),
+          share(a.flops_per_token, b.flops_per_token)};
+}
+
 void MakeComparable(const Path& file, Study& study) {
+  for (const auto& [first, other] : study.matches)
+    CheckMatched(study.arms[first], study.arms[other]);
   CompareInBytesIfNeeded(file, study);
   CheckSameHeldOutData(file, study);
   SettlePrecision(study);

@@ -11,14 +11,15 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/io/metrics_log.h"
+#include "recipes/model/saved_recipe.h"
 #include "recipes/run/run_folder.h"
-#include "recipes/study/matching.h"
+#include "recipes/study/comparability.h"
 #include "recipes/study/text_table.h"
 
 namespace starmoe {
 namespace {
 
-// The mean of the metrics that match, so that router/*/NAME averages the layers.
+// Averages the metrics that match the pattern, so that router/*/NAME averages the layers.
 double MeanOfMatches(const Metrics& metrics, const std::string& pattern) {
   std::vector<double> matches;
   for (const auto& [name, value] : metrics.entries()) {
@@ -27,11 +28,9 @@ double MeanOfMatches(const Metrics& metrics, const std::string& pattern) {
   return Summarize(matches).mean;
 }
 
-// Those of the run's model; and from the last step, what was logged only there.
+// Returns the last step's metrics, overlaid with the best step's if the run selects one.
 Metrics FinalMetrics(const Path& run) {
-  int64_t steps = 0;
-  Decode(*ReadSavedRecipe(run).Find("train.steps"), "train.steps", steps);
-  Metrics metrics = ReadScalars(run, steps);
+  Metrics metrics = ReadScalars(run, ValueAt<int64_t>(ReadSavedRecipe(run), "train.steps"));
   if (const double* best = metrics.Scalar("best_step")) {
     const Metrics at_best = ReadScalars(run, std::llround(*best));
     for (const auto& [name, value] : at_best.entries()) metrics.Set(name, value);
@@ -55,7 +54,7 @@ Comparison::Comparison(const Study& study)
     columns_.insert(columns_.begin(), first);
   }
   for (size_t arm = 0; arm < study.arms.size(); ++arm) {
-    Recipe saved;  // Has the vocabulary that the run settled on.
+    Recipe saved;  // The saved recipe has the vocabulary that the run settled on.
     Fields::Read(ReadSavedRecipe(study.RecipeOf(study.Cell(arm, 0)).out), saved);
     Result& result = results_.emplace_back();
     result.footprint = MeasureFootprint(saved);

@@ -14,9 +14,9 @@ class Comparison {
  public:
   explicit Comparison(const Study& study);
 
-  std::string Table() const;  // Markdown.
+  std::string Table() const;  // Returns Markdown.
   std::string Json() const;
-  std::string Csv() const;  // A row for each cell.
+  std::string Csv() const;  // Returns a row for each cell.
 
  private:
   struct Result {
@@ -30,7 +30,7 @@ class Comparison {
     std::vector<size_t> arms;
   };
 
-  // These are of the compared metric, for each seed.
+  // Each of these returns a value of the compared metric for each seed.
   const std::vector<double>& Compared(size_t arm) const { return results_[arm].values[compared_]; }
   std::vector<double> MeanOver(const std::vector<size_t>& arms) const;
   std::vector<double> Changes(const Effect& effect) const;
@@ -44,8 +44,8 @@ class Comparison {
 
   const Study& study_;
   std::vector<std::string> columns_;  // valid_loss, and then the study's metrics.
-  size_t compared_;                   // Among those.
-  std::vector<Result> results_;       // For each arm.
+  size_t compared_;                   // The compared metric's index in columns_.
+  std::vector<Result> results_;       // One result for each arm.
 };
 
 }  // namespace starmoe

@@ -11,7 +11,6 @@
 #include "engine/config/yaml.h"
 #include "recipes/recipe/config_file.h"
 #include "recipes/study/comparability.h"
-#include "recipes/study/matching.h"
 
 namespace starmoe {
 namespace {
@@ -26,7 +25,7 @@ struct EffectSettings {
     f.Add("name", name, "The effect's name in the table.");
     f.Require(!name.empty(), "name", "must name the effect");
     f.Add("from", from, "The arms whose mean is subtracted.");
-    f.Add("to", to, "The arms whose mean it is subtracted from.");
+    f.Add("to", to, "The arms whose mean the other is subtracted from.");
     f.Require(!from.empty(), "from", "must list an arm");
     f.Require(!to.empty(), "to", "must list an arm");
   }
@@ -51,8 +50,7 @@ struct Settings {
     f.Add("metrics", metrics, "Further metrics to report.");
     f.Add("compare", compare, "The metric in which arms are compared.");
     f.Add("across", across, "A key of the grid, whose values are the columns of a summary.");
-    f.Add("best_over", best_over,
-          "A key of the grid, of whose values that summary takes the best.");
+    f.Add("best_over", best_over, "A key of the grid over which the summary takes the best.");
     f.Choice("better", better, {"lower", "higher"}, "Which way the compared metric improves.");
     f.Require(best_over.empty() || !better.empty() || DirectionOf(compare).has_value(), "best_over",
               "needs `better: lower` or `better: higher`, since {} has no known direction",
@@ -117,7 +115,7 @@ void PlaceInSummary(const Variant& point, const Settings& settings, Arm& arm) {
   }
 }
 
-// Every combination of the listed values, the last key changing fastest.
+// Returns every combination of the listed values, the last key changing fastest.
 std::vector<Variant> GridPoints(const ConfigNode& grid) {
   constexpr size_t kMostPoints = 4096;
   std::vector<Variant> points(1);
@@ -148,7 +146,7 @@ void Apply(const Variant& variant, ConfigNode& recipe) {
   }
 }
 
-// Either the change would be lost, or an arm's name would not say what it was trained with.
+// Rejects a change to a key of the grid, which would be lost or would make an arm's name untrue.
 void CheckAgrees(const Variant& point, const Variant& other) {
   ConfigNode by_grid{.kind = Kind::kMap}, by_other{.kind = Kind::kMap};
   Apply(point, by_grid);
@@ -241,8 +239,6 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
     }
     AddContrasts(settings, arms, point, path, study);
   }
-  for (const auto& [first, other] : study.matches)
-    CheckMatched(study.arms[first], study.arms[other]);
   MakeComparable(path, study);
   study.better = settings.better.empty()      ? DirectionOf(study.compare).value_or(Better::kLower)
                  : settings.better == "lower" ? Better::kLower

@@ -17,7 +17,7 @@ struct Arm {
   std::string row, column;  // Its place in the study's summary.
 };
 
-// What going from the mean of some arms to that of others does.
+// The change in the compared metric from the mean of some arms to the mean of others.
 struct Effect {
   std::string name;
   std::vector<size_t> from, to;
