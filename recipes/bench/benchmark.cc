@@ -3,17 +3,88 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 #include "engine/base/message.h"
+#include "engine/base/random.h"
 #include "engine/io/tensor_transfer.h"
-#include "recipes/bench/timing.h"
 #include "recipes/runner/runner.h"
 
 namespace starmoe {
 namespace {
 
 constexpr int64_t kWatchedSteps = 2;
+
+double SecondsOf(const auto& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double QuantileOf(std::vector<double> values, double quantile) {
+  std::ranges::sort(values);
+  const double place = quantile * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(place);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)],
+                   place - std::floor(place));
+}
+
+// Times the vendor's library on a large square matmul: the size and form that it does best. A
+// shared machine's speed drifts, so the samples should be taken between the steps they judge.
+class GemmMeter {
+ public:
+  // The size doubles until a matmul takes long enough, and the last two sizes compete.
+  GemmMeter(Device& device, DType dtype) {
+    constexpr int64_t kLargest = 8192;
+    constexpr double kLongEnough = 0.03;
+    const Random random(0, "matmul");  // A GPU would multiply zeros at a higher clock.
+    double best_rate = 0, shortest = 0;
+    for (int64_t size = 128; size <= kLargest && shortest < kLongEnough; size *= 2) {
+      std::vector<float> values(size * size);
+      for (size_t i = 0; i < values.size(); ++i) values[i] = random.Uniform(i) - 0.5F;
+      const Tensor a = Tensor::FromFloats(device, {size, size}, values, dtype);
+      const Tensor b = a.EmptyLike(), c = a.EmptyLike();
+      b.Assign(a);
+      if (best_rate > 0 && gemm_.a.rows() < size / 2) best_rate = 0;
+      shortest = HUGE_VAL;
+      for (const Transposed form : {Transposed::kNo, Transposed::kYes}) {
+        const Gemm matmul{a, b, c, form};
+        const double seconds = std::min({matmul.Seconds(), matmul.Seconds(), matmul.Seconds()});
+        shortest = std::min(shortest, seconds);
+        if (matmul.Flops() / seconds <= best_rate) continue;
+        best_rate = matmul.Flops() / seconds;
+        gemm_ = matmul;
+      }
+    }
+  }
+
+  void Sample() {
+    constexpr double kLeastSeconds = 0.1;
+    for (double spent = 0; spent < kLeastSeconds;) spent += seconds_.emplace_back(gemm_.Seconds());
+  }
+
+  GemmRate Median() const {
+    return {gemm_.a.dtype(), gemm_.a.rows(), gemm_.Flops() / QuantileOf(seconds_, 0.5)};
+  }
+
+ private:
+  struct Gemm {
+    Tensor a, b, c;
+    Transposed b_form;
+
+    double Seconds() const {
+      return SecondsOf([&] {
+        a.backend().LibraryGemm(a.view(), b.view(), b_form, c.view());
+        a.backend().Synchronize();
+      });
+    }
+    double Flops() const { return 2.0 * static_cast<double>(a.size() * c.cols()); }
+  };
+
+  Gemm gemm_;
+  std::vector<double> seconds_;
+};
 
 std::optional<double> MeanOverLayers(const Metrics& metrics, std::string_view name) {
   double sum = 0, layers = 0;
@@ -54,7 +125,7 @@ void TimeSteps(Runner& runner, Device& device, const BenchmarkOptions& options,
     if (MessagesReachTerminal()) WriteStatus(fmt::format("step {}: {:.0f}%", step, 100 * done));
     if (!ends_run) continue;
     runs_done = std::floor(kRuns * done);
-    if (!meter) {  // Its matrices are no part of the peak.
+    if (!meter) {  // The meter's matrices must not count in the peak.
       result.tensor_bytes = device.allocator().usage().held_bytes;
       result.resident_bytes = PeakResidentBytes();
       meter.emplace(device, backend.HasNativeBf16() ? result.footprint.compute_type : DType::kF32);

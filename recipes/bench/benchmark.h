@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "recipes/bench/gemm_rate.h"
 #include "recipes/bench/kernel_times.h"
 #include "recipes/runner/footprint.h"
 
@@ -13,23 +12,30 @@ namespace starmoe {
 struct BenchmarkOptions {
   int64_t steps;      // The fewest steps to time.
   double seconds;     // The least time to spend in them.
-  int64_t warmup;     // Steps before those; at least 1.
+  int64_t warmup;     // The untimed steps that come first; at least 1.
   bool own_data;      // Use the recipe's data in place of random samples.
-  Path weights_file;  // Gets the initial weights, unless it is empty.
+  Path weights_file;  // The file to save the initial weights in; empty for none.
+};
+
+// The speed of the vendor's library on a square matmul.
+struct GemmRate {
+  DType dtype;
+  int64_t size;
+  double flops_per_second;
 };
 
 struct BenchmarkResult {
   std::string device;
   Footprint footprint;
   double tokens_per_step;
-  std::vector<double> step_seconds;  // One for each timed step.
+  std::vector<double> step_seconds;  // The time of each timed step.
   GemmRate gemm;
-  int64_t tensor_bytes;        // All that the device's allocator came to hold.
+  int64_t tensor_bytes;        // The most memory that the device's allocator held.
   int64_t resident_bytes;      // The process's peak, on the host.
-  std::vector<double> losses;  // One for each warm-up and timed step.
-  // Means over the layers of the step after that; absent without experts.
+  std::vector<double> losses;  // The loss of each warm-up and timed step.
+  // Means over the layers, in one step after the timed ones; absent without experts.
   std::optional<double> load_entropy, experts_per_token;
-  Profile profile;  // It is taken over further steps.
+  Profile profile;  // The kernels' times, from further steps.
 
   double StepSeconds(double quantile = 0.5) const;
   double TokensPerSecond(double quantile = 0.5) const {

@@ -56,7 +56,7 @@ Profile KernelTimer::Time(Backend& backend, int64_t steps, const std::function<v
   }
   timeline_.swap(timeline);
   timeline->Mark();
-  const std::vector<double> intervals = timeline->Intervals();  // Gaps and kernels, by turns.
+  const std::vector<double> intervals = timeline->Intervals();  // Gaps alternate with kernels.
 
   const double per_step = 1 / static_cast<double>(steps);
   std::map<std::string, std::map<std::tuple<std::string, DType, std::string>, KernelCost>> costs;

@@ -10,7 +10,7 @@
 
 namespace starmoe {
 
-// What some calls of a kernel take in one step.
+// The cost of some of a kernel's calls in one step.
 struct KernelCost {
   double calls = 0, seconds = 0, flops = 0, bytes = 0;
 
@@ -25,12 +25,12 @@ struct ShapeTime : KernelCost {
 
 struct KernelTime : KernelCost {
   std::string name;
-  std::vector<ShapeTime> shapes;  // The slowest first.
+  std::vector<ShapeTime> shapes;  // The slowest comes first.
 };
 
 struct Profile {
-  std::vector<KernelTime> kernels;  // The slowest first.
-  double step_seconds;              // Includes the gaps between kernels.
+  std::vector<KernelTime> kernels;  // The slowest comes first.
+  double step_seconds;              // This includes the gaps between kernels.
 };
 
 // Times each kernel by the device's own clock, so that the host runs ahead as it does in training.
@@ -57,7 +57,7 @@ class KernelTimer final : public KernelWatcher {
   double ShareOfRowsUsed(const KernelCall& call) const;
 
   Backend* counting_on_ = nullptr;
-  std::map<std::string, Rows> rows_;  // By kernel.
+  std::map<std::string, Rows> rows_;  // The key is the kernel's name.
   std::unique_ptr<Timeline> timeline_;
   std::vector<FinishedCall> calls_;
 };

@@ -51,7 +51,7 @@ std::string Colour(size_t index) {
 
 Scale::Scale(std::span<const double> values, double margin, double first_pixel, double last_pixel)
     : low_(INFINITY), high_(-INFINITY), first_pixel_(first_pixel), last_pixel_(last_pixel) {
-  constexpr double kLargest = 1e100;  // So that differences stay finite.
+  constexpr double kLargest = 1e100;  // Clamping to this keeps differences finite.
   for (const double value : values) {
     if (!std::isfinite(value)) continue;
     low_ = std::min(low_, std::clamp(value, -kLargest, kLargest));

@@ -8,7 +8,7 @@ namespace starmoe::report {
 
 struct Pen {
   std::string colour;
-  bool is_null = false;  // A null or a control is dashed, with hollow dots.
+  bool is_null = false;  // A null distribution or a control is dashed, with hollow dots.
 };
 
 inline constexpr size_t kColours = 10;
@@ -21,7 +21,6 @@ class Scale {
   Scale(std::span<const double> values, double margin, double first_pixel, double last_pixel);
 
   double operator()(double value) const;
-  double low() const { return low_; }
   double high() const { return high_; }
 
   struct Tick {
@@ -35,8 +34,8 @@ class Scale {
   double low_, high_, first_pixel_, last_pixel_;
 };
 
-// An SVG that needs no style sheet, so that it looks the same once it is saved. Narrow enough to
-// be read on a phone, or in one column of a paper.
+// An SVG that needs no style sheet, so that it looks the same once it is saved. It is narrow enough
+// to be read on a phone, or in one column of a paper.
 class Canvas {
  public:
   static constexpr double kWidth = 460;

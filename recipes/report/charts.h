@@ -15,11 +15,11 @@ namespace starmoe::report {
 struct Estimate {
   double value = NAN;
   double low = NAN, high = NAN;
-  std::vector<double> seeds = {};  // Shown as small dots.
+  std::vector<double> seeds = {};  // Each seed's value is shown as a small dot.
 };
 
 struct Series {
-  std::string name;  // Empty to leave it out of the legend.
+  std::string name;  // A series with no name is left out of the legend.
   Pen pen;
   std::map<double, Estimate> points;
 };
@@ -41,7 +41,7 @@ std::string LineChart(std::vector<Series> series, const Axes& axes);
 struct Forest {
   struct Row {
     std::string label;
-    std::vector<Estimate> estimates;  // One for each of the kinds.
+    std::vector<Estimate> estimates;  // A row has an estimate for each of the kinds.
   };
 
   std::string axis;

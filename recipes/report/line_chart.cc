@@ -11,7 +11,7 @@ using Points = std::map<double, Estimate>;
 
 constexpr double kRight = Canvas::kWidth - 20, kPlotHeight = 220;
 
-// Means of runs of points, so that a long run does not make a large page.
+// Averages neighbouring points, so that a long run does not make a large page.
 Points Thinned(const Points& points) {
   constexpr size_t kMostPoints = 250;
   const size_t each = (points.size() + kMostPoints - 1) / kMostPoints;

@@ -45,7 +45,7 @@ std::vector<Column> Columns(const History& history) {
   return columns;
 }
 
-// Draws a path for each shade, in which an expert's like columns are one rectangle.
+// Draws a path for each shade, merging an expert's adjacent columns of the same shade.
 void DrawLayer(const History& history, const Scale& x, double top, double height, Canvas& canvas) {
   const std::vector<Column> columns = Columns(history);
   const size_t experts = columns[0].shares.size();

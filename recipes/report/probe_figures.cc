@@ -1,4 +1,3 @@
-
 #include <functional>
 
 #include "recipes/report/html.h"
@@ -87,26 +86,24 @@ std::string IndexFigure(const View& view, const char* title, const std::string& 
 }
 
 std::string Forests(const View& view) {
-  const auto pens = [](const std::vector<std::string>& names) {
-    std::vector<std::pair<std::string, Pen>> kinds;
-    kinds.reserve(names.size());
-    for (const std::string& name : names) kinds.emplace_back(name, Pen{Colour(kinds.size())});
-    return kinds;
-  };
-  auto factorial = pens({"A actual", "A alt", "T s", "T r", "D"});
-  factorial.back().second = {Canvas::kInk};
+  const std::vector<std::pair<std::string, Pen>> factorial = {{"A actual", {Colour(0)}},
+                                                              {"A alt", {Colour(1)}},
+                                                              {"T s", {Colour(2)}},
+                                                              {"T r", {Colour(3)}},
+                                                              {"D", {Canvas::kInk}}};
   return IndexFigure(
              view, "ESSI against its null", "essi",
              "How far apart the experts' input subspaces are, over how far one expert's own "
              "neighbourhoods stray. Noise alone can give 1, so read the gap from the hollow dot.") +
-         IndexFigure(
-             view, "Affine ESSI", "affine_essi",
-             "The same, but it also sees experts whose inputs differ in their means alone.") +
+         IndexFigure(view, "Affine ESSI", "affine_essi",
+                     "Affine ESSI also sees experts whose inputs differ in their means alone.") +
          IndexFigure(view, "ESSI of the outputs", "output_essi",
-                     "On what the experts give back. Their weights differ, so the null is high "
+                     "ESSI of the experts' outputs. Their weights differ, so the null is high "
                      "too; the gap is routing's part.") +
          Figure("Route coherence",
-                ForestChart({"control's residual over the route's", 1, pens({""}),
+                ForestChart({"control's residual over the route's",
+                             1,
+                             {{"", {Colour(0)}}},
                              view.rows("", {"coherence"})}),
                 "Above 1, a token lies closer to its own experts' joint span than to that of "
                 "equally busy others." +
@@ -119,7 +116,9 @@ std::string Forests(const View& view) {
                 "alt is above 0 if routes are complementary, and below if they overlap." +
                     view.bars) +
          Figure("Replacing the leader or its followers",
-                ForestChart({"rise in loss", 0, pens({"leader", "followers"}),
+                ForestChart({"rise in loss",
+                             0,
+                             {{"leader", {Colour(0)}}, {"followers", {Colour(1)}}},
                              view.rows("", {"leader_damage", "follower_damage"})}),
                 "With all routes frozen, one layer's experts are swapped for equally busy ones "
                 "that keep the gates." +
@@ -137,7 +136,8 @@ std::string PositionFigures(const std::vector<Series>& gains, const std::vector<
          Figure("The naive contrast",
                 LineChart(contrasts, {"position in the route", "share of the residual",
                                       Axes::Kind::kPositions, 0}),
-                "The j-th expert against a control route's. It changes the expert and its context "
+                "The j-th expert is compared with a control route's. That changes the expert and "
+                "its context "
                 "at once, which the factorial does not." +
                     bars);
 }
@@ -233,9 +233,8 @@ std::string OverTime(const Overlay& overlay) {
 }  // namespace
 
 std::string Geometry(const Records& records) {
-  const bool is_lone = records.groups.size() == 1 && records.groups[0].runs.size() == 1;
   const std::string together = ForEachOverlay(records, [&](const Overlay& overlay) {
-    if (is_lone) return Grid(OverTime(overlay));
+    if (records.HasOneRun()) return Grid(OverTime(overlay));
     return Grid(Forests(ByGroup(overlay)) +
                 PositionFigures(PositionsByGroup(overlay, "frozen_route", "gain"),
                                 PositionsByGroup(overlay, "naive", "contrast"),
@@ -243,7 +242,7 @@ std::string Geometry(const Records& records) {
                 OverTime(overlay));
   });
   const std::string each = ForEachGroup(records, RunGeometry);
-  return is_lone ? each + together : together + each;
+  return records.HasOneRun() ? each + together : together + each;
 }
 
 }  // namespace starmoe::report

@@ -33,8 +33,8 @@ std::string Signed(const Json& object, const std::string& name) {
 }
 
 const Json& AtPosition(const Json& layer, const char* list, const std::string& position) {
-  for (const Json& cell : ListAt(layer, list)) {
-    if (TextAt(cell, "position") == position) return cell;
+  for (const Json& entry : ListAt(layer, list)) {
+    if (TextAt(entry, "position") == position) return entry;
   }
   return Member(layer, "");
 }
@@ -93,34 +93,33 @@ TextTable FactorialTable(const Json& probes) {
 }
 
 TextTable SensitivityTable(const Json& probes) {
-  TextTable rows = {{"variant", "A actual [95%]", "D [95%]", "cells", "tokens used"}};
+  TextTable rows = {{"variant", "A actual [95%]", "D [95%]", "entries", "tokens used"}};
   for (const auto& [name, list] : {std::pair("as above", "factorial"),
                                    {"raw gain", "factorial_raw_gain"},
                                    {"nearest residual", "factorial_nearest"},
                                    {"strict caliper", "factorial_caliper"}}) {
     const Json& macro = Member(Member(probes, "macro"), list);
     if (macro.is_null()) continue;
-    double coverage = 0, cells = 0;
+    double coverage = 0, entries = 0;
     for (const Json& layer : ListAt(probes, "layers")) {
-      for (const Json& cell : ListAt(layer, list)) {
-        coverage += std::max(0.0, NumberAt(cell, "coverage"));
-        ++cells;
+      for (const Json& entry : ListAt(layer, list)) {
+        coverage += std::max(0.0, NumberAt(entry, "coverage"));
+        ++entries;
       }
     }
     rows.push_back({name, Ranged(macro, "a_actual"), Ranged(macro, "d"), TextAt(macro, "d_cells"),
-                    Percent(coverage / cells)});
+                    Percent(coverage / entries)});
   }
   return rows;
 }
 
 TextTable UnmeasuredTable(const Json& probes) {
   TextTable rows = {{"where", "what", "why"}};
-  const auto add = [&](const std::string& place, const Json& cell, const std::string& list) {
+  const auto add = [&](const std::string& place, const Json& entry, const std::string& list) {
     std::map<std::string, std::vector<std::string>> by_reason;
-    const Json& reasons = Member(cell, "unmeasured");
-    for (const auto& entry : reasons.items()) {
-      if (!entry.key().ends_with("_null"))
-        by_reason[TextAt(reasons, entry.key())].push_back(entry.key());
+    const Json& reasons = Member(entry, "unmeasured");
+    for (const auto& [name, why] : reasons.items()) {
+      if (!name.ends_with("_null")) by_reason[TextAt(reasons, name)].push_back(name);
     }
     for (const auto& [why, names] : by_reason) {
       const std::string what =
@@ -138,8 +137,8 @@ TextTable UnmeasuredTable(const Json& probes) {
     const std::string place = "layer " + TextAt(layer, "layer");
     add(place, layer, "");
     for (const char* list : {"naive", "factorial", "factorial_caliper", "frozen_route"}) {
-      for (const Json& cell : ListAt(layer, list))
-        add(place + ", j = " + TextAt(cell, "position"), cell, list);
+      for (const Json& entry : ListAt(layer, list))
+        add(place + ", j = " + TextAt(entry, "position"), entry, list);
     }
     if (Member(layer, "audit_passed") == false) {
       rows.push_back(
@@ -152,8 +151,8 @@ TextTable UnmeasuredTable(const Json& probes) {
 
 std::string ProbeSummary(const Json& probes) {
   std::string text = ProbeScale(probes) + "\n\n" + Markdown(LayerTable(probes));
-  if (const TextTable cells = FactorialTable(probes); cells.size() > 1)
-    text += "\n" + Markdown(cells);
+  if (const TextTable entries = FactorialTable(probes); entries.size() > 1)
+    text += "\n" + Markdown(entries);
   const TextTable missing = UnmeasuredTable(probes);
   for (size_t i = 1; i < missing.size(); ++i) {
     text += fmt::format("{}Not measured: {} ({}): {}\n", i == 1 ? "\n" : "", missing[i][1],

@@ -15,7 +15,7 @@ TextTable FactorialTable(const Json& probes);
 TextTable SensitivityTable(const Json& probes);
 TextTable UnmeasuredTable(const Json& probes);
 
-// All the tables but the sensitivity, as Markdown.
+// Returns all the tables but the sensitivity table, as Markdown.
 std::string ProbeSummary(const Json& probes);
 
 }  // namespace starmoe::report

@@ -85,7 +85,7 @@ std::vector<RunGroup> ReadArms(const Path& folder, const Json& results, const st
   return groups;
 }
 
-// Each folder's last part, with as many before it as it takes to tell them apart.
+// Names each folder by the last parts of its path, as many as it takes to tell them apart.
 std::vector<std::string> ShortNames(const std::vector<Path>& folders) {
   std::vector<Path> left(folders.size()), names(folders.size());
   std::ranges::transform(folders, left.begin(),

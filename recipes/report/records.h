@@ -11,16 +11,16 @@
 
 namespace starmoe::report {
 
-// What is left of one run, or of one `starmoe probe`, which has only `probes`.
+// The results of one run, or of one `starmoe probe`, which fills only `probes`.
 struct RunRecord {
   ConfigNode recipe;
   std::string recipe_text;
-  std::map<std::string, std::map<int64_t, double>> curves;  // By metric and step.
+  std::map<std::string, std::map<int64_t, double>> curves;  // [metric][step]
   Loads loads;
   Json probes;  // The latest probes; null if there are none.
   RunInputs inputs;
 
-  std::string Setting(const std::string& key) const;  // Empty if there is none.
+  std::string Setting(const std::string& key) const;  // Empty if the key is absent.
 
   // The metric at the run's best step if it selects one, and otherwise the last; NaN if absent.
   double Final(const std::string& metric) const;
@@ -49,7 +49,8 @@ struct Records {
   std::vector<RunGroup> groups;
   std::vector<StudyRecord> studies;
 
-  // Whether the language models have unlike tokenizers, whose losses cannot be set side by side.
+  bool HasOneRun() const { return groups.size() == 1 && groups[0].runs.size() == 1; }
+  // Whether the language models have different tokenizers, so their losses are not comparable.
   bool MixesTokenizers() const;
 };
 

@@ -43,8 +43,7 @@ std::vector<Series> CurvesOf(const Overlay& overlay, const std::string& pattern)
 
 std::string ForEachGroup(const Records& records,
                          const std::function<std::string(const RunRecord&)>& draw) {
-  if (records.groups.size() == 1 && records.groups[0].runs.size() == 1)
-    return draw(records.groups[0].runs[0]);
+  if (records.HasOneRun()) return draw(records.groups[0].runs[0]);
   std::string html;
   for (const auto& [name, baseline, runs] : records.groups) {
     html +=

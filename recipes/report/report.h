@@ -7,7 +7,7 @@
 
 namespace starmoe {
 
-// One HTML page that needs nothing else. Each folder is a run's, a study's or that of a probe.
+// Returns one self-contained HTML page. Each folder holds a run, a study or a probe's results.
 std::string ReportOf(const std::vector<Path>& folders);
 
 // Writes report.html into such a folder, unless it is up to date. A failure is only a warning,

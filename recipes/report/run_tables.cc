@@ -14,7 +14,7 @@
 namespace starmoe::report {
 namespace {
 
-// Without the columns that no row fills.
+// Removes the columns that no row fills.
 TextTable Trimmed(TextTable rows) {
   for (size_t c = rows[0].size(); c-- > 1;) {
     if (std::any_of(rows.begin() + 1, rows.end(), [&](const auto& row) { return !row[c].empty(); }))
@@ -53,12 +53,13 @@ std::string ClassifierScores(const Records& records) {
   }
   const bool is_glue =
       std::any_of(rows.begin() + 1, rows.end(), [](const auto& row) { return !row[1].empty(); });
-  return Table(is_glue ? "GLUE" : "Held-out scores", Trimmed(rows),
-               "In %, on the held-out set, at the best step if the run selects one. The score is "
-               "the task's own figure. Higher is better; ± is the standard deviation over seeds.");
+  return Table(
+      is_glue ? "GLUE" : "Held-out scores", Trimmed(rows),
+      "Scores are in %, on the held-out set, at the best step if the run selects one. The score is "
+      "the task's own figure. Higher is better; ± is the standard deviation over seeds.");
 }
 
-// A row for each metric under `folder`, and a column for each group and each of the `variants`.
+// The table has a row for each metric under `folder`, and a column for each group and variant.
 TextTable MetricTable(const Records& records, const std::string& folder,
                       const std::vector<std::string>& variants) {
   std::set<std::pair<bool, std::string>> names;  // Summaries, which have no slash, come last.
@@ -102,9 +103,9 @@ std::string WhatDiffers(const Records& records) {
     }
     rows.push_back({group.name, changes.empty() ? "nothing" : absl::StrJoin(changes, ";  ")});
   }
-  return first == nullptr
-             ? ""
-             : Table("What differs from " + first->name, rows, "Keys that both recipes have.");
+  return first == nullptr ? ""
+                          : Table("What differs from " + first->name, rows,
+                                  "Only keys that both recipes have are compared.");
 }
 
 }  // namespace
@@ -145,7 +146,7 @@ std::string Scores(const Records& records) {
                "Top-1 accuracy in % for each corruption/severity; acc is their mean. For mce, "
                "lower is better. In an adapted column the routers follow the test images.") +
          Table("Zero-shot tasks", MetricTable(records, "zero_shot", {""}),
-               "Each figure times 100.");
+               "Each figure is multiplied by 100.");
 }
 
 std::string Recipes(const Records& records) {

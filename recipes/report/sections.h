@@ -18,7 +18,7 @@ std::string Routers(const Records& records);
 std::string Geometry(const Records& records);
 std::string Recipes(const Records& records);
 
-// Groups that share figures, and whose places in it give them their colours.
+// Groups that are drawn in the same figures. A group's index decides its colour.
 using Overlay = std::vector<const RunGroup*>;
 
 // Draws all groups at once if there are colours enough, and otherwise a few at a time, folded, with
@@ -26,7 +26,7 @@ using Overlay = std::vector<const RunGroup*>;
 std::string ForEachOverlay(const Records& records,
                            const std::function<std::string(const Overlay&)>& draw);
 
-// A series for each group, of the metrics that match.
+// Returns a series for each group: the mean of the metrics that match the pattern.
 std::vector<Series> CurvesOf(const Overlay& overlay, const std::string& pattern);
 
 // Draws each group's first run, folded unless it is the only run.

@@ -46,15 +46,18 @@ std::string LossFigures(const Overlay& overlay) {
   return Grid(
       Figure("Training loss",
              LineChart(CurvesOf(overlay, "loss"), {"step", "loss", Kind::kFalling}),
-             "On each logged batch, without auxiliary terms. The first steps may lie above the "
+             "The loss of each logged batch, without auxiliary terms. The first steps may lie "
+             "above the "
              "frame." +
                  bands) +
       Figure("Validation loss",
              LineChart(CurvesOf(overlay, "valid_loss"), {"step", "loss", Kind::kFalling}),
-             "On held-out data; lower is better." + bands) +
-      Figure("Validation loss less that of " + overlay[0]->name,
-             LineChart(LessTheFirst(overlay), {"step", "difference", Kind::kCurves, 0}),
-             "Between runs of the same seed. Below 0 is better than the baseline." + bands) +
+             "The loss on held-out data; lower is better." + bands) +
+      Figure(
+          "Validation loss less that of " + overlay[0]->name,
+          LineChart(LessTheFirst(overlay), {"step", "difference", Kind::kCurves, 0}),
+          "Each difference is between runs of the same seed. Below 0 is better than the baseline." +
+              bands) +
       Figure("Validation score", LineChart(CurvesOf(overlay, "valid_score"), {"step", "score"}),
              "The task's own figure on held-out data; higher is better." + bands));
 }

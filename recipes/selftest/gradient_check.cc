@@ -12,7 +12,7 @@
 namespace starmoe {
 namespace {
 
-constexpr int64_t kBlockRows = 32;  // At most one head of a projection.
+constexpr int64_t kBlockRows = 32;  // A block is at most one head of a projection.
 
 // In bf16 a block may be off by this many times the baseline's own error in bf16, as the libraries
 // round in other places, and by a share of its norm, in case that error is small by chance.
@@ -50,7 +50,7 @@ CaseResult CompareTensor(const std::string& name, const HostGradient& actual, DT
         &bf16 = baseline.bf16.tensors.at(name).values;
   const Shape& shape = actual.whole;
   const int64_t cols = shape.empty() ? 1 : shape.back();
-  const int64_t rows = shape.size() < 2 ? 1 : shape[shape.size() - 2];  // Of one expert's matrix.
+  const int64_t rows = shape.size() < 2 ? 1 : shape[shape.size() - 2];  // Rows in one matrix.
   const int64_t end = actual.first + std::ssize(actual.values);
 
   CaseResult worst{true, 0, "exact"};

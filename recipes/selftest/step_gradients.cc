@@ -1,5 +1,3 @@
-#include "recipes/selftest/step_gradients.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -8,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/ops/collectives.h"
 #include "recipes/runner/runner.h"
+#include "recipes/selftest/gradient_check.h"
 
 namespace starmoe {
 namespace {
@@ -16,7 +15,7 @@ class RouteReplay {
  public:
   explicit RouteReplay(const StepRoutes& routes) : routes_(routes) {}
 
-  // This rank's rows of the next mask.
+  // Returns this rank's rows of the next pinned mask, and counts those that differ from `own`.
   Selection InPlaceOf(const Selection& own) {
     Device& device = own.mask.device();
     const std::vector<double> sizes = GatherFromRanks(device, static_cast<double>(own.mask.size()));

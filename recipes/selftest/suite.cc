@@ -68,7 +68,7 @@ CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& 
 
 using NewGradientCheck = std::function<std::unique_ptr<GradientCheck>(Device&)>;
 
-// The two types share one baseline, which is made only if one of them runs.
+// The fp32 and bf16 cases share one baseline, which is made only if one of them runs.
 void AddGradientCases(const std::string& model, bool large, const NewGradientCheck& make,
                       std::vector<SelftestCase>& cases) {
   const auto shared = std::make_shared<std::unique_ptr<GradientCheck>>();
@@ -83,7 +83,7 @@ void AddGradientCases(const std::string& model, bool large, const NewGradientChe
 }
 
 void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trusted) {
-  constexpr double kMostReferenceFlops = 1e11;  // Some minutes.
+  constexpr double kMostReferenceFlops = 1e11;  // The reference takes some minutes for this.
   recipe.device.precision = DeviceConfig::Precision::kFp32;
   recipe.train.micro_batch_size *= ranks;
   recipe.train.batch_size = 2 * recipe.train.micro_batch_size;

@@ -25,11 +25,11 @@ struct SelftestCase {
 
 std::vector<SelftestCase> StandardCases(const Mesh& mesh);
 
-// The gradients of this recipe's own model, against the CPU's. The CPU itself is held to the
-// reference back end, which is slow, so there a large model is refused.
+// These cases compare the gradients of the recipe's own model with the CPU's. The CPU itself is
+// compared with the reference back end, which is slow, so there a large model is refused.
 std::vector<SelftestCase> RecipeCases(const Recipe& recipe, const Mesh& mesh);
 
-// Small models of each family, with the head widths of real ones.
+// Small models of each model family, with the head widths of real ones.
 struct SelftestModel {
   std::string name;
   bool large;

@@ -21,11 +21,11 @@ train: {steps: 4, batch_size: 4, micro_batch_size: 2, recompute: true}
 optimizer: {lr: 0.01, eps: 1e-4}
 )";
 
-// Each step's loss, auxiliary loss and gradient norm.
+// Returns each step's loss, auxiliary loss and gradient norm.
 std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks) {
   Recipe recipe;
   Fields::Read(ParseYaml(kTinyStar, "selftest"), recipe);
-  // The reference takes in one pass what all those ranks take at a time.
+  // The reference takes in one pass what all the ranks take together.
   recipe.train.batch_size *= ranks;
   recipe.train.micro_batch_size *= ranks / device.mesh().ranks;
 
