@@ -93,9 +93,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, nargs="+", required=True, help="JSON lines, or .gz")
     parser.add_argument("--out", type=Path, required=True, help="a new .safetensors file")
     parser.add_argument("--text-field", default="text")
-    parser.add_argument("--sources", type=int, default=512, help="divided evenly among the files")
+    parser.add_argument("--sources", type=int, default=512, help="documents, over all the files")
     parser.add_argument("--seq-len", type=int, default=1024)
-    parser.add_argument("--tokens", type=int, default=262144, help="about so many are kept")
+    parser.add_argument("--tokens", type=int, default=262144, help="roughly the number to keep")
     parser.add_argument("--layers", type=int, nargs="+", help="default: as starmoe probe's")
     options = parser.parse_args()
     if options.out.exists() or options.out.suffix != ".safetensors":

@@ -26,7 +26,7 @@ OWN_GENERATOR = {"glass_blur", "impulse_noise"}  # The rest draw from NumPy's gl
 
 
 def find_photos(folder: Path) -> dict[Path, Path]:
-    """Each photo, by the name that its copies take within a set."""
+    """Maps the name that a photo's copies take within a set to the photo."""
     photos: dict[Path, Path] = {}
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -40,7 +40,7 @@ def find_photos(folder: Path) -> dict[Path, Path]:
 
 
 def framed(photo: Path) -> Image.Image:
-    """As torchvision's Resize and CenterCrop."""
+    """Resizes and crops the photo as torchvision's Resize and CenterCrop do."""
     with Image.open(photo) as file:
         image = file.convert("RGB")
     width, height = (RESIZE * side // min(image.size) for side in image.size)
@@ -58,7 +58,7 @@ def write_copies(
         sys.exit(f"error: cannot read {photo}: {error}")
     for corruption, severity in sets:
         copy = Path(corruption, str(severity), name)
-        # From the copy's name, so that no file depends on the others or on the workers.
+        # The copy's name is the seed, so that no file depends on the others or the workers.
         own_seed = int.from_bytes(hashlib.sha256(os.fsencode(f"{seed}/{copy}")).digest()[:4])
         np.random.seed(own_seed)
         options = {"seed": own_seed} if corruption in OWN_GENERATOR else {}

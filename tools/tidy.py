@@ -74,7 +74,7 @@ def files_read(source: Path, flags: list[str]) -> list[Path]:
 
 
 def fingerprint(source: Path, flags: list[str], tool: str) -> str:
-    """Of all that decides the outcome, but not of where the checkout is."""
+    """Hashes all that decides the outcome, but not where the checkout is."""
     digest = hashlib.sha256(
         (tool + shlex.join([str(source), *flags])).replace(str(ROOT), "").encode()
     )

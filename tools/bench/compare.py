@@ -12,9 +12,7 @@ losses are not those of the first contender.
 import argparse
 import os
 import re
-import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import replace
@@ -23,29 +21,17 @@ from pathlib import Path
 
 from contest import Contender, Measurement, contenders
 from losses import LOSS_TOLERANCES, difference, largest_gap
-from program import DEFAULT_PROGRAM, Program
+from program import Program, make_parser
 from turns import Timing, check_shape, make_task, peer_turn, starmoe_turn
 
 # An eager peer that is this much slower than the best is stopped, and its compiled twin not run.
 _HOPELESS = 4
 
 
-def _python(*arguments: str | Path, **environment: str) -> str:
-    child = subprocess.run(
-        [sys.executable, *arguments], env=os.environ | environment, capture_output=True, check=False
-    )
-    if child.returncode == -signal.SIGALRM:
-        raise TimeoutError
-    if child.returncode != 0:
-        log = child.stderr.decode(errors="replace")
-        raise RuntimeError(f"exit status {child.returncode}\n{log[-2000:]}")
-    return child.stdout.decode()
-
-
 class Contest:
     def __init__(self, options: argparse.Namespace, shape: str, folder: Path) -> None:
         self.shape = shape
-        self.starmoe = Program(options.starmoe)
+        self.starmoe: Program = options.starmoe
         checked = check_shape(self.starmoe, shape, options.device, options.set)
         self.parameters: int = checked["total_parameters"]
         timing = Timing(options.warmup, options.steps, options.seconds)
@@ -89,13 +75,13 @@ class Contest:
         patience = (
             _HOPELESS * self.tokens / self.rate(best) if best and not contender.compiled else 0
         )
-        return peer_turn(_python, contender, self.task, patience)
+        return peer_turn(Program(Path(sys.executable)), contender, self.task, patience)
 
     def _peak(self, contender: Contender) -> int:
         return min(turn.peak_bytes for turn in self.turns[contender])
 
     def _working(self, contender: Contender) -> int:
-        """The peak, less Python and its imports, and less fp32 weights and two moments."""
+        """Returns the peak, less Python, its imports, fp32 weights and two moments."""
         return self._peak(contender) - self.turns[contender][0].idle_bytes - 12 * self.parameters
 
     def print_table(self, entrants: list[Contender]) -> None:
@@ -158,15 +144,14 @@ class Contest:
 
 
 def _options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     add = parser.add_argument
-    add("shapes", nargs="*", default=["small", "fine", "paper"], help="of the recipes bench_SHAPE")
+    add("shapes", nargs="*", default=["small", "fine", "paper"], help="each names bench_SHAPE")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides a recipe key")
     add("--text", type=Path, help=".txt or .jsonl, maybe gzipped; default: random tokens")
-    add("--starmoe", type=Path, default=DEFAULT_PROGRAM)
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--steps", type=int, default=10, help="steps that are timed in each turn")
-    add("--seconds", type=float, default=0, help="a turn goes on until so much has been timed")
+    add("--seconds", type=float, default=0, help="a turn goes on for at least this long")
     add("--warmup", type=int, default=3, help="steps before the timed ones")
     add("--rounds", type=int, default=3, help="turns of starmoe and the fastest peer")
     add("--only", default="", help="a regular expression for contenders' names")

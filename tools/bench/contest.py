@@ -1,11 +1,11 @@
-"""Who takes part in the speed benchmark, and what each is asked to do."""
+"""Who takes part in the speed benchmarks, and what each is asked to do."""
 
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from recipe import Model, Training
+from recipe import Model, Optimizer, Training
 from tokens import Corpus
 
 # Without these, glibc returns large tensors to the system, and PyTorch faults them in every step.
@@ -19,9 +19,9 @@ class Contender:
     framework: str
     precision: str
     compiled: bool = False
-    experts: str = ""  # Which implementation.
+    experts: str = ""  # The name of the experts' implementation.
     cast_experts: bool = False  # Without this, grouped_mm stays in fp32 under autocast.
-    plain_malloc: bool = False  # Without PEER_ENVIRONMENT.
+    plain_malloc: bool = False  # If set, it runs without PEER_ENVIRONMENT.
 
     @property
     def is_peer(self) -> bool:
@@ -46,8 +46,8 @@ class Task:
     training: Training
     corpus: Corpus
     start: Path  # The folder of the initial weights.
-    warmup: int  # So many of the training's steps are not timed.
-    seconds: float  # The training goes on, over the same batches, until so much has been timed.
+    warmup: int  # The number of first steps that are not timed.
+    seconds: float  # The training goes on, over the same batches, for at least this long.
     overrides: tuple[str, ...]  # starmoe gets these too, as some mean nothing to a peer.
 
     @property
@@ -68,8 +68,28 @@ class Measurement:
     report: dict[str, Any] = field(default_factory=dict)  # What `starmoe bench --json` printed.
 
 
+@dataclass(frozen=True)
+class FineTuning:
+    """What each contender in encoders.py is asked to do."""
+
+    family: str  # The model family: bert or vit.
+    model: str  # A Hugging Face folder or hub name.
+    data: Path  # MRPC's training file, or a folder with a folder of photos for each class.
+    batch_size: int
+    steps: int
+    device: str
+    seq_len: int = 128
+    optimizer: Optimizer = Optimizer(3e-5, "constant", betas=(0.9, 0.999), weight_decay=0.01)
+
+
+@dataclass(frozen=True)
+class Step:
+    tokens: int  # Padding does not count.
+    seconds: float
+
+
 def contenders(router: str, device: str) -> list[Contender]:
-    """Each eager one comes before its compiled twin."""
+    """Lists the contenders. Each eager one comes before its compiled twin."""
     # torch_moe's grouped_mm is a GPU's bf16 kernel. Elsewhere it is a loop, as its eager form is.
     for_gpus = [BF16_PEER, Contender("torch_moe", "bf16", experts="grouped_mm")]
     peers = for_gpus if device == "cuda" else []
@@ -84,6 +104,6 @@ def contenders(router: str, device: str) -> list[Contender]:
         peers.append(BF16_PEER)
     entrants = [Contender("starmoe", precision) for precision in ("fp32", "bf16")]
     entrants += [replace(peer, compiled=compiled) for peer in peers for compiled in (False, True)]
-    if device == "cpu":  # Slower, but leaner.
+    if device == "cpu":  # Plain malloc is slower, but takes less memory.
         entrants.append(Contender("torch_moe", "fp32", plain_malloc=True))
     return entrants

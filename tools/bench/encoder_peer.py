@@ -15,14 +15,14 @@ from transformers import (
     ViTImageProcessorPil,
 )
 
-from fine_tuning import OPTIMIZER, SEQ_LEN, FineTuning, Step
+from contest import FineTuning, Step
 from torch_train import adamw
 
 Batch = dict[str, Tensor]
 
 
 def _batch_indices(job: FineTuning, examples: int) -> list[list[int]]:
-    """In order, as starmoe takes them when it does not shuffle."""
+    """Returns the batches in order, as starmoe takes them when it does not shuffle."""
     if job.steps * job.batch_size > examples:
         sys.exit(f"{job.data} has {examples} examples, too few for {job.steps} steps")
     return torch.arange(job.steps * job.batch_size).view(job.steps, -1).tolist()
@@ -34,15 +34,14 @@ def _text_batches(job: FineTuning) -> list[Batch]:
     batches = []
     for indices in _batch_indices(job, len(rows)):
         firsts, seconds = ([rows[i][column] for i in indices] for column in (3, 4))
-        inputs = tokenizer(
-            firsts, seconds, padding=True, truncation=True, max_length=SEQ_LEN, return_tensors="pt"
-        )
+        cut = {"padding": True, "truncation": True, "max_length": job.seq_len}
+        inputs = tokenizer(firsts, seconds, return_tensors="pt", **cut)
         batches.append({**inputs, "labels": torch.tensor([int(rows[i][0]) for i in indices])})
     return batches
 
 
 def _evened(batch: Batch) -> Batch:
-    """The same tokens, cut into as many rows of one length. The remainder is left out."""
+    """Cuts the batch's tokens into as many rows of one length. The remainder is left out."""
     real = batch["attention_mask"].bool()
     rows, length = len(real), int(real.sum()) // len(real)
     return {"labels": batch["labels"]} | {
@@ -63,19 +62,19 @@ def _image_batches(job: FineTuning, classes: list[Path]) -> list[Batch]:
 
 
 def _time_steps(
-    model: nn.Module, batches: list[Batch], tokens: list[int], device: str
+    model: nn.Module, batches: list[Batch], tokens: list[int], job: FineTuning
 ) -> list[Step]:
-    model.to(device).train()
-    optimizer = adamw(model, OPTIMIZER)
+    model.to(job.device).train()
+    optimizer = adamw(model, job.optimizer)
     for group in optimizer.param_groups:
-        group["lr"] = OPTIMIZER.lr
+        group["lr"] = job.optimizer.lr
     steps = []
     for batch, count in zip(batches, tokens, strict=True):
         start = time.perf_counter()
         optimizer.zero_grad()
-        loss = model(**{name: values.to(device) for name, values in batch.items()}).loss
+        loss = model(**{name: values.to(job.device) for name, values in batch.items()}).loss
         loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), OPTIMIZER.clip_norm)
+        nn.utils.clip_grad_norm_(model.parameters(), job.optimizer.clip_norm)
         optimizer.step()
         loss.item()  # Waits for the device, and so for the update too.
         steps.append(Step(count, time.perf_counter() - start))
@@ -105,7 +104,7 @@ def fine_tune(job: FineTuning, equal_lengths: bool) -> list[Step]:
         batches = _image_batches(job, classes)
         patches = (model.config.image_size // model.config.patch_size) ** 2
         tokens = [job.batch_size * (1 + patches)] * job.steps
-    return _time_steps(model, batches, tokens, job.device)
+    return _time_steps(model, batches, tokens, job)
 
 
 def main() -> None:

@@ -15,16 +15,15 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from contest import PEER_ENVIRONMENT
-from fine_tuning import OPTIMIZER, SEQ_LEN, FineTuning, Step
-from program import DEFAULT_PROGRAM, Program, Run
+from contest import PEER_ENVIRONMENT, FineTuning, Step
+from program import Program, Run, make_parser
 
 _DEFAULT_MODELS = {"bert": "google-bert/bert-base-uncased", "vit": "google/vit-base-patch16-224"}
 
 
 def time_starmoe(starmoe: Program, job: FineTuning, tokens: list[int], folder: Path) -> list[Step]:
-    """It logs only rates, so it takes each batch's count of tokens to get back to seconds."""
-    texts, photos = {"task": "mrpc", "seq_len": SEQ_LEN}, {"least_crop_area": 1, "flip": False}
+    """starmoe logs only rates, so `tokens` gives the size of each batch, to recover seconds."""
+    texts, photos = {"task": "mrpc", "seq_len": job.seq_len}, {"least_crop_area": 1, "flip": False}
     data = {"train": [job.data], "shuffle": False, "valid_samples": 1}
     recipe = {
         "out": folder / "run",
@@ -38,7 +37,7 @@ def time_starmoe(starmoe: Program, job: FineTuning, tokens: list[int], folder: P
             "micro_batch_size": job.batch_size,
             "log_every": 1,
         },
-        "optimizer": vars(OPTIMIZER),
+        "optimizer": vars(job.optimizer),
         "checkpoint": {"every": job.steps},
     }
     (folder / "recipe.json").write_text(json.dumps(recipe, default=str))
@@ -75,17 +74,16 @@ def report(results: dict[str, list[Step]]) -> None:
 
 
 def _options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("family", choices=_DEFAULT_MODELS)
     parser.add_argument(
         "--data", type=Path, required=True, help="MRPC's train.tsv, or class folders of photos"
     )
     parser.add_argument("--model", help="a folder or hub name; BERT-base or ViT-B/16 by default")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--steps", type=int, default=5, help="steps that are timed")
-    parser.add_argument("--warmup", type=int, default=2, help="steps before those")
+    parser.add_argument("--warmup", type=int, default=2, help="steps before the timed ones")
     options = parser.parse_args()
     if min(options.batch_size, options.steps) < 1 or options.warmup < 0:
         parser.error("--batch-size and --steps must be at least 1, and --warmup at least 0")
@@ -100,7 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         theirs = time_transformers(job, folder)
-        ours = time_starmoe(Program(options.starmoe), job, [s.tokens for s in theirs], folder)
+        ours = time_starmoe(options.starmoe, job, [s.tokens for s in theirs], folder)
         results = {"starmoe": ours, "transformers": theirs}
         if job.family == "bert":
             evened = time_transformers(job, folder, equal_lengths=True)

@@ -55,7 +55,7 @@ def main() -> None:
     parser = training_parser(__doc__)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--eval-every", type=int, default=100)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of the initial weights")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="the weights' seeds")
     options = parser.parse_args()
 
     training = replace(training_of(options.steps, options.eval_every), device=options.device)
@@ -65,7 +65,7 @@ def main() -> None:
         print("| Seed | Step | PyTorch fp32 | starmoe fp32 | starmoe bf16 |")
         print("|--:|--:|--:|--:|--:|")
         for seed in options.seeds:
-            curves = follow(Program(options.starmoe), folder, training, corpus, seed)
+            curves = follow(options.starmoe, folder, training, corpus, seed)
             for step in curves["PyTorch fp32"]["valid_loss"]:
                 losses = " | ".join(f"{side['valid_loss'][step]:.4f}" for side in curves.values())
                 print(f"| {seed} | {step} | {losses} |", flush=True)

@@ -59,7 +59,7 @@ class Mixtral(nn.Module):
         return loss, self.balance_weight * output.aux_loss
 
     def parts(self) -> dict[str, list[nn.Parameter]]:
-        """For each tensor of a starmoe checkpoint, the parameters that it stacks by rows."""
+        """Maps each tensor of a starmoe checkpoint to the parameters that it stacks by rows."""
         names = {"embedding": ["model.embed_tokens.weight"], "norm": ["model.norm.weight"]}
         if not self.inner.config.tie_word_embeddings:
             names["head"] = ["lm_head.weight"]
@@ -76,7 +76,7 @@ class Mixtral(nn.Module):
                 part.detach().copy_(piece)
 
     def cast_experts_to_bf16(self) -> None:
-        """Does for grouped_mm what autocast does for other products. The weights stay in fp32."""
+        """Does for grouped_mm what autocast does for other matmuls. The weights stay in fp32."""
         for layer in range(self.inner.config.num_hidden_layers):
             experts = self.inner.get_submodule(f"model.layers.{layer}.mlp.experts")
             for name in ("gate_up_proj", "down_proj"):

@@ -39,7 +39,7 @@ def _peak_bytes(device: str) -> int:
 
 def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
     """A step longer than `patience` seconds, unless that is 0, ends the process with SIGALRM. A
-    handler would have to wait for the product under way, which can take minutes."""
+    handler would have to wait for the matmul under way, which can take minutes."""
     training = task.training_for(contender)
     idle = _peak_bytes(training.device)
     model = _build(contender, task).to(training.device)

@@ -4,17 +4,17 @@ starmoe's time is that of the whole command: loading the tokenizer, reading the 
 the shards. The package's is that of `encode_batch_fast` alone, on documents that are in memory.
 """
 
-import argparse
 import gzip
 import json
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from program import DEFAULT_PROGRAM, Program
+from program import Program, make_parser
 
 _BATCH_DOCUMENTS = 1000
 
@@ -26,12 +26,10 @@ def read_documents(text: Path) -> list[str]:
 
 def time_starmoe(program: Program, tokenizer: Path, text: Path) -> tuple[float, int]:
     """Returns the seconds and the tokens."""
-    flags = ("--no-eod", "--overwrite", "--json")
+    flags = ("--tokenizer", tokenizer, "--out", text.with_suffix(""), "--no-eod", "--overwrite")
     start = time.perf_counter()
-    output = program(
-        "prepare", text, "--tokenizer", tokenizer, "--out", text.with_suffix(""), *flags
-    )
-    return time.perf_counter() - start, json.loads(output)["tokens"]
+    tokens = program.report("prepare", text, *flags)["tokens"]
+    return time.perf_counter() - start, tokens
 
 
 def time_package(tokenizer: Path, documents: list[str]) -> tuple[float, int]:
@@ -47,10 +45,9 @@ def time_package(tokenizer: Path, documents: list[str]) -> tuple[float, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("text", type=Path, help="a .jsonl or .jsonl.gz file")
     parser.add_argument("tokenizers", type=Path, nargs="+", help="folders with a tokenizer.json")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3, help="the best of these is shown")
     options = parser.parse_args()
@@ -60,9 +57,8 @@ def main() -> None:
     documents = read_documents(options.text)
     megabytes = sum(len(document.encode()) for document in documents) / 1e6
     print(f"{megabytes:.1f} MB in {len(documents)} documents, on {options.threads} cores\n")
-    print(
-        "| Tokenizer | Tokens | starmoe, MB/s | tokenizers, MB/s | Ratio |\n|---|---|---|---|---|"
-    )
+    print("| Tokenizer | Tokens | starmoe, MB/s | tokenizers, MB/s | Ratio |")
+    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder) / "text.jsonl"
         lines = (json.dumps({"text": document}, ensure_ascii=False) for document in documents)
@@ -70,13 +66,11 @@ def main() -> None:
         for tokenizer in options.tokenizers:
             ours, theirs = [], []
             for _ in range(options.rounds):
-                ours.append(time_starmoe(Program(options.starmoe), tokenizer, text))
+                ours.append(time_starmoe(options.starmoe, tokenizer, text))
                 theirs.append(time_package(tokenizer, documents))
             (seconds, tokens), (their_seconds, their_tokens) = min(ours), min(theirs)
             if tokens != their_tokens:
-                raise SystemExit(
-                    f"{tokenizer}: {tokens} tokens, but the package has {their_tokens}"
-                )
+                sys.exit(f"{tokenizer}: {tokens} tokens, but the package has {their_tokens}")
             print(
                 f"| {tokenizer.absolute().name} | {tokens} | {megabytes / seconds:.1f} "
                 f"| {megabytes / their_seconds:.1f} | {their_seconds / seconds:.1f} |",

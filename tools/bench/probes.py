@@ -1,6 +1,5 @@
 """Times the default probes beside the quick start, and one layer at the paper's size."""
 
-import argparse
 import itertools
 import json
 import resource
@@ -12,7 +11,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from program import DEFAULT_PROGRAM, Program
+from program import Program, make_parser
 
 _WIDTH, _EXPERTS, _TOP_K, _SEQ_LEN = 2048, 64, 8, 1024
 
@@ -36,13 +35,12 @@ def beside_training(starmoe: Program, folder: Path, rounds: int) -> None:
     costs = [one_more_step("[{type: probes}]") - one_more_step("[]") for _ in range(rounds)]
     cost = statistics.median(costs)
     print(f"The quick start takes {whole:.1f} s.")
-    print(
-        f"Probing it takes {cost:.2f} s ({min(costs):.2f} to {max(costs):.2f}): {cost / whole:.1%}."
-    )
+    spread = f"{min(costs):.2f} to {max(costs):.2f}"
+    print(f"Probing it takes {cost:.2f} s ({spread}): {cost / whole:.1%}.")
 
 
 def write_capture(path: Path, tokens: int) -> None:
-    """Normal inputs with a falling spectrum, and a random gate."""
+    """Writes normal inputs with a falling spectrum, and a random gate."""
     torch.manual_seed(0)
     spread, gate = torch.arange(1, _WIDTH + 1) ** -0.25, torch.randn(_WIDTH, _EXPERTS)
     inputs = torch.cat(
@@ -50,17 +48,14 @@ def write_capture(path: Path, tokens: int) -> None:
     )
     scores = torch.cat([part.float() @ gate for part in torch.split(inputs, _SEQ_LEN)])
     sources = torch.arange(len(inputs)) // _SEQ_LEN
-    save_file(
-        {"sources": sources, "layers.0.inputs": inputs, "layers.0.scores": scores / scores.std()},
-        path,
-    )
+    layer = {"layers.0.inputs": inputs, "layers.0.scores": scores / scores.std()}
+    save_file({"sources": sources} | layer, path)
 
 
 def at_the_papers_size(starmoe: Program, folder: Path, tokens: int) -> None:
-    write_capture(folder / "capture.safetensors", tokens)
-    took = seconds(
-        starmoe, "probe", folder / "capture.safetensors", "--top-k", str(_TOP_K), "--out", folder
-    )
+    capture = folder / "capture.safetensors"
+    write_capture(capture, tokens)
+    took = seconds(starmoe, "probe", capture, "--top-k", str(_TOP_K), "--out", folder)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     result = json.loads((folder / "probes.json").read_text())
     layer = result["layers"][0]
@@ -74,15 +69,13 @@ def at_the_papers_size(starmoe: Program, folder: Path, tokens: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    parser = make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--tokens", type=int, default=131072, help="in the capture")
+    parser.add_argument("--tokens", type=int, default=131072, help="the tokens in the capture")
     options = parser.parse_args()
-    starmoe = Program(options.starmoe)
     with tempfile.TemporaryDirectory() as name:
-        beside_training(starmoe, Path(name), options.rounds)
-        at_the_papers_size(starmoe, Path(name), options.tokens)
+        beside_training(options.starmoe, Path(name), options.rounds)
+        at_the_papers_size(options.starmoe, Path(name), options.tokens)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -14,17 +15,8 @@ from tokens import Corpus
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "starmoe"
 
-# For each metric, its value at each step that has one.
+# Curves map each metric's name to its value at each step that has one.
 Curves = dict[str, dict[int, float]]
-
-
-def training_parser(description: str | None) -> argparse.ArgumentParser:
-    """With the flags of every benchmark that trains on a text."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    return parser
 
 
 @dataclass(frozen=True)
@@ -76,20 +68,26 @@ def write_recipe(out: Path, model: dict[str, Any], training: Training, corpus: C
 @dataclass(frozen=True)
 class Program:
     path: Path
-    overrides: tuple[str, ...] = ()  # Of every recipe that it trains.
+    overrides: tuple[str, ...] = ()  # These apply to every recipe that it trains.
 
     def __call__(self, *arguments: str | Path, **environment: str) -> str:
         """Returns the standard output."""
         result = subprocess.run(
             [self.path, *arguments], env=os.environ | environment, capture_output=True, check=False
         )
-        message = result.stderr.decode(errors="replace")
-        if result.returncode != 0:
-            raise RuntimeError(f"starmoe exited with status {result.returncode}:\n{message}")
-        # Such as that of a fast path that has fallen back.
+        status, message = result.returncode, result.stderr.decode(errors="replace")
+        if status == -signal.SIGALRM:  # A slow peer ends itself in this way.
+            raise TimeoutError
+        if status != 0:
+            raise RuntimeError(f"{self.path.name} exited with status {status}:\n{message}")
+        # A warning may say that a fast path has fallen back, which changes the timing.
         if arguments[0] == "bench":
             sys.stderr.writelines(x for x in message.splitlines(True) if x.startswith("warning:"))
         return result.stdout.decode()
+
+    def report(self, *arguments: str | Path, **environment: str) -> dict[str, Any]:
+        """Runs a command with --json, and parses what it prints."""
+        return dict(json.loads(self(*arguments, "--json", **environment)))
 
     def train(
         self, out: Path, model: dict[str, Any], training: Training, corpus: Corpus, *overrides: str
@@ -100,7 +98,22 @@ class Program:
     def initialize(
         self, out: Path, model: Model, training: Training, corpus: Corpus, seed: int = 0
     ) -> Path:
-        """A checkpoint of fresh weights, from which every side can start."""
+        """Writes a checkpoint of fresh weights, from which every side can start."""
         still = replace(training, steps=1, optimizer=Optimizer(lr=0.0))
         run = self.train(out, model.recipe(), still, corpus, f"seed={seed}", "--ranks", "1")
         return run.checkpoint()
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """Returns a parser with the flag that every benchmark takes: --starmoe, as a Program."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--starmoe", type=lambda p: Program(Path(p)), default=str(DEFAULT_PROGRAM))
+    return parser
+
+
+def training_parser(description: str | None) -> argparse.ArgumentParser:
+    """Returns a parser with the flags of every benchmark that trains on a text."""
+    parser = make_parser(description)
+    parser.add_argument("--text", type=Path, required=True, help=".txt or .jsonl, maybe gzipped")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    return parser

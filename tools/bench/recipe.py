@@ -129,8 +129,8 @@ class Training:
 
 
 def from_resolved(recipe: dict[str, Any], steps: int) -> tuple[Model, Training]:
-    """From what `starmoe check --json` prints. Only the router's type is kept, and its weights are
-    normalized above top 1, as Mixtral's are."""
+    """Reads the recipe that `starmoe check --json` prints. Only the router's type is kept, and its
+    weights are normalized above top 1, as Mixtral's are."""
 
     def shared(kind: type, section: dict[str, Any]) -> dict[str, Any]:
         values = {key.name: section.get(key.name) for key in fields(kind)}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from program import Program, training_parser
+from program import training_parser
 from recipe import Model, Moe, Optimizer, Router, Training
 from tokens import Corpus, make_corpus
 
@@ -36,7 +36,7 @@ _OTHERS = [
 
 @dataclass(frozen=True)
 class Turn:
-    seconds: float  # Of one step.
+    seconds: float  # The time of one step.
     experts_per_token: float
 
 
@@ -47,7 +47,7 @@ def take_turn(options: argparse.Namespace, out: Path, moe: Moe, corpus: Corpus, 
         last, _SEQ_LEN, _BATCH_SIZE, _BATCH_SIZE, 0, optimizer, options.precision, options.device
     )
     overrides = (f"train.log_every={_LOG_EVERY}", "checkpoint.keep=1")
-    run = Program(options.starmoe).train(out, Model(moe=moe).recipe(), training, corpus, *overrides)
+    run = options.starmoe.train(out, Model(moe=moe).recipe(), training, corpus, *overrides)
     curves = run.curves()
     steps = range(last - _TURN + 2 * _LOG_EVERY, last + 1, _LOG_EVERY)
     layers = [curve for name, curve in curves.items() if name.endswith("/experts_per_token")]
@@ -58,7 +58,7 @@ def take_turn(options: argparse.Namespace, out: Path, moe: Moe, corpus: Corpus, 
 
 
 def over_linear(turns: dict[Moe, Turn], moe: Moe) -> float:
-    """NaN if the turn had fewer or more experts than any linear run."""
+    """Divides the turn's time by linear's at as many experts; NaN outside linear's range."""
     known, seconds = [m.top_k for m in _LINEAR], [turns[m].seconds for m in _LINEAR]
     linear = np.interp(turns[moe].experts_per_token, known, seconds, left=np.nan, right=np.nan)
     return float(turns[moe].seconds / linear)

@@ -9,26 +9,26 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from program import Program, training_parser
+from program import training_parser
 from recipe import Model, Moe, Optimizer, Router, Training
 from tokens import Corpus, make_corpus
 
 _MICRO_BATCH, _SEQ_LEN = 8, 256
-_WARMUP = 10  # Steps, and twice as many are then timed.
+_WARMUP = 10  # After this many steps, twice as many are timed.
 _MODEL = Model(moe=Moe(router=Router("star")))
 
 
 def measure(
     options: argparse.Namespace, folder: Path, corpus: Corpus, ranks: int, expert_ranks: int
 ) -> tuple[float, float]:
-    """Tokens per second, and the bytes that rank 0 sent in a step."""
+    """Returns tokens per second, and the bytes that rank 0 sent in a step."""
     optimizer = Optimizer(lr=3e-4, schedule="constant", warmup_steps=_WARMUP)
     steps, batch = 3 * _WARMUP, ranks * _MICRO_BATCH
     training = Training(
         steps, _SEQ_LEN, batch, _MICRO_BATCH, 0, optimizer, options.precision, options.device
     )
     layout = ("--ranks", str(ranks), f"parallel.expert_ranks={expert_ranks}")
-    run = Program(options.starmoe).train(
+    run = options.starmoe.train(
         folder / "run", _MODEL.recipe(), training, corpus, *layout, f"train.log_every={_WARMUP}"
     )
     curves = run.curves()

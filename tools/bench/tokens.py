@@ -36,7 +36,7 @@ def read_tokens(prefix: Path) -> NDArray[np.int64]:
 
 
 def read_samples(prefix: Path, seq_len: int) -> NDArray[np.int64]:
-    """[samples, seq_len + 1]: each sample starts at the last token of the one before."""
+    """Returns [samples, seq_len + 1]. Each sample starts at the last token of the one before."""
     windows = np.lib.stride_tricks.sliding_window_view(read_tokens(prefix), seq_len + 1)
     return windows[::seq_len].copy()
 
@@ -54,7 +54,7 @@ def train_tokenizer(lines: list[str], vocab_size: int) -> bytes:
 
 
 def read_paragraphs(text: Path) -> list[str]:
-    """The non-empty lines of a .txt or .jsonl file, which may be gzipped."""
+    """Returns the non-empty lines of a .txt or .jsonl file, which may be gzipped."""
     with (gzip.open if text.suffix == ".gz" else open)(text, "rt", encoding="utf-8-sig") as file:
         lines = [line for line in file if line.strip()]
     if ".jsonl" in text.suffixes:
@@ -85,7 +85,7 @@ def make_corpus(
 
 
 def random_corpus(folder: Path, vocab_size: int, train_tokens: int, valid_tokens: int) -> Corpus:
-    """Tokens by Zipf's law."""
+    """Draws random tokens by Zipf's law."""
     draw = np.random.default_rng(0)
     frequencies = 1 / np.arange(3, vocab_size + 3)
 

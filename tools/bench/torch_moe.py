@@ -139,7 +139,7 @@ class Experts(nn.Module):
 
 
 class GroupedExperts(Experts):
-    """In bf16, with the offsets left on the device. Autocast does not know this product."""
+    """Multiplies in bf16, with the offsets left on the device. Autocast skips grouped_mm."""
 
     def forward(self, rows: Tensor, counts: Tensor) -> Tensor:
         ends = counts.cumsum(0, dtype=torch.int32)

@@ -13,15 +13,15 @@ from program import write_recipe
 from recipe import from_resolved
 from tokens import make_corpus, random_corpus
 
-# It runs a program with arguments and environment variables, and returns the standard output.
+# A launcher runs a program with arguments and environment variables, and returns its output.
 Launcher = Callable[..., str]
 
 
 @dataclass(frozen=True)
 class Timing:
     warmup: int
-    steps: int  # At least so many steps are timed,
-    seconds: float  # and at least so many seconds.
+    steps: int  # At least this many steps are timed,
+    seconds: float  # for at least this many seconds.
 
     def flags(self) -> list[str]:
         """The flags of `starmoe bench`."""

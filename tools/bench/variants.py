@@ -2,17 +2,15 @@
 times the recipe once and then each change. A step should grow as its arithmetic does, and no more.
 """
 
-import argparse
-import json
 import statistics
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from program import DEFAULT_PROGRAM, Program
+from program import make_parser
 
 
 def variants_of(recipe: dict[str, Any]) -> dict[str, list[str]]:
-    """The overrides of each change, given the recipe that `starmoe check --json` prints."""
+    """Returns the overrides of each change to the recipe that `starmoe check --json` prints."""
     train, length = recipe["train"], recipe["data"]["seq_len"]
 
     def batch(size: int) -> str:
@@ -34,23 +32,15 @@ def variants_of(recipe: dict[str, Any]) -> dict[str, list[str]]:
     }
 
 
-def _bench(options: argparse.Namespace, overrides: list[str], **environment: str) -> dict[str, Any]:
-    counts = ("--steps", str(options.steps), "--warmup", "2")
-    arguments = ("bench", *options.recipe, *overrides, *counts, "--json")
-    result: dict[str, Any] = json.loads(Program(options.starmoe)(*arguments, **environment))
-    return result
-
-
 def _step(result: dict[str, Any]) -> tuple[float, float]:
-    """Seconds, and the arithmetic."""
+    """Returns the seconds and the FLOPs of one step."""
     tokens = result["tokens_per_step"]
     return tokens / result["tokens_per_second"], tokens * result["flops_per_token"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipe", nargs="+", help="and its overrides")
-    parser.add_argument("--starmoe", type=Path, default=DEFAULT_PROGRAM)
+    parser = make_parser(__doc__)
+    parser.add_argument("recipe", nargs="+", help="a recipe and its overrides")
     parser.add_argument(
         "--only",
         default="sequences,length,short,experts,skewed,star,bf16,thread",
@@ -58,20 +48,22 @@ def main() -> None:
         "`short` sequences; `skewed` routing; `star`; `bf16`; one `thread`; and on a GPU, "
         "`cublas` or `graphs`",
     )
-    parser.add_argument("--steps", type=int, default=5, help="in each turn")
+    parser.add_argument("--steps", type=int, default=5, help="the steps to time in each turn")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    checked = json.loads(Program(options.starmoe)("check", *options.recipe, "--json"))
+    checked = options.starmoe.report("check", *options.recipe)
     variants, names = variants_of(checked["recipe"]), options.only.split(",")
     if unknown := set(names) - variants.keys():
         parser.error(f"--only has {', '.join(sorted(unknown))}")
 
+    bench = partial(options.starmoe.report, "bench", *options.recipe)
+    counts = ("--steps", str(options.steps), "--warmup", "2")
     rounds = []
     for _ in range(options.rounds):
-        results = {"plain": _bench(options, [])}
+        results = {"plain": bench(*counts)}
         for name in names:
             environment = {"OMP_NUM_THREADS": "1"} if name == "thread" else {}
-            results[name] = _bench(options, variants[name], **environment)
+            results[name] = bench(*variants[name], *counts, **environment)
         rounds.append(results)
 
     print("| Variant | Tokens/s | Step over the recipe's | Range | Arithmetic | Load entropy |")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 _POLL_SECONDS = 0.02
-_GRACE_SECONDS = 3  # After one process has failed, the others have so long to say what they saw.
+_GRACE_SECONDS = 3  # After one process has failed, the others have this long to say what they saw.
 _KEPT_BYTES = 1 << 20  # Only the end of a longer output is read.
 
 

@@ -15,9 +15,9 @@ from processes import Command, Ended, run_together
 from results import Outcome, Results
 
 CORES = min(len(os.sched_getaffinity(0)), 16)  # A container may show far more than it may use.
-_MOST_OVERRUN = 2  # A stage may take so many times its budget, if the later ones can spare it.
+_MOST_OVERRUN = 2  # A stage may take this many times its budget, if the later ones can spare it.
 _LEAST_SIDE_BY_SIDE = 4  # With fewer, one step that hangs would hold up its whole stage.
-_LOGGED_CHARACTERS = 40_000  # The log keeps so much from the end of each output.
+_LOGGED_CHARACTERS = 40_000  # The log keeps this much from the end of each output.
 
 
 class Failure(Exception):
@@ -61,7 +61,7 @@ class Work:
         return ended
 
     def launcher(self, program: str | Path) -> Callable[..., str]:
-        """The program as tools/bench calls one."""
+        """Returns a function that runs the program, in the form that tools/bench expects."""
 
         def launch(*arguments: str | Path, **environment: str) -> str:
             return self.succeed(Command([program, *arguments], environment)).output
@@ -69,14 +69,14 @@ class Work:
         return launch
 
 
-# It returns a remark for the summary, or raises.
+# A step returns a remark for the summary, or raises.
 Step = Callable[[Work], str]
 
 
 @dataclass(frozen=True)
 class Stage:
     part: str
-    budget: float  # The earlier stages must leave it so many seconds.
+    budget: float  # The earlier stages must leave it this many seconds.
     steps: dict[str, Step]
 
 

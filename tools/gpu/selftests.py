@@ -14,7 +14,7 @@ from processes import Command, Ended
 from schedule import CORES, Failure, Stage, Step, TimedOut, Work
 from target import Target
 
-# These families train a model, so they wait until it is known which fast paths can be used.
+# These groups of cases train a model, so they wait until it is known which fast paths can be used.
 _MODEL_FAMILIES = ("gradients", "training")
 _SWITCH_OF_FAMILY = {"grouped_gemm": "cuda.cutlass", "attention": "cuda.cudnn"}
 _NAMED_FAILURES = 3
@@ -92,7 +92,7 @@ class Selftest:
         return place | apart
 
     def _cases(self) -> list[str]:
-        """The cases of a model's family or of a recipe."""
+        """Returns the cases that must run, if this step checks a whole model."""
         if self.recipe:
             cases = ["Gradients_recipe_fp32", "Gradients_recipe_bf16"]
         else:

@@ -68,7 +68,7 @@ class Race:
         self.turns: dict[str, Measurement] = {}
 
     def stages(self) -> list[Stage]:
-        """starmoe's, the eager peer's and, unless this is a rehearsal, the compiled peer's."""
+        """Returns stages for starmoe, the eager peer and, except in a rehearsal, the compiled."""
         steps: dict[str, Step] = {"starmoe": self._ours, "PyTorch eager": self._peer}
         if not self.target.rehearsal:
             steps["PyTorch compiled"] = partial(self._peer, compiled=True)

@@ -12,15 +12,15 @@ EMULATION = "host execution"  # The name that the host emulation gives its prete
 class Target:
     program: Path
     rehearsal: bool
-    overrides: list[str]  # The user's, and then any that switch off a fast path that has failed.
+    overrides: list[str]  # The user's overrides, then any that switch off a failed fast path.
     text: Path | None
-    scratch: Path  # For files that outlast a step.
+    scratch: Path  # The folder for files that outlast a step.
     device: str = "cuda"
     gpus: int = 1
     families: dict[str, list[str]] = field(default_factory=dict)  # The selftest's cases.
 
     def device_overrides(self) -> list[str]:
-        """Those that a command without a recipe accepts."""
+        """Returns the overrides that a command without a recipe accepts."""
         return [setting for setting in self.overrides if setting.startswith("cuda.")]
 
     def is_on(self, switch: str) -> bool:

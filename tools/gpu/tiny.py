@@ -1,6 +1,6 @@
 """What a rehearsal runs in place of the real shapes. Widths stay multiples of 8 for CUTLASS."""
 
-# Of a kernel family it takes the cases in bf16, or those with this in their names.
+# For each `selftest --family`, a rehearsal takes the cases in bf16, or those named like this.
 KERNEL_CASES = {"attention": "q5_k5_h4_kv2_d64_bf16", "elementwise": "Copy_7x13", "routing": "TopK"}
 
 _BATCH = "train={batch_size: 2, micro_batch_size: 1}"

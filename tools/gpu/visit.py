@@ -25,7 +25,7 @@ from target import EMULATION, Target
 _ROOT = Path(__file__).resolve().parents[2]
 _FIRST_SECONDS, _OTHER_SECONDS = 480, 570
 _CLOSING_SECONDS = 8  # Killing what still runs and removing its files must fit in the deadline.
-_NAMED_FAILURES = 2  # The verdict names so many of each part.
+_NAMED_FAILURES = 2  # The verdict names this many failures of each part.
 
 _RACES = ("bench-182m", "bench-olmoe", "bench-469m")
 _FIRST = ("kernels", "gradients", "quickstart", "bench-182m", "bench-olmoe")
