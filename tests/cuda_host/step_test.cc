@@ -21,7 +21,7 @@ class CudaStep : public cuda::OnHost {
     return std::unique_ptr<Backend>(StarmoeNewCudaBackend(0, options));
   }
 
-  // With STAR, whose rate and jitter differ from step to step, in two micro-batches.
+  // The model takes two micro-batches with STAR, whose rate and jitter differ from step to step.
   static std::unique_ptr<TinyModel> NewModel(CudaOptions options) {
     return std::make_unique<TinyModel>(
         Overrides{"precision=bf16", "model.layers=1", "data.seq_len=8",

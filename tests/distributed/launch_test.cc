@@ -25,7 +25,7 @@ class Ranks : public WithRanks {
   const Arguments train = {"train", "tiny.yaml", "optimizer.schedule=constant"};
   const Arguments endless = train + Arguments{"train.steps=1e6"};
 
-  // As a launcher would, but for the last rank first.
+  // Starts the ranks as a launcher would, but the last rank first.
   std::vector<pid_t> StartEach(int ranks, const Arguments& arguments) const {
     std::vector<pid_t> processes(ranks);
     for (int rank = ranks - 1; rank >= 0; --rank) {
@@ -147,7 +147,7 @@ TEST_F(Ranks, AFullDiskOnOneLeavesTheLastCheckpoint) {
   ExpectEndsAsUnbroken(On(2));
 }
 
-// Rank 1 shares the meeting but not the checkpoints, as with a stale view of a network folder.
+// Rank 1 shares the rendezvous but not the checkpoints, as with a stale network folder.
 TEST_F(Ranks, ACheckpointThatLacksARanksFilesIsNotPublished) {
   fs::create_directories(work / "apart/checkpoints/unfinished/step-00000005");
   fs::create_directory_symlink("../run/.ranks", work / "apart/.ranks");
@@ -213,7 +213,7 @@ TEST_F(Ranks, ASignalToAnyOneMakesAllSaveTheSameStep) {
   EXPECT_THAT(work.Train({"out=short", "train={steps: 1, time_limit_minutes: 1e-9}"}), Exits(0));
 }
 
-// Each kill leaves a meeting behind, and most an unfinished checkpoint.
+// Each kill leaves a rendezvous folder behind, and most an unfinished checkpoint.
 TEST_F(Ranks, KilledAtRandomMomentsEndWithTheBitsOfAnUnbrokenRun) {
   const Random random(0, "kill");
   for (int round = 0; round < KillCount(); ++round) {
@@ -230,7 +230,7 @@ TEST_F(Ranks, KilledAtRandomMomentsEndWithTheBitsOfAnUnbrokenRun) {
   ExpectEndsAsUnbroken(On(2, 2));
 }
 
-// Of its TCP sockets, as the kernel prints them.
+// Returns the local addresses of the process's TCP sockets, as the kernel prints them.
 std::set<std::string> LocalAddressesOf(pid_t process) {
   std::set<std::string> links, addresses;
   const Path folder = fmt::format("/proc/{}", process);

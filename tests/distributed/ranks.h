@@ -12,10 +12,10 @@ namespace starmoe {
 
 Arguments operator+(Arguments a, const Arguments& b);
 
-// For `train`: so many local ranks.
+// Returns the arguments that make `train` start this many local ranks.
 Arguments On(int ranks, int expert_ranks = 1);
 
-// For a shell: what torchrun would set.
+// Returns shell text that sets the variables that torchrun would.
 std::string AsRank(int rank, int ranks);
 
 // Every tensor of a run's newest checkpoint, whole.
@@ -29,7 +29,7 @@ void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rende
 
 class WithRanks : public testing::Test {
  protected:
-  // In every tensor and every metric, within 1e-5 of its size.
+  // Expects every tensor and every metric to agree within 1e-5 of its size.
   void ExpectSameRun(const std::string& run, const std::string& reference) const;
 
   Workspace work;

@@ -165,7 +165,7 @@ TEST_F(Commands, WithNoGpuAutoTakesTheCpuAndCudaSaysWhyNot) {
   EXPECT_THAT(work.Train({"device=auto"}, hide), Exits(0, "device: CPU"));
 }
 
-// Held to AVX2, oneDNN has no bf16 products, as on most processors.
+// Held to AVX2, oneDNN has no bf16 matmuls, as on most processors.
 TEST_F(Commands, SelftestPassesWhereBf16MustBeWidened) {
   const std::string older = "export ONEDNN_MAX_CPU_ISA=AVX2";
   Arguments selftest = {"selftest", "--device", "cpu", "--only", "bf16"};

@@ -31,7 +31,7 @@ INSTANTIATE_TEST_SUITE_P(Compat, AReleasedRun,
                            return std::get<1>(test.param) + std::to_string(test.index);
                          });
 
-// So its weights, moments, router state, data order and random draws all still mean the same.
+// A released run's weights, moments, router state, data order and draws must keep their meaning.
 TEST_P(AReleasedRun, ContinuesAsItOnceDid) {
   const std::vector<nlohmann::json> before = work.Metrics(run);
   ASSERT_THAT(work.Run({"train", run + ".yaml"}), Exits(0, "from step 3"));

@@ -126,7 +126,7 @@ TEST_F(RunInputsTest, ShardsMustHaveTheModelsTokenizer) {
   tokens[10] ^= 1;
   work.Write("p/own.bin", tokens);
   EXPECT_THAT(score("p/own"), Exits(2, "p/own.bin is damaged", "p/own.starmoe.json"));
-  std::filesystem::remove(work / "p/foreign.starmoe.json");  // As another program would write it.
+  std::filesystem::remove(work / "p/foreign.starmoe.json");  // Other programs write no such file.
   EXPECT_THAT(score("p/foreign"), Exits(0));
 }
 

@@ -1,4 +1,4 @@
-// The right examples meet the right labels, in training and in evaluation.
+// The right examples get the right labels, in training and in evaluation.
 
 #include <gtest/gtest.h>
 

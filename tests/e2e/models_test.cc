@@ -20,7 +20,7 @@ class Models : public testing::Test {
                             "--device", "cpu", "--precision", "fp32"})["loss"];
   }
 
-  // For one step that changes no weight, into child/.
+  // Trains from the model into child/, for one step that changes no weight.
   Outcome StartFrom(const std::string& model, Arguments overrides = {}) const {
     work.Write(
         "child.yaml",

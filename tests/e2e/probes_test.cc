@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 using testing::HasSubstr;
 
-// At its usual rate the tiny model soon starves some.
+// At its usual learning rate the tiny model soon starves some experts.
 constexpr const char* kKeepEveryExpert = "optimizer.lr=1e-4";
 
 class Probes : public testing::Test {

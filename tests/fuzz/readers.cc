@@ -38,7 +38,7 @@ auto Just(Samples samples) {
   return [samples = std::move(samples)](const ScratchFolder&) { return samples; };
 }
 
-// For images of a few pixels, in formats that the tests have no encoder for.
+// Decodes images of a few pixels from base64, in formats that the tests have no encoder for.
 auto Base64(Samples samples) {
   for (std::string& sample : samples)
     STARMOE_CHECK(absl::Base64Unescape(std::string(sample), &sample));

@@ -133,7 +133,7 @@ class Experts(torch.nn.Module):
 
 
 def put_experts(model, layer, experts):
-    """In place of that layer's dense network."""
+    """Puts the experts in place of that layer's dense network."""
     if model.config.model_type == "vit":
         model.vit.layers[layer].mlp = experts
     else:

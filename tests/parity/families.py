@@ -108,7 +108,7 @@ FAMILIES = {
 
 
 class WithLoss(nn.Module):
-    """As torch_train wants a model."""
+    """Wraps a model so that it returns the two losses that torch_train expects."""
 
     def __init__(self, inner):
         super().__init__()
@@ -121,7 +121,7 @@ class WithLoss(nn.Module):
 
 
 def load(folder):
-    """With stock transformers, which must find every tensor and leave none."""
+    """Loads with stock transformers, which must find every tensor and leave none."""
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
     )

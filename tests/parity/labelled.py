@@ -20,7 +20,7 @@ class Batch:
     targets: torch.Tensor
 
     def their_logits(self, model):
-        """In fp64, so that any difference is the program's."""
+        """Computes transformers' logits in fp64, so that any difference is the program's."""
         return model.double()(**self.inputs).logits
 
     def our_logits(self, starmoe, model, device="cpu"):
@@ -58,7 +58,7 @@ def text_batch(path, tokenizer, columns, targets, context):
 
 
 def image_batch(folder, processor):
-    """Of a folder that has a folder for each class. Training is not to augment them."""
+    """Makes a batch of the images in class folders. Training must not augment them."""
     files = sorted(folder.glob("*/*"))
     classes = sorted({file.parent for file in files})
     pixels = processor([Image.open(file).convert("RGB") for file in files])["pixel_values"]

@@ -14,7 +14,7 @@ _MODEL = Model(3, 30, 4, 2, 8, ffn_width=45, vocab_size=101, init_std=0.15)
 @dataclass(frozen=True)
 class Case:
     moe: Moe
-    # Of the weights and the draws. Take another if the oracle meets too close a call.
+    # The seed of the weights and the draws. Take another if the oracle finds a near tie.
     seed: int = 1
     # Changes a router's drawn tensors, given by their last names, in place.
     prepare: Callable[[dict], None] | None = None

@@ -40,7 +40,7 @@ def draw_weights(model, seed):
 
 
 def write_checkpoint(folder, section, weights):
-    """In the format of docs/runs.md, with only what `init_from` needs: the model section too."""
+    """Writes only what `init_from` needs, the model section included, as in docs/runs.md."""
     folder.mkdir()
     save_file(weights, folder / _WEIGHTS)
     described = {"family": "llama"} | section

@@ -28,7 +28,7 @@ class Task:
     text_columns: tuple[int, ...]
     label_column: int
     metrics: tuple[str, ...] = ("acc",)
-    labels: tuple[str, ...] = ("0", "1")  # As files spell them, in the order of the head.
+    labels: tuple[str, ...] = ("0", "1")  # The files' spellings, in the order of the head.
     header_lines: int = 1
     seq_len: int = CONTEXT
 

@@ -20,7 +20,7 @@ GPU_CHECK = Path(__file__).resolve().parents[2] / "tools" / "gpu_check"
 @dataclass(frozen=True)
 class Visit:
     folder: Path
-    steps: dict[str, str]  # For each "part: step", its status and what the summary says of it.
+    steps: dict[str, str]  # Maps each "part: step" to its status and its remark in the summary.
     verdict: str
 
     def not_passed(self):

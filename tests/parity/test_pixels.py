@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
-# Of each pass of an interlaced PNG: the first row and column, and the steps between them.
+# Each pass of an interlaced PNG has a first row and column, and steps between rows and columns.
 ADAM7 = [
     (0, 0, 8, 8),
     (0, 4, 8, 8),
@@ -38,7 +38,7 @@ def theirs(file, *framing):
 
 
 def framed(image, size, resize, sides, resample):
-    """With the arithmetic of torchvision's Resize and CenterCrop."""
+    """Resizes and crops with the arithmetic of torchvision's Resize and CenterCrop."""
     width = height = resize or size
     if resize and sides == "shorter":
         width, height = (int(resize * side / min(image.size)) for side in image.size)
@@ -268,7 +268,7 @@ def test_deep_grey_png_is_scaled_where_pillow_would_clip_it_to_white(starmoe, tm
 @pytest.mark.parametrize("sides", ["shorter", "both"])
 def test_framing(starmoe, tmp_path, sides, resample):
     draw = random.Random(0)
-    # From 40 x 48 to 40 x 49, Pillow changes the order of its passes.
+    # Pillow changes the order of its passes between 40 x 48 and 40 x 49.
     shapes = [(1, 1), (2, 700), (700, 2), (32, 32), (32, 45), (45, 32), (40, 48), (40, 49)]
     cases = [(shape, 32, resize) for shape in shapes for resize in (0, 32, 37)]
     for _ in range(60):

@@ -40,7 +40,7 @@ def _require(name):
 
 @pytest.fixture(scope="module")
 def bert(real_data, tmp_path_factory):
-    """With a seeded head, since it is published with none."""
+    """BERT gets a seeded head, since it is published with none."""
     _require(_BERT)
     folder = tmp_path_factory.mktemp("bert")
     model = BertForSequenceClassification.from_pretrained(_BERT)

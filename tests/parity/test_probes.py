@@ -29,12 +29,12 @@ _NO_EFFECT = {"coherence": 1, "novelty_percentile": 0.5}
 
 @pytest.fixture(scope="module")
 def folder(starmoe, real_data, tmp_path_factory):
-    """With `hf`, a trained model; `held_out.jsonl`; and `capture.safetensors` of the two."""
+    """The folder holds `hf`, a trained model; `held_out.jsonl`; and their `capture.safetensors`."""
     folder = tmp_path_factory.mktemp("probes")
     with gzip.open(real_data / "text/pubmed_abstracts.jsonl.gz", "rt") as lines:
         texts = [json.loads(line)["text"] for line in lines]
     (folder / "train.txt").write_text("\n".join(texts[_SOURCES:]))
-    # Of unequal length, so that passes have padding.
+    # The documents differ in length, so that passes have padding.
     cut = [json.dumps({"text": text[: 60 + 2 * i]}) for i, text in enumerate(texts[:_SOURCES])]
     (folder / "held_out.jsonl").write_text("\n".join(cut))
     starmoe(

@@ -23,7 +23,7 @@ def _write(file, content):
 
 
 def _as_views(tensors):
-    """In one storage, each at an offset, and every matrix transposed."""
+    """Puts the tensors in one storage, each at an offset, with every matrix transposed."""
     flat = torch.cat([tensor.t().flatten() for tensor in tensors.values()])
     runs = flat.split([tensor.numel() for tensor in tensors.values()])
     return {n: run.view(t.t().shape).t() for (n, t), run in zip(tensors.items(), runs, strict=True)}

@@ -110,7 +110,7 @@ def test_a_long_document_has_the_ids_of_the_whole(starmoe, case, sentences, tmp_
 
 @pytest.fixture(scope="module")
 def real_documents(real_data, long):
-    """Of each file."""
+    """Returns documents from each file of real text."""
     files = sorted(path for path in (real_data / "text").rglob("*") if path.is_file())
     assert files
     if long:

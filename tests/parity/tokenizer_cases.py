@@ -68,7 +68,7 @@ _BEHAVIORS = pre.Sequence(
     ]
 )
 
-# For each: the normalizer, the pre-tokenizer and the options of the model.
+# Each case has a normalizer, a pre-tokenizer and the options of the model.
 BUILT = {
     "llama3": (None, byte_level(_split(_LLAMA3)), {"ignore_merges": True}),
     "qwen2": (normalizers.NFC(), byte_level(_split(_LLAMA3.replace("{1,3}", ""))), {}),

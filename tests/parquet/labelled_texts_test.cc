@@ -14,7 +14,7 @@ namespace {
 using testing::ElementsAre;
 using testing::FieldsAre;
 
-// With the columns of the hub's pair tasks.
+// Writes a table with the columns of the hub's pair tasks.
 void WritePairs(const Path& file, const std::shared_ptr<arrow::DataType>& label, const char* rows) {
   const arrow::FieldVector fields = {
       arrow::field("sentence1", arrow::utf8()), arrow::field("sentence2", arrow::utf8()),

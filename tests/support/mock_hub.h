@@ -107,7 +107,7 @@ class HubFixture : public testing::Test {
     return ReadFile(repository.folder() / file);
   }
 
-  // For an error that is not the user's.
+  // Matches an error that is not the user's.
   static auto Fails(const std::string& part) {
     return testing::Throws<Error>(
         testing::AllOf(testing::Property(&Error::exit_status, 1),

@@ -4,7 +4,7 @@
 
 namespace starmoe {
 
-// Of a probes.json: every null has its reason beside it, and no reason stands beside a number.
+// Expects every null in a probes.json to have a reason beside it, and no number to have one.
 void ExpectEveryGapExplained(const nlohmann::json& probes);
 
 // The same layout, and numbers within the tolerance.

@@ -13,7 +13,7 @@ namespace starmoe {
 using Arguments = std::vector<std::string>;
 
 struct Outcome {
-  int status;  // As a shell gives it, but negative if a signal ended the process.
+  int status;  // The exit status, or a negative number if a signal ended the process.
   std::string out, err;
 };
 

@@ -9,7 +9,7 @@
 
 namespace starmoe {
 
-// At least `bytes` of made-up words in sentences and paragraphs, some of them not ASCII.
+// Returns at least `bytes` of made-up words in sentences and paragraphs, some of them not ASCII.
 std::string MadeUpText(size_t bytes, uint64_t seed = 0);
 
 // A tokenizer of 400 ids, trained on such text.

@@ -19,7 +19,7 @@ extern const char* const kTinyRecipe;
 
 Recipe TinyRecipe(const Overrides& overrides = {});
 
-// That recipe's model and trainer, on random tokens.
+// The tiny recipe's model and trainer, on random tokens.
 struct TinyModel {
   explicit TinyModel(const Overrides& overrides = {}, const Rendezvous& ranks = {},
                      std::unique_ptr<Backend> backend = nullptr);
@@ -28,7 +28,7 @@ struct TinyModel {
   Trainer::StepReport Train(int64_t steps, bool diagnose = false);
 
   HostTensors Stored() const;
-  HostTensors Gradients() const;  // Of the last step.
+  HostTensors Gradients() const;  // Returns the last step's gradients.
   void Set(const std::string& name, const std::vector<float>& values);
 
   Recipe recipe;

@@ -157,7 +157,7 @@ TEST_F(Blends, TheFingerprintCoversAllThatDecidesTheSamples) {
 TEST_F(Blends, AHeldOutFractionSharesNoTokenWithTraining) {
   const Opened data = Open({"data.train=[3, {0}, 1, {1}]", "data.valid_fraction=0.19"});
   const TokenSamples& valid = data.batches.valid;
-  // Of a, 76 tokens are held out, and of b 19, whose 4 samples run out first.
+  // The blend holds out 76 tokens of a and 19 of b, and b's 4 samples run out first.
   EXPECT_EQ(data.tokens, 324 + 81);
   EXPECT_THAT(Starts(valid, 6), ElementsAre(324, 328, 481, 332, 336, 340));
   EXPECT_EQ(valid.count, 18);

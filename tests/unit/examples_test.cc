@@ -1,4 +1,4 @@
-// Which output a label meets, and which examples a subset keeps.
+// Tests which output a label maps to, and which examples a subset keeps.
 
 #include <gmock/gmock.h>
 

@@ -25,7 +25,7 @@ INSTANTIATE_TEST_SUITE_P(Selftest, EveryModelsGradients,
                          testing::Values("decoder", "wide_heads", "bert", "vit"),
                          [](const auto& test) { return test.param; });
 
-// So no tensor's gradient is zero, or so noisy that its tolerance would let anything through.
+// This shows that no tensor's gradient is zero, or so noisy that its tolerance passes anything.
 TEST_P(EveryModelsGradients, ASmallErrorInAnyOneTensorIsNamed) {
   const GradientBaseline baseline = BaselineOf(GetParam());
   for (const auto& [dtype, factor] : {std::pair(DType::kF32, 1.002F), {DType::kBF16, 1.25F}}) {

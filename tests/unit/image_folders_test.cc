@@ -200,7 +200,7 @@ TEST(FindCorruptedSets, OrdersThemAsTheBenchmarkDoes) {
 }
 
 TEST(MeanCorruptionError, IsRelativeToAlexNetAndNeedsEverySet) {
-  // To three places.
+  // AlexNet's errors are given to three places.
   const std::vector<std::pair<std::string, double>> alexnet = {
       {"brightness", 0.565},        {"contrast", 0.853},    {"defocus_blur", 0.820},
       {"elastic_transform", 0.646}, {"fog", 0.819},         {"frost", 0.827},

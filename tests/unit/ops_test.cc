@@ -210,7 +210,7 @@ TEST(CausalAttention, StaysFiniteWithEnormousScores) {
   EXPECT_TRUE(std::isfinite(Sum(qkv.gradient()->Take()).Item()));
 }
 
-// Of n independent draws, the share kept is within four standard errors of 1 - rate.
+// The share kept of n independent draws is within four standard errors of 1 - rate.
 TEST(Dropout, KeepsItsShareIndependentlyAndPreservesTheMean) {
   constexpr int64_t kRows = 512;
   const Sequences sequences =

@@ -46,7 +46,7 @@ std::vector<float> Slopes(const Tensor& of, const std::function<double()>& objec
   return slopes;
 }
 
-// Of the weights and the loss, with the selection replayed.
+// The test differentiates the router's weights and loss, with the selection replayed.
 TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
   LoneRouter lone(With({"model.width=4"}));
   std::map<std::string, Tensor> inputs;

@@ -33,7 +33,7 @@ struct Gate : LoneRouter {
   }
 };
 
-// So many tokens for each of four experts in turn, each all but certain of it.
+// Makes `counts[e]` tokens that are all but certain of expert e, for each of four experts.
 Tensor Certain(const std::vector<int64_t>& counts) {
   std::vector<float> logits;
   for (size_t e = 0; e < counts.size(); ++e) {

@@ -30,7 +30,7 @@ struct ncclComm {
   std::string name = "world";
   int splits = 0;
   std::vector<pid_t> processes;
-  std::map<int, int64_t> sent, received;  // By peer.
+  std::map<int, int64_t> sent, received;  // The key is the peer's rank.
 };
 
 namespace starmoe::cuda_host {

@@ -1,4 +1,4 @@
-"""Which of the selected pairs an expert keeps."""
+"""Decides which of the selected pairs an expert keeps."""
 
 import math
 

@@ -41,6 +41,6 @@ def uniform(name, tokens, cols):
 
 
 def normal(name, tokens, cols):
-    """By Box and Muller's transform."""
+    """Draws normal values by Box and Muller's transform."""
     radius, angle = _units(name, tokens, cols)
     return (-2 * radius.log()).sqrt() * (2 * torch.pi * angle).cos()

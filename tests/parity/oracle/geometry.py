@@ -121,7 +121,7 @@ class Layer:
         return [] if None in drawn else drawn
 
     def readings(self):
-        """For each (list, position, name): rows of (source, value, weight)."""
+        """Maps each (list, position, name) to rows of (source, value, weight)."""
         bases = {e: top_directions(np.sqrt(w)[:, None] * z, self.rank) for e, z, w in self.clouds()}
 
         @functools.cache

@@ -33,7 +33,7 @@ ROUTERS = {
 class Step:
     """One layer's view of an optimizer step, over all of its N tokens."""
 
-    number: int  # From 1.
+    number: int  # Numbers start at 1.
     x: Tensor  # [N,D]
     selected: Tensor  # [N,E]
     kept: Tensor  # [N,E]: selected, and not dropped.
@@ -82,7 +82,7 @@ def _load_metrics(step):
 
 
 def _of_layer(model, layer):
-    """With that layer's own counts, where the model has a tuple of them."""
+    """Picks that layer's own counts, where the model has a tuple of them."""
     index = (model.moe.layers or range(model.layers)).index(layer)
     counts = {key: getattr(model.moe, key) for key in ("experts", "top_k")}
     own = {key: count[index] for key, count in counts.items() if isinstance(count, tuple)}

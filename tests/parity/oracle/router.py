@@ -13,8 +13,8 @@ class Tokens:
     ids: Tensor  # [sequences, length]
     layer: int
     seed: int
-    first_sample: int  # From the start of the run.
-    step: int  # From 1.
+    first_sample: int  # Samples are counted from the start of the run.
+    step: int  # Steps are counted from 1.
 
 
 @dataclass(frozen=True)

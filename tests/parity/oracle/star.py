@@ -19,8 +19,8 @@ class Star(TopK):
         else:
             self.register_buffer("mix", torch.eye(experts), persistent=self.options.mix == "fixed")
         self.register_buffer("basis", torch.zeros(experts, model.width))
-        self.inputs = []  # Of every training micro-batch, after jitter.
-        self.step_inputs = None  # Those of the last step, joined.
+        self.inputs = []  # The inputs of every training micro-batch, after jitter.
+        self.step_inputs = None  # The last step's inputs, joined.
 
     def logits(self, x, tokens):
         if self.training:

@@ -20,7 +20,7 @@ class TopK(Router):
         super().__init__(model, choices)
         self.register_buffer("bias", torch.zeros(self.experts) if self.options.bias_rate else None)
         self.deviation = self.options.noise / self.experts
-        self.plain_choices = []  # Of the step's micro-batches so far.
+        self.plain_choices = []  # The choices in the step's micro-batches so far.
 
     def forward(self, x, tokens):
         options = self.options
