@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/file.h"
 #include "engine/base/message.h"
 #include "engine/base/terminal.h"
 #include "tools/cli/commands.h"
