@@ -10,7 +10,7 @@
 #include "data/tables/file_format.h"
 #include "data/tables/records.h"
 #include "engine/base/error.h"
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 
 namespace starmoe {
 

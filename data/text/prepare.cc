@@ -15,8 +15,8 @@
 #include "data/text/megatron.h"
 #include "data/text/passages.h"
 #include "engine/base/error.h"
+#include "engine/base/jobs.h"
 #include "engine/base/message.h"
-#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {
@@ -100,7 +100,7 @@ Batch ReadBatch(const Lanes& lanes, int threads) {
 }
 
 void EncodeBatch(Batch& batch, const Tokenizer& tokenizer, bool append_end_of_text) {
-  RunTasks(std::ssize(batch), [&](int64_t index) {
+  RunJobs(std::ssize(batch), [&](int64_t index) {
     Piece& piece = batch[index];
     piece.tokens = Encode(piece.passage, tokenizer);
     if (append_end_of_text && piece.passage.ends_document) {

@@ -75,11 +75,14 @@ std::vector<int32_t> TextTemplate::Surround(Tokens tokens) const {
 
 Segmented TemplatedTokenizer::EncodeSegments(std::string_view text,
                                              const std::optional<std::string>& pair,
-                                             int64_t max_length, Marks marks) const {
+                                             int64_t max_length,
+                                             SpecialTokens special_tokens) const {
   // transformers, too, takes an empty second text for none.
   const bool is_pair = pair && !pair->empty();
   const TextTemplate used =
-      template_.adds_tokens() || marks == Marks::kOwn ? template_ : StandInTemplate(*this);
+      template_.adds_tokens() || special_tokens == SpecialTokens::kTokenizersOwn
+          ? template_
+          : StandInTemplate(*this);
   const Slots& slots = is_pair ? used.pair : used.single;
   const int64_t special = std::ssize(slots) - (is_pair ? 2 : 1);
   if (max_length <= special) {

@@ -42,7 +42,8 @@ class TemplatedTokenizer : public Tokenizer {
   }
 
   Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                           int64_t max_length, Marks marks = Marks::kAlways) const final;
+                           int64_t max_length,
+                           SpecialTokens special_tokens = SpecialTokens::kAlways) const final;
 
  protected:
   TextTemplate template_;

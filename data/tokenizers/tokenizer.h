@@ -36,9 +36,10 @@ class Tokenizer {
 
   // Gives what transformers' `tokenizer(text, pair, truncation=True, max_length=max_length)` does,
   // but is never empty. With kAlways, a tokenizer that would add no tokens gets BERT's template.
-  enum class Marks { kOwn, kAlways };
+  enum class SpecialTokens { kTokenizersOwn, kAlways };
   virtual Segmented EncodeSegments(std::string_view text, const std::optional<std::string>& pair,
-                                   int64_t max_length, Marks marks = Marks::kAlways) const = 0;
+                                   int64_t max_length,
+                                   SpecialTokens special_tokens = SpecialTokens::kAlways) const = 0;
 
   // Special tokens give no text; nor do ids past the vocabulary, which a padded model can sample.
   virtual std::string Decode(std::span<const int32_t> tokens) const = 0;

@@ -7,7 +7,7 @@
 #include "data/core/file_identity.h"
 #include "data/vision/workers.h"
 #include "engine/base/hash.h"
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 
 namespace starmoe {
 namespace {

@@ -12,8 +12,8 @@
 #include "data/vision/image.h"
 #include "data/vision/workers.h"
 #include "engine/base/error.h"
+#include "engine/base/jobs.h"
 #include "engine/base/message.h"
-#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {

@@ -57,7 +57,7 @@ class Fields {
     Field& AtMost(T most) { return Check(value_ <= most, "at most", most); }
     Field& Between(T least, T most) { return AtLeast(least).AtMost(most); }
 
-    // Marks a file or folder, in which a leading ~ is the home folder.
+    // SpecialTokens a file or folder, in which a leading ~ is the home folder.
     Key& AsPath() {
       value_ = ExpandHome(value_);
       return *this;

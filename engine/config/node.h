@@ -9,11 +9,11 @@ namespace starmoe {
 
 // What a change to a key reaches, from the least to the most.
 enum class Impact {
-  kCommand,  // Where and how long one command works. A resumed run does not inherit the key.
-  kRecords,  // What is logged and kept, or the name of an input that is compared by its content.
-  kResult,   // The trained model. A run may go on with a new value, but a study's cell may not.
-  kRun,      // Which run this is. A resume with a new value is refused.
-  kShapes,   // The run, and also the shapes of its tensors, which a parent's weights must have.
+  kInvocation,  // Where and how long one command works. A resumed run does not inherit the key.
+  kRecords,     // What is logged and kept, or the name of an input that is compared by its content.
+  kResult,      // The trained model. A run may go on with a new value, but a study's cell may not.
+  kRun,         // Which run this is. A resume with a new value is refused.
+  kShapes,      // The run, and also the shapes of its tensors, which a parent's weights must have.
 };
 
 // What Describe says of a key, for resuming, studies, model.init_from and export to go by.

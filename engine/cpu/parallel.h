@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "engine/backend/view.h"
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 
 namespace starmoe::cpu {
 

@@ -22,7 +22,7 @@ constexpr int64_t kFullBucket = 1 << 21;
 
 Part Parameters::Bucket::PartOf(const Member& member, const Tensor& shard) const {
   const auto in_shard = [&](int64_t i) {
-    return std::clamp<int64_t>(i - shard_first, 0, shard.size());
+    return std::clamp<int64_t>(i - shard_offset, 0, shard.size());
   };
   const int64_t begin = in_shard(member.offset),
                 end = in_shard(member.offset + member.value.size());
@@ -30,7 +30,7 @@ Part Parameters::Bucket::PartOf(const Member& member, const Tensor& shard) const
   const Shape shape =
       end - begin == ElementCount(member.info.shape) ? member.info.shape : Shape{end - begin};
   return {shard.Slice(begin, shape), member.info.shape,
-          member.first + shard_first + begin - member.offset};
+          member.first + shard_offset + begin - member.offset};
 }
 
 Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initializer) {
@@ -81,12 +81,12 @@ void Parameters::Allocate(Use use, const std::function<int64_t(const ParameterIn
   for (Bucket& bucket : buckets_) {
     bucket.size = RoundUp(bucket.size, kAlignment * mesh.Size(bucket.holders));
     const Shape flat = {bucket.size}, shard = {bucket.size / mesh.Size(bucket.holders)};
-    bucket.shard_first = mesh.Index(bucket.holders) * shard[0];
+    bucket.shard_offset = mesh.Index(bucket.holders) * shard[0];
     const bool is_fp32 = bucket.dtype == DType::kF32;
     bucket.values =
         is_fp32 ? Tensor::Full(device_, flat, 0) : Tensor::Empty(device_, flat, bucket.dtype);
     bucket.masters = is_fp32 || use == Use::kInference
-                         ? bucket.values.Slice(bucket.shard_first, shard)
+                         ? bucket.values.Slice(bucket.shard_offset, shard)
                          : Tensor::Full(device_, shard, 0);
     if (use == Use::kTraining) bucket.gradients = Tensor::Full(device_, flat, 0);
     for (const Member& member : bucket.members) {

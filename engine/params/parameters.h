@@ -11,7 +11,7 @@
 
 namespace starmoe {
 
-// The part of a model that a tensor belongs to.
+// The kind of block that a tensor belongs to.
 enum class Role { kEmbedding, kMixer, kNorm, kFeedForward, kExpert, kRouter, kPooler, kHead };
 
 // What is known of a tensor beside its values. Nothing is ever guessed from its name.
@@ -20,7 +20,7 @@ struct ParameterInfo {
   Shape shape;  // The whole tensor's, over all ranks.
   Role role;
   std::optional<int64_t> layer;  // Empty outside the layers.
-  bool trains;                   // False for state that its owner updates, without a gradient.
+  bool trains;                   // False for a buffer that its layer updates, without a gradient.
   int64_t group = 0;             // The optimizer treats the tensors of one group alike.
 
   // Experts' tensors are stacked along a first axis, which is divided among ranks.
@@ -41,8 +41,8 @@ class Parameters {
     ParameterInfo info;
     Tensor value;  // Smaller than info.shape if other ranks have other experts.
     Initializer initializer;
-    int64_t first = 0;   // Where the value starts in the whole tensor.
-    int64_t offset = 0;  // Where it starts in its bucket.
+    int64_t first = 0;   // The element of the whole tensor at which `value` starts.
+    int64_t offset = 0;  // The element of the bucket at which it starts.
   };
 
   // Trained tensors of one type and group, end to end.
@@ -52,12 +52,12 @@ class Parameters {
     Peers holders;
     std::vector<Member> members;
     int64_t size = 0;
-    int64_t shard_first = 0;
+    int64_t shard_offset = 0;
     Tensor values;     // The layers read these.
     Tensor gradients;  // fp32; empty in inference.
     Tensor masters;    // The shard's weights in fp32. In fp32 or inference, a part of `values`.
 
-    Tensor ShardOf(const Tensor& flat) const { return flat.Slice(shard_first, masters.shape()); }
+    Tensor ShardOf(const Tensor& flat) const { return flat.Slice(shard_offset, masters.shape()); }
 
     // Finds a member in a tensor that is laid out like the shard.
     Part PartOf(const Member& member, const Tensor& shard) const;
@@ -130,7 +130,7 @@ class Scope {
     return Declare(name, shape, DType::kF32, true, std::move(initializer));
   }
 
-  // Declares an fp32 tensor that is checkpointed but not trained: its owner updates it.
+  // Declares an fp32 tensor that is checkpointed but not trained: its layer updates it.
   Tensor State(std::string_view name, const Shape& shape, Initializer initializer) const {
     return Declare(name, shape, DType::kF32, false, std::move(initializer));
   }

@@ -51,12 +51,12 @@ void DeviceConfig::Describe(Fields& f) {
   f.Choice(
        "device", kind, {"auto", "cpu", "cuda"},
        "The device. auto takes a GPU if there is one. OMP_NUM_THREADS limits the CPU's threads.")
-      .Affects(Impact::kCommand);
+      .Affects(Impact::kInvocation);
   f.Choice("precision", precision, {"auto", "fp32", "bf16"},
            "The type of activations and weights; bf16 keeps fp32 master weights. auto takes bf16 "
            "if the hardware multiplies it faster.")
       .Affects(Impact::kResult);
-  f.Section("cuda", cuda).Affects(Impact::kCommand);
+  f.Section("cuda", cuda).Affects(Impact::kInvocation);
 }
 
 void DeviceConfig::Cuda::Describe(Fields& f) {

@@ -37,7 +37,7 @@ class Task {
   virtual void Forward(const MicroBatch& batch) = 0;
 
   // Runs after the step's last micro-batch.
-  virtual StepResult FinishStep() = 0;
+  virtual StepResult CollectLosses() = 0;
 
   // Runs after the optimizer's update, for state that does not learn by gradient.
   virtual void UpdateState() = 0;

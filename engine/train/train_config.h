@@ -49,7 +49,7 @@ struct TrainConfig {
     f.Add("time_limit_minutes", time_limit_minutes,
           "Save and exit with status 142 after this many minutes; 0 for never.")
         .AtLeast(0)
-        .Affects(Impact::kCommand);
+        .Affects(Impact::kInvocation);
   }
 
   // Batches are always full, so an epoch's last one may hold the first samples of the next.

@@ -68,7 +68,7 @@ void Trainer::Resume(const Checkpoint& checkpoint) {
   monitor_.Resume(checkpoint);
   if (!checkpoint.HasFile(kMetricsFile)) return;
   VisitLoggedSteps(checkpoint.folder(),
-                   [&](int64_t, const Metrics& metrics) { unreported_ = metrics; });
+                   [&](int64_t, const Metrics& metrics) { pending_metrics_ = metrics; });
 }
 
 void Trainer::RunPasses(int64_t step, bool diagnose) {
@@ -90,19 +90,19 @@ void Trainer::RunPasses(int64_t step, bool diagnose) {
   parameters_.FinishGradients();
 }
 
-Trainer::StepReport Trainer::Step(bool diagnose) {
+Trainer::StepStats Trainer::Step(bool diagnose) {
   const int64_t sent_before = parameters_.device().communicator().sent_bytes();
   RunPasses(step_ + 1, diagnose);
   return Update(step_ + 1, sent_before);
 }
 
-Trainer::StepReport Trainer::Update(int64_t step, int64_t sent_before) {
+Trainer::StepStats Trainer::Update(int64_t step, int64_t sent_before) {
   const double learning_rate = optimizer_config_.LearningRate(step, config_.steps);
   Device& device = parameters_.device();
   Backend& backend = device.backend();
   Tensor totals;
   backend.RunPhase("totals", [&] {
-    const Task::StepResult own = task_.FinishStep();
+    const Task::StepResult own = task_.CollectLosses();
     // The veto is 0 if the losses are finite, and otherwise NaN, which stops the update.
     const Tensor veto = 0 * (own.loss + own.aux_loss);
     totals = JoinedSumOverRanks({parameters_.SquaredGradients() + veto, own.loss, own.aux_loss,
@@ -131,8 +131,8 @@ Trainer::StepReport Trainer::Update(int64_t step, int64_t sent_before) {
 int Trainer::Run(const Hooks& hooks) {
   if (!hooks.saves_best) best_step_ = 0;
   while (last_reported_step() < config_.steps) {
-    const Metrics metrics = unreported_ ? *unreported_ : TrainOneStep(hooks);
-    const int signal = FinishStep(metrics, hooks);
+    const Metrics metrics = pending_metrics_ ? *pending_metrics_ : TrainOneStep(hooks);
+    const int signal = ReportAndSave(metrics, hooks);
     if (signal != 0 && step_ < config_.steps) return signal;
   }
   if (monitor_.may_have_blown_up()) WarnOfBlowUp("has not recovered from a blow-up by");
@@ -152,13 +152,13 @@ Metrics Trainer::TrainOneStep(const Hooks& hooks) {
     if (device.mesh().ranks == 1 && step_ > saved_step_) SaveAfterFailure(hooks);
     throw;
   }
-  const StepReport report = Update(step, sent_before);
+  const StepStats report = Update(step, sent_before);
   if (diagnose) device.backend().Synchronize();  // Else the update is timed with the next step.
   unlogged_seconds_ += std::chrono::duration<double>(Clock::now() - start).count();
   unlogged_tokens_ += report.tokens;
   WatchLoss(report.loss, hooks);
 
-  Metrics& metrics = unreported_.emplace();
+  Metrics& metrics = pending_metrics_.emplace();
   metrics.Set("loss", report.loss);
   metrics.Set("aux_loss", report.aux_loss);
   metrics.Set("grad_norm", report.gradient_norm);
@@ -193,7 +193,7 @@ void Trainer::WarnOfBlowUp(std::string_view when) const {
                          healthy_step_));
 }
 
-int Trainer::FinishStep(const Metrics& metrics, const Hooks& hooks) {
+int Trainer::ReportAndSave(const Metrics& metrics, const Hooks& hooks) {
   Device& device = parameters_.device();
   const bool is_due = IsDue(step_, hooks.save_every);
   // A rank that fails within an evaluation leaves the others stuck in it, and unable to save.
@@ -205,7 +205,7 @@ int Trainer::FinishStep(const Metrics& metrics, const Hooks& hooks) {
   } catch (...) {
     failure = std::current_exception();
   }
-  if ((failure && HasDiverged(failure)) || !hooks.leave_report(step_, failure != nullptr)) {
+  if ((failure && HasDiverged(failure)) || !hooks.sync_after_report(step_, failure != nullptr)) {
     std::rethrow_exception(failure);
   }
   const double signal =
@@ -216,7 +216,7 @@ int Trainer::FinishStep(const Metrics& metrics, const Hooks& hooks) {
     Fail(ErrorCode::kCancelled, "another rank has failed");
   }
 
-  unreported_.reset();
+  pending_metrics_.reset();
   if (signal != 0 || is_due || best_step_ == step_ || saved_step_ == step_) Save(hooks);
   if (step_ == config_.steps) {
     hooks.prune({best_step_, monitor_.is_ordinary() ? step_ : healthy_step_});
@@ -289,7 +289,7 @@ void Trainer::WriteState(const Hooks& hooks) {
     contents.counters[kBestStepCounter] = best_step_;
     contents.counters[kBestScoreCounter] = std::bit_cast<int64_t>(best_score_);
   }
-  if (unreported_) contents.unreported_metrics = MetricsLine(step_, *unreported_);
+  if (pending_metrics_) contents.unreported_metrics = MetricsLine(step_, *pending_metrics_);
   hooks.save(step_, std::move(contents));
   saved_step_ = step_;
 }

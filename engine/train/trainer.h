@@ -35,7 +35,7 @@ class Trainer {
     std::function<int()> stop_signal;
     // Announces that this rank has left a step's report. After a failure it also returns whether
     // all ranks have, since only then can they save together.
-    std::function<bool(int64_t step, bool failed)> leave_report;
+    std::function<bool(int64_t step, bool failed)> sync_after_report;
   };
 
   // Allocates the parameters, in the optimizer's groups, and the optimizer's state.
@@ -48,13 +48,13 @@ class Trainer {
   void ForgetBest() { best_step_ = 0; }
 
   Progress progress() const { return {step_, config_.steps}; }
-  int64_t last_reported_step() const { return unreported_ ? step_ - 1 : step_; }
+  int64_t last_reported_step() const { return pending_metrics_ ? step_ - 1 : step_; }
 
   // Trains to the last step, or until told to stop; either way it ends with a checkpoint. Returns
   // the signal, or 0. It also saves before it passes on an error, unless training has diverged.
   int Run(const Hooks& hooks);
 
-  struct StepReport {
+  struct StepStats {
     double loss, aux_loss, tokens;  // The sums of all ranks' Task::StepResult.
     double gradient_norm;
     double learning_rate;
@@ -64,17 +64,17 @@ class Trainer {
   // Takes one optimizer step. Throws, with no weight changed, if the loss or gradient is not
   // finite. The device is left working on the update, which gives the host time to start the next
   // step.
-  StepReport Step(bool diagnose);
+  StepStats Step(bool diagnose);
 
  private:
   void RunPasses(int64_t step, bool diagnose);
-  StepReport Update(int64_t step, int64_t sent_before);
+  StepStats Update(int64_t step, int64_t sent_before);
 
-  Metrics TrainOneStep(const Hooks& hooks);  // Also keeps the result in `unreported_`.
+  Metrics TrainOneStep(const Hooks& hooks);  // Also keeps the result in `pending_metrics_`.
   void WatchLoss(double loss, const Hooks& hooks);
   void WarnOfBlowUp(std::string_view when) const;
   // Reports and saves. Returns the signal to stop on, or 0.
-  int FinishStep(const Metrics& metrics, const Hooks& hooks);
+  int ReportAndSave(const Metrics& metrics, const Hooks& hooks);
   void Report(Metrics metrics, const Hooks& hooks);
   void TrackBest(Metrics& metrics);
   void Save(const Hooks& hooks);
@@ -91,7 +91,7 @@ class Trainer {
   std::unique_ptr<Optimizer> optimizer_;
   int64_t step_ = 0;
   int64_t samples_ = 0;
-  std::optional<Metrics> unreported_;
+  std::optional<Metrics> pending_metrics_;
   // The time and the tokens that the steps since the last logged one took.
   double unlogged_seconds_ = 0, unlogged_tokens_ = 0;
 

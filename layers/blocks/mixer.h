@@ -15,10 +15,10 @@ class Mixer {
   // [B * S, D] -> [B * S, D]. A row may depend only on itself and its sequence's earlier rows.
   virtual Tensor Forward(const Tensor& x, const Sequences& sequences) const = 0;
 
-  // Starts one sequence of up to `capacity` tokens. Each call of the result takes the next rows and
+  // Starts one sequence of up to `max_length` tokens. The returned function takes the next rows and
   // gives what Forward would, without gradients. It holds whatever the mixer needs to remember.
   using Cache = std::function<Tensor(const Tensor& x)>;
-  virtual Cache NewCache(int64_t capacity) const = 0;
+  virtual Cache NewCache(int64_t max_length) const = 0;
 
   // The FLOPs of forward and backward for one token, which are 6 for each weight that multiplies
   // it.

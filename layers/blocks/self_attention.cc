@@ -33,9 +33,9 @@ class SelfAttention final : public Mixer {
         CausalAttention(Rope(Project(x), rope, setup_.heads), sequences.count(), setup_.heads));
   }
 
-  Cache NewCache(int64_t capacity) const override {
+  Cache NewCache(int64_t max_length) const override {
     const Tensor keys_and_values =
-        Tensor::Empty(qkv_.device(), {capacity, 2 * setup_.heads.key_width()}, qkv_.dtype());
+        Tensor::Empty(qkv_.device(), {max_length, 2 * setup_.heads.key_width()}, qkv_.dtype());
     return [this, keys_and_values, length = int64_t{0}](const Tensor& x) mutable {
       const int64_t first = std::exchange(length, length + x.rows());
       const Tensor qkv = Rope(Project(x), setup_.rope->Get(first, x.rows()), setup_.heads);

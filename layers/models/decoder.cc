@@ -17,7 +17,7 @@ Tensor Mix(const Mixer& mixer, int64_t layer, const Tensor& x, const Sequences& 
            SequenceCache* cache) {
   if (cache == nullptr) return mixer.Forward(x, sequences);
   Mixer::Cache& own = cache->layers[layer];
-  if (!own) own = mixer.NewCache(cache->capacity);
+  if (!own) own = mixer.NewCache(cache->max_length);
   return own(x);
 }
 
@@ -39,12 +39,11 @@ void DescribeDecoder(ModelConfig& c, Fields& f) {
             c.head_dim);
   f.Add("vocab_size", c.vocab_size,
         "The number of tokens; 0 takes the tokenizer's. With no tokenizer it is 8192 for text, and "
-        "for shards the largest "
-        "token, rounded up to 128.")
+        "for shards the next multiple of 128 above their largest id.")
       .Between(0, 1 << 24)
       .Affects(c.vocab_size > 0 ? Impact::kShapes : Impact::kRun);
   f.Add("context", c.context,
-        "The longest sequence that the model is made for, if above data.seq_len. It holds for "
+        "The longest sequence that the model is made for, if above data.seq_len. It applies to "
         "generate, "
         "zero-shot tasks and export.")
       .AtLeast(0)
@@ -56,8 +55,9 @@ void DescribeDecoder(ModelConfig& c, Fields& f) {
   f.Add("tie_embeddings", c.tie_embeddings, "Use the embedding as the output head.")
       .Affects(Impact::kShapes);
   f.Add("padding_token", c.padding_token,
-        "A classifier reads the last token that is not this one; -1 for none.")
-      .AtLeast(-1).Affects(c.labels.empty() ? Impact::kRecords : Impact::kRun)
+        "A classifier reads the last token that is not this one; -1 if none pads.")
+      .AtLeast(-1)
+      .Affects(c.labels.empty() ? Impact::kRecords : Impact::kRun)
       .ChangesLogits(!c.labels.empty());
   f.Add("rope_theta", c.rope_theta, "The base of the rotary frequencies.").Above(0);
   f.Section("rope_scaling", c.rope_scaling);
@@ -107,20 +107,20 @@ Tensor Decoder::Forward(const ModelInput& input, const Pass& pass) const {
 }
 
 Tensor Decoder::Forward(const Sequences& sequences, const Pass& pass) const {
-  Stream x{Embed(embedding_, sequences.padded_ids())};
+  Residual x{Embed(embedding_, sequences.padded_ids())};
   for (const Layer& layer : layers_) {
     const auto summed = [&layer, x, sequences, pass] {
-      const Stream y = RunLayer(layer, x, sequences, pass);
-      return y.trunk + y.branch;
+      const Residual y = RunLayer(layer, x, sequences, pass);
+      return y.sum + y.pending;
     };
-    x = pass.recompute ? Stream{Recompute(summed)} : RunLayer(layer, x, sequences, pass);
+    x = pass.recompute ? Residual{Recompute(summed)} : RunLayer(layer, x, sequences, pass);
   }
-  return AddRmsNorm(x.trunk, x.branch, norm_, static_cast<float>(config().norm_eps)).normed;
+  return AddRmsNorm(x.sum, x.pending, norm_, static_cast<float>(config().norm_eps)).normed;
 }
 
-Decoder::Stream Decoder::RunLayer(const Layer& layer, const Stream& x, const Sequences& sequences,
-                                  const Pass& pass) {
-  NormedSum h = AddRmsNorm(x.trunk, x.branch, layer.mixer_norm, layer.norm_eps);
+Decoder::Residual Decoder::RunLayer(const Layer& layer, const Residual& x,
+                                    const Sequences& sequences, const Pass& pass) {
+  NormedSum h = AddRmsNorm(x.sum, x.pending, layer.mixer_norm, layer.norm_eps);
   h = AddRmsNorm(h.sum, Mix(*layer.mixer, layer.index, h.normed, sequences, pass.cache),
                  layer.ffn_norm, layer.norm_eps);
   return {h.sum, Apply(layer.ffn, h.normed, sequences, pass)};

@@ -28,12 +28,12 @@ class Decoder final : public Model {
   };
 
   // The residual stream is the sum of these. The norm that reads it next does the adding.
-  struct Stream {
-    Tensor trunk, branch;
+  struct Residual {
+    Tensor sum, pending;
   };
 
-  static Stream RunLayer(const Layer& layer, const Stream& x, const Sequences& sequences,
-                         const Pass& pass);
+  static Residual RunLayer(const Layer& layer, const Residual& x, const Sequences& sequences,
+                           const Pass& pass);
 
   Tensor embedding_;
   std::vector<Layer> layers_;

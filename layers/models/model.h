@@ -27,7 +27,7 @@ struct ModelInput {
 
 // What a decoder remembers of one sequence that is being continued.
 struct SequenceCache {
-  int64_t capacity;
+  int64_t max_length;
   std::map<int64_t, Mixer::Cache> layers;
 };
 

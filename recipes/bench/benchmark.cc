@@ -112,7 +112,7 @@ void TimeSteps(Runner& runner, Device& device, const BenchmarkOptions& options,
   backend.Synchronize();
   double tokens = 0, spent = 0, runs_done = 0;
   for (double step = 1; runs_done < kRuns; ++step) {
-    Trainer::StepReport report{};
+    Trainer::StepStats report{};
     double seconds = SecondsOf([&] { report = runner.Step(); });
     const double done = std::min(step / static_cast<double>(options.steps),
                                  options.seconds > 0 ? (spent + seconds) / options.seconds : 1);

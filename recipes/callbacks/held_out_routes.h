@@ -11,7 +11,7 @@ namespace starmoe {
 using RouteVisitor =
     std::function<void(int64_t layer, const TokenBatch& sequence, std::span<const float> mask)>;
 
-// Routes about so many tokens, one sequence at a time: held-out ones, if the task has any.
+// Runs sequences until `tokens` have been seen. They are held-out ones, if the task has any.
 inline void VisitHeldOutRoutes(const ModelTask& task, int64_t tokens, const RouteVisitor& visit) {
   ReadRoutes(task.model(), task.HeldOutSamples(), tokens,
              [&](const TokenBatch& sample, const Tensor&, const Routing& routing) {

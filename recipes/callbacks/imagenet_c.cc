@@ -73,8 +73,8 @@ class ImagenetC final : public Callback {
       trained.Restore();
       metrics.Set(fmt::format("{}/{}/{}", name, set.corruption, set.severity), accuracies.back());
     }
-    for (const Figure& figure : SummarizeCorruptions(sets_, accuracies, images_each)) {
-      metrics.Set(fmt::format("{}/{}", name, figure.name), figure.value);
+    for (const Statistic& statistic : SummarizeCorruptions(sets_, accuracies, images_each)) {
+      metrics.Set(fmt::format("{}/{}", name, statistic.name), statistic.value);
     }
   }
 

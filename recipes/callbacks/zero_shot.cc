@@ -54,8 +54,8 @@ class ZeroShot final : public Callback {
     std::vector<ZeroShotResult> results;
     for (const ZeroShotSet& set : sets_) {
       const ZeroShotResult& result = results.emplace_back(set.Evaluate(model_, batch_tokens_));
-      for (const Figure& figure : result.figures) {
-        metrics.Set(fmt::format("zero_shot/{}/{}", result.task, figure.name), figure.value);
+      for (const Statistic& statistic : result.statistics) {
+        metrics.Set(fmt::format("zero_shot/{}/{}", result.task, statistic.name), statistic.value);
       }
     }
     metrics.Set("zero_shot/mean", MeanOverTasks(results).value);

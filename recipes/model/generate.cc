@@ -38,9 +38,9 @@ int32_t SampleToken(std::span<const float> logits, const SamplingConfig& config,
 
 std::vector<float> Continuation::Feed(std::span<const int32_t> tokens) {
   history_.insert(history_.end(), tokens.begin(), tokens.end());
-  if (cached_tokens_ + std::ssize(tokens) > cache_.capacity) {
-    const int64_t keep = std::max(std::ssize(tokens), cache_.capacity / 2);
-    tokens = std::span(history_).last(std::min(keep, cache_.capacity));
+  if (cached_tokens_ + std::ssize(tokens) > cache_.max_length) {
+    const int64_t keep = std::max(std::ssize(tokens), cache_.max_length / 2);
+    tokens = std::span(history_).last(std::min(keep, cache_.max_length));
     cache_.layers.clear();
     cached_tokens_ = 0;
   }

@@ -26,7 +26,8 @@ int32_t SampleToken(std::span<const float> logits, const SamplingConfig& config,
 // again from the later half, since positions past the context were never trained.
 class Continuation {
  public:
-  Continuation(const Model& model, int64_t context) : model_(model), cache_{.capacity = context} {}
+  Continuation(const Model& model, int64_t context)
+      : model_(model), cache_{.max_length = context} {}
 
   // Appends tokens, and returns the logits of the next.
   std::vector<float> Feed(std::span<const int32_t> tokens);

@@ -103,14 +103,17 @@ void CheckCanStartFrom(const StoredModel& stored, const ModelConfig& model,
   for (const int64_t layer : parent.moe.layers) {
     if (layer >= model.layers) continue;
     if (!model.moe.Has(layer)) {
-      Reject("{}: model.moe.layers leaves out layer {}, which has experts in {}", origin("moe.layers"), layer, stored.name());
+      Reject("{}: model.moe.layers leaves out layer {}, which has experts in {}",
+             origin("moe.layers"), layer, stored.name());
     }
     const int64_t had = parent.moe.OfLayer(layer).experts, has = model.moe.OfLayer(layer).experts;
     if (had == has) continue;
-    Reject("{}: model.moe.experts is {}, but the weights in {} have {} in layer {}", origin("moe.experts"), has, stored.name(), had, layer);
+    Reject("{}: model.moe.experts is {}, but the weights in {} have {} in layer {}",
+           origin("moe.experts"), has, stored.name(), had, layer);
   }
   if (model.PredictsTokens() && !parent.PredictsTokens()) {
-    Reject("{}: {} is a classifier, so it has no head for the next token", origin("labels"), stored.name());
+    Reject("{}: {} is a classifier, so it has no head for the next token", origin("labels"),
+           stored.name());
   }
   if (UpcycledLayers(parent, model).empty()) return;
   const bool splits = model.moe.from_dense == MoeConfig::FromDense::kSplit;
@@ -125,7 +128,7 @@ void CheckCanStartFrom(const StoredModel& stored, const ModelConfig& model,
   }
 }
 
-void RehearseStartFrom(const StoredModel& stored, const ModelConfig& model) {
+void PreflightStartFrom(const StoredModel& stored, const ModelConfig& model) {
   Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
   const Tensor element = Tensor::Empty(device, {1});
   NamedParts parts;

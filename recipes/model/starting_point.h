@@ -16,7 +16,7 @@ void CheckCanStartFrom(const StoredModel& stored, const ModelConfig& model,
                        const ConfigNode& section);
 
 // Rejects what StartFrom would, and reads only one element of each tensor to do so.
-void RehearseStartFrom(const StoredModel& stored, const ModelConfig& model);
+void PreflightStartFrom(const StoredModel& stored, const ModelConfig& model);
 
 // Fills the model's allocated parameters. Only routers and a classifier's pooler and head may be
 // new, drawn from `seed`.

@@ -30,7 +30,8 @@ void DescribeTaskAndModel(Recipe& recipe, Fields& f) {
   if (!f.reading()) return;
   const std::vector<std::string> suiting = TaskChoice::Suiting(recipe.model);
   if (f.Gives("task") && std::ranges::count(suiting, task) == 0) {
-    f.RejectKey("task", fmt::format("must be {} for this model{}", fmt::join(suiting, " or "), recipe.model.labels.empty() ? "" : ", which has model.labels"));
+    f.RejectKey("task", fmt::format("must be {} for this model{}", fmt::join(suiting, " or "),
+                                    recipe.model.labels.empty() ? "" : ", which has model.labels"));
   }
   recipe.data = TaskChoice(f.Gives("task") ? task : suiting.front());
   recipe.data->SetDefaults(recipe.model);
@@ -52,7 +53,7 @@ void Recipe::Describe(Fields& f) {
       .Affects(Impact::kRecords);
   f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.")
       .AsPath()
-      .Affects(Impact::kCommand);
+      .Affects(Impact::kInvocation);
   f.Require(!out.empty(), "out", "must name a folder");
   f.Add("seed", seed, "The seed of the initial weights and the order of samples.")
       .Affects(Impact::kRun);
@@ -61,7 +62,7 @@ void Recipe::Describe(Fields& f) {
   f.Section("data", data).Affects(Impact::kRecords);
   f.Section("train", train).Affects(Impact::kResult);
   f.Section("optimizer", optimizer).Affects(Impact::kResult);
-  f.Section("parallel", parallel).Affects(Impact::kCommand);
+  f.Section("parallel", parallel).Affects(Impact::kInvocation);
   f.Section("checkpoint", checkpoint).Affects(Impact::kRecords);
   f.Sections("callbacks", callbacks, "The callbacks, as sections with a type.")
       .Affects(Impact::kResult);
@@ -162,7 +163,8 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out, DownloadWeights d
     callback->Check(recipe.model, recipe.data->seq_len);
   recipe.optimizer.Advise();
   RoutingConfig sparsest = recipe.model.moe;
-  for (const int64_t k : recipe.model.moe.top_k_by_layer) sparsest.top_k = std::min(sparsest.top_k, k);
+  for (const int64_t k : recipe.model.moe.top_k_by_layer)
+    sparsest.top_k = std::min(sparsest.top_k, k);
   recipe.model.moe.router->Advise(sparsest);
   if (!recipe.model.moe.IsCausal()) {
     Warn("this router evaluates non-causally: routes see later tokens, which flatters valid_loss");

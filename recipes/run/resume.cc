@@ -21,13 +21,13 @@ void EraseKey(ConfigNode& node, std::string_view path) {
 }
 
 // `described` is the same section as Fields::Write gives it, with each key's meaning.
-void EraseKeysOfOneCommand(ConfigNode& saved, const ConfigNode& described) {
+void EraseKeysOfOneInvocation(ConfigNode& saved, const ConfigNode& described) {
   std::erase_if(saved.children, [&](const ConfigNode& child) {
-    return described.MeaningOf(child.key).impact == Impact::kCommand;
+    return described.MeaningOf(child.key).impact == Impact::kInvocation;
   });
   for (ConfigNode& child : saved.children) {
     if (const ConfigNode* section = described.Find(child.key))
-      EraseKeysOfOneCommand(child, *section);
+      EraseKeysOfOneInvocation(child, *section);
   }
 }
 
@@ -44,12 +44,14 @@ ConfigNode InheritedKeys(const Checkpoint& checkpoint, const ConfigNode& given) 
     EraseKey(saved, "optimizer.min_lr");
   }
   if (changes("train.epochs")) EraseKey(saved, "train.steps");
-  if (static_cast<double>(checkpoint.CounterOr(kPooledCounter, 0)) == number("train.batch_size")) {
+  // A run that took each batch in one pass goes on doing so, on any number of ranks.
+  if (static_cast<double>(checkpoint.CounterOr(kSamplesPerPassCounter, 0)) ==
+      number("train.batch_size")) {
     EraseKey(saved, "train.micro_batch_size");
   }
   Recipe defaults{.out = "unused"};
   Fields::Read(Nest("task", Encode(ValueAt(saved, "task", defaults.data.name()))), defaults);
-  EraseKeysOfOneCommand(saved, Fields::Write(defaults));
+  EraseKeysOfOneInvocation(saved, Fields::Write(defaults));
   return saved;
 }
 
@@ -59,7 +61,7 @@ std::string Abridged(const std::string& value) {
   return value.substr(0, end) + (end < value.size() ? "..." : "");
 }
 
-std::vector<std::string> ValidFileNames(const ConfigNode& recipe) {
+std::vector<std::string> HeldOutFileNames(const ConfigNode& recipe) {
   auto names = ValueAt<std::vector<std::string>>(recipe, kValidInput, {});
   for (std::string& name : names) name = Path(name).filename();
   return names;
@@ -79,10 +81,10 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
   const std::optional<Checkpoint> checkpoint = CheckpointsOf(out).NewestWithIntact(kRecipeFile);
   if (!checkpoint) return ResolveRecipe(std::move(given), default_out, download);
 
-  // The run's own weights and shape serve. A parent that is named is only compared with its record.
+  // The checkpoint has the weights and the shape. A given init_from is only checked for changes.
   const std::string parent = ExpandHome(ValueAt<std::string>(given, kParentInput, ""));
   std::shared_ptr<const StoredModel> stored;
-  if (!IsSamePlace(parent, out) && !OwnCopyServes(checkpoint->folder(), kParentInput, parent)) {
+  if (!IsSamePlace(parent, out) && !CanUseSavedCopy(checkpoint->folder(), kParentInput, parent)) {
     stored = OpenParent(given, download);
   }
   ConfigNode node = InheritedKeys(*checkpoint, given);
@@ -95,10 +97,10 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
     recipe.parent = stored;
     return recipe;
   } catch (const Error& error) {
-    Fail(
-        error.code(),
-        "{}\n{} has a run, whose keys count where none is given; set out=FOLDER to start a new one",
-        error.what(), out);
+    Fail(error.code(),
+         "{}\n{} has a run, whose saved keys fill in any that you omit; set out=FOLDER to start a "
+         "new one",
+         error.what(), out);
   }
 }
 
@@ -108,7 +110,7 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
   const std::string& named = recipe.data->tokenizer;
   if (checkpoint && HasTokenizer(checkpoint->folder())) {
     std::unique_ptr<Tokenizer> own = LoadTokenizer(checkpoint->folder());
-    if (OwnCopyServes(checkpoint->folder(), kTokenizerInput, named) ||
+    if (CanUseSavedCopy(checkpoint->folder(), kTokenizerInput, named) ||
         IdentityOf(*OpenTokenizer(named), named).vocabulary == IdentityOf(*own, named).vocabulary) {
       return own;
     }
@@ -123,24 +125,24 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
 }
 
 std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
-  // Model keys that are newer than the run had their defaults.
+  // Model keys that were added since the run was saved get their defaults.
   ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
   if (const ConfigNode* section = saved.Find("model")) {
     ModelConfig model;
     Fields::Read(*section, model, "model");
     Merge(saved, Nest("model", Fields::Write(model)));
   }
-  // With epochs, the steps already taken would count for another number of them.
+  // With train.epochs, another batch size would change how many epochs are already done.
   const bool by_epochs = ValueAt<int64_t>(saved, "train.epochs", 0) > 0;
   // Without fingerprints, only the keys tell whether the best score is still the one to beat.
-  const bool valid_by_name =
+  const bool held_out_by_name =
       !checkpoint.HasFile(kInputsFile) && checkpoint.CounterOr(kBestStepCounter, 0) > 0;
   std::string refused, allowed;
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
     const bool defines_run =
         recipe.MeaningOf(key).impact >= Impact::kRun || (by_epochs && key == "train.batch_size") ||
-        (valid_by_name && key.starts_with("data.valid") &&
-         (key != kValidInput || ValidFileNames(saved) != ValidFileNames(recipe)));
+        (held_out_by_name && key.starts_with("data.valid") &&
+         (key != kValidInput || HeldOutFileNames(saved) != HeldOutFileNames(recipe)));
     (defines_run ? refused : allowed) +=
         fmt::format("\n  {}: {} -> {}", key, Abridged(before), Abridged(after));
   }
@@ -165,7 +167,7 @@ RunInputs CheckSameInputs(const Checkpoint& checkpoint, const Recipe& recipe, Ru
            checkpoint.folder().string(),
            differences.find(kParentInput) == std::string::npos
                ? ""
-               : " (a lone run can also go on with `model.init_from=`)",
+               : " (outside a study, an empty `model.init_from=` also resumes it)",
            differences);
   }
   inputs.merge(recorded);
@@ -177,7 +179,7 @@ bool BestScoreIsStale(const Checkpoint& checkpoint, const Recipe& recipe) {
          recipe.data->valid_samples > 0;
 }
 
-int64_t KeptUntil(const Checkpoint& checkpoint, const Recipe& recipe) {
+int64_t LastProtectedStep(const Checkpoint& checkpoint, const Recipe& recipe) {
   const CheckpointConfig& config = recipe.checkpoint;
   const auto keep = ValueAt<int64_t>(ReadSavedRecipe(checkpoint.folder()), "checkpoint.keep", 0);
   const bool keeps_fewer = config.keep != 0 && (keep == 0 || config.keep < keep);

@@ -12,7 +12,7 @@ namespace starmoe {
 
 // The counters that a run adds to the trainer's. docs/runs.md says what they hold.
 inline constexpr const char* kDataCounter = "data_fingerprint";
-inline constexpr const char* kPooledCounter = "pooled_samples";
+inline constexpr const char* kSamplesPerPassCounter = "pooled_samples";
 inline constexpr const char* kKeptUntilCounter = "kept_until";
 
 // Works as LoadRecipe does, but if `out` has a checkpoint, the keys that nothing gives keep that
@@ -39,6 +39,6 @@ bool BestScoreIsStale(const Checkpoint& checkpoint, const Recipe& recipe);
 
 // The last step whose checkpoint is never to be pruned. New settings that keep less apply only to
 // new checkpoints.
-int64_t KeptUntil(const Checkpoint& checkpoint, const Recipe& recipe);
+int64_t LastProtectedStep(const Checkpoint& checkpoint, const Recipe& recipe);
 
 }  // namespace starmoe

@@ -40,7 +40,7 @@ std::vector<std::string> WithTokenizerFiles(std::vector<std::string> names) {
 
 }  // namespace
 
-bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location) {
+bool CanUseSavedCopy(const Path& run, const std::string& key, const std::string& location) {
   if (location.empty()) return true;
   if (fs::exists(location) || !fs::exists(run / kRecipeFile)) return false;
   const ConfigNode saved = ReadSavedRecipe(run);

@@ -10,7 +10,7 @@ inline constexpr const char* kReportFile = "report.html";
 
 // Whether a run may use its own copy of the model or tokenizer that `key` now gives as `location`:
 // nothing, or what it gave before if that is a hub name or a path that is gone.
-bool OwnCopyServes(const Path& run, const std::string& key, const std::string& location);
+bool CanUseSavedCopy(const Path& run, const std::string& key, const std::string& location);
 
 // Whether a run has been started at `out`. Rejects a folder with files that a run would overwrite
 // and that no run wrote.

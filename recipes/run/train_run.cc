@@ -128,7 +128,7 @@ class Run {
         .save = std::bind_front(&Run::Save, this),
         .prune = std::bind_front(&Run::Prune, this),
         .stop_signal = [&] { return stop.received() == 0 && IsLate() ? SIGALRM : stop.received(); },
-        .leave_report =
+        .sync_after_report =
             [this](int64_t step, bool failed) {
               if (watchdog_ == nullptr) return true;
               watchdog_->ArriveAt(step);
@@ -151,7 +151,7 @@ class Run {
   }
 
   // Samples in one forward pass, over all ranks.
-  int64_t PooledSamples() const { return device_.mesh().ranks * recipe_.train.micro_batch_size; }
+  int64_t SamplesPerPass() const { return device_.mesh().ranks * recipe_.train.micro_batch_size; }
 
   // Runs work that rightly takes long. Only a rank's death can then end the wait.
   void WithoutTimeout(const std::function<void()>& work) const {
@@ -190,12 +190,13 @@ class Run {
   void CheckContinues(const Checkpoint& checkpoint) {
     const std::string changes = CheckSameRun(checkpoint, resolved_);
     if (!changes.empty()) Inform("changed since the checkpoint:{}", changes);
-    kept_until_ = KeptUntil(checkpoint, recipe_);
-    if (const int64_t before = checkpoint.Counter(kPooledCounter); before != PooledSamples()) {
+    last_protected_step_ = LastProtectedStep(checkpoint, recipe_);
+    if (const int64_t before = checkpoint.Counter(kSamplesPerPassCounter);
+        before != SamplesPerPass()) {
       Warn(
           "ranks times train.micro_batch_size was {} and is now {}; balance losses and STAR's "
           "basis depend on that",
-          before, PooledSamples());
+          before, SamplesPerPass());
     }
     if (checkpoint.Counter(kDataCounter) == std::bit_cast<int64_t>(data_.fingerprint)) return;
     Reject("{} gives other tokens than {} was trained on; set out=FOLDER to start a new run",
@@ -225,8 +226,8 @@ class Run {
     } else {
       folder_->SetAsideEarlierRun(resolved_);
     }
-    if (kept_until_ > 0) {
-      Inform("checkpoints up to step {} stay, as earlier settings kept them", kept_until_);
+    if (last_protected_step_ > 0) {
+      Inform("checkpoints up to step {} stay, as earlier settings kept them", last_protected_step_);
     }
     SaveRecords(folder_->path());
     CheckpointsOf(recipe_.out).SetAsideAfter(saved_step);
@@ -242,9 +243,9 @@ class Run {
 
   void Save(int64_t step, CheckpointContents contents) const {
     contents.counters[kDataCounter] = std::bit_cast<int64_t>(data_.fingerprint);
-    contents.counters[kPooledCounter] = PooledSamples();
+    contents.counters[kSamplesPerPassCounter] = SamplesPerPass();
     if (data_.trains_on_held_out) contents.counters[kHeldOutCounter] = 1;
-    if (kept_until_ > 0) contents.counters[kKeptUntilCounter] = kept_until_;
+    if (last_protected_step_ > 0) contents.counters[kKeptUntilCounter] = last_protected_step_;
     contents.attach = [&](const Path& folder) {
       SaveRecords(folder);
       generation_.Save(folder);
@@ -261,7 +262,7 @@ class Run {
 
   void Prune(const std::set<int64_t>& spared) const {
     const auto is_spared = [&](int64_t step) {
-      return step <= kept_until_ || spared.contains(step);
+      return step <= last_protected_step_ || spared.contains(step);
     };
     WithoutTimeout([&] {
       if (leads()) CheckpointsOf(held_.path()).Prune(recipe_.checkpoint.keep, is_spared);
@@ -279,7 +280,7 @@ class Run {
   GenerationSettings generation_;
   ConfigNode resolved_;
   RunInputs inputs_;  // Only rank 0 knows them.
-  int64_t kept_until_ = 0;
+  int64_t last_protected_step_ = 0;
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ struct Footprint {
 // Makes a dry run of one rank's training step, on the recipe's RandomData.
 Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh = {});
 
-// Rejects, with the figures, a run that the device has no room for.
+// Rejects, with the sizes, a run that the device has no room for.
 void CheckFits(const Footprint& footprint, const Backend& backend);
 
 }  // namespace starmoe

@@ -83,8 +83,8 @@ void Runner::InitializeWeights() {
                 : parameters_.Initialize(recipe.seed);
 }
 
-Trainer::StepReport Runner::Step(Metrics* metrics) {
-  const Trainer::StepReport report = trainer().Step(/*diagnose=*/metrics != nullptr);
+Trainer::StepStats Runner::Step(Metrics* metrics) {
+  const Trainer::StepStats report = trainer().Step(/*diagnose=*/metrics != nullptr);
   if (metrics != nullptr) task().Diagnose(*metrics);
   return report;
 }

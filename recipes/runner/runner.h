@@ -7,15 +7,15 @@ namespace starmoe {
 
 struct Scores {
   std::vector<TaskScores> tasks;
-  std::vector<Figure> summary;  // Figures over all the tasks, if there are several.
+  std::vector<Statistic> summary;  // Statistics over all the tasks, if there are several.
 };
 
 // A model on a device: the one way in which the commands, the benchmark and the self-test load,
 // train, evaluate and watch one. With several ranks, each makes every call.
 class Runner {
  public:
-  // Loads a trained model, with no gradients, master weights or optimizer state. Auto precision
-  // also takes bf16 for weights that are stored so, or that would not fit in fp32.
+  // Loads a trained model, with no gradients, master weights or optimizer state. `precision: auto`
+  // picks bf16 if the hardware favours it, the weights are bf16, or fp32 would not fit.
   Runner(const StoredModel& stored, Device& device, const DeviceConfig& config);
 
   // Builds a recipe's model for training on `data`, in the recipe's precision unless another is
@@ -27,7 +27,7 @@ class Runner {
   void InitializeWeights();
 
   // Takes one optimizer step. If `metrics` is given, it gets the step's routing metrics.
-  Trainer::StepReport Step(Metrics* metrics = nullptr);
+  Trainer::StepStats Step(Metrics* metrics = nullptr);
 
   // Scores the task's held-out data.
   Metrics Validate() const;
@@ -37,7 +37,7 @@ class Runner {
   Scores Evaluate(const EvaluationPlan& plan, const Adaptation& adaptation = {},
                   bool carry = false) const;
 
-  // Routes about so many tokens of the samples, and shows `read` every layer of each.
+  // Runs samples until `tokens` have been seen, and calls `read` for each sample and layer.
   void ReadRoutes(const Samples& samples, int64_t tokens, const RouteReader& read) const {
     starmoe::ReadRoutes(*model_, samples, tokens, read);
   }

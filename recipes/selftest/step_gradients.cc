@@ -79,7 +79,7 @@ StepGradients TakeFirstStep(const Recipe& recipe, const TaskData& data, Device& 
     return own;
   });
   try {
-    const Trainer::StepReport report = runner.Step();
+    const Trainer::StepStats report = runner.Step();
     step.objective = report.loss + report.aux_loss;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kAborted) throw;

@@ -33,7 +33,7 @@ std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks
   runner.InitializeWeights();
   std::vector<double> figures;
   for (int64_t step = 0; step < recipe.train.steps; ++step) {
-    const Trainer::StepReport report = runner.Step();
+    const Trainer::StepStats report = runner.Step();
     figures.insert(figures.end(), {report.loss, report.aux_loss, report.gradient_norm});
   }
   return figures;

@@ -15,8 +15,9 @@ namespace {
 
 constexpr const char* kBitsPerByte = "valid_bits_per_byte";
 
-// Makes a plan for each set of keys that could give another tokenizer; none if all arms share them.
-std::vector<TokenizerPlan> TokenizerPlans(const Study& study) {
+// Makes a signature for each set of keys that could give another tokenizer; none if all arms share
+// them.
+std::vector<TokenizerSignature> TokenizerSignatures(const Study& study) {
   std::map<std::string, const Recipe*> by_settings;
   for (const Arm& arm : study.arms) {
     const Recipe& recipe = arm.recipe;
@@ -26,23 +27,23 @@ std::vector<TokenizerPlan> TokenizerPlans(const Study& study) {
                             recipe.data->tokenizer, recipe.model.init_from,
                             recipe.model.vocab_size)] = &recipe;
   }
-  std::vector<TokenizerPlan> plans;
-  if (by_settings.size() < 2) return plans;
+  std::vector<TokenizerSignature> signatures;
+  if (by_settings.size() < 2) return signatures;
   for (const auto& [settings, recipe] : by_settings)
-    plans.push_back(recipe->data->PlanTokenizer(recipe->Context()));
-  return plans;
+    signatures.push_back(recipe->data->SignatureOfTokenizer(recipe->Context()));
+  return signatures;
 }
 
 // A token of one tokenizer holds more text than one of another, so only bytes are a common unit.
 void CompareInBytesIfNeeded(const Path& file, Study& study) {
-  const std::vector<TokenizerPlan> plans = TokenizerPlans(study);
-  const auto differ_in = [&](std::string TokenizerPlan::* part) {
+  const std::vector<TokenizerSignature> signatures = TokenizerSignatures(study);
+  const auto differ_in = [&](std::string TokenizerSignature::* part) {
     std::set<std::string> known;
-    for (const TokenizerPlan& plan : plans) known.insert(plan.*part);
+    for (const TokenizerSignature& signature : signatures) known.insert(signature.*part);
     return known.size() - known.count("") > 1;
   };
   study.mixes_tokenizers =
-      differ_in(&TokenizerPlan::vocabulary) || differ_in(&TokenizerPlan::rules);
+      differ_in(&TokenizerSignature::vocabulary) || differ_in(&TokenizerSignature::rules);
   if (!study.mixes_tokenizers) return;
   const auto refuse = [&](const std::string& consequence) {
     Reject("{}: the arms' tokenizers differ, so {}", file.string(), consequence);
@@ -55,7 +56,7 @@ void CompareInBytesIfNeeded(const Path& file, Study& study) {
     refuse(fmt::format("{} cannot compare them; {} can", study.compare, kBitsPerByte));
   }
   if (study.compare != kBitsPerByte) return;
-  if (std::ranges::count(plans, "", &TokenizerPlan::rules) > 0) {
+  if (std::ranges::count(signatures, "", &TokenizerSignature::rules) > 0) {
     refuse("each arm on shards needs data.tokenizer, by which its bytes are counted");
   }
   for (Arm& arm : study.arms) {

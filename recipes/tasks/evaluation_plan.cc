@@ -27,7 +27,7 @@ void EvaluationConfig::Describe(Fields& f) {
   }
 }
 
-Figure MeanOf(std::string name, std::span<const double> values) {
+Statistic MeanOf(std::string name, std::span<const double> values) {
   const auto count = static_cast<double>(values.size());
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
   double squares = 0;

@@ -43,19 +43,19 @@ struct EvaluationConfig {
 };
 
 // One metric of an evaluation.
-struct Figure {
+struct Statistic {
   std::string name;
   double value;
   double standard_error;  // NaN for a single example.
 };
 
-Figure MeanOf(std::string name, std::span<const double> values);
+Statistic MeanOf(std::string name, std::span<const double> values);
 
 // The scores on one data set.
 struct TaskScores {
   std::string name;
   int64_t count;  // The number of examples.
-  std::vector<Figure> figures;
+  std::vector<Statistic> statistics;
   std::vector<nlohmann::ordered_json> examples;  // Each example's scores, if they are kept.
   std::string predictions;                       // The content of the file for --predictions.
 };
@@ -70,8 +70,8 @@ struct EvaluationPlan {
   };
 
   std::vector<Job> jobs;
-  std::function<std::vector<Figure>(const std::vector<TaskScores>&)> summarize;  // May be empty.
-  int64_t seq_len = 0;                                                           // 0 for images.
+  std::function<std::vector<Statistic>(const std::vector<TaskScores>&)> summarize;  // May be empty.
+  int64_t seq_len = 0;                                                              // 0 for images.
   bool batches_by_tokens = false;  // The jobs heed batch_tokens, and not batch_size.
 
   // Each job's corruption and severity, if the jobs are to be shown as a grid of those.

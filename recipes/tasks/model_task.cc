@@ -27,7 +27,7 @@ void ModelTask::ReportRouting(double experts_per_token, Metrics& metrics) const 
   if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
 }
 
-Task::StepResult ModelTask::FinishStep() {
+Task::StepResult ModelTask::CollectLosses() {
   driver_.reset();
   return {loss_, aux_loss_, std::exchange(tokens_, 0)};
 }

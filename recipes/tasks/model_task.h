@@ -14,7 +14,7 @@ namespace starmoe {
 class ModelTask : public Task {
  public:
   void Forward(const MicroBatch& batch) final;
-  StepResult FinishStep() final;
+  StepResult CollectLosses() final;
   void UpdateState() final { routes_->UpdateRouters(); }
   void Diagnose(Metrics& metrics) final { routes_->Report(metrics); }
 

@@ -5,7 +5,7 @@
 namespace starmoe {
 
 void RunIdlePass(const Model& model, double adaptation_rate) {
-  RouteDriver driver = RouteDriver::ForAdaptation(adaptation_rate, /*counts=*/false);
+  RouteDriver driver = RouteDriver::ForAdaptation(adaptation_rate, /*contributes=*/false);
   model.Forward(ModelInput::Smallest(model.config()), {driver});
 }
 
@@ -18,7 +18,7 @@ double RunPasses(const Model& model, int64_t batches, const PassOptions& options
     if (options.progress)
       options.progress(static_cast<double>(first) / static_cast<double>(batches));
     const int64_t own = first + device.mesh().rank;
-    RouteDriver driver = RouteDriver::ForAdaptation(options.adaptation.rate, /*counts=*/true);
+    RouteDriver driver = RouteDriver::ForAdaptation(options.adaptation.rate, /*contributes=*/true);
     if (own >= batches || !run(own, driver)) RunIdlePass(model, options.adaptation.rate);
     pairs += driver.SelectedPairs();
     routed_tokens += driver.RoutedTokens();

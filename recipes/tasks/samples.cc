@@ -5,7 +5,8 @@
 namespace starmoe {
 
 Sources DrawSources(const Model& model, const Samples& samples, SourceBudget budget) {
-  const SampleOrder order(samples.count, samples.order != Samples::Order::kChosen, /*seed=*/0);
+  const SampleOrder order(samples.count, samples.order != Samples::StoredOrder::kChosen,
+                          /*seed=*/0);
   Sources sources{.have_targets = samples.have_targets};
   for (int64_t i = 0, tokens = 0; i < samples.count && !budget.IsMet(i, tokens); ++i) {
     tokens += sources.lengths.emplace_back(std::ssize(samples.tokens(order.At(i)).inputs));
@@ -20,7 +21,8 @@ Sources DrawSources(const Model& model, const Samples& samples, SourceBudget bud
 
 void ReadRoutes(const Model& model, const Samples& samples, int64_t tokens,
                 const RouteReader& read) {
-  const SampleOrder order(samples.count, samples.order == Samples::Order::kByClass, /*seed=*/0);
+  const SampleOrder order(samples.count, samples.order == Samples::StoredOrder::kByClass,
+                          /*seed=*/0);
   for (int64_t i = 0, seen = 0; i < samples.count && seen < tokens; ++i) {
     model.device().communicator().NoteProgress();
     const TokenBatch sample = samples.tokens(order.At(i));

@@ -5,8 +5,8 @@
 
 namespace starmoe {
 
-// The texts or images that a probe draws its tokens from. They can be passed through one model
-// again and again, in any grouping.
+// The samples that a probe has drawn. The probes call each text or image a source, as their
+// bootstrap resamples by it. They can be passed through one model again and again, in any grouping.
 struct Sources {
   struct Loss {
     double sum;
@@ -14,7 +14,7 @@ struct Sources {
   };
   enum class Scored : bool { kNo, kYes };
 
-  std::vector<int64_t> lengths;  // Each source's tokens.
+  std::vector<int64_t> lengths;  // The number of tokens in each source.
   bool have_targets = true;
 
   // Makes one pass, in which the layers see these sources' tokens end to end. Gives each one's
@@ -25,7 +25,7 @@ struct Sources {
   int64_t count() const { return std::ssize(lengths); }
 };
 
-// Asks for so many sources; or if that is 0, for as many as it takes to have the tokens.
+// Asks for `sources` samples; or if that is 0, for as many as it takes to reach `tokens`.
 struct SourceBudget {
   int64_t sources;
   int64_t tokens;
@@ -38,14 +38,15 @@ struct SourceBudget {
 // A data set as any task shows it to probes and callbacks. It is bound to no model, so it can be
 // opened before the weights are.
 struct Samples {
-  enum class Order {
-    kByTopic,  // Sources are drawn at random, and routes are read from the start.
-    kByClass,  // Both take a random order, since the first samples may all have one label.
-    kChosen,   // Both take the samples as they come.
+  // How the data set is stored, which decides what must shuffle it.
+  enum class StoredOrder {
+    kByTopic,  // DrawSources shuffles it, and ReadRoutes starts at its first sample.
+    kByClass,  // Both shuffle it, since the first samples may all have one label.
+    kChosen,   // Neither does: the samples have been picked already.
   };
 
   int64_t count = 0;
-  Order order = Order::kByTopic;
+  StoredOrder order = StoredOrder::kByTopic;
   bool have_targets = true;
   std::function<TokenBatch(int64_t sample)> tokens;
 
@@ -61,7 +62,8 @@ Sources DrawSources(const Model& model, const Samples& samples, SourceBudget bud
 // Sees one layer of one sample: the sample's tokens, the router's fp32 input [T,D] and its routing.
 using RouteReader = std::function<void(const TokenBatch& sample, const Tensor& x, const Routing&)>;
 
-// Routes about so many tokens, one sample at a time. Every rank calls it and sees them all.
+// Runs samples, one at a time, until `tokens` have been seen. Every rank calls it and sees them
+// all.
 void ReadRoutes(const Model& model, const Samples& samples, int64_t tokens,
                 const RouteReader& read);
 

@@ -37,7 +37,7 @@ struct TaskData {
   int64_t samples, tokens;
   uint64_t fingerprint;
 
-  int64_t valid_samples = 0;
+  int64_t valid_samples = 0;  // The held-out samples that are scored.
   RunInputs inputs;
   bool trains_on_held_out = false;
 
@@ -45,15 +45,15 @@ struct TaskData {
   void RecordValid(const std::string& valid_name, uint64_t valid_fingerprint, int64_t scored);
 };
 
-// The tokenizer that a recipe will have, as two texts that are equal for equal tokenizers. Each is
-// empty if it is unknown.
-struct TokenizerPlan {
-  std::string vocabulary;  // Stands for what the ids mean, which the records of shards also tell.
-  std::string rules;       // Stands for how text is cut, which takes the tokenizer itself.
+// Identifies the tokenizer that a recipe will use, so that a study can tell whether its arms share
+// one. A string is empty if it is unknown.
+struct TokenizerSignature {
+  std::string vocabulary;  // Identifies what the ids mean. Shards record this too.
+  std::string rules;       // Identifies how text is split. Only the tokenizer itself can tell.
 };
 
-// One value of a recipe's `task`. It is the recipe's `data` section, and it opens that data, makes
-// the ModelTask that has the loss, and says how its models are evaluated and probed.
+// A type of task, which a recipe's `task` picks, and whose options are the recipe's `data` section.
+// It opens that data, makes the ModelTask that has the loss, and says how to evaluate and probe.
 class TaskConfig {
  public:
   enum class TokenizerUse { kNone, kOptional, kRequired };
@@ -74,8 +74,8 @@ class TaskConfig {
   virtual bool HasValid() const { return !valid.empty() || valid_fraction > 0; }
   virtual TokenizerUse UsesTokenizer() const = 0;
 
-  // Reads no data and trains no tokenizer. Only a task whose loss is per token has a plan.
-  virtual TokenizerPlan PlanTokenizer(const TaskContext&) const { return {}; }
+  // Reads no data and trains no tokenizer. Only a task whose loss is per token gives one.
+  virtual TokenizerSignature SignatureOfTokenizer(const TaskContext&) const { return {}; }
 
   // `given` may be null.
   virtual TaskData Open(const TaskContext& context, std::unique_ptr<Tokenizer> given) const = 0;

@@ -39,10 +39,10 @@ Tensor ZLoss(const Tensor& logits, double weight) {
 
 }  // namespace
 
-RouteDriver RouteDriver::ForAdaptation(double rate, bool counts) {
+RouteDriver RouteDriver::ForAdaptation(double rate, bool contributes) {
   RouteDriver driver(Purpose::kEvaluation);
   driver.adaptation_rate_ = rate;
-  driver.counts_ = counts;
+  driver.contributes_ = contributes;
   return driver;
 }
 
@@ -73,10 +73,10 @@ double RouteDriver::RoutedTokens() const {
 void RouteDriver::Adapt(Router& router, const Tokens& tokens) const {
   if (router.AdaptedState().empty()) return;
   Sums sums = router.ObserveInputs(tokens);
-  if (!counts_) {
+  if (!contributes_) {
     for (auto& [name, sum] : sums) sum = 0 * sum;
   }
-  const double own = counts_ ? static_cast<double>(tokens.count()) : 0;
+  const double own = contributes_ ? static_cast<double>(tokens.count()) : 0;
   const int64_t all_tokens = std::llround(SumOverRanks(tokens.x.device(), {own})[0]);
   router.Adapt(Totals{.tokens = all_tokens, .sums = sums}.OverAllRanks(), adaptation_rate_);
 }

@@ -18,8 +18,8 @@ class RouteDriver {
   static RouteDriver ForGeneration() { return RouteDriver(Purpose::kGeneration); }
 
   // Routes as in evaluation, but routers first adapt to all ranks' batches, unless `rate` is 0.
-  // `counts` is false on a rank that runs a stand-in batch, only because others need its experts.
-  static RouteDriver ForAdaptation(double rate, bool counts);
+  // `contributes` is false in an idle pass, which a rank makes since others need its experts.
+  static RouteDriver ForAdaptation(double rate, bool contributes);
 
   // Routes as in evaluation, and shows `watcher` each layer's input x[T,D], in fp32, and routing.
   using Watcher = std::function<void(const Tensor& x, const Routing& routing)>;
@@ -70,7 +70,7 @@ class RouteDriver {
 
   Purpose purpose_;
   double adaptation_rate_ = 0;
-  bool counts_ = true;
+  bool contributes_ = true;
   Watcher watcher_;
   Interceptor interceptor_;
   std::map<int64_t, Frozen> frozen_;

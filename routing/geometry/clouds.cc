@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 
 namespace starmoe::geometry {
 
@@ -46,7 +46,7 @@ void Clouds::Visit(const std::function<void(int32_t, const Cloud&)>& visit) cons
     for (int64_t i = first; i < std::min(first + ThreadCount(), std::ssize(order)); ++i) {
       wave.push_back(make(order[i]));
     }
-    RunTasks(std::ssize(wave), [&](int64_t i) { visit(order[first + i], wave[i]); });
+    RunJobs(std::ssize(wave), [&](int64_t i) { visit(order[first + i], wave[i]); });
   }
 }
 

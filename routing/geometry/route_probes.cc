@@ -5,8 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/base/jobs.h"
 #include "engine/base/portable.h"
-#include "engine/base/tasks.h"
 #include "routing/geometry/contrasts.h"
 #include "routing/geometry/layer_probes.h"
 #include "routing/geometry/readings.h"
@@ -188,7 +188,7 @@ std::vector<std::vector<Reading>> ReadTokens(const ProbedLayer& layer, const Exp
   constexpr int64_t kTokensInTask = 16, kCachedBytes = 64 << 20;
   const int64_t positions = layer.Positions();
   std::vector<std::vector<Reading>> readings(tokens.size());
-  RunTasks(CeilDiv(std::ssize(tokens), kTokensInTask), [&](int64_t task) {
+  RunJobs(CeilDiv(std::ssize(tokens), kTokensInTask), [&](int64_t task) {
     const int64_t first = task * kTokensInTask;
     const auto own = tokens.subspan(first, std::min(kTokensInTask, std::ssize(tokens) - first));
     const std::vector<Matrix> coordinates = bases.Coordinates(InputsOf(layer.routed, own));
@@ -218,7 +218,7 @@ void Audit(const ProbedLayer& layer, const ExpertBases& bases, const Controls& c
   }
   tokens.resize(std::min(kAudited, tokens.size()));
   std::vector<double> errors(tokens.size());
-  RunTasks(std::ssize(tokens), [&](int64_t i) {
+  RunJobs(std::ssize(tokens), [&](int64_t i) {
     const Matrix input = InputsOf(layer.routed, {&tokens[i], 1});
     const Experts& route = layer.routed.routes[tokens[i]].experts;
     const Matrix coordinates = bases.Coordinates(input)[0];

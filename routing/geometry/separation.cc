@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 #include "routing/geometry/sampling.h"
 
 namespace starmoe::geometry {
@@ -138,7 +138,7 @@ std::optional<Separation> MeasureSeparation(const Clouds& clouds,
   for (double& share : shares) share /= load;
 
   std::vector<std::vector<Gap>> to_earlier(count);
-  RunTasks(count, [&](int64_t a) {
+  RunJobs(count, [&](int64_t a) {
     for (int64_t b = 0; b < a; ++b)
       to_earlier[a].push_back(GapBetween(outlines[a].whole, outlines[b].whole));
   });
@@ -159,7 +159,7 @@ std::optional<Separation> MeasureSeparation(const Clouds& clouds,
     result.skipped_anchors += outlines[i].skipped_anchors;
     bases.push_back(std::move(outlines[i].whole.basis));
   }
-  RunTasks(1, [&](int64_t) { result.shared_core = SharedCore(bases, shares); });
+  RunJobs(1, [&](int64_t) { result.shared_core = SharedCore(bases, shares); });
   return result;
 }
 

@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 
 namespace starmoe::geometry {
 
 ExpertBases::ExpertBases(std::vector<Matrix> bases)
     : bases_(std::move(bases)), overlaps_(bases_.size()) {
   for (const Matrix& basis : bases_) rank_ = std::max(rank_, basis.cols());
-  RunTasks(count(), [&](int64_t a) {
+  RunJobs(count(), [&](int64_t a) {
     overlaps_[a].resize(a);
     for (int32_t b = 0; b < a; ++b) {
       if (Has(a) && Has(b)) overlaps_[a][b] = bases_[a].transpose() * bases_[b];

@@ -1,4 +1,4 @@
-"""Decoders that classify from the last token, against transformers' ...ForSequenceClassification."""
+"""Decoders that classify from the last token, against those of transformers."""
 
 import copy
 import csv

@@ -62,7 +62,7 @@ TinyModel::TinyModel(const Overrides& overrides, const Rendezvous& ranks,
   parameters.Initialize(recipe.seed);
 }
 
-Trainer::StepReport TinyModel::Train(int64_t steps, bool diagnose) {
+Trainer::StepStats TinyModel::Train(int64_t steps, bool diagnose) {
   for (; steps > 1; --steps) trainer.Step(diagnose);
   return trainer.Step(diagnose);
 }

@@ -25,7 +25,7 @@ struct TinyModel {
                      std::unique_ptr<Backend> backend = nullptr);
 
   // Without logging or saving. Returns the last step's report.
-  Trainer::StepReport Train(int64_t steps, bool diagnose = false);
+  Trainer::StepStats Train(int64_t steps, bool diagnose = false);
 
   HostTensors Stored() const;
   HostTensors Gradients() const;  // Returns the last step's gradients.

@@ -46,7 +46,7 @@ TEST(Model, AccumulationGivesTheWholeBatchsGradient) {
   Overrides in_parts = common;
   in_parts.emplace_back("train.micro_batch_size=1");
   TinyModel whole(common), parts(in_parts);
-  const Trainer::StepReport expected = whole.Train(1), actual = parts.Train(1);
+  const Trainer::StepStats expected = whole.Train(1), actual = parts.Train(1);
   EXPECT_NEAR(actual.loss, expected.loss, 1e-5);
   EXPECT_NEAR(actual.aux_loss, expected.aux_loss, 1e-6);
   const HostTensors gradients = parts.Gradients();

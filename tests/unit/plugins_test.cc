@@ -205,7 +205,8 @@ TEST(LayerSpecs, CountEachLayersOwnExperts) {
 }
 
 TEST(LayerSpecs, TheDefaultKIsEachLayersOwnAndADenseModelIgnoresLists) {
-  EXPECT_THAT(TinyRecipe({"model.moe={experts: [1, 8], top_k: }"}).model.moe.top_k_by_layer, testing::ElementsAre(1, 2));
+  EXPECT_THAT(TinyRecipe({"model.moe={experts: [1, 8], top_k: }"}).model.moe.top_k_by_layer,
+              testing::ElementsAre(1, 2));
   EXPECT_TRUE(TinyRecipe({"model.moe={experts: [4, 8], layers: []}"}).model.moe.IsUniform());
 }
 
@@ -232,8 +233,8 @@ TEST(KeyMeaning, ComesFromTheKeyOrElseItsSection) {
                                     {"optimizer.betas", Impact::kResult},
                                     {"optimizer.type", Impact::kRun},
                                     {"train.log_every", Impact::kRecords},
-                                    {"data.cache", Impact::kCommand},
-                                    {"cuda.graphs", Impact::kCommand}}) {
+                                    {"data.cache", Impact::kInvocation},
+                                    {"cuda.graphs", Impact::kInvocation}}) {
     EXPECT_EQ(keys.MeaningOf(key).impact, impact) << key;
   }
   EXPECT_TRUE(keys.MeaningOf("model.rope_scaling.factor").changes_logits);

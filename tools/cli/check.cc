@@ -1,7 +1,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/config/yaml.h"
-#include "recipes/run/rehearsal.h"
+#include "recipes/run/preflight.h"
 #include "recipes/run/resume.h"
 #include "recipes/runner/footprint.h"
 #include "tools/cli/commands.h"
@@ -34,7 +34,7 @@ int RunCheck(const CheckArguments& arguments) {
   if (!recipe.data->HasTrain()) {
     Warn("data.train is not set; training will need it");
   }
-  RehearseRun(recipe);
+  PreflightRun(recipe);
   recipe.model.vocab_size = recipe.KnownVocabSize();
   const ConfigNode resolved = Fields::Write(recipe);
   if (recipe.model.vocab_size == 0) {

@@ -17,10 +17,10 @@
 namespace starmoe::cli {
 namespace {
 
-void AddFigures(Json& object, const std::vector<Figure>& figures) {
-  for (const Figure& figure : figures) {
-    object[figure.name] = figure.value;
-    object[figure.name + "_stderr"] = figure.standard_error;
+void AddStatistics(Json& object, const std::vector<Statistic>& statistics) {
+  for (const Statistic& statistic : statistics) {
+    object[statistic.name] = statistic.value;
+    object[statistic.name + "_stderr"] = statistic.standard_error;
   }
 }
 
@@ -28,12 +28,12 @@ Json AsJson(const Scores& scores) {
   Json tasks;
   int64_t examples = 0;
   for (const TaskScores& task : scores.tasks) {
-    AddFigures(tasks[task.name] = {{"examples", task.count}}, task.figures);
+    AddStatistics(tasks[task.name] = {{"examples", task.count}}, task.statistics);
     examples += task.count;
   }
   if (tasks.size() == 1 && scores.summary.empty()) return tasks.front();
   Json report = {{"examples", examples}, {"tasks", tasks}};
-  AddFigures(report, scores.summary);
+  AddStatistics(report, scores.summary);
   return report;
 }
 
@@ -44,13 +44,14 @@ std::pair<const char*, int64_t> BatchOf(const Evaluation& evaluation,
   return {"size", config.batch_size};
 }
 
-void PrintFigures(const Evaluation& evaluation) {
+void PrintStatistics(const Evaluation& evaluation) {
   const Scores* adapted = evaluation.adapted ? &*evaluation.adapted : nullptr;
   const auto print = [](const std::string& task, const std::string& examples,
-                        const std::vector<Figure>& figures, const std::vector<Figure>* beside) {
-    if (figures.empty()) fmt::print("{:<15} {:>8}  without labels\n", task, examples);
-    for (size_t i = 0; i < figures.size(); ++i) {
-      const Figure& f = figures[i];
+                        const std::vector<Statistic>& statistics,
+                        const std::vector<Statistic>* beside) {
+    if (statistics.empty()) fmt::print("{:<15} {:>8}  without labels\n", task, examples);
+    for (size_t i = 0; i < statistics.size(); ++i) {
+      const Statistic& f = statistics[i];
       const std::string error =
           std::isnan(f.standard_error) ? "" : fmt::format(" ± {:.4f}", f.standard_error);
       fmt::print(
@@ -62,8 +63,8 @@ void PrintFigures(const Evaluation& evaluation) {
              "value", adapted != nullptr ? "    adapted" : "");
   const auto& [tasks, summary] = evaluation.frozen;
   for (size_t i = 0; i < tasks.size(); ++i) {
-    print(tasks[i].name, std::to_string(tasks[i].count), tasks[i].figures,
-          adapted != nullptr ? &adapted->tasks[i].figures : nullptr);
+    print(tasks[i].name, std::to_string(tasks[i].count), tasks[i].statistics,
+          adapted != nullptr ? &adapted->tasks[i].statistics : nullptr);
   }
   if (summary.empty()) return;
   print(fmt::format("{} tasks", tasks.size()), "", summary,
@@ -85,7 +86,7 @@ void PrintCorruptions(const Evaluation& evaluation) {
     if (corruptions.empty() || corruptions.back() != corruption) corruptions.push_back(corruption);
     severities.insert(severity);
     shown[{corruption, severity}] =
-        percent([&](const Scores& s) { return s.tasks[i].figures[0].value; });
+        percent([&](const Scores& s) { return s.tasks[i].statistics[0].value; });
     ++i;
   }
   const int width = adapted != nullptr ? 17 : 8;
@@ -122,7 +123,7 @@ Json AsJson(const Evaluation& evaluation, const EvaluationConfig& config) {
 }
 
 void PrintTable(const Evaluation& evaluation, const EvaluationConfig& config) {
-  evaluation.plan.grid.empty() ? PrintFigures(evaluation) : PrintCorruptions(evaluation);
+  evaluation.plan.grid.empty() ? PrintStatistics(evaluation) : PrintCorruptions(evaluation);
   if (!evaluation.adapted) return;
   const auto [unit, batch] = BatchOf(evaluation, config);
   fmt::print(

@@ -56,7 +56,7 @@ Samples Examples::AsSamples() const {
     }
     return losses;
   };
-  return {size, Samples::Order::kByClass, !targets.empty(), tokens_of, run};
+  return {size, Samples::StoredOrder::kByClass, !targets.empty(), tokens_of, run};
 }
 
 Tensor ExampleLosses(const Tensor& logits, std::span<const double> targets, double smoothing) {

@@ -12,16 +12,16 @@ double PredictionOf(std::span<const float> logits) {
   return static_cast<double>(std::ranges::max_element(logits) - logits.begin());
 }
 
-std::vector<Figure> FiguresOf(const Examples& examples, const Predictions& predictions) {
+std::vector<Statistic> StatisticsOf(const Examples& examples, const Predictions& predictions) {
   if (examples.targets.empty()) return {};
-  std::vector<Figure> figures;
+  std::vector<Statistic> statistics;
   for (const auto& [name, value] : examples.Score(predictions.values).metrics) {
     const auto freedom = static_cast<double>(examples.size - 1);
-    figures.push_back(
+    statistics.push_back(
         {name, value, name == "acc" ? std::sqrt(value * (1 - value) / freedom) : NAN});
   }
-  figures.push_back(MeanOf("loss", predictions.losses));
-  return figures;
+  statistics.push_back(MeanOf("loss", predictions.losses));
+  return statistics;
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ EvaluationPlan::Job ScoringJob(const std::string& name, const Examples& examples
                                const PredictionWriter& write) {
   const auto run = [=](const Model& model, const PassOptions& options) {
     const Predictions predictions = Predict(model, examples, config.batch_size, options);
-    TaskScores scores{.count = examples.size, .figures = FiguresOf(examples, predictions)};
+    TaskScores scores{.count = examples.size, .statistics = StatisticsOf(examples, predictions)};
     if (write) scores.predictions = write(examples, predictions.values);
     const bool is_regression = model.config().IsRegression();
     const auto number = [&](double value) {

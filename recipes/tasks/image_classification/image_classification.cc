@@ -47,7 +47,7 @@ EvaluationPlan PlanCorruptions(const EvaluationConfig& config, const StoredModel
   plan.summarize = [sets](const std::vector<TaskScores>& tasks) {
     std::vector<double> accuracies(tasks.size());
     std::ranges::transform(tasks, accuracies.begin(),
-                           [](const TaskScores& task) { return task.figures[0].value; });
+                           [](const TaskScores& task) { return task.statistics[0].value; });
     return SummarizeCorruptions(sets, accuracies, tasks[0].count);
   };
   return plan;

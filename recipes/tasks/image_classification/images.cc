@@ -3,8 +3,8 @@
 #include "data/tables/values.h"
 #include "data/vision/image_content.h"
 #include "engine/base/hash.h"
+#include "engine/base/jobs.h"
 #include "engine/base/message.h"
-#include "engine/base/tasks.h"
 
 namespace starmoe {
 namespace {
@@ -87,8 +87,9 @@ Examples CorruptedExamples(ImageSet images, const ModelConfig& model) {
   return ImageExamples(std::move(images), options, model);
 }
 
-std::vector<Figure> SummarizeCorruptions(std::span<const CorruptedSet> sets,
-                                         std::span<const double> accuracies, int64_t images_each) {
+std::vector<Statistic> SummarizeCorruptions(std::span<const CorruptedSet> sets,
+                                            std::span<const double> accuracies,
+                                            int64_t images_each) {
   constexpr int64_t kImagesInImagenet = 50'000;
   std::vector<double> of_benchmark, errors;
   for (size_t i = 0; i < sets.size(); ++i) {
@@ -97,17 +98,17 @@ std::vector<Figure> SummarizeCorruptions(std::span<const CorruptedSet> sets,
   }
   // The sets share their photos, so their errors are not independent.
   const double mean = MeanOf("", of_benchmark.empty() ? accuracies : of_benchmark).value;
-  std::vector<Figure> figures = {{"acc", mean, NAN}};
+  std::vector<Statistic> statistics = {{"acc", mean, NAN}};
   const std::optional<double> mce = MeanCorruptionError(sets, errors);
-  if (!mce) return figures;
-  figures.push_back({"mce", *mce, NAN});
+  if (!mce) return statistics;
+  statistics.push_back({"mce", *mce, NAN});
   if (images_each != kImagesInImagenet) {
     Warn(
         "mce divides by AlexNet's errors on ImageNet's {} images, and here are {}, so it cannot "
         "be set beside published figures",
         kImagesInImagenet, images_each);
   }
-  return figures;
+  return statistics;
 }
 
 }  // namespace starmoe

@@ -31,7 +31,8 @@ Examples CorruptedExamples(ImageSet images, const ModelConfig& model);
 
 // Turns each set's accuracy into "acc", the mean over the benchmark's corruptions, or over the
 // others if there are only those; and "mce" if all 15 have all five severities.
-std::vector<Figure> SummarizeCorruptions(std::span<const CorruptedSet> sets,
-                                         std::span<const double> accuracies, int64_t images_each);
+std::vector<Statistic> SummarizeCorruptions(std::span<const CorruptedSet> sets,
+                                            std::span<const double> accuracies,
+                                            int64_t images_each);
 
 }  // namespace starmoe

@@ -20,22 +20,22 @@ int64_t SettleLength(const EvaluationConfig& config, const StoredModel& stored, 
 }
 
 TaskScores ScoresOf(const ZeroShotResult& result) {
-  TaskScores scores{.count = std::ssize(result.answers), .figures = result.figures};
+  TaskScores scores{.count = std::ssize(result.answers), .statistics = result.statistics};
   for (const Answer& answer : result.answers) {
     auto& example = scores.examples.emplace_back();
     example = {{"log_probabilities", answer.log_probabilities},
                {"gold", answer.gold},
                {"acc", answer.correct ? 1 : 0}};
-    if (result.figures.back().name == "acc_norm")
+    if (result.statistics.back().name == "acc_norm")
       example["acc_norm"] = answer.correct_by_length ? 1 : 0;
   }
   return scores;
 }
 
-std::vector<Figure> MeanOfTasks(const std::vector<TaskScores>& tasks) {
+std::vector<Statistic> MeanOfTasks(const std::vector<TaskScores>& tasks) {
   std::vector<ZeroShotResult> results;
   results.reserve(tasks.size());
-  for (const TaskScores& task : tasks) results.push_back({task.name, {}, task.figures});
+  for (const TaskScores& task : tasks) results.push_back({task.name, {}, task.statistics});
   return {MeanOverTasks(results)};
 }
 
@@ -81,12 +81,13 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
   const auto run = [=](const Model& model, const PassOptions& options) {
     const std::vector<double> losses =
         SampleLosses(model, corpus, seq_len, samples, config.batch_tokens, options);
-    const Figure loss = MeanOf("loss", losses);
-    TaskScores scores{.count = samples, .figures = {loss, PerplexityOf(loss)}};
+    const Statistic loss = MeanOf("loss", losses);
+    TaskScores scores{.count = samples, .statistics = {loss, PerplexityOf(loss)}};
     if (bytes > 0) {
       const double scale =
           static_cast<double>(samples * seq_len) / static_cast<double>(bytes) / std::numbers::ln2;
-      scores.figures.push_back({"bits_per_byte", scale * loss.value, scale * loss.standard_error});
+      scores.statistics.push_back(
+          {"bits_per_byte", scale * loss.value, scale * loss.standard_error});
     }
     for (const double value : losses) scores.examples.push_back({{"loss", value}});
     return scores;

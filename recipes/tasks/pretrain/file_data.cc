@@ -157,16 +157,16 @@ void AnnounceBlend(const Blend& blend, const BlendOrder& order, const PretrainCo
 
 }  // namespace
 
-TokenizerPlan PretrainConfig::PlanTokenizer(const TaskContext& context) const {
+TokenizerSignature PretrainConfig::SignatureOfTokenizer(const TaskContext& context) const {
   const std::unique_ptr<Tokenizer> given = GivenTokenizer(context.parent);
   const std::vector<Input> inputs = FindBlend(train).All();
   if (const auto known = CommonTokenizer(inputs, ExpectedTokenizer(*this, context, given.get()))) {
     return {std::to_string(known->vocabulary), given ? std::to_string(given->fingerprint()) : ""};
   }
   if (!NeedsTokenizer(inputs)) return {};
-  std::string plan = fmt::format("{} pieces from {} of", context.model.vocab_size, text.field);
-  for (const Input& input : inputs) plan += " " + fs::canonical(input.path).string();
-  return {plan, plan};
+  std::string signature = fmt::format("{} pieces from {} of", context.model.vocab_size, text.field);
+  for (const Input& input : inputs) signature += " " + fs::canonical(input.path).string();
+  return {signature, signature};
 }
 
 TaskData OpenFiles(const PretrainConfig& config, const TaskContext& context,

@@ -67,7 +67,7 @@ void PretrainConfig::DescribeCorpora(Fields& f) {
       .ChoosesHeldOutData(false);
   f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.")
       .AsPath()
-      .Affects(Impact::kCommand)
+      .Affects(Impact::kInvocation)
       .ChoosesHeldOutData(false);
 }
 

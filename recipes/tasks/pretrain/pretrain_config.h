@@ -35,7 +35,7 @@ class PretrainConfig final : public TaskConfig {
   TokenizerUse UsesTokenizer() const override {
     return IsGinc() ? TokenizerUse::kNone : TokenizerUse::kOptional;
   }
-  TokenizerPlan PlanTokenizer(const TaskContext& context) const override;
+  TokenizerSignature SignatureOfTokenizer(const TaskContext& context) const override;
 
   TaskData Open(const TaskContext& context, std::unique_ptr<Tokenizer> given) const override;
   TaskData RandomData(const TaskContext& context) const override;

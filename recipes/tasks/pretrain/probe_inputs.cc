@@ -107,7 +107,7 @@ Samples PretrainConfig::OpenProbeInputs(const EvaluationConfig& config, const St
     if (texts.empty())
       Reject("{} has no document of two tokens or more", fmt::join(config.data, ", "));
     Samples documents = TextSamples(std::ssize(texts), [texts](int64_t i) { return texts[i]; });
-    documents.order = Samples::Order::kChosen;
+    documents.order = Samples::StoredOrder::kChosen;
     return documents;
   }
 

@@ -28,7 +28,7 @@ std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> re
                             int64_t batch_tokens, const PassOptions& options = {});
 
 // exp(loss), with the standard error to first order.
-inline Figure PerplexityOf(const Figure& loss) {
+inline Statistic PerplexityOf(const Statistic& loss) {
   return {"perplexity", std::exp(loss.value), std::exp(loss.value) * loss.standard_error};
 }
 

@@ -105,10 +105,11 @@ ZeroShotResult ZeroShotSet::Evaluate(const Model& model, int64_t batch_tokens,
     losses.push_back(-answer.log_probabilities[answer.gold]);
   }
   using Metric = ZeroShotTask::Metric;
-  if (task_->beside_acc == Metric::kPerplexity) result.figures = {PerplexityOf(MeanOf("", losses))};
-  result.figures.push_back(MeanOf("acc", correct));
+  if (task_->beside_acc == Metric::kPerplexity)
+    result.statistics = {PerplexityOf(MeanOf("", losses))};
+  result.statistics.push_back(MeanOf("acc", correct));
   if (task_->beside_acc == Metric::kAccNorm) {
-    result.figures.push_back(MeanOf("acc_norm", correct_by_length));
+    result.statistics.push_back(MeanOf("acc_norm", correct_by_length));
   }
   return result;
 }
@@ -130,11 +131,11 @@ std::vector<ZeroShotSet> OpenZeroShotSets(const std::vector<std::string>& names,
   return sets;
 }
 
-Figure MeanOverTasks(std::span<const ZeroShotResult> results) {
+Statistic MeanOverTasks(std::span<const ZeroShotResult> results) {
   double sum = 0, variance = 0;
   for (const ZeroShotResult& result : results) {
-    sum += result.figures.back().value;
-    variance += std::pow(result.figures.back().standard_error, 2);
+    sum += result.statistics.back().value;
+    variance += std::pow(result.statistics.back().standard_error, 2);
   }
   const auto count = static_cast<double>(results.size());
   return {"mean", sum / count, std::sqrt(variance) / count};

@@ -21,7 +21,7 @@ struct Answer {
 struct ZeroShotResult {
   std::string task;
   std::vector<Answer> answers;
-  std::vector<Figure> figures;  // The last is the one that counts towards the mean of tasks.
+  std::vector<Statistic> statistics;  // The last is the one that counts towards the mean of tasks.
 };
 
 // A task's questions, read and tokenized once, and scored as lm-evaluation-harness does.
@@ -59,6 +59,6 @@ std::vector<ZeroShotSet> OpenZeroShotSets(const std::vector<std::string>& names,
                                           const ZeroShotSet::Options& options);
 
 // Takes the plain mean of acc_norm where a task has it, and otherwise of acc.
-Figure MeanOverTasks(std::span<const ZeroShotResult> results);
+Statistic MeanOverTasks(std::span<const ZeroShotResult> results);
 
 }  // namespace starmoe

@@ -1,12 +1,12 @@
 // Classifies texts with a decoder, from the state of each text's last token, as transformers'
-// ...ForSequenceClassification models do. The data and its scoring are text_classification's.
+// ...ForSequenceClassification models do. It shares its data and metrics with the encoders' task.
 
 #include "recipes/tasks/text_classification/text_classification.h"
 
 namespace starmoe {
 namespace {
 
-// Some tokenizers end a text with the model's padding token, which transformers passes over.
+// Some tokenizers end a text with the model's padding token, which transformers skips.
 Tensor LastTokens(const Model& model, const ModelInput& input, const Tensor& states) {
   std::vector<int32_t> rows;
   for (int64_t first = 0; const int64_t length : input.lengths) {
@@ -20,7 +20,8 @@ Tensor LastTokens(const Model& model, const ModelInput& input, const Tensor& sta
 
 class SequenceClassificationConfig final : public TextClassificationConfig {
  public:
-  SequenceClassificationConfig() : TextClassificationConfig({Tokenizer::Marks::kOwn, LastTokens}) {}
+  SequenceClassificationConfig()
+      : TextClassificationConfig({Tokenizer::SpecialTokens::kTokenizersOwn, LastTokens}) {}
 
   bool Suits(const ModelConfig& model) const override { return model.ReadsLeftToRight(); }
   std::string ModelNoun() const override { return "a decoder with a head for labels"; }

@@ -7,7 +7,7 @@ namespace starmoe {
 
 // How a model reads a labelled text. The defaults suit an encoder.
 struct TextReading {
-  Tokenizer::Marks marks = Tokenizer::Marks::kAlways;
+  Tokenizer::SpecialTokens special_tokens = Tokenizer::SpecialTokens::kAlways;
   Examples::Pool pool = nullptr;
 };
 

@@ -23,8 +23,8 @@ uint64_t ContentHash(const LabelledTexts& texts) {
 }
 
 Segmented EncodeExample(const LabelledText& example, const Tokenizer& tokenizer, int64_t seq_len,
-                        const ModelConfig& model, Tokenizer::Marks marks) {
-  Segmented tokens = tokenizer.EncodeSegments(example.text, example.pair, seq_len, marks);
+                        const ModelConfig& model, Tokenizer::SpecialTokens special_tokens) {
+  Segmented tokens = tokenizer.EncodeSegments(example.text, example.pair, seq_len, special_tokens);
   if (const int32_t id = std::ranges::max(tokens.ids); id >= model.vocab_size) {
     Reject("the tokenizer gives the id {}, but model.vocab_size is {}", id, model.vocab_size);
   }
@@ -49,8 +49,8 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
   }
   const auto encoded = std::make_shared<std::vector<Segmented>>();
   for (const LabelledText& example : texts.examples) {
-    const Segmented& tokens =
-        encoded->emplace_back(EncodeExample(example, tokenizer, seq_len, model, reading.marks));
+    const Segmented& tokens = encoded->emplace_back(
+        EncodeExample(example, tokenizer, seq_len, model, reading.special_tokens));
     set.tokens += std::ssize(tokens.ids);
     set.fingerprint = HashOf(tokens.ids, set.fingerprint);
     if (!texts.has_targets) continue;

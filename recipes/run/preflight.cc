@@ -1,4 +1,4 @@
-#include "recipes/run/rehearsal.h"
+#include "recipes/run/preflight.h"
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
@@ -8,7 +8,7 @@
 
 namespace starmoe {
 
-void RehearseRun(const Recipe& recipe) {
+void PreflightRun(const Recipe& recipe) {
   CheckOutFolder(recipe.out, recipe.WritesProbes());
   const auto checkpoint = CheckpointsOf(recipe.out).NewestWithIntact(kRecipeFile);
   const std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe, checkpoint);
@@ -30,7 +30,7 @@ void RehearseRun(const Recipe& recipe) {
     return Inform("the weights of {} are on the hub, and are checked once a run downloads them",
                   stored.name());
   }
-  RehearseStartFrom(stored, recipe.SettledBy(recipe.RandomData()).model);
+  PreflightStartFrom(stored, recipe.SettledBy(recipe.RandomData()).model);
 }
 
 }  // namespace starmoe

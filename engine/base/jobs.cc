@@ -1,4 +1,4 @@
-#include "engine/base/tasks.h"
+#include "engine/base/jobs.h"
 
 #include <omp.h>
 
@@ -8,7 +8,7 @@ namespace starmoe {
 
 int ThreadCount() { return omp_get_max_threads(); }
 
-void RunTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
+void RunJobs(int64_t count, absl::FunctionRef<void(int64_t)> job) {
   std::exception_ptr failure;
   int64_t first_failed = count;
 #pragma omp parallel if (count > 1)
@@ -17,7 +17,7 @@ void RunTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
 #pragma omp for schedule(dynamic) nowait
     for (int64_t index = 0; index < count; ++index) {
       try {
-        task(index);
+        job(index);
       } catch (...) {
 #pragma omp critical
         if (index < first_failed) {
