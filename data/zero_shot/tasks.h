@@ -38,7 +38,7 @@ inline constexpr std::string_view kEveryZeroShotTask = "zero_shot";
 // Without repeats. Rejects an unknown name.
 std::vector<const ZeroShotTask*> ZeroShotTasksNamed(const std::vector<std::string>& names);
 
-// From a file or folder, as the task's authors or the hub publish it. A limit of 0 reads all.
+// Reads a file or folder, as the task's authors or the hub publish it. A limit of 0 reads all.
 std::vector<Question> ReadQuestions(const ZeroShotTask& task, const Path& data, int64_t limit);
 
 }  // namespace starmoe

@@ -25,7 +25,7 @@ constexpr int kMostDepth = 32;
 constexpr int kMostValues = 200000;
 constexpr int64_t kMostMebibytes = 16;
 
-// Of a syntax error, which yaml-cpp reports only by its effect.
+// Guesses the cause of a syntax error, which yaml-cpp reports only by its effect.
 const char* InvisibleCause(const std::string& text) {
   if (text.starts_with('{')) return "";  // JSON, in which tabs are fine.
   if (text.find("\n\t") != text.npos) return "; indent with spaces, not tabs";

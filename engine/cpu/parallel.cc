@@ -41,7 +41,7 @@ void ShareCoresAmong(int64_t processes) {
 }
 
 void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
-  RunTasks(count, [task](int64_t index) {
+  RunJobs(count, [task](int64_t index) {
     [[maybe_unused]] const DenormalsAreZero mode;
     task(index);
   });

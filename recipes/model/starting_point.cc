@@ -9,7 +9,6 @@
 #include "engine/base/message.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/device_factory.h"
-#include "recipes/model/upcycling.h"
 
 namespace starmoe {
 namespace {

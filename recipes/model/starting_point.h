@@ -23,4 +23,9 @@ void PreflightStartFrom(const StoredModel& stored, const ModelConfig& model);
 void StartFrom(const StoredModel& stored, const Model& model, Parameters& parameters,
                uint64_t seed);
 
+// StartFrom calls this to fill this rank's part of a layer's experts, which are among `parts`, from
+// the parent's dense layer. If the experts differ, returns a linear gate [E,D] that suits them.
+std::vector<float> Upcycle(const StoredModel& stored, int64_t layer, const MoeConfig& moe,
+                           const NamedParts& parts);
+
 }  // namespace starmoe

@@ -1,6 +1,5 @@
-#include "recipes/model/upcycling.h"
-
 #include "layers/blocks/neuron_split.h"
+#include "recipes/model/starting_point.h"
 
 namespace starmoe {
 namespace {
@@ -16,7 +15,7 @@ void CopyToExperts(const StoredModel& stored, const std::string& dense_name, con
   }
 }
 
-// As EMoE does (arXiv 2310.10908). The selected experts' weights are expected to sum to 1, so what
+// Follows EMoE (arXiv 2310.10908). The selected experts' weights are expected to sum to 1, so what
 // each adds is multiplied by k, and each has the whole output bias.
 std::vector<float> SplitAmongExperts(const StoredModel& stored, const std::string& dense,
                                      const std::string& experts, const MoeConfig& moe,

@@ -13,14 +13,14 @@ using Sums = std::map<std::string, Tensor>;
 
 // Sums, and what they cover.
 struct Totals {
-  int64_t step = 0;  // From 1; 0 in Adapt.
+  int64_t step = 0;  // The first step is 1; Adapt gets 0.
   int64_t tokens = 0;
   Sums sums;
   int64_t epoch_steps = 0;  // For UpdateAfterStep, in a run by epochs: how many steps one has.
 
   void Add(const Sums& more, int64_t more_tokens);
 
-  // Of the sums, whose tokens must already be those of all ranks. Every rank must call it.
+  // Adds up the sums. `tokens` must already count all ranks. Every rank must call it.
   Totals OverAllRanks() const;
 
   const Tensor& operator[](const std::string& name) const;

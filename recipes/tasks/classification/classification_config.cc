@@ -2,7 +2,6 @@
 
 #include "engine/base/message.h"
 #include "recipes/model/saved_recipe.h"
-#include "recipes/tasks/classification/classify_task.h"
 
 namespace starmoe {
 
@@ -17,27 +16,6 @@ void ClassificationConfig::DescribeShared(Fields& f, std::string_view train_help
       .Affects(Impact::kResult)
       .ChoosesHeldOutData(false);
   DescribeSampling(f);
-}
-
-TaskData ClassificationConfig::Assemble(const TaskContext& context, const ModelConfig& model,
-                                        const Examples& trained, const Examples& held_out,
-                                        const std::shared_ptr<const Tokenizer>& used) const {
-  const auto new_task = [used,
-                         sets = ClassifyTask::Data{trained, held_out, shuffle, label_smoothing},
-                         seed = context.seed](const Model& built) {
-    return std::make_unique<ClassifyTask>(built, sets, used, seed);
-  };
-  TaskData data{new_task,
-                used,
-                model.vocab_size,
-                model.labels,
-                fmt::format("data.train ({})", trained.name),
-                trained.size,
-                trained.tokens,
-                trained.fingerprint};
-  data.inputs[kTrainInput] = {trained.name, trained.content_hash()};
-  if (held_out.size > 0) data.RecordValid(held_out.name, held_out.content_hash(), held_out.size);
-  return data;
 }
 
 TaskData ClassificationConfig::WithRandomTargets(const TaskContext& context,
