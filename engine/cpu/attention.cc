@@ -138,9 +138,9 @@ void RotateHead(T* x, const float* angles, int64_t half, float direction) {
 class CpuAttention final : public AttentionKernels {
  public:
   void Attention(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp) override {
-    ParallelTasks(shape.batch * shape.heads, [&](int64_t task) HWY_ATTR {
+    ParallelJobs(shape.batch * shape.heads, [&](int64_t job) HWY_ATTR {
       thread_local Scratch q_memory, k_memory, v_memory;
-      const int64_t sequence = task / shape.heads, head = task % shape.heads;
+      const int64_t sequence = job / shape.heads, head = job % shape.heads;
       const int64_t kv_head = head / (shape.heads / shape.kv_heads);
       const View q = Packed(HeadOf(in.q, shape, sequence, head), q_memory);
       const View k = Packed(HeadOf(in.k, shape, sequence, kv_head), k_memory);
@@ -150,19 +150,19 @@ class CpuAttention final : public AttentionKernels {
           const int64_t rows = std::min(kQueryTile, q.rows - first);
           Attend<T>(q.Rows(first, rows), shape.keys - shape.queries + first, k, v,
                     HeadOf(out, shape, sequence, head).Rows(first, rows),
-                    log_sum_exp.Row<float>(task) + first);
+                    log_sum_exp.Row<float>(job) + first);
         }
       });
     });
   }
 
-  // A task takes all the query heads that share a key head, so no two add to the same gradient.
+  // A job takes all the query heads that share a key head, so no two add to the same gradient.
   void AttentionBackward(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp,
                          View d_out, const Qkv& d_in) override {
     const int64_t group = shape.heads / shape.kv_heads;
-    ParallelTasks(shape.batch * shape.kv_heads, [&](int64_t task) HWY_ATTR {
+    ParallelJobs(shape.batch * shape.kv_heads, [&](int64_t job) HWY_ATTR {
       thread_local Scratch q_memory, k_memory, v_memory, d_out_memory, d_k_memory, d_v_memory;
-      const int64_t sequence = task / shape.kv_heads, kv_head = task % shape.kv_heads;
+      const int64_t sequence = job / shape.kv_heads, kv_head = job % shape.kv_heads;
       const View k = Packed(HeadOf(in.k, shape, sequence, kv_head), k_memory);
       const View v = Packed(HeadOf(in.v, shape, sequence, kv_head), v_memory);
       const View d_k = d_k_memory.Matrix(DType::kF32, k.rows, k.cols);

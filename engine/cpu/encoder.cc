@@ -95,12 +95,12 @@ class CpuEncoder final : public EncoderKernels {
     });
   }
 
-  // A task takes a strip of one group's columns, from the first row to the last.
+  // A job takes a strip of one group's columns, from the first row to the last.
   void SumRows(View x, View offsets, View sums, Write write) override {
     constexpr int64_t kStripCols = 384;
     const int64_t strips = CeilDiv(x.cols, kStripCols);
-    ParallelTasks(sums.rows * strips, [&](int64_t task) HWY_ATTR {
-      const int64_t group = task / strips, col = task % strips * kStripCols;
+    ParallelJobs(sums.rows * strips, [&](int64_t job) HWY_ATTR {
+      const int64_t group = job / strips, col = job % strips * kStripCols;
       const int64_t cols = std::min(kStripCols, x.cols - col);
       const int64_t end = GroupStart(x, offsets, group + 1);
       float totals[kStripCols] = {};

@@ -1,4 +1,4 @@
-// Cuts matmuls into tiles of the output, one task each. The threads never split a sum, and small
+// Cuts matmuls into tiles of the output, one job each. The threads never split a sum, and small
 // experts run side by side instead of each being spread thin.
 
 #include <algorithm>
@@ -69,8 +69,7 @@ class CpuGemm final : public GemmKernels {
     tiles_.clear();
     AddTiles(whole, a_form, b_form,
              ChooseTile(c.rows, c.cols, a.size() / c.rows, ThreadCount(), whole.packed));
-    ParallelTasks(std::ssize(tiles_),
-                  [&](int64_t i) { tiles_[i].Multiply(a_form, b_form, write); });
+    ParallelJobs(std::ssize(tiles_), [&](int64_t i) { tiles_[i].Multiply(a_form, b_form, write); });
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
@@ -95,8 +94,8 @@ class CpuGemm final : public GemmKernels {
       }
     }
     SortLargestFirst();
-    ParallelTasks(std::ssize(tiles_),
-                  [&](int64_t i) { tiles_[i].Multiply(Transposed::kNo, b_form, Write::kReplace); });
+    ParallelJobs(std::ssize(tiles_),
+                 [&](int64_t i) { tiles_[i].Multiply(Transposed::kNo, b_form, Write::kReplace); });
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
@@ -112,7 +111,7 @@ class CpuGemm final : public GemmKernels {
                           whole.packed));
     }
     SortLargestFirst();
-    ParallelTasks(std::ssize(tiles_), [&](int64_t i) {
+    ParallelJobs(std::ssize(tiles_), [&](int64_t i) {
       const Tile& tile = tiles_[i];
       if (tile.packed) return tile.Multiply(Transposed::kYes, Transposed::kNo, write);
       int64_t first = 0;

@@ -105,7 +105,7 @@ class CpuNorm final : public NormKernels {
   void RmsNormBackward(View x, View weight, View inverse_rms, View d_y, View d_x, Write d_x_write,
                        View d_weight) override {
     const View shares = shares_.Matrix(DType::kF32, CeilDiv(x.rows, kBlockRows), x.cols);
-    ParallelTasks(shares.rows, [&](int64_t block) HWY_ATTR {
+    ParallelJobs(shares.rows, [&](int64_t block) HWY_ATTR {
       ZeroTile(shares.Rows(block, 1));
       WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t t = block * kBlockRows; t < std::min(x.rows, (block + 1) * kBlockRows); ++t) {
@@ -131,7 +131,7 @@ class CpuNorm final : public NormKernels {
                          View d_weight, View d_bias) override {
     const View shares = shares_.Matrix(DType::kF32, CeilDiv(x.rows, kBlockRows), 2 * x.cols);
     const View of_weight = shares.Columns(0, x.cols), of_bias = shares.Columns(x.cols, x.cols);
-    ParallelTasks(shares.rows, [&](int64_t block) HWY_ATTR {
+    ParallelJobs(shares.rows, [&](int64_t block) HWY_ATTR {
       ZeroTile(shares.Rows(block, 1));
       WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t t = block * kBlockRows; t < std::min(x.rows, (block + 1) * kBlockRows); ++t) {

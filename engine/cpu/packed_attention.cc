@@ -1,4 +1,4 @@
-// A task is one head of one sequence. An encoder's sequences are short, so a tile of queries is
+// A job is one head of one sequence. An encoder's sequences are short, so a tile of queries is
 // scored against all the keys at once.
 
 #include <algorithm>
@@ -28,12 +28,12 @@ constexpr int64_t kGranule = 16;
 static_assert(kGranule % kLanes == 0);
 
 struct Head {
-  Head(const PackedShape& shape, int64_t task)
+  Head(const PackedShape& shape, int64_t job)
       : heads(shape.heads),
         dim(shape.head_dim),
-        index(task % heads),
-        first_row(shape.starts.Row<int32_t>()[task / heads]),
-        length(shape.starts.Row<int32_t>()[task / heads + 1] - first_row) {}
+        index(job % heads),
+        first_row(shape.starts.Row<int32_t>()[job / heads]),
+        length(shape.starts.Row<int32_t>()[job / heads + 1] - first_row) {}
 
   View Of(View all) const { return all.Rows(first_row, length).Columns(index * dim, dim); }
 
@@ -154,8 +154,8 @@ void AttendBackward(const Head& head, const Qkv& in, const DropoutMask& dropout,
 
 void AttendAll(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout, View out,
                View log_sum_exp) {
-  ParallelTasks(shape.batch() * shape.heads, [&](int64_t task) HWY_ATTR {
-    const Head head(shape, task);
+  ParallelJobs(shape.batch() * shape.heads, [&](int64_t job) HWY_ATTR {
+    const Head head(shape, job);
     WithElement(out.dtype, [&]<typename T>() HWY_ATTR {
       Attend<T>(head, in, dropout, out, log_sum_exp.Row<float>(head.index) + head.first_row);
     });
@@ -164,8 +164,8 @@ void AttendAll(const PackedShape& shape, const Qkv& in, const DropoutMask& dropo
 
 void AttendAllBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
                        View out, View log_sum_exp, View d_out, const Qkv& d_in) {
-  ParallelTasks(shape.batch() * shape.heads, [&](int64_t task) HWY_ATTR {
-    const Head head(shape, task);
+  ParallelJobs(shape.batch() * shape.heads, [&](int64_t job) HWY_ATTR {
+    const Head head(shape, job);
     WithElement(out.dtype, [&]<typename T>() HWY_ATTR {
       AttendBackward<T>(head, in, dropout, out, log_sum_exp.Row<float>(head.index) + head.first_row,
                         d_out, d_in);

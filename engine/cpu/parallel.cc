@@ -40,10 +40,10 @@ void ShareCoresAmong(int64_t processes) {
   omp_set_num_threads(static_cast<int>(std::clamp<int64_t>(share, 1, ThreadCount())));
 }
 
-void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task) {
-  RunJobs(count, [task](int64_t index) {
+void ParallelJobs(int64_t count, absl::FunctionRef<void(int64_t)> job) {
+  RunJobs(count, [job](int64_t index) {
     [[maybe_unused]] const DenormalsAreZero mode;
-    task(index);
+    job(index);
   });
 }
 
@@ -52,8 +52,8 @@ void ParallelRanges(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t,
   if (count == 0) return;
   const int64_t parts = std::clamp<int64_t>(count * cost / kLeastCost, 1, 4 * ThreadCount());
   const int64_t size = CeilDiv(count, parts);
-  ParallelTasks(CeilDiv(count, size),
-                [&](int64_t part) { body(part * size, std::min(count, (part + 1) * size)); });
+  ParallelJobs(CeilDiv(count, size),
+               [&](int64_t part) { body(part * size, std::min(count, (part + 1) * size)); });
 }
 
 void* Scratch::Bytes(int64_t bytes) {

@@ -15,9 +15,9 @@ namespace starmoe::cpu {
 // Lowers ThreadCount to this process's share of the machine, unless OMP_NUM_THREADS has set it.
 void ShareCoresAmong(int64_t processes);
 
-// Calls RunJobs with denormals read as zero. No task may depend on which thread runs it: that is
+// Calls RunJobs with denormals read as zero. No job may depend on which thread runs it: that is
 // what makes a run repeat bit for bit.
-void ParallelTasks(int64_t count, absl::FunctionRef<void(int64_t)> task);
+void ParallelJobs(int64_t count, absl::FunctionRef<void(int64_t)> job);
 
 // Covers [0, count) with calls of body(begin, end). `cost` is the elements touched for each index,
 // so that small jobs stay on one thread.

@@ -129,10 +129,10 @@ class CpuRouting final : public RoutingKernels {
     });
   }
 
-  // Each row of y belongs to one task, which adds to it in the order of x.
+  // Each row of y belongs to one job, which adds to it in the order of x.
   void ScatterAddRows(View x, View index, View y) override {
     const int64_t owners = ThreadCount();
-    ParallelTasks(owners, [&](int64_t owner) HWY_ATTR {
+    ParallelJobs(owners, [&](int64_t owner) HWY_ATTR {
       WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t i = 0; i < x.rows; ++i) {
           const int32_t row = index.Row<int32_t>()[i];

@@ -11,7 +11,7 @@ bool HasFastBf16();
 // half a millisecond to generate code for each new shape, so callers keep those to a small set.
 bool IsWorthPacking(View b, View c);
 
-// Does GemmKernels::Gemm within one task of ParallelTasks.
+// Does GemmKernels::Gemm within one job of ParallelJobs.
 void TileMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write);
 
 // c = a b as one call of oneDNN, on all the threads.

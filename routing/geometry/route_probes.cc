@@ -185,12 +185,12 @@ Matrix InputsOf(const RoutedTokens& routed, std::span<const int64_t> tokens) {
 std::vector<std::vector<Reading>> ReadTokens(const ProbedLayer& layer, const ExpertBases& bases,
                                              const Controls& controls,
                                              std::span<const int64_t> tokens) {
-  constexpr int64_t kTokensInTask = 16, kCachedBytes = 64 << 20;
+  constexpr int64_t kTokensInJob = 16, kCachedBytes = 64 << 20;
   const int64_t positions = layer.Positions();
   std::vector<std::vector<Reading>> readings(tokens.size());
-  RunJobs(CeilDiv(std::ssize(tokens), kTokensInTask), [&](int64_t task) {
-    const int64_t first = task * kTokensInTask;
-    const auto own = tokens.subspan(first, std::min(kTokensInTask, std::ssize(tokens) - first));
+  RunJobs(CeilDiv(std::ssize(tokens), kTokensInJob), [&](int64_t job) {
+    const int64_t first = job * kTokensInJob;
+    const auto own = tokens.subspan(first, std::min(kTokensInJob, std::ssize(tokens) - first));
     const std::vector<Matrix> coordinates = bases.Coordinates(InputsOf(layer.routed, own));
     Spans spans(bases);
     for (size_t i = 0; i < own.size(); ++i) {
