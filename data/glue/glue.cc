@@ -11,8 +11,8 @@
 
 #include "data/glue/glue_files.h"
 #include "data/labelled/labels.h"
-#include "data/tables/values.h"
 #include "data/tables/records.h"
+#include "data/tables/values.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

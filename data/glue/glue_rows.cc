@@ -10,8 +10,8 @@
 #include "data/core/text_file.h"
 #include "data/glue/glue_files.h"
 #include "data/labelled/rows.h"
-#include "data/tables/values.h"
 #include "data/tables/records.h"
+#include "data/tables/values.h"
 #include "engine/base/message.h"
 
 namespace starmoe {

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "data/labelled/rows.h"
-#include "data/tables/values.h"
 #include "data/tables/delimited_file.h"
 #include "data/tables/records.h"
+#include "data/tables/values.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

@@ -6,8 +6,8 @@
 
 #include "data/labelled/labels.h"
 #include "data/labelled/rows.h"
-#include "data/tables/values.h"
 #include "data/tables/records.h"
+#include "data/tables/values.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 

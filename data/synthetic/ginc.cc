@@ -65,12 +65,18 @@ void GincConfig::Describe(Fields& f) {
   f.Add("properties", properties, "The number of properties, the fast half of the hidden state.")
       .Between(2, kMostKinds);
   f.Add("concepts", concepts, "The number of hidden Markov models.").Between(1, kMostKinds);
-  f.Add("documents", documents, "The number of training documents.").Between(1, kMostTokens).ChoosesHeldOutData(false);
+  f.Add("documents", documents, "The number of training documents.")
+      .Between(1, kMostTokens)
+      .ChoosesHeldOutData(false);
   f.Add("document_length", document_length, "Tokens in each training document.")
-      .Between(1, kMostTokens).ChoosesHeldOutData(false);
+      .Between(1, kMostTokens)
+      .ChoosesHeldOutData(false);
   f.Add("valid_documents", valid_documents, "The number of held-out documents.")
-      .Between(0, kMostTokens).Affects(Impact::kResult);
-  f.Add("valid_length", valid_length, "Tokens in each held-out document.").Between(1, kMostTokens).Affects(Impact::kResult);
+      .Between(0, kMostTokens)
+      .Affects(Impact::kResult);
+  f.Add("valid_length", valid_length, "Tokens in each held-out document.")
+      .Between(1, kMostTokens)
+      .Affects(Impact::kResult);
   f.Add("seed", seed, "The corpus's own seed, so that runs with different seeds share one corpus.");
   f.Require(documents * document_length + valid_documents * valid_length <= kMostTokens,
             "documents",

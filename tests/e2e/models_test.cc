@@ -186,13 +186,18 @@ TEST_F(Models, AnImportedParentIsKnownByItsWeights) {
 }
 
 TEST_F(Models, AParentsExpertsAreComparedLayerByLayer) {
-  ASSERT_THAT(work.Train({"train.steps=1", "model.layers=3", "model.moe={layers: [1, 2], experts: [4, 8]}"}), Exits(0));
+  ASSERT_THAT(work.Train({"train.steps=1", "model.layers=3",
+                          "model.moe={layers: [1, 2], experts: [4, 8]}"}),
+              Exits(0));
   const auto check = [&](const char* model) {
-    return work.Run({"check", "finetune", "out=child", "model.init_from=run", std::string("model=") + model});
+    return work.Run(
+        {"check", "finetune", "out=child", "model.init_from=run", std::string("model=") + model});
   };
   EXPECT_THAT(check("{layers: 2, moe: {layers: [1], experts: 4}}"), Exits(0));
-  EXPECT_THAT(check("{layers: 2, moe: {layers: [0, 1]}}"), Exits(2, "experts is 8", "have 4 in layer 1"));
-  EXPECT_THAT(check("{moe: {top_k: [1, 2], router: {normalize_weights: true}}}"), Exits(0, "makes every weight 1"));
+  EXPECT_THAT(check("{layers: 2, moe: {layers: [0, 1]}}"),
+              Exits(2, "experts is 8", "have 4 in layer 1"));
+  EXPECT_THAT(check("{moe: {top_k: [1, 2], router: {normalize_weights: true}}}"),
+              Exits(0, "makes every weight 1"));
 }
 
 TEST_F(Models, AnIndexCannotNameAFileElsewhere) {

@@ -5,10 +5,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "engine/config/yaml.h"
 #include "recipes/recipe/recipe.h"
-#include <set>
 
 namespace starmoe {
 namespace {
@@ -42,10 +42,8 @@ class Table {
                varies ? "---|" : "");
     for (const Row& row : rows_) {
       const std::string variants = InAll(row) ? "" : fmt::to_string(fmt::join(row.variants, ", "));
-      fmt::print(
-          "| `{}` |{} {} | {} |\n", row.key,
-          varies ? " " + variants + " |" : "",
-          AsText(row.fallback), AsText(row.meaning));
+      fmt::print("| `{}` |{} {} | {} |\n", row.key, varies ? " " + variants + " |" : "",
+                 AsText(row.fallback), AsText(row.meaning));
     }
   }
 
@@ -101,15 +99,17 @@ void PrintPage() {
   Table top, model, moe, data, training;
   std::set<std::string> families;
   for (const auto& task : TaskTypes()) {
-    ConfigNode rest = keys_with("task=" + task.name), shape = Take(rest, "model"), experts = Take(shape, "moe");
+    ConfigNode rest = keys_with("task=" + task.name), shape = Take(rest, "model"),
+               experts = Take(shape, "moe");
     data.Add(task.name, Take(rest, "data"));
     const std::string family = shape.Find("family")->text;
     if (!families.insert(family).second) continue;
-    std::ranges::find(experts.children, "router", &ConfigNode::key)->children.resize(1);  // Its type.
+    std::ranges::find(experts.children, "router", &ConfigNode::key)
+        ->children.resize(1);  // Its type.
     model.Add(family, shape);
     moe.Add(family, experts);
     training.Add(family, {.children = {Take(rest, "train"), Take(rest, "optimizer"),
-                                     Take(rest, "checkpoint"), Take(rest, "parallel")}});
+                                       Take(rest, "checkpoint"), Take(rest, "parallel")}});
     top.Add(family, rest);
   }
   data.Add("ginc", *keys_with("data.type=ginc").Find("data"));
