@@ -75,8 +75,7 @@ void MoeConfig::Describe(Fields& f) {
         .Affects(shapes);
     f.Add("expert_dropout", expert_dropout,
           "The dropout rate inside the experts: before GELU in BERT, after it in ViT. A token has "
-          "one "
-          "mask for all its experts.")
+          "one mask for all its experts.")
         .Between(0, kMostDropout)
         .ChangesLogits(false);
   }

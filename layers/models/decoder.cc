@@ -44,8 +44,7 @@ void DescribeDecoder(ModelConfig& c, Fields& f) {
       .Affects(c.vocab_size > 0 ? Impact::kShapes : Impact::kRun);
   f.Add("context", c.context,
         "The longest sequence that the model is made for, if above data.seq_len. It applies to "
-        "generate, "
-        "zero-shot tasks and export.")
+        "generate, zero-shot tasks and export.")
       .AtLeast(0)
       .ChangesLogits(false);
   f.Sections("mixers", c.mixers,

@@ -137,8 +137,7 @@ std::string PositionFigures(const std::vector<Series>& gains, const std::vector<
                 LineChart(contrasts, {"position in the route", "share of the residual",
                                       Axes::Kind::kPositions, 0}),
                 "The j-th expert is compared with a control route's. That changes the expert and "
-                "its context "
-                "at once, which the factorial does not." +
+                "its context at once, which the factorial does not." +
                     bars);
 }
 

@@ -47,8 +47,7 @@ std::string LossFigures(const Overlay& overlay) {
       Figure("Training loss",
              LineChart(CurvesOf(overlay, "loss"), {"step", "loss", Kind::kFalling}),
              "The loss of each logged batch, without auxiliary terms. The first steps may lie "
-             "above the "
-             "frame." +
+             "above the frame." +
                  bands) +
       Figure("Validation loss",
              LineChart(CurvesOf(overlay, "valid_loss"), {"step", "loss", Kind::kFalling}),

@@ -228,7 +228,7 @@ TEST(KeyMeaning, ComesFromTheKeyOrElseItsSection) {
   const ConfigNode keys = Fields::Write(TinyRecipe({"model.rope_scaling.type=linear"}));
   for (const auto& [key, impact] : {std::pair("model.rope_theta", Impact::kRun),
                                     {"model.moe.router.gha_rate", Impact::kRun},
-                                    {"model.moe.experts", Impact::kShapes},
+                                    {"model.moe.expert_width", Impact::kShapes},
                                     {"model.init_from", Impact::kResult},
                                     {"optimizer.betas", Impact::kResult},
                                     {"optimizer.type", Impact::kRun},

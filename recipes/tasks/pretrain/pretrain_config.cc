@@ -54,8 +54,7 @@ std::vector<WeightedInputs> SplitByWeights(const std::vector<std::string>& list)
 void PretrainConfig::DescribeCorpora(Fields& f) {
   DescribeFiles(f,
                 "The training data: text, Parquet, shards or globs; bundled:NAME is installed "
-                "text. To blend corpora: [0.7, "
-                "a, 0.3, b].",
+                "text. To blend corpora: [0.7, a, 0.3, b].",
                 "In place of valid, hold out this share of each corpus, from its end.");
   CheckWeights(f, "train", train);
   CheckWeights(f, "valid", valid);
