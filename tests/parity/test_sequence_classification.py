@@ -7,7 +7,7 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
-from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
@@ -28,7 +28,7 @@ _TEMPLATES = {
 
 def _tokenizer(texts, template):
     inner = Tokenizer(models.BPE())
-    inner.pre_tokenizer = pre_tokenizers.Whitespace()
+    inner.pre_tokenizer, inner.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     special = ["<pad>", "<s>"]
     trainer = trainers.BpeTrainer(vocab_size=VOCAB, special_tokens=special, show_progress=False)
     inner.train_from_iterator(texts, trainer)
