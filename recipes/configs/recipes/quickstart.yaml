@@ -1,4 +1,4 @@
-# A small STAR model on English quotations: about a minute on two cores.
+# A small STAR model on English quotations: about two minutes on two cores.
 out: runs/quickstart
 model:
   layers: 3
