@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// SpecialTokens a scalar formula that both CPU code and CUDA kernels call.
+// Marks a scalar formula that both CPU code and CUDA kernels call.
 #ifdef __CUDACC__
 #define STARMOE_HOST_DEVICE __host__ __device__
 #else

@@ -22,8 +22,8 @@ namespace starmoe {
 //     f.Add("kv_heads", kv_heads, "Key and value heads.").AtLeast(1).Otherwise(heads);
 //   }
 //
-// That one list reads the struct from a tree, checks it, writes it out again, and says what a
-// change to each key means.
+// Fields uses Describe to read the struct from a tree, check it, write it out again, and say what
+// a change to each key means.
 class Fields {
  public:
   // Sets the KeyMeaning of the key or section that was just declared. It counts only when the
@@ -57,7 +57,7 @@ class Fields {
     Field& AtMost(T most) { return Check(value_ <= most, "at most", most); }
     Field& Between(T least, T most) { return AtLeast(least).AtMost(most); }
 
-    // SpecialTokens a file or folder, in which a leading ~ is the home folder.
+    // Marks a file or folder, in which a leading ~ is the home folder.
     Key& AsPath() {
       value_ = ExpandHome(value_);
       return *this;

@@ -27,7 +27,7 @@ class Bert final : public Encoder {
 
   Tensor Pool(const Tensor& firsts, const Dropout& dropout) const override {
     const Tensor x = Cast(pooler_(firsts), DType::kF32);
-    return Drop(2 * Sigmoid(2 * x) - 1, dropout);  // That is tanh.
+    return Drop(2 * Sigmoid(2 * x) - 1, dropout);  // tanh(x) = 2 sigmoid(2x) - 1.
   }
 
   Tensor embedding_, positions_, segments_;
