@@ -173,11 +173,6 @@ FileStamp StampOf(int descriptor, const Path& name) {
   return StampFrom(status);
 }
 
-bool IsFile(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
 void CreateFolder(const Path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);

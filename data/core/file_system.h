@@ -25,8 +25,6 @@ struct FileStamp {
 FileStamp StampOf(const Path& file);
 FileStamp StampOf(int descriptor, const Path& name);  // The name is for messages.
 
-bool IsFile(const Path& path);
-
 // Views the bytes of a mapped file as characters.
 inline std::string_view AsChars(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

@@ -33,6 +33,11 @@ ErrorCode CodeFor(int number) {
 
 }  // namespace
 
+bool IsFile(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
 std::string ExpandHome(const std::string& path) {
   const char* home = std::getenv("HOME");
   return home != nullptr && (path == "~" || path.starts_with("~/")) ? home + path.substr(1) : path;

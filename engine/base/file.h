@@ -12,6 +12,8 @@ namespace starmoe {
 
 using Path = std::filesystem::path;
 
+bool IsFile(const Path& path);
+
 // Expands "~/a" as the shell would. Other paths are unchanged.
 std::string ExpandHome(const std::string& path);
 

@@ -19,11 +19,6 @@
 namespace starmoe {
 namespace {
 
-bool IsFile(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
 // Makes sure of a folder that can be written to.
 void MakeFolder(const Path& folder) {
   std::error_code error;
