@@ -10,7 +10,7 @@ target_precompile_headers(starmoe_recipes REUSE_FROM starmoe_base)
 
 # The program finds these in share/starmoe, beside itself or beside its bin folder.
 set(share ${PROJECT_BINARY_DIR}/share/starmoe)
-foreach(kind recipes studies probes)
+foreach(kind recipes studies probes edition-1/recipes edition-1/studies)
   file(GLOB configs CONFIGURE_DEPENDS configs/${kind}/*.yaml)
   file(MAKE_DIRECTORY ${share}/${kind})
   foreach(config ${configs})

@@ -122,4 +122,51 @@ std::vector<GincToken> Ginc::Sample(std::string_view split, int64_t documents,
   return tokens;
 }
 
+// The forward algorithm, over the few states that emit each token. Every transition matrix is
+// doubly stochastic, so a window starts from the uniform distribution.
+double Ginc::BayesLoss(std::span<const GincToken> stream, int64_t document_length, int64_t seq_len,
+                       int64_t samples) const {
+  constexpr double kMostWork = 2e9;
+  std::vector<std::vector<int64_t>> emitting(config_.symbols);
+  for (int64_t state = 0; const uint8_t symbol : symbol_of_state_)
+    emitting[symbol].push_back(state++);
+  const auto states_at = [&](int64_t i) -> const std::vector<int64_t>& {
+    return emitting[stream[i].symbol];
+  };
+  double work = 0;
+  for (int64_t i = 0; i < samples * seq_len; ++i) {
+    work += static_cast<double>(concepts_.size() * states_at(i).size() * states_at(i + 1).size());
+  }
+  if (work > kMostWork) return NAN;
+
+  const int64_t properties = config_.properties;
+  const double ends = 1 / static_cast<double>(document_length),
+               each_concept = 1 / static_cast<double>(concepts_.size());
+  double loss = 0;
+  std::vector<double> belief;  // [concept][state that emits the token]
+  for (int64_t i = 0; i < samples * seq_len; ++i) {
+    const std::vector<int64_t>&from = states_at(i), &to = states_at(i + 1);
+    if (i % seq_len == 0)
+      belief.assign(concepts_.size() * from.size(),
+                    each_concept / static_cast<double>(from.size()));
+    std::vector<double> next;
+    for (size_t c = 0; c < concepts_.size(); ++c) {
+      for (const int64_t state : to) {
+        double goes_on = 0;
+        for (size_t f = 0; f < from.size(); ++f) {
+          goes_on += belief[c * from.size() + f] *
+                     entities_[from[f] / properties][state / properties] *
+                     concepts_[c].properties[from[f] % properties][state % properties];
+        }
+        next.push_back((1 - ends) * goes_on + ends * each_concept * concepts_[c].start[state]);
+      }
+    }
+    const double likelihood = std::reduce(next.begin(), next.end());
+    loss -= std::log(likelihood);
+    for (double& p : next) p /= likelihood;
+    belief = std::move(next);
+  }
+  return loss / static_cast<double>(samples * seq_len);
+}
+
 }  // namespace starmoe

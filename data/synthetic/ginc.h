@@ -4,6 +4,7 @@
 // entity and one of its properties, and emits one fixed symbol.
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -43,6 +44,12 @@ class Ginc {
 
   // Samples documents end to end, each from one concept. Splits of different names are independent.
   std::vector<GincToken> Sample(std::string_view split, int64_t documents, int64_t length) const;
+
+  // The mean loss of the best possible prediction, in the first `samples` windows of `seq_len`
+  // tokens of a stream of documents of one length. It knows the models, and sees only its window.
+  // It is NaN for a corpus of so many states that this would take long.
+  double BayesLoss(std::span<const GincToken> stream, int64_t document_length, int64_t seq_len,
+                   int64_t samples) const;
 
   const Transitions& entities() const { return entities_; }
   const std::vector<Concept>& concepts() const { return concepts_; }

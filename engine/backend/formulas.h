@@ -130,10 +130,26 @@ struct AdamWStep {
   float step_size;       // lr / (1 - beta1^t)
   float variance_scale;  // 1 / sqrt(1 - beta2^t)
   float eps;
+};
 
-  STARMOE_HOST_DEVICE float GradientScale(float squares) const {
-    return clip_norm > 0 ? fminf(1, clip_norm / (sqrtf(squares) + 1e-6F)) : 1;
-  }
+// The factor by which clipping scales a gradient whose squared norm is `squares`.
+STARMOE_HOST_DEVICE inline float GradientScale(float clip_norm, float squares) {
+  return clip_norm > 0 ? fminf(1, clip_norm / (sqrtf(squares) + 1e-6F)) : 1;
+}
+
+// One step of torch.optim.Muon for a matrix, with g as the clipped gradient:
+//   m = momentum * m + one_minus_momentum * g
+//   x = momentum * m + one_minus_momentum * g, divided by its norm or by kLeastNorm
+//   x = (kA I + kB x x^T + kC (x x^T)^2) x, several times
+//   weight = weight * decay - step_size * x
+struct MuonStep {
+  static constexpr float kLeastNorm = 1e-7F;
+  static constexpr float kA = 3.4445F, kB = -4.775F, kC = 2.0315F;
+
+  float clip_norm;  // 0 turns clipping off.
+  float momentum, one_minus_momentum;
+  float decay;      // 1 - lr * weight_decay
+  float step_size;  // lr * 0.2 * sqrt(max(rows, cols))
 };
 
 }  // namespace starmoe

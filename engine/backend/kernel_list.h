@@ -203,7 +203,7 @@ STARMOE_KERNEL_SET(LossKernels) {
                  (logits, targets, gradient_scale, losses), MemoryCost({logits, logits}));
 };
 
-// Views here have one row, which may be longer than 2^31.
+// Rows here may be longer than 2^31. The views of the first two kernels have one.
 STARMOE_KERNEL_SET(OptimizerKernels) {
   // total[1,1] += the sum of x^2, in a fixed order. Both are fp32.
   STARMOE_KERNEL(AddSquares, (View x, View total), (x, total), MemoryCost({x}));
@@ -216,6 +216,23 @@ STARMOE_KERNEL_SET(OptimizerKernels) {
                   View weight, View rounded),
                  (step, squares, gradient, mean, variance, weight, rounded),
                  MemoryCost({weight, weight, gradient, mean, mean, variance, variance, rounded}));
+
+  // Each row of these two kernels' views is a matrix, and all but `direction` may be strided.
+  // `squares` and `rounded` are as in AdamW, and gradient, momentum and weight are fp32. The first
+  // takes MuonStep's first two lines, or writes a direction of zeros; the second takes its last.
+  STARMOE_KERNEL(MuonMomentum,
+                 (const MuonStep& step, View squares, View gradient, View momentum, View direction),
+                 (step, squares, gradient, momentum, direction),
+                 MemoryCost({direction, gradient, momentum, momentum}));
+  STARMOE_KERNEL(MuonUpdate,
+                 (const MuonStep& step, View squares, View direction, View weight, View rounded),
+                 (step, squares, direction, weight, rounded),
+                 MemoryCost({direction, weight, weight, rounded}));
+
+  // Both views stack square matrices by rows. In place, squared = kA I + kB gram + kC squared, with
+  // MuonStep's coefficients.
+  STARMOE_KERNEL(NewtonSchulzFactor, (View gram, View squared), (gram, squared),
+                 MemoryCost({gram, squared, squared}));
 };
 
 #undef STARMOE_KERNEL_SET

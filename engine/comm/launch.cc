@@ -54,22 +54,6 @@ bool IsOutsideSlurmSteps() {
   return text == nullptr || !absl::SimpleAtoi(text, &step) || step < 0 || step > kLastOrdinaryStep;
 }
 
-pid_t StartRank(int64_t rank, std::vector<std::string> arguments, const sigset_t& usual_mask) {
-  setenv("RANK", std::to_string(rank).c_str(), 1);
-  setenv("LOCAL_RANK", std::to_string(rank).c_str(), 1);
-  const Path program = std::filesystem::read_symlink("/proc/self/exe");
-  arguments.insert(arguments.begin(), program);
-  std::vector<char*> pointers(arguments.size() + 1);
-  std::ranges::transform(arguments, pointers.begin(), [](std::string& s) { return s.data(); });
-  const pid_t parent = getpid(), child = fork();
-  if (child < 0) FailOnFile("start", program);
-  if (child > 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  sigprocmask(SIG_SETMASK, &usual_mask, nullptr);
-  if (getppid() == parent) execv(pointers[0], pointers.data());
-  _exit(EXIT_FAILURE);
-}
-
 // Ctrl-C reaches the ranks by itself, and a second SIGINT would end them unsaved.
 int PassedOn(int signal) { return signal == SIGINT ? SIGTERM : signal; }
 
@@ -147,6 +131,20 @@ Launch Launch::FromEnvironment() {
   return {};
 }
 
+pid_t StartOwnProgram(std::vector<std::string> arguments, const std::function<void()>& prepare) {
+  const Path program = std::filesystem::read_symlink("/proc/self/exe");
+  arguments.insert(arguments.begin(), program);
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::ranges::transform(arguments, pointers.begin(), [](std::string& s) { return s.data(); });
+  const pid_t parent = getpid(), child = fork();
+  if (child < 0) FailOnFile("start", program);
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prepare();
+  if (getppid() == parent) execv(pointers[0], pointers.data());
+  _exit(EXIT_FAILURE);
+}
+
 int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments) {
   sigset_t signals, usual_mask;
   sigemptyset(&signals);
@@ -159,7 +157,9 @@ int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments) {
   setenv("WORLD_SIZE", std::to_string(ranks).c_str(), 1);
   Supervisor supervisor;
   for (int64_t rank = 0; rank < ranks; ++rank) {
-    supervisor.Add(StartRank(rank, arguments, usual_mask), rank);
+    for (const char* name : {"RANK", "LOCAL_RANK"}) setenv(name, std::to_string(rank).c_str(), 1);
+    supervisor.Add(
+        StartOwnProgram(arguments, [&] { sigprocmask(SIG_SETMASK, &usual_mask, nullptr); }), rank);
   }
   return supervisor.Wait(signals);
 }

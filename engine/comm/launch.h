@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -18,6 +21,10 @@ struct Launch {
   // Reads the variables of torchrun, Open MPI, MPICH or srun, whichever is innermost.
   static Launch FromEnvironment();
 };
+
+// Starts this program again, in a process that does not outlive this one. `prepare` runs in that
+// process first, and may only make system calls.
+pid_t StartOwnProgram(std::vector<std::string> arguments, const std::function<void()>& prepare);
 
 // Runs this program again as that many ranks, passes signals on to them, and returns the exit
 // status of the job. No rank outlives this process, and if one fails the rest soon end.

@@ -101,7 +101,7 @@ class Fields {
     return Gives(key) && Input(key)->kind == ConfigNode::Kind::kList;
   }
 
-  // T is bool, int64_t, double, std::string, or a vector of one of the last three.
+  // T is bool, int64_t, double, std::string, or a vector or an optional of one of the last three.
   template <typename T>
   Field<T> Add(std::string_view key, T& value, std::string_view help) {
     if (const ConfigNode* node = Declare(key)) Decode(*node, PathOf(key), value);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,11 @@ void Decode(const ConfigNode& node, const std::string& path, std::vector<T>& val
   }
 }
 
+template <typename T>
+void Decode(const ConfigNode& node, const std::string& path, std::optional<T>& value) {
+  Decode(node, path, value.emplace());
+}
+
 ConfigNode Encode(bool value);
 ConfigNode Encode(int64_t value);
 ConfigNode Encode(double value);
@@ -35,6 +41,11 @@ ConfigNode Encode(const std::vector<T>& values) {
   ConfigNode list{.kind = ConfigNode::Kind::kList};
   for (const T& value : values) list.children.push_back(Encode(value));
   return list;
+}
+
+template <typename T>
+ConfigNode Encode(const std::optional<T>& value) {
+  return value ? Encode(*value) : ConfigNode();
 }
 
 // "did you mean 'x'?" if a candidate is close to `word`, and otherwise the list of candidates.

@@ -33,6 +33,7 @@ Initializer Constant(float value) {
 }
 
 Initializer Normal(double deviation) {
+  if (deviation == 0) return Constant(0);
   return [deviation](const Random& random, const Shape&, std::span<float> values) {
     const int64_t count = std::ssize(values);
 #pragma omp parallel for if (count > 4096)

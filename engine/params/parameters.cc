@@ -1,6 +1,10 @@
 #include "engine/params/parameters.h"
 
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -18,23 +22,40 @@ constexpr int64_t kMostElements = int64_t{1} << 54;
 // Among several ranks a bucket is closed at this size, so that its reduction can start early.
 constexpr int64_t kFullBucket = 1 << 21;
 
+// Members and shards start at multiples of this.
+int64_t GranuleOf(const Parameters::Bucket& bucket) {
+  return bucket.group.whole_matrices ? ElementCount(bucket.unit) : kAlignment;
+}
+
+Peers HoldersOf(const ParameterInfo& info, const Mesh& mesh) {
+  return info.role == Role::kExpert ? mesh.Canonical(Peers::kReplicas) : Peers::kAll;
+}
+
 }  // namespace
 
-Part Parameters::Bucket::PartOf(const Member& member, const Tensor& shard) const {
+bool MatchesName(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+NamedParts Parameters::Bucket::PartsOf(const Tensor& shard, std::string_view suffix) const {
   const auto in_shard = [&](int64_t i) {
     return std::clamp<int64_t>(i - shard_offset, 0, shard.size());
   };
-  const int64_t begin = in_shard(member.offset),
-                end = in_shard(member.offset + member.value.size());
-  if (begin == end) return {shard.Slice(0, {0}), member.info.shape, 0};
-  const Shape shape =
-      end - begin == ElementCount(member.info.shape) ? member.info.shape : Shape{end - begin};
-  return {shard.Slice(begin, shape), member.info.shape,
-          member.first + shard_offset + begin - member.offset};
+  NamedParts parts;
+  for (const Member& member : members) {
+    const Shape& whole = member.info.shape;
+    const int64_t begin = in_shard(member.offset),
+                  held = in_shard(member.offset + member.value.size()) - begin;
+    parts[member.info.name + std::string(suffix)] =
+        held == 0 ? Part(shard.Slice(0, {0}), whole, 0)
+                  : Part(shard.Slice(begin, held == ElementCount(whole) ? whole : Shape{held}),
+                         whole, member.first + shard_offset + begin - member.offset);
+  }
+  return parts;
 }
 
 Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initializer) {
-  if (ElementCount(info.shape) > kMostElements - trained_count_) {
+  if (ElementCount(info.shape) > kMostElements - count_) {
     Fail(ErrorCode::kResourceExhausted, "no machine has the memory for this model: {} is {}",
          info.name, ToString(info.shape));
   }
@@ -48,7 +69,9 @@ Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initiali
     own[0] /= mesh.expert_ranks;
   }
   Tensor value = Tensor::Unbound(device_, own, dtype);
-  if (info.trains) {
+  info.is_frozen = freezes_ && freezes_(info.name);
+  if (!info.is_state) count_ += ElementCount(info.shape);
+  if (info.trains()) {
     value.set_gradient(std::make_shared<Gradient>(value));
     trained_count_ += ElementCount(info.shape);
   }
@@ -57,29 +80,58 @@ Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initiali
   return value;
 }
 
-void Parameters::AddToBucket(Member& member) {
+std::vector<Tensor> Parameters::State() const {
+  std::vector<Tensor> state;
+  for (const Member& member : declared_) {
+    if (member.info.is_state) state.push_back(member.value);
+  }
+  return state;
+}
+
+void Parameters::RequireMatch(std::string_view key, const std::string& pattern) const {
+  if (std::ranges::any_of(names_, std::bind_front(MatchesName, pattern))) return;
+  std::vector<std::string> examples;
+  for (const Member& member : declared_) {
+    if (member.info.layer.value_or(0) == 0) examples.push_back(member.info.name);
+  }
+  Reject("{}: '{}' matches no tensor's whole name; the model has names such as {}", key, pattern,
+         fmt::join(examples, ", "));
+}
+
+void Parameters::AddToBucket(Member& member, const ParameterGroup& group) {
   const Mesh& mesh = device_.mesh();
-  const bool by_expert = member.info.role == Role::kExpert;
-  const Bucket kind{member.value.dtype(), member.info.group,
-                    by_expert ? mesh.Canonical(Peers::kReplicas) : Peers::kAll};
+  const Tensor& value = member.value;
+  Bucket kind{value.dtype(), group, HoldersOf(member.info, mesh)};
+  if (group.whole_matrices) {
+    kind.unit = {value.shape()[value.shape().size() - 2], value.cols()};
+    kind.matrix_rows = member.info.matrix_rows;
+  }
   const auto open = std::ranges::find_if(buckets_, [&](const Bucket& b) {
-    const bool has_room = b.size < kFullBucket || mesh.ranks == 1;
-    return b.dtype == kind.dtype && b.group == kind.group && b.holders == kind.holders && has_room;
+    // A bucket of whole matrices stays open until they divide evenly, since padding them is dear.
+    const bool divides =
+        !b.group.whole_matrices || b.size % (GranuleOf(b) * mesh.Size(b.holders)) == 0;
+    const bool is_full = mesh.ranks > 1 && b.size >= kFullBucket && divides;
+    return b.dtype == kind.dtype && b.group == kind.group && b.holders == kind.holders &&
+           b.unit == kind.unit && b.matrix_rows == kind.matrix_rows && !is_full;
   });
   Bucket& bucket = open != buckets_.end() ? *open : buckets_.emplace_back(kind);
   member.offset = bucket.size;
   bucket.members.push_back(member);
-  bucket.size += RoundUp(member.value.size(), kAlignment);
+  bucket.size += RoundUp(value.size(), GranuleOf(bucket));
 }
 
-void Parameters::Allocate(Use use, const std::function<int64_t(const ParameterInfo&)>& group_of) {
+void Parameters::Allocate(Use use,
+                          const std::function<ParameterGroup(const ParameterInfo&)>& group_of) {
   for (Member& member : declared_) {
-    if (group_of) member.info.group = group_of(member.info);
-    member.info.trains ? AddToBucket(member) : member.value.Bind(member.value.EmptyLike());
+    if (member.info.trains()) {
+      AddToBucket(member, group_of ? group_of(member.info) : ParameterGroup());
+    } else {
+      member.value.Bind(member.value.EmptyLike());
+    }
   }
   const Mesh& mesh = device_.mesh();
   for (Bucket& bucket : buckets_) {
-    bucket.size = RoundUp(bucket.size, kAlignment * mesh.Size(bucket.holders));
+    bucket.size = RoundUp(bucket.size, GranuleOf(bucket) * mesh.Size(bucket.holders));
     const Shape flat = {bucket.size}, shard = {bucket.size / mesh.Size(bucket.holders)};
     bucket.shard_offset = mesh.Index(bucket.holders) * shard[0];
     const bool is_fp32 = bucket.dtype == DType::kF32;
@@ -111,24 +163,37 @@ void Parameters::Initialize(uint64_t seed, const NamedParts& loaded) {
   RoundMasters();
 }
 
+void Parameters::Perturb(uint64_t seed, double deviation) {
+  for (const Bucket& bucket : buckets_) {
+    for (const auto& [name, part] : bucket.PartsOf(bucket.masters)) {
+      const Random random(seed, "perturbation/" + name);
+      std::vector<float> values = part.values.ToFloats();
+      for (int64_t i = part.first; float& value : values) {
+        value += static_cast<float>(value * deviation * random.Normal(i++));
+      }
+      part.values.Upload(values);
+    }
+  }
+  RoundMasters();
+}
+
 NamedParts Parameters::Stored() const {
   NamedParts stored;
   for (const Member& member : declared_) {
-    if (member.info.trains) continue;
-    (stored[member.info.name] = member.value).is_copy = !device_.mesh().leads();
+    if (member.info.trains()) continue;
+    const Shape& whole = member.info.shape;
+    const Tensor& own = member.value;
+    Part part(own.shape() == whole ? own : own.Slice(0, {own.size()}), whole, member.first);
+    part.is_copy = device_.mesh().Index(HoldersOf(member.info, device_.mesh())) > 0;
+    stored[member.info.name] = std::move(part);
   }
-  for (const Bucket& bucket : buckets_) {
-    for (const Member& member : bucket.members) {
-      stored[member.info.name] = bucket.PartOf(member, bucket.masters);
-    }
-  }
+  for (const Bucket& bucket : buckets_) stored.merge(bucket.PartsOf(bucket.masters));
   return stored;
 }
 
 void Parameters::RoundMasters() {
   for (const Bucket& bucket : buckets_) {
-    if (bucket.masters.dtype() != bucket.dtype)
-      bucket.ShardOf(bucket.values).Assign(bucket.masters);
+    if (const Tensor rounded = bucket.RoundedShard()) rounded.Assign(bucket.masters);
   }
   GatherValues();
 }
@@ -193,10 +258,29 @@ Scope Scope::As(Role role) const {
   return same;
 }
 
-Tensor Scope::Declare(std::string_view name, const Shape& shape, DType dtype, bool trains,
-                      Initializer initializer) const {
-  return parameters_->Declare({prefix_ + std::string(name), shape, role_, layer_, trains}, dtype,
-                              std::move(initializer));
+Tensor Scope::Weight(std::string_view name, const Shape& shape, Initializer initializer,
+                     std::vector<int64_t> matrix_rows) const {
+  ParameterInfo info = InfoOf(name, shape, /*is_state=*/false);
+  if (info.IsMatrix()) {
+    const int64_t rows = shape[shape.size() - 2];
+    if (matrix_rows.empty()) matrix_rows = {rows};
+    STARMOE_CHECK(std::reduce(matrix_rows.begin(), matrix_rows.end()) == rows, "{}", info.name);
+    info.matrix_rows = std::move(matrix_rows);
+  }
+  return parameters_->Declare(std::move(info), parameters_->compute_type(), std::move(initializer));
+}
+
+std::vector<Tensor> Scope::Frozen() const {
+  std::vector<Tensor> frozen;
+  for (const Parameters::Member& member : parameters_->declared()) {
+    if (member.info.is_frozen && member.info.name.starts_with(prefix_))
+      frozen.push_back(member.value);
+  }
+  return frozen;
+}
+
+ParameterInfo Scope::InfoOf(std::string_view name, const Shape& shape, bool is_state) const {
+  return {prefix_ + std::string(name), shape, role_, layer_, is_state};
 }
 
 }  // namespace starmoe

@@ -20,12 +20,30 @@ struct ParameterInfo {
   Shape shape;  // The whole tensor's, over all ranks.
   Role role;
   std::optional<int64_t> layer;  // Empty outside the layers.
-  bool trains;                   // False for a buffer that its layer updates, without a gradient.
-  int64_t group = 0;             // The optimizer treats the tensors of one group alike.
+  bool is_state;                 // Its layer updates it, without a gradient.
+  bool is_frozen = false;        // Training leaves it as it is.
+
+  // The rows of each matrix that a weight fuses, as qkv does three. An expert's weight lists those
+  // of one expert. It is empty for a tensor that was not declared by Scope::Weight.
+  std::vector<int64_t> matrix_rows;
+
+  bool trains() const { return !is_state && !is_frozen; }
 
   // Experts' tensors are stacked along a first axis, which is divided among ranks.
   bool IsMatrix() const { return shape.size() > (role == Role::kExpert ? 2 : 1); }
 };
+
+// How an optimizer treats a tensor. Tensors share a bucket only if they are treated alike.
+struct ParameterGroup {
+  double lr_scale = 1;
+  double weight_decay = 0;
+  bool whole_matrices = false;  // No shard may end within one of its matrices.
+
+  bool operator==(const ParameterGroup&) const = default;
+};
+
+// Whether a glob, such as "*.moe.router.*", matches the whole of a tensor's name.
+bool MatchesName(const std::string& pattern, const std::string& name);
 
 // All of a model's tensors. Layers first declare theirs, which takes no memory, so any model can be
 // built just to be counted. Allocate then lays them out in a few flat buckets.
@@ -48,8 +66,12 @@ class Parameters {
   // Trained tensors of one type and group, end to end.
   struct Bucket {
     DType dtype;
-    int64_t group;
+    ParameterGroup group;
     Peers holders;
+    // With whole matrices, the bucket is a stack of units that have this shape and these
+    // `matrix_rows`, and a shard is a whole number of them. A unit is a weight, or one expert's.
+    Shape unit;
+    std::vector<int64_t> matrix_rows;
     std::vector<Member> members;
     int64_t size = 0;
     int64_t shard_offset = 0;
@@ -58,27 +80,49 @@ class Parameters {
     Tensor masters;    // The shard's weights in fp32. In fp32 or inference, a part of `values`.
 
     Tensor ShardOf(const Tensor& flat) const { return flat.Slice(shard_offset, masters.shape()); }
+    Tensor ZerosLikeShard() const { return Tensor::Full(masters.device(), masters.shape(), 0); }
 
-    // Finds a member in a tensor that is laid out like the shard.
-    Part PartOf(const Member& member, const Tensor& shard) const;
+    // The values that an update must round the masters into; empty if they are the masters.
+    Tensor RoundedShard() const { return dtype == masters.dtype() ? Tensor() : ShardOf(values); }
+
+    // Finds the members in a tensor that is laid out like the shard, and adds `suffix` to their
+    // names.
+    NamedParts PartsOf(const Tensor& shard, std::string_view suffix = "") const;
   };
 
-  Parameters(Device& device, DType compute_type) : device_(device), compute_type_(compute_type) {}
+  // A frozen tensor has its values alone: no gradient, master weights or optimizer state.
+  using Freezes = std::function<bool(const std::string& name)>;
+
+  Parameters(Device& device, DType compute_type, Freezes freezes = {})
+      : device_(device), compute_type_(compute_type), freezes_(std::move(freezes)) {}
 
   Device& device() const { return device_; }
   DType compute_type() const { return compute_type_; }
   const std::vector<Member>& declared() const { return declared_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
-  int64_t trained_count() const { return trained_count_; }  // Counted over all ranks.
 
-  // Without `group_of`, all tensors are in group 0.
-  void Allocate(Use use, const std::function<int64_t(const ParameterInfo&)>& group_of = {});
+  // These count elements over all ranks, without state. The first includes what is frozen.
+  int64_t count() const { return count_; }
+  int64_t trained_count() const { return trained_count_; }
+
+  // The tensors that layers update themselves.
+  std::vector<Tensor> State() const;
+
+  // Rejects a pattern that matches no tensor. `key` is the recipe's key that gives it.
+  void RequireMatch(std::string_view key, const std::string& pattern) const;
+
+  // Without `group_of`, all tensors are in one group.
+  void Allocate(Use use, const std::function<ParameterGroup(const ParameterInfo&)>& group_of = {});
 
   // Draws each tensor from the seed and its own name, so models that differ elsewhere start alike
   // where they agree. Tensors named in `loaded` are left as they are.
   void Initialize(uint64_t seed, const NamedParts& loaded = {});
 
-  // This rank's part of every master and state tensor. After writing to these, call RoundMasters.
+  // Multiplies each trained weight by 1 plus normal noise of this deviation.
+  void Perturb(uint64_t seed, double deviation);
+
+  // This rank's part of every master, frozen and state tensor. After writing to these, call
+  // RoundMasters.
   NamedParts Stored() const;
   void RoundMasters();
 
@@ -97,22 +141,22 @@ class Parameters {
   friend class Scope;
 
   Tensor Declare(ParameterInfo info, DType dtype, Initializer initializer);
-  void AddToBucket(Member& member);
+  void AddToBucket(Member& member, const ParameterGroup& group);
 
   Device& device_;
   DType compute_type_;
+  Freezes freezes_;
   std::vector<Member> declared_;
   std::set<std::string> names_;
   std::vector<Bucket> buckets_;
-  int64_t trained_count_ = 0;
+  int64_t count_ = 0, trained_count_ = 0;
 };
 
 // A layer's handle for declaring tensors, which take their name's prefix, role and layer from it.
 // With the role kExpert, the first axis counts experts, and the result has only this rank's.
 class Scope {
  public:
-  explicit Scope(Parameters& parameters, Role role = Role::kEmbedding)
-      : parameters_(&parameters), role_(role) {}
+  explicit Scope(Parameters& parameters) : parameters_(&parameters) {}
 
   Device& device() const { return parameters_->device(); }
 
@@ -120,28 +164,32 @@ class Scope {
   Scope Layer(int64_t layer) const;
   Scope As(Role role) const;
 
-  // Declares a tensor that is trained, and read in the model's compute type.
-  Tensor Weight(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return Declare(name, shape, parameters_->compute_type(), true, std::move(initializer));
-  }
+  // Declares a tensor that is trained, and read in the model's compute type. One that fuses several
+  // matrices lists their rows.
+  Tensor Weight(std::string_view name, const Shape& shape, Initializer initializer,
+                std::vector<int64_t> matrix_rows = {}) const;
 
   // Declares a tensor that is trained, and read in fp32.
   Tensor Parameter(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return Declare(name, shape, DType::kF32, true, std::move(initializer));
+    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/false), DType::kF32,
+                                std::move(initializer));
   }
 
   // Declares an fp32 tensor that is checkpointed but not trained: its layer updates it.
   Tensor State(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return Declare(name, shape, DType::kF32, false, std::move(initializer));
+    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/true), DType::kF32,
+                                std::move(initializer));
   }
 
+  // The frozen tensors among those declared so far within this scope.
+  std::vector<Tensor> Frozen() const;
+
  private:
-  Tensor Declare(std::string_view name, const Shape& shape, DType dtype, bool trains,
-                 Initializer initializer) const;
+  ParameterInfo InfoOf(std::string_view name, const Shape& shape, bool is_state) const;
 
   Parameters* parameters_;
   std::string prefix_;
-  Role role_;
+  Role role_ = Role::kEmbedding;
   std::optional<int64_t> layer_;
 };
 

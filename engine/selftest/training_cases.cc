@@ -147,6 +147,43 @@ void AddAdamW(Cases& cases, const std::string& name, Extent e, float size, float
   });
 }
 
+// The gradient and the state are strided, as one matrix of each fused weight is.
+void AddMuon(Cases& cases, const std::string& suffix, Extent e, float size, float squares = 100) {
+  static constexpr MuonStep kStep{.clip_norm = 7,
+                                  .momentum = 0.95F,
+                                  .one_minus_momentum = 0.05F,
+                                  .decay = 0.98F,
+                                  .step_size = 0.2F};
+  static constexpr int64_t kGap = 8;
+  cases.Add(e.Named("MuonMomentum") + suffix, kBothTypes | e.variants, [=](Trial& t) {
+    const auto state = [&] { return t.Input(t.Uniform(kF32, e.rows, e.cols, -size, size), kGap); };
+    const View gradient = state();
+    const View momentum = t.Writable(state(), SignedSum(1, size));
+    const auto cols = static_cast<double>(e.cols);
+    const View direction = t.Output(t.dtype(), e.rows, e.cols,
+                                    {PositiveSumError(cols), 8 * kFp32Rounding / std::sqrt(cols)});
+    t->optimizer().MuonMomentum(kStep, t.Input(Matrix(kF32, 1, 1, squares)), gradient, momentum,
+                                direction);
+  });
+  cases.Add(e.Named("MuonUpdate") + suffix, kBothTypes | e.variants, [=](Trial& t) {
+    const View direction = t.Input(t.Uniform(t.dtype(), e.rows, e.cols));
+    const View weight = t.Writable(t.Input(t.Uniform(kF32, e.rows, e.cols), kGap), SignedSum(1));
+    const View rounded = t.dtype() == kF32
+                             ? View()
+                             : t.Output(t.dtype(), e.rows, e.cols, SignedSum(1), Write::kAdd, kGap);
+    t->optimizer().MuonUpdate(kStep, t.Input(Matrix(kF32, 1, 1, squares)), direction, weight,
+                              rounded);
+  });
+}
+
+void AddNewtonSchulzFactor(Cases& cases, Extent e) {
+  cases.Add(e.Named("NewtonSchulzFactor"), kBothTypes | e.variants, [=](Trial& t) {
+    const View gram = t.Input(t.Uniform(t.dtype(), e.rows, e.cols));
+    t->optimizer().NewtonSchulzFactor(
+        gram, t.Output(t.dtype(), e.rows, e.cols, SignedSum(1, 10), Write::kAdd));
+  });
+}
+
 }  // namespace
 
 void AddNormCases(Cases& cases) {
@@ -193,6 +230,19 @@ void AddOptimizerCases(Cases& cases) {
   AddAdamW(cases, "AdamW_unclipped", {1, 67}, 1, 25);
   AddAdamW(cases, "AdamW_infinite_norm", {1, 67}, 1, kInfinity);
   AddAdamW(cases, "AdamW_nan_norm", {1, 67}, 1, kNaN);
+  for (const Extent e :
+       {Extent{3, 13}, {2, 64, kUnaligned}, {0, 8}, {2, 2056}, {3, 40008, kLarge}}) {
+    AddMuon(cases, "", e, 1);
+  }
+  AddMuon(cases, "_below_least_norm", {2, 67}, 1e-9F);
+  AddMuon(cases, "_zero_gradient", {2, 67}, 0);
+  AddMuon(cases, "_unclipped", {2, 67}, 1, 25);
+  AddMuon(cases, "_infinite_norm", {2, 67}, 1, kInfinity);
+  AddMuon(cases, "_nan_norm", {2, 67}, 1, kNaN);
+  for (const Extent e :
+       {Extent{39, 13}, {32, 16, kUnaligned}, {3, 1}, {0, 8}, {1040, 520, kLarge}}) {
+    AddNewtonSchulzFactor(cases, e);
+  }
 }
 
 }  // namespace starmoe::selftest

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "engine/io/metrics.h"
+#include "engine/optim/schedule.h"
 #include "engine/tensor/tensor.h"
 
 namespace starmoe {
@@ -17,6 +18,7 @@ struct MicroBatch {
   bool recompute;           // Save memory by running each block again in backward.
   bool diagnose;            // The step will be logged, so Diagnose will be called.
   int64_t epoch_steps = 0;  // The steps in an epoch; 0 in a run by steps.
+  SchedulePoint schedule;
 };
 
 // What is being learned: a model, its data and its loss. A task keeps no position of its own, which

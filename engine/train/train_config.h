@@ -4,6 +4,7 @@
 
 #include "engine/base/portable.h"
 #include "engine/config/fields.h"
+#include "engine/params/parameters.h"
 
 namespace starmoe {
 
@@ -16,6 +17,8 @@ struct TrainConfig {
   int64_t log_every = 10;
   int64_t eval_every = 200;
   double time_limit_minutes = 0;
+  std::vector<std::string> only, freeze;
+  std::string branch_from;
   int64_t epoch_steps = 0;  // FitTo sets this in a run by epochs.
 
   void Describe(Fields& f) {
@@ -50,6 +53,22 @@ struct TrainConfig {
           "Save and exit with status 142 after this many minutes; 0 for never.")
         .AtLeast(0)
         .Affects(Impact::kInvocation);
+    f.Add("only", only,
+          "Globs over tensor names. If there are any, the tensors that none matches are frozen.")
+        .Affects(Impact::kRun);
+    f.Add("freeze", freeze, "Globs over the names of tensors that training leaves as they are.")
+        .Affects(Impact::kRun);
+    f.Add("branch_from", branch_from,
+          "A checkpoint or run that this new run goes on from, with its step and its optimizer's "
+          "state.")
+        .AsPath()
+        .Affects(Impact::kRun);
+  }
+
+  bool Freezes(const std::string& tensor) const {
+    const auto matches = [&](const std::string& pattern) { return MatchesName(pattern, tensor); };
+    return std::ranges::any_of(freeze, matches) ||
+           (!only.empty() && std::ranges::none_of(only, matches));
   }
 
   // Batches are always full, so an epoch's last one may hold the first samples of the next.

@@ -22,11 +22,13 @@ using Clock = std::chrono::steady_clock;
 
 constexpr const char* kBestScoreCounter = "best_score";  // It holds a double's bits.
 constexpr const char* kHealthyStepCounter = "healthy_step";
+constexpr const char* kSkippedCounter = "skipped_steps";
 constexpr double kFailed = 1000;  // Ranks exchange this in place of a signal's number.
 
 // Every step has these, so they alone are no reason to log it.
-constexpr std::array kBasicMetrics = {"loss",       "aux_loss",          "grad_norm", "lr",
-                                      "sent_bytes", "tokens_per_second", "epoch"};
+constexpr std::array kBasicMetrics = {"loss",  "aux_loss",     "grad_norm",
+                                      "lr",    "sent_bytes",   "tokens_per_second",
+                                      "epoch", kSkippedCounter};
 
 void RequireFinite(const char* what, double value, int64_t step) {
   if (std::isfinite(value)) return;
@@ -50,18 +52,42 @@ bool HasDiverged(const std::exception_ptr& failure) {
 
 Trainer::Trainer(const TrainConfig& config, const OptimizerConfig& optimizer,
                  Parameters& parameters, Task& task)
-    : config_(config), optimizer_config_(optimizer), parameters_(parameters), task_(task) {
+    : config_(config),
+      optimizer_config_(optimizer),
+      parameters_(parameters),
+      task_(task),
+      gradient_watch_(parameters) {
+  for (const std::string& pattern : config.only) parameters.RequireMatch("train.only", pattern);
+  for (const std::string& pattern : config.freeze) parameters.RequireMatch("train.freeze", pattern);
+  for (const GroupConfig& group : optimizer.groups)
+    parameters.RequireMatch("optimizer.groups", group.match);
+  const auto is_frozen = [](const Parameters::Member& member) { return member.info.is_frozen; };
+  if (std::ranges::all_of(parameters.declared(), is_frozen))
+    Reject("train.freeze leaves nothing to train");
   parameters.Allocate(Parameters::Use::kTraining,
-                      [&](const ParameterInfo& info) { return optimizer.rule->GroupOf(info); });
+                      std::bind_front(&OptimizerConfig::GroupOf, &optimizer));
   optimizer_ = optimizer.rule->NewOptimizer(optimizer, parameters);
 }
 
-void Trainer::Resume(const Checkpoint& checkpoint) {
+void Trainer::BranchFrom(const Checkpoint& checkpoint) {
   checkpoint.Load(parameters_.Stored());
-  checkpoint.Load(optimizer_->Stored());
+  const NamedParts state = optimizer_->Stored();
+  for (const auto& [name, part] : state) {
+    if (checkpoint.Has(name)) continue;
+    Reject("{} has no {}, as when that tensor was frozen; model.init_from takes the weights alone",
+           checkpoint.folder().string(), name);
+  }
+  checkpoint.Load(state);
   parameters_.RoundMasters();
-  step_ = saved_step_ = checkpoint.Counter("step");
+  step_ = checkpoint.Counter("step");
   samples_ = checkpoint.Counter("samples");
+  skipped_steps_ = checkpoint.CounterOr(kSkippedCounter, 0);
+  spike_guard_.Resume(checkpoint, parameters_.device());
+}
+
+void Trainer::Resume(const Checkpoint& checkpoint) {
+  BranchFrom(checkpoint);
+  saved_step_ = step_;
   best_step_ = checkpoint.CounterOr(kBestStepCounter, 0);
   best_score_ = std::bit_cast<double>(checkpoint.CounterOr(kBestScoreCounter, 0));
   healthy_step_ = checkpoint.CounterOr(kHealthyStepCounter, 0);
@@ -77,13 +103,14 @@ void Trainer::RunPasses(int64_t step, bool diagnose) {
   Device& device = parameters_.device();
   const int64_t round = size * device.mesh().ranks, own = size * device.mesh().rank;
   STARMOE_CHECK(config_.batch_size % round == 0);
+  if (optimizer_config_.skip_spikes) state_before_step_.emplace(parameters_.State());
   for (int64_t first = 0; first < config_.batch_size; first += round) {
     device.communicator().NoteProgress();
     if (first + round == config_.batch_size) parameters_.ExpectLastPass();
     Tape tape;
     device.backend().RunPhase("forward", [&] {
       task_.Forward({step, samples_ + first + own, size, share, config_.recompute, diagnose,
-                     config_.epoch_steps});
+                     config_.epoch_steps, optimizer_config_.schedule.At(step, config_.steps)});
     });
     device.backend().RunPhase("backward", [&] { tape.Backward(); });
   }
@@ -111,21 +138,38 @@ Trainer::StepStats Trainer::Update(int64_t step, int64_t sent_before) {
   std::array<float, 4> values{};
   const auto await_totals =
       backend.StartDownload(totals.view().data, values.data(), sizeof(values));
-  backend.RunPhase("update", [&] {
-    optimizer_->Update(step, learning_rate, totals.Slice(0, {}));
-    parameters_.GatherValues();
-  });
-  await_totals();
-
-  const auto [squares, loss, aux_loss, tokens] = values;
-  RequireFinite("loss", loss + aux_loss, step);
-  RequireFinite("grad_norm", squares, step);
-  task_.UpdateState();
+  const auto& [squares, loss, aux_loss, tokens] = values;
+  const auto await_finite_totals = [&] {
+    await_totals();
+    RequireFinite("loss", values[1] + values[2], step);
+    RequireFinite("grad_norm", values[0], step);
+  };
+  // Only a run that may skip waits for the totals before it starts the update.
+  const bool may_skip = optimizer_config_.skip_spikes;
+  if (may_skip) await_finite_totals();
+  if (may_skip && spike_guard_.RecordAndJudge(loss, std::sqrt(squares))) {
+    Skip(step, loss, std::sqrt(squares));
+  } else {
+    backend.RunPhase("update", [&] {
+      optimizer_->Update(step - skipped_steps_, learning_rate, totals.Slice(0, {}));
+      parameters_.GatherValues();
+    });
+    if (!may_skip) await_finite_totals();
+    task_.UpdateState();
+  }
   step_ = step;
   samples_ += config_.batch_size;
   return {loss,          aux_loss,
           tokens,        std::sqrt(double{squares}),
           learning_rate, device.communicator().sent_bytes() - sent_before};
+}
+
+// Routers may have learned from the step's batch during its passes.
+void Trainer::Skip(int64_t step, double loss, double gradient_norm) {
+  if (state_before_step_) state_before_step_->Restore();
+  ++skipped_steps_;
+  Inform("step {} is skipped as a spike: its loss is {:.4g}, and its gradient's norm {:.4g}", step,
+         loss, gradient_norm);
 }
 
 int Trainer::Run(const Hooks& hooks) {
@@ -157,6 +201,7 @@ Metrics Trainer::TrainOneStep(const Hooks& hooks) {
   unlogged_seconds_ += std::chrono::duration<double>(Clock::now() - start).count();
   unlogged_tokens_ += report.tokens;
   WatchLoss(report.loss, hooks);
+  gradient_watch_.Observe(/*is_last_step=*/step == config_.steps);
 
   Metrics& metrics = pending_metrics_.emplace();
   metrics.Set("loss", report.loss);
@@ -168,6 +213,8 @@ Metrics Trainer::TrainOneStep(const Hooks& hooks) {
   if (config_.epoch_steps > 0) {
     metrics.Set("epoch", static_cast<double>(step_) / static_cast<double>(config_.epoch_steps));
   }
+  if (optimizer_config_.skip_spikes)
+    metrics.Set(kSkippedCounter, static_cast<double>(skipped_steps_));
   if (diagnose) task_.Diagnose(metrics);
   return metrics;
 }
@@ -285,6 +332,9 @@ void Trainer::WriteState(const Hooks& hooks) {
       .counters = {{"step", step_}, {"samples", samples_}, {kHealthyStepCounter, healthy_step_}},
       .groups = {{"model", parameters_.Stored()}, {"optimizer", optimizer_->Stored()}}};
   monitor_.Save(contents.counters);
+  if (skipped_steps_ > 0) contents.counters[kSkippedCounter] = skipped_steps_;
+  if (optimizer_config_.skip_spikes)
+    contents.groups["optimizer"].merge(spike_guard_.Stored(parameters_.device()));
   if (best_step_ > 0) {
     contents.counters[kBestStepCounter] = best_step_;
     contents.counters[kBestScoreCounter] = std::bit_cast<int64_t>(best_score_);

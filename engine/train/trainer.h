@@ -8,8 +8,11 @@
 
 #include "engine/io/checkpoint.h"
 #include "engine/optim/optimizer.h"
+#include "engine/tensor/snapshot.h"
 #include "engine/train/callback.h"
+#include "engine/train/gradient_watch.h"
 #include "engine/train/loss_monitor.h"
+#include "engine/train/spike_guard.h"
 #include "engine/train/task.h"
 #include "engine/train/train_config.h"
 
@@ -44,6 +47,9 @@ class Trainer {
 
   void Resume(const Checkpoint& checkpoint);
 
+  // Takes another run's weights, optimizer state and position, but nothing of its history.
+  void BranchFrom(const Checkpoint& checkpoint);
+
   // The next evaluation is then the best so far, whatever the checkpoint's score was.
   void ForgetBest() { best_step_ = 0; }
 
@@ -69,6 +75,7 @@ class Trainer {
  private:
   void RunPasses(int64_t step, bool diagnose);
   StepStats Update(int64_t step, int64_t sent_before);
+  void Skip(int64_t step, double loss, double gradient_norm);
 
   Metrics TrainOneStep(const Hooks& hooks);  // Also keeps the result in `pending_metrics_`.
   void WatchLoss(double loss, const Hooks& hooks);
@@ -91,6 +98,10 @@ class Trainer {
   std::unique_ptr<Optimizer> optimizer_;
   int64_t step_ = 0;
   int64_t samples_ = 0;
+  int64_t skipped_steps_ = 0;
+  SpikeGuard spike_guard_;
+  std::optional<Snapshot> state_before_step_;  // It is taken only if the step may be skipped.
+  GradientWatch gradient_watch_;
   std::optional<Metrics> pending_metrics_;
   // The time and the tokens that the steps since the last logged one took.
   double unlogged_seconds_ = 0, unlogged_tokens_ = 0;

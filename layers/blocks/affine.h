@@ -12,8 +12,9 @@ namespace starmoe {
 
 class Affine {
  public:
-  Affine(const std::string& name, int64_t from, int64_t to, double init_std, const Scope& scope)
-      : weight_(scope.Weight(name, {to, from}, Normal(init_std))),
+  Affine(const std::string& name, int64_t from, int64_t to, double init_std, const Scope& scope,
+         std::vector<int64_t> matrix_rows = {})
+      : weight_(scope.Weight(name, {to, from}, Normal(init_std), std::move(matrix_rows))),
         bias_(scope.Parameter(name + "_bias", {to}, Constant(0))) {}
 
   Tensor operator()(const Tensor& x) const { return AddBias(Linear(x, weight_), bias_); }

@@ -14,7 +14,7 @@ Tensor Project(const Tensor& x, const Tensor& weight, const Tensor& bias, const 
 
 }  // namespace
 
-FeedForward::FeedForward(const FeedForwardShape& shape, double init_std, const Scope& scope)
+FeedForward::FeedForward(const FeedForwardShape& shape, InitStd init_std, const Scope& scope)
     : activation_(shape.activation) {
   const int64_t width = shape.width, inner = shape.inner_width;
   const auto stacked = [&](Shape one) {
@@ -22,14 +22,13 @@ FeedForward::FeedForward(const FeedForwardShape& shape, double init_std, const S
     return one;
   };
   const Scope own = scope.As(shape.experts > 0 ? Role::kExpert : Role::kFeedForward);
-  const auto weight = [&](const char* name, int64_t to, int64_t from) {
-    return own.Weight(name, stacked({to, from}), Normal(init_std));
-  };
   const auto bias = [&](const char* name, int64_t size) {
     return own.Parameter(name, stacked({size}), Constant(0));
   };
-  up_ = shape.gated() ? weight("gate_up", 2 * inner, width) : weight("up", inner, width);
-  down_ = weight("down", width, inner);
+  up_ = shape.gated() ? own.Weight("gate_up", stacked({2 * inner, width}), Normal(init_std.inner),
+                                   {inner, inner})
+                      : own.Weight("up", stacked({inner, width}), Normal(init_std.inner));
+  down_ = own.Weight("down", stacked({width, inner}), Normal(init_std.output));
   if (shape.gated()) return;
   up_bias_ = bias("up_bias", inner);
   down_bias_ = bias("down_bias", width);

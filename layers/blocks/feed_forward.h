@@ -23,10 +23,16 @@ struct FeedForwardShape {
   int64_t biases() const { return gated() ? 0 : width + inner_width; }
 };
 
+// The standard deviations of a block's initial weights.
+struct InitStd {
+  double inner;
+  double output;  // For the matrix that writes to the residual stream.
+};
+
 // One network, or this rank's share of a stack of experts.
 class FeedForward {
  public:
-  FeedForward(const FeedForwardShape& shape, double init_std, const Scope& scope);
+  FeedForward(const FeedForwardShape& shape, InitStd init_std, const Scope& scope);
 
   // Experts need the `groups` of x's rows.
   Tensor Forward(const Tensor& x, const Plan* groups = nullptr, const Dropout& dropout = {}) const;

@@ -41,6 +41,7 @@ struct AttentionOptions {
 struct MixerSetup {
   int64_t width;
   double norm_eps, init_std;
+  double output_init_std;  // For the matrix that writes to the residual stream.
   HeadLayout heads;
   AttentionOptions attention;
   std::shared_ptr<RopeRows> rope;  // The layers share one table.

@@ -85,6 +85,11 @@ void MoeConfig::Describe(Fields& f) {
   f.Add("shared_gate", shared_gate,
         "Weigh the shared experts by a sigmoid of the token, as Qwen2-MoE does.")
       .Affects(shapes);
+  f.Add("router_init_std", router_init_std,
+        "The standard deviation of a new router's gate. Default: model.init_std.")
+      .AtLeast(0)
+      .Otherwise(model_init_std)
+      .ChangesLogits(false);
   f.Section("router", router);
   for (const int64_t layer : IsUniform() ? std::vector<int64_t>{0} : layers) {
     const MoeConfig own = OfLayer(layer);
@@ -118,21 +123,24 @@ int64_t MoeConfig::IdleParameters() const {
 }
 
 std::unique_ptr<Router> MoeLayer::NewRouter(const MoeConfig& config, int64_t vocab_size,
-                                            double init_std, const Scope& scope) {
-  return config.router->NewRouter({config, config.model_width, vocab_size, init_std},
-                                  scope.Child("moe.router").As(Role::kRouter));
+                                            const Scope& scope) {
+  const Scope own = scope.Child("moe.router").As(Role::kRouter);
+  std::unique_ptr<Router> router = config.router->NewRouter(
+      {config, config.model_width, vocab_size, config.router_init_std}, own);
+  router->set_frozen(own.Frozen());
+  return router;
 }
 
-MoeLayer::MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, double init_std,
+MoeLayer::MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, InitStd init_std,
                    const Scope& scope)
     : layer_(layer),
-      router_(NewRouter(config, vocab_size, init_std, scope)),
+      router_(NewRouter(config, vocab_size, scope)),
       experts_(config.ExpertShape(), init_std, scope.Child("moe.experts")) {
   if (config.shared_width == 0) return;
   const Scope moe = scope.Child("moe").As(Role::kFeedForward);
   shared_.emplace(config.SharedShape(), init_std, moe.Child("shared"));
   if (config.shared_gate) {
-    shared_gate_ = moe.Parameter("shared_gate", {1, config.model_width}, Normal(init_std));
+    shared_gate_ = moe.Parameter("shared_gate", {1, config.model_width}, Normal(init_std.inner));
   }
 }
 

@@ -21,6 +21,7 @@ struct MoeConfig : RoutingConfig {
   int64_t model_layers = 0;
   int64_t model_width = 0;
   int64_t model_ffn_width = 0;
+  double model_init_std = 0;
   Activation activation = Activation::kSwiGlu;
 
   std::vector<int64_t> layers;
@@ -30,6 +31,7 @@ struct MoeConfig : RoutingConfig {
   bool shared_gate = false;
   FromDense from_dense = FromDense::kCopy;
   double expert_dropout = 0;
+  double router_init_std = 0;
   RouterChoice router;
 
   void Describe(Fields& f);
@@ -57,12 +59,12 @@ struct MoeConfig : RoutingConfig {
 class MoeLayer {
  public:
   // `config` is this layer's own, and `scope` is its block's.
-  MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, double init_std,
+  MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, InitStd init_std,
            const Scope& scope);
 
   // Builds only the router of such a layer.
   static std::unique_ptr<Router> NewRouter(const MoeConfig& config, int64_t vocab_size,
-                                           double init_std, const Scope& scope);
+                                           const Scope& scope);
 
   // `dropout` acts on the experts' inner values. A token has one mask for all its experts.
   Tensor Forward(const Tensor& rows, const Sequences& sequences, RouteDriver& driver,

@@ -12,8 +12,9 @@ class SelfAttention final : public Mixer {
  public:
   SelfAttention(const MixerSetup& n, const Scope& scope)
       : setup_(n),
-        qkv_(scope.Weight("qkv", {n.heads.packed_width(), n.width}, Normal(n.init_std))),
-        out_(scope.Weight("out", {n.width, n.heads.query_width()}, Normal(n.init_std))) {
+        qkv_(scope.Weight("qkv", {n.heads.packed_width(), n.width}, Normal(n.init_std),
+                          {n.heads.query_width(), n.heads.key_width(), n.heads.key_width()})),
+        out_(scope.Weight("out", {n.width, n.heads.query_width()}, Normal(n.output_init_std))) {
     using Bias = AttentionOptions::Bias;
     using QkNorm = AttentionOptions::QkNorm;
     const auto [bias, qk_norm, clip] = n.attention;

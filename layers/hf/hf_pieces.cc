@@ -49,7 +49,7 @@ std::vector<HfForm> HfForms(const ParameterInfo& tensor, const ModelConfig& mode
 
 std::vector<ParameterInfo> TrainedTensors(const ModelConfig& model) {
   std::vector<ParameterInfo> tensors = ListParameters(model);
-  std::erase_if(tensors, [](const ParameterInfo& tensor) { return !tensor.trains; });
+  std::erase_if(tensors, [](const ParameterInfo& tensor) { return tensor.is_state; });
   std::ranges::sort(tensors, {}, &ParameterInfo::name);
   return tensors;
 }

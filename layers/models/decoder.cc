@@ -9,8 +9,8 @@
 namespace starmoe {
 namespace {
 
-Tensor NewRmsNorm(const std::string& name, int64_t width, const Scope& scope) {
-  return scope.As(Role::kNorm).Parameter(name, {width}, Constant(1));
+Tensor NewRmsNorm(const std::string& name, int64_t width, const Scope& scope, double gain = 1) {
+  return scope.As(Role::kNorm).Parameter(name, {width}, Constant(static_cast<float>(gain)));
 }
 
 Tensor Mix(const Mixer& mixer, int64_t layer, const Tensor& x, const Sequences& sequences,
@@ -73,11 +73,15 @@ Family LlamaFamily() {
 
 Decoder::Decoder(const ModelConfig& c, const Scope& scope) : Model(c, scope) {
   const Shape table = {c.vocab_size, c.width};
-  embedding_ = scope.As(Role::kEmbedding).Weight("embedding", table, Normal(c.init_std));
+  embedding_ = scope.As(Role::kEmbedding).Weight("embedding", table, Normal(c.embedding_init_std));
   const MixerSetup setup{
-      c.width,     c.norm_eps,
-      c.init_std,  c.head_layout(),
-      c.attention, std::make_shared<RopeRows>(device(), c.head_dim, c.rope_theta, c.rope_scaling)};
+      c.width,
+      c.norm_eps,
+      c.init_std,
+      c.output_init_std,
+      c.head_layout(),
+      c.attention,
+      std::make_shared<RopeRows>(device(), c.head_dim, c.rope_theta, c.rope_scaling)};
   for (const LayerSpec& spec : c.LayerSpecs()) {
     const Scope own = scope.Layer(spec.index);
     const std::string& mixer = spec.mixer.type();
@@ -86,7 +90,9 @@ Decoder::Decoder(const ModelConfig& c, const Scope& scope) : Model(c, scope) {
                        spec.mixer->NewMixer(setup, own.Child(mixer).As(Role::kMixer)),
                        NewRmsNorm("ffn_norm", c.width, own), NewFfn(spec, own)});
   }
-  norm_ = NewRmsNorm("norm", c.width, scope);
+  // A tied head is as large as the embeddings, so the norm before it starts that much smaller.
+  const bool shrinks = c.tie_embeddings && c.PredictsTokens() && c.embedding_init_std > c.init_std;
+  norm_ = NewRmsNorm("norm", c.width, scope, shrinks ? c.init_std / c.embedding_init_std : 1);
   const Scope head = scope.As(Role::kHead);
   if (c.PredictsTokens()) {
     head_ = c.tie_embeddings ? embedding_ : head.Weight("head", table, Normal(c.init_std));

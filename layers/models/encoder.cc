@@ -28,10 +28,11 @@ Encoder::Encoder(const ModelConfig& config, NormPlace norm_place, const Scope& s
   const int64_t width = config.width, labels = std::ssize(config.labels);
   for (const LayerSpec& spec : config.LayerSpecs()) {
     const Scope own = scope.Layer(spec.index).As(Role::kMixer);
-    blocks_.push_back({spec.index, AffineNorm("attention_norm", width, spec.norm_eps, own),
-                       Affine("attention.qkv", width, 3 * width, config.init_std, own),
-                       Affine("attention.out", width, width, config.init_std, own),
-                       AffineNorm("ffn_norm", width, spec.norm_eps, own), NewFfn(spec, own)});
+    blocks_.push_back(
+        {spec.index, AffineNorm("attention_norm", width, spec.norm_eps, own),
+         Affine("attention.qkv", width, 3 * width, config.init_std, own, {width, width, width}),
+         Affine("attention.out", width, width, config.output_init_std, own),
+         AffineNorm("ffn_norm", width, spec.norm_eps, own), NewFfn(spec, own)});
   }
   if (labels == 0) return;
   head_ = scope.As(Role::kHead).Parameter("head", {labels, width}, Normal(config.init_std));

@@ -39,9 +39,10 @@ Tensor Model::Logits(const Tensor& states) const {
 
 Model::Ffn Model::NewFfn(const LayerSpec& spec, const Scope& scope) {
   ffn_weights_per_token_ += spec.moe ? spec.moe->WeightsPerToken() : spec.dense.weights();
-  if (!spec.moe) return FeedForward(spec.dense, config_.init_std, scope.Child("ffn"));
+  const InitStd init_std{config_.init_std, config_.output_init_std};
+  if (!spec.moe) return FeedForward(spec.dense, init_std, scope.Child("ffn"));
   idle_parameters_ += spec.moe->IdleParameters();
-  MoeLayer moe(spec.index, *spec.moe, config_.vocab_size, config_.init_std, scope);
+  MoeLayer moe(spec.index, *spec.moe, config_.vocab_size, init_std, scope);
   routers_[spec.index] = &moe.router();
   experts_.emplace(spec.index, moe.experts());
   return moe;

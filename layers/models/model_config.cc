@@ -16,6 +16,28 @@ const Family& FamilyOf(const ModelConfig& config) {
   return *std::ranges::find(Families(), config.family, &Family::name);
 }
 
+// With all weights alike, the blocks' outputs soon swamp the embeddings with one vector that every
+// token shares. Routers then cannot tell tokens apart, and training is chaotic.
+void DescribeInitialWeights(ModelConfig& c, Fields& f) {
+  const auto add = [&](const char* key, double& value, double otherwise, const char* help) {
+    f.Add(key, value, help).AtLeast(0).Otherwise(otherwise).ChangesLogits(false);
+  };
+  add("init_std", c.init_std, c.init_std, "The standard deviation of initial weights.");
+  if (!c.ReadsLeftToRight()) {
+    return add("output_init_std", c.output_init_std, c.init_std,
+               "The same for the matrices that write to the residual stream. Default: init_std.");
+  }
+  // A tied head learns slowly if it is that large.
+  const bool stable =
+      c.prefers_stable_init && !f.Gives("init_std") && c.init_from.empty() && !c.tie_embeddings;
+  add("embedding_init_std", c.embedding_init_std, stable ? 1 : c.init_std,
+      "The same for the embeddings. Default: 1, or init_std if that, init_from or tie_embeddings "
+      "is given.");
+  add("output_init_std", c.output_init_std, stable ? 0 : c.init_std,
+      "The same for the matrices that write to the residual stream. Default: 0, or init_std if "
+      "the embeddings' is.");
+}
+
 }  // namespace
 
 void ModelConfig::Describe(Fields& f) {
@@ -53,9 +75,8 @@ void ModelConfig::Describe(Fields& f) {
       "The names of a classifier's outputs. A single one makes it a regression, by squared error. "
       "Default: the data's.");
   f.Add("norm_eps", norm_eps, "The norms add this under the root.").Above(0);
-  f.Add("init_std", init_std, "The standard deviation of initial weights.")
-      .AtLeast(0)
-      .ChangesLogits(false);
+  DescribeInitialWeights(*this, f);
+  moe.model_init_std = init_std;
   moe.model_layers = layers;
   moe.model_width = width;
   moe.model_ffn_width = ffn_width;

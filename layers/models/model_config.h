@@ -49,6 +49,8 @@ struct ModelConfig {
   std::vector<std::string> labels;  // One for regression; none until the data has decided.
   double norm_eps = 1e-5;
   double init_std = 0.02;
+  double embedding_init_std = 0;
+  double output_init_std = 0;
   MoeConfig moe;
 
   // Only decoders have these.
@@ -65,6 +67,10 @@ struct ModelConfig {
   double drop_path = 0;
   int64_t segments = 2;
   ImageConfig image;
+
+  // Unless a recipe gives init_std, a new decoder starts with large embeddings and silent blocks.
+  // Setting this to false before Describe makes init_std the default for every weight.
+  bool prefers_stable_init = true;
 
   void Describe(Fields& f);
 

@@ -48,9 +48,9 @@ class ImagenetC final : public Callback {
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
     if (progress.step < progress.steps) return;
-    const RouterSnapshot trained(model_.routers());
+    const Snapshot trained(AdaptedState(model_.routers()));
     Log("imagenet_c", {}, trained, metrics);
-    if (!trained.empty() && config_.adapt_rate > 0)
+    if (!AdaptedState(model_.routers()).empty() && config_.adapt_rate > 0)
       Log("imagenet_c_adapted", {config_.adapt_rate}, trained, metrics);
   }
 
@@ -61,7 +61,7 @@ class ImagenetC final : public Callback {
     return CorruptedExamples(std::move(images), model_.config());
   }
 
-  void Log(const char* name, const Adaptation& adaptation, const RouterSnapshot& trained,
+  void Log(const char* name, const Adaptation& adaptation, const Snapshot& trained,
            Metrics& metrics) const {
     std::vector<double> accuracies;
     int64_t images_each = 0;

@@ -8,6 +8,7 @@ std::unique_ptr<CallbackConfig> NewSpecializationConfig();
 std::unique_ptr<CallbackConfig> NewZeroShotConfig();
 std::unique_ptr<CallbackConfig> NewImagenetCConfig();
 std::unique_ptr<CallbackConfig> NewProbesConfig();
+std::unique_ptr<CallbackConfig> NewChurnConfig();
 std::unique_ptr<CallbackConfig> NewBusiestExpertConfig();
 
 std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
@@ -18,6 +19,7 @@ std::vector<PluginType<CallbackConfig>>& CallbackTypes() {
       {"zero_shot", NewZeroShotConfig},
       {"imagenet_c", NewImagenetCConfig},
       {"probes", NewProbesConfig},
+      {"churn", NewChurnConfig},
       {"busiest_expert", NewBusiestExpertConfig},
   };
   return types;

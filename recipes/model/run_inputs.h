@@ -16,6 +16,7 @@ inline constexpr const char* kTrainInput = "data.train";
 inline constexpr const char* kValidInput = "data.valid";
 inline constexpr const char* kTokenizerInput = "data.tokenizer";
 inline constexpr const char* kParentInput = "model.init_from";
+inline constexpr const char* kBranchInput = "train.branch_from";
 
 // Something outside the recipe that decides a result, known by its content.
 struct RunInput {

@@ -156,7 +156,7 @@ LinearGates StoredModel::Gates() const {
   std::map<int64_t, std::unique_ptr<Router>> routers;
   for (const int64_t layer : config_.moe.layers) {
     routers[layer] = MoeLayer::NewRouter(config_.moe.OfLayer(layer), config_.vocab_size,
-                                         config_.init_std, Scope(parameters).Layer(layer));
+                                         Scope(parameters).Layer(layer));
   }
   parameters.Allocate(Parameters::Use::kInference);
   Load(parameters.Stored());

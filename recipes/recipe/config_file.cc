@@ -8,6 +8,7 @@
 #include "engine/config/scalars.h"
 #include "engine/config/yaml.h"
 #include "recipes/model/installation.h"
+#include "recipes/model/saved_recipe.h"
 
 namespace starmoe {
 namespace {
@@ -17,7 +18,9 @@ namespace fs = std::filesystem;
 // `context` opens the message if there is no such file.
 Path Find(const ConfigKind& kind, const std::string& name, const Path& folder,
           const std::string& context) {
-  for (const Path& path : {folder / name, ShareFolder() / kind.bundled_folder / (name + ".yaml")}) {
+  const Path file = Path(kind.bundled_folder) / (name + ".yaml");
+  const Path earlier = ShareFolder() / fmt::format("edition-{}", kind.edition);
+  for (const Path& path : {folder / name, earlier / file, ShareFolder() / file}) {
     if (fs::exists(path) && !fs::is_directory(path)) return path;
   }
   const std::vector<std::string> bundled = BundledNames(kind);
@@ -60,7 +63,7 @@ ConfigNode Extend(const ConfigKind& kind, ConfigNode node, const Path& folder, i
   // A study's base is relative to the file that names it, not to one that inherits it.
   if (const ConfigNode* extends = node.Find("base.extends")) {
     ConfigNode located = *extends;
-    located.text = FindParent(kRecipes, *extends, folder);
+    located.text = FindParent(kRecipes.OfEdition(kind.edition), *extends, folder);
     Merge(node, Nest("base.extends", std::move(located)));
   }
   // Keys that start with x- only hold anchors.
@@ -72,6 +75,8 @@ ConfigNode Extend(const ConfigKind& kind, ConfigNode node, const Path& folder, i
 }
 
 }  // namespace
+
+int64_t EditionOfSaved(const ConfigNode& recipe) { return ValueAt<int64_t>(recipe, "edition", 1); }
 
 std::vector<std::string> BundledNames(const ConfigKind& kind) {
   std::vector<std::string> names;

@@ -8,9 +8,20 @@
 
 namespace starmoe {
 
+// The edition rises when bundled files or defaults change what a recipe trains. A run or a study
+// keeps the edition that it began with, and configs/edition-N has the files that have since
+// changed.
+inline constexpr int64_t kEdition = 2;
+
+// Saved recipes of the first edition do not name it.
+int64_t EditionOfSaved(const ConfigNode& recipe);
+
 struct ConfigKind {
   const char* noun;
   const char* bundled_folder;
+  int64_t edition = kEdition;
+
+  ConfigKind OfEdition(int64_t other) const { return {noun, bundled_folder, other}; }
 };
 
 inline constexpr ConfigKind kRecipes{"recipe", "recipes"};

@@ -10,7 +10,6 @@
 #include "recipes/model/installation.h"
 #include "recipes/model/saved_recipe.h"
 #include "recipes/model/starting_point.h"
-#include "recipes/recipe/config_file.h"
 
 namespace starmoe {
 namespace {
@@ -51,11 +50,21 @@ void CheckWithoutParent(ConfigNode node) {
 void Recipe::Describe(Fields& f) {
   f.Add("version", version, "The version of the program that resolved this recipe.")
       .Affects(Impact::kRecords);
+  f.Add("edition", edition,
+        "The edition of the bundled recipes and the defaults. A run or a study keeps the one that "
+        "it began with.")
+      .Between(1, kEdition)
+      .Affects(Impact::kRecords);
+  model.prefers_stable_init = edition > 1;
   f.Add("out", out, "The run folder. Default: runs/ and the recipe's name.")
       .AsPath()
       .Affects(Impact::kInvocation);
   f.Require(!out.empty(), "out", "must name a folder");
   f.Add("seed", seed, "The seed of the initial weights and the order of samples.")
+      .Affects(Impact::kRun);
+  f.Add("perturbation", perturbation,
+        "Relative noise on the initial weights, as a study's twins have.")
+      .Between(0, 1)
       .Affects(Impact::kRun);
   device.Describe(f);
   DescribeTaskAndModel(*this, f);
@@ -110,10 +119,22 @@ bool Recipe::WritesProbes() const {
   return std::ranges::count(callbacks, "probes", &CallbackChoice::type) > 0;
 }
 
-RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides) {
+RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides,
+                              const EditionOf& edition_of) {
   const Path path = FindConfigFile(kRecipes, name);
-  RecipeLayers layers{ReadConfigFile(kRecipes, path), "runs" / path.stem()};
-  for (const std::string& argument : overrides) Merge(layers.keys, ParseOverride(argument));
+  const auto read = [&](const ConfigKind& kind) {
+    RecipeLayers layers{ReadConfigFile(kind, FindConfigFile(kind, name)), "runs" / path.stem()};
+    for (const std::string& argument : overrides) Merge(layers.keys, ParseOverride(argument));
+    return layers;
+  };
+  RecipeLayers layers = read(kRecipes);
+  const auto edition =
+      ValueAt(layers.keys, "edition", edition_of ? edition_of(layers) : std::nullopt);
+  if (edition.value_or(kEdition) != kEdition) {
+    layers = read(kRecipes.OfEdition(*edition));
+    if (layers.keys.Find("edition") == nullptr)
+      Merge(layers.keys, Nest("edition", Encode(edition)));
+  }
   const Path beside = std::filesystem::absolute(path).parent_path();
   const ConfigNode* out = layers.keys.Find("out");
   if (CheckpointsOf(beside).HasAny() && out != nullptr &&
@@ -131,15 +152,14 @@ Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overr
 }
 
 std::shared_ptr<const StoredModel> OpenParent(const ConfigNode& recipe, DownloadWeights download) {
-  const ConfigNode* node = recipe.Find("model.init_from");
-  std::string location;
-  if (node != nullptr) Decode(*node, "model.init_from", location);
+  const auto location = ValueAt<std::string>(recipe, "model.init_from");
   if (location.empty()) return nullptr;
   if (HfFolder::IsOnHub(location)) CheckWithoutParent(recipe);
   try {
     return std::make_shared<StoredModel>(ExpandHome(location), download);
   } catch (const Error& error) {
-    Fail(error.code(), "{}: model.init_from: {}", node->origin, error.what());
+    Fail(error.code(), "{}: model.init_from: {}", recipe.Find("model.init_from")->origin,
+         error.what());
   }
 }
 

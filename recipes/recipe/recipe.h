@@ -6,6 +6,7 @@
 
 #include "engine/optim/optimizer.h"
 #include "recipes/callbacks/registry.h"
+#include "recipes/recipe/config_file.h"
 #include "recipes/recipe/layout.h"
 #include "recipes/tasks/registry.h"
 
@@ -13,8 +14,10 @@ namespace starmoe {
 
 struct Recipe {
   std::string version;
+  int64_t edition = kEdition;
   std::string out;
   int64_t seed = 0;
+  double perturbation = 0;
   DeviceConfig device;
   ModelConfig model;
   TaskChoice data;  // The task, which is also the `data` section.
@@ -55,7 +58,11 @@ struct RecipeLayers {
   Path default_out;
 };
 
-RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides);
+// Bundled files are read in the edition that the keys name. If they name none, `edition_of` may
+// give one.
+using EditionOf = std::function<std::optional<int64_t>(const RecipeLayers&)>;
+RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides,
+                              const EditionOf& edition_of = {});
 
 // Opens the model that model.init_from names, or returns null.
 std::shared_ptr<const StoredModel> OpenParent(const ConfigNode& recipe,

@@ -34,6 +34,7 @@ struct Axes {
   std::string x, y;
   Kind kind = Kind::kCurves;
   std::optional<double> reference = {};  // A value to mark with a line.
+  std::vector<std::string> names = {};   // If there are any, they label the positions from 0 on.
 };
 
 std::string LineChart(std::vector<Series> series, const Axes& axes);

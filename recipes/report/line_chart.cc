@@ -47,7 +47,10 @@ void DrawAxes(const Scale& x, const Scale& y, const Axes& axes, double top, Canv
     canvas.Text({left - 6, y(value)}, label, Align::kEnd);
   }
   canvas.Line({left, bottom}, {kRight, bottom}, {Canvas::kMuted});
-  for (const auto& [value, label] : x.Ticks(1)) {
+  std::vector<Scale::Tick> named;
+  for (const std::string& name : axes.names)
+    named.push_back({static_cast<double>(named.size()), name});
+  for (const auto& [value, label] : named.empty() ? x.Ticks(1) : named) {
     canvas.Line({x(value), bottom}, {x(value), bottom + 4}, {Canvas::kMuted});
     canvas.Text({x(value), bottom + 13}, label, Align::kMiddle);
   }

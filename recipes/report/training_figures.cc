@@ -94,6 +94,11 @@ std::string RouterFigures(const Overlay& overlay) {
   };
   return figure("Evenness of the load", "load_entropy", "entropy over ln E",
                 "1 is an even load, and 0 means that one expert has every token.", 1) +
+         figure("Share of the mean in the router's input", "input_mean_share",
+                "share of the squared length",
+                "Near 1, one vector that all tokens share swamps what tells them apart.", {}) +
+         figure("Churn", "churn", "share of routes",
+                "The routes of fixed tokens that have changed since the last measurement.", {}) +
          figure("σ(α), the linear gate's share", "gate_share", "mean σ(α)",
                 "STAR scores by its linear gate at 1, and by its learned subspace at 0.", 0.5) +
          figure("Captured variance", "captured_variance", "share of the most possible",

@@ -3,6 +3,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "recipes/model/starting_point.h"
+#include "recipes/run/branch.h"
 #include "recipes/run/resume.h"
 #include "recipes/run/run_folder.h"
 
@@ -11,9 +12,15 @@ namespace starmoe {
 void PreflightRun(const Recipe& recipe) {
   CheckOutFolder(recipe.out, recipe.WritesProbes());
   const auto checkpoint = CheckpointsOf(recipe.out).NewestWithIntact(kRecipeFile);
-  const std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe, checkpoint);
+  const auto point = checkpoint ? std::nullopt : OpenBranchPoint(recipe.train.branch_from);
+  const std::unique_ptr<Tokenizer> tokenizer = ChooseTokenizer(recipe, point ? point : checkpoint);
+  if (point) {
+    CheckCanBranch(*point, recipe);
+    return AnnounceRateJump(*point, recipe);
+  }
   if (checkpoint) {
     CheckSameRun(*checkpoint, Fields::Write(recipe));
+    AnnounceRateJump(*checkpoint, recipe);
     if (recipe.parent && recipe.parent->CheckWeights()) {
       CheckSameInputs(*checkpoint, recipe, {{kParentInput, InputOf(*recipe.parent)}});
     }

@@ -7,6 +7,7 @@
 
 #include "data/core/utf8.h"
 #include "engine/base/error.h"
+#include "recipes/run/branch.h"
 #include "recipes/run/run_folder.h"
 
 namespace starmoe {
@@ -76,9 +77,19 @@ bool IsSamePlace(const Path& one, const Path& other) {
 
 Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides,
                          DownloadWeights download) {
-  auto [given, default_out] = ReadRecipeLayers(name, overrides);
-  const std::string out = ExpandHome(ValueAt(given, "out", default_out.string()));
-  const std::optional<Checkpoint> checkpoint = CheckpointsOf(out).NewestWithIntact(kRecipeFile);
+  std::string out;
+  std::optional<Checkpoint> checkpoint;
+  bool is_new_branch = false;
+  const auto find_run = [&](const RecipeLayers& layers) -> std::optional<int64_t> {
+    out = ExpandHome(ValueAt(layers.keys, "out", layers.default_out.string()));
+    checkpoint = CheckpointsOf(out).NewestWithIntact(kRecipeFile);
+    is_new_branch = !checkpoint;
+    if (!checkpoint)
+      checkpoint = OpenBranchPoint(ExpandHome(ValueAt<std::string>(layers.keys, kBranchInput)));
+    if (!checkpoint) return {};
+    return EditionOfSaved(ReadSavedRecipe(checkpoint->folder()));
+  };
+  auto [given, default_out] = ReadRecipeLayers(name, overrides, find_run);
   if (!checkpoint) return ResolveRecipe(std::move(given), default_out, download);
 
   // The checkpoint has the weights and the shape. A given init_from is only checked for changes.
@@ -97,6 +108,9 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
     recipe.parent = stored;
     return recipe;
   } catch (const Error& error) {
+    if (is_new_branch)
+      Fail(error.code(), "{}\nthe saved keys of train.branch_from fill in any that you omit",
+           error.what());
     Fail(error.code(),
          "{}\n{} has a run, whose saved keys fill in any that you omit; set out=FOLDER to start a "
          "new one",

@@ -15,8 +15,8 @@ inline constexpr const char* kDataCounter = "data_fingerprint";
 inline constexpr const char* kSamplesPerPassCounter = "pooled_samples";
 inline constexpr const char* kKeptUntilCounter = "kept_until";
 
-// Works as LoadRecipe does, but if `out` has a checkpoint, the keys that nothing gives keep that
-// run's values.
+// Works as LoadRecipe does, but if `out` has a checkpoint, or else train.branch_from names one, the
+// keys that nothing gives keep its values.
 Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>& overrides,
                          DownloadWeights download = DownloadWeights::kYes);
 

@@ -15,6 +15,7 @@
 #include "engine/ops/collectives.h"
 #include "engine/train/stop_signal.h"
 #include "recipes/callbacks/reporting.h"
+#include "recipes/run/branch.h"
 #include "recipes/run/resume.h"
 #include "recipes/run/run_folder.h"
 #include "recipes/runner/footprint.h"
@@ -64,13 +65,18 @@ class Run {
     device_.communicator().SuspendTimeout(true);  // Tokenizing and loading may take hours.
     if (leads()) {
       checkpoint_ = CheckpointsOf(recipe_.out).Newest();
-      OpenData(ChooseTokenizer(recipe_, checkpoint_));
+      if (!checkpoint_) branch_point_ = OpenBranchPoint(recipe_.train.branch_from);
+      OpenData(ChooseTokenizer(recipe_, start()));
     }
     if (device_.mesh().ranks > 1) FollowLeader(team.shared_folder);
     recipe_ = recipe_.SettledBy(data_);
     resolved_ = Fields::Write(recipe_);
     if (checkpoint_) CheckContinues(*checkpoint_);
-    if (checkpoint_) generation_ = GenerationSettings::Load(checkpoint_->folder());
+    if (branch_point_) CheckCanBranch(*branch_point_, recipe_);
+    if (const std::optional<Checkpoint>& from = start()) {
+      AnnounceRateJump(*from, recipe_);
+      generation_ = GenerationSettings::Load(from->folder());
+    }
     if (recipe_.parent) generation_ = recipe_.parent->generation();
 
     const Footprint footprint = MeasureFootprint(recipe_, device_.mesh());
@@ -84,6 +90,9 @@ class Run {
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
       if (BestScoreIsStale(*checkpoint_, recipe_)) trainer.ForgetBest();
+    } else if (branch_point_) {
+      trainer.BranchFrom(*branch_point_);
+      Inform("branching from {}", branch_point_->folder().string());
     } else {
       runner.InitializeWeights();
     }
@@ -120,6 +129,9 @@ class Run {
   using Clock = std::chrono::steady_clock;
 
   bool leads() const { return device_.mesh().leads(); }
+  const std::optional<Checkpoint>& start() const {
+    return checkpoint_ ? checkpoint_ : branch_point_;
+  }
 
   Trainer::Hooks HooksOf(const StopSignal& stop) const {
     return {
@@ -171,8 +183,11 @@ class Run {
     if (leads() && data_.tokenizer) data_.tokenizer->Save(shared_folder);
     const std::string name =
         GatherFromRanks(device_, checkpoint_ ? checkpoint_->folder().filename().string() : "")[0];
+    const std::string point =
+        GatherFromRanks(device_, branch_point_ ? branch_point_->folder().string() : "")[0];
     if (!leads()) {
       if (!name.empty()) checkpoint_ = CheckpointsOf(recipe_.out).Trusted(name);
+      if (!point.empty()) branch_point_ = Checkpoint::Trusted(point);
       OpenData(HasTokenizer(shared_folder) ? LoadTokenizer(shared_folder) : nullptr);
     }
     const std::vector<std::string> seen = GatherFromRanks(
@@ -206,6 +221,8 @@ class Run {
   void SettleInputs(const Trainer::Hooks& hooks) {
     inputs_ = data_.inputs;
     if (recipe_.parent) inputs_[kParentInput] = InputOf(*recipe_.parent);
+    if (branch_point_)
+      inputs_[kBranchInput] = {branch_point_->folder(), branch_point_->ModelFingerprint()};
     for (const auto& callback : hooks.callbacks) {
       for (const auto& [key, hash] : callback->Inputs()) inputs_[key] = {"its data", hash};
     }
@@ -276,6 +293,7 @@ class Run {
   FolderHandle held_;  // Once steps are taken, all writing goes through it.
   Watchdog* watchdog_;
   std::optional<Checkpoint> checkpoint_;
+  std::optional<Checkpoint> branch_point_;  // Set only until the run has a checkpoint of its own.
   TaskData data_;
   GenerationSettings generation_;
   ConfigNode resolved_;

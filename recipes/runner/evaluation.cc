@@ -57,7 +57,7 @@ Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, D
   WaitForRanks(device);
   device.communicator().SuspendTimeout(false);
 
-  const bool adapts = config.adapt && !RouterSnapshot(runner.model().routers()).empty();
+  const bool adapts = config.adapt && !AdaptedState(runner.model().routers()).empty();
   if (config.adapt && !adapts) {
     Warn("there is nothing to adapt in {}, so these scores are without adaptation",
          moe.layers.empty() ? "a dense model" : fmt::format("this {} router", moe.router.type()));

@@ -16,11 +16,12 @@ Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   train.batch_size = std::min(train.batch_size, 2 * mesh.ranks * train.micro_batch_size);
   Runner runner(brief, brief.RandomData(), device);
   const Allocator::Usage& usage = device.allocator().usage();
-  const int64_t state_bytes = usage.held_bytes, total = runner.parameters().trained_count();
+  const int64_t state_bytes = usage.held_bytes, total = runner.parameters().count();
   runner.trainer().Step(/*diagnose=*/true);
   if (recipe.data->HasValid()) runner.Validate();  // A router may need more rows outside training.
   return {.compute_type = runner.compute_type(),
           .total_parameters = total,
+          .trained_parameters = runner.parameters().trained_count(),
           .active_parameters = total - runner.model().idle_parameters(),
           .flops_per_token = runner.model().FlopsPerToken(recipe.data->seq_len),
           .state_bytes = state_bytes,

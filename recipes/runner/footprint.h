@@ -9,6 +9,7 @@ namespace starmoe {
 struct Footprint {
   DType compute_type;
   int64_t total_parameters;
+  int64_t trained_parameters;  // Those that are not frozen.
   int64_t active_parameters;
   int64_t flops_per_token;
   int64_t state_bytes;       // Weights, gradients and the optimizer's moments.

@@ -64,7 +64,8 @@ Runner::Runner(const StoredModel& stored, Device& device, const DeviceConfig& co
 
 Runner::Runner(const Recipe& recipe, const TaskData& data, Device& device,
                std::optional<DType> compute_type)
-    : parameters_(device, compute_type.value_or(recipe.device.ComputeType(device.backend()))) {
+    : parameters_(device, compute_type.value_or(recipe.device.ComputeType(device.backend())),
+                  std::bind_front(&TrainConfig::Freezes, recipe.train)) {
   const Recipe settled = recipe.SettledBy(data);
   model_ = NewModel(settled.model, Scope(parameters_));
   std::unique_ptr<ModelTask> task = data.new_task(*model_);
@@ -81,6 +82,7 @@ void Runner::InitializeWeights() {
   const Recipe& recipe = training().recipe;
   recipe.parent ? StartFrom(*recipe.parent, *model_, parameters_, recipe.seed)
                 : parameters_.Initialize(recipe.seed);
+  if (recipe.perturbation > 0) parameters_.Perturb(recipe.seed, recipe.perturbation);
 }
 
 Trainer::StepStats Runner::Step(Metrics* metrics) {
@@ -97,7 +99,7 @@ Metrics Runner::Validate() const {
 
 Scores Runner::Evaluate(const EvaluationPlan& plan, const Adaptation& adaptation,
                         bool carry) const {
-  const RouterSnapshot trained(model_->routers());
+  const Snapshot trained(AdaptedState(model_->routers()));
   Scores scores;
   for (const EvaluationPlan::Job& job : plan.jobs) {
     const std::string shown = job.name + (adaptation.rate > 0 ? ", adapted" : "");

@@ -56,9 +56,8 @@ void LeaveStaleGradients(const Parameters& parameters) {
 std::map<std::string, HostGradient> ReadGradients(const Parameters& parameters) {
   std::map<std::string, HostGradient> tensors;
   for (const Parameters::Bucket& bucket : parameters.buckets()) {
-    for (const Parameters::Member& member : bucket.members) {
-      const Part part = bucket.PartOf(member, bucket.ShardOf(bucket.gradients));
-      tensors[member.info.name] = {part.whole, part.first, part.values.ToFloats()};
+    for (const auto& [name, part] : bucket.PartsOf(bucket.ShardOf(bucket.gradients))) {
+      tensors[name] = {part.whole, part.first, part.values.ToFloats()};
     }
   }
   return tensors;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
+#include "engine/base/jobs.h"
 #include "engine/base/message.h"
 #include "engine/base/terminal.h"
 #include "recipes/run/run_folder.h"
@@ -17,6 +18,7 @@ namespace {
 // Returns the cell's settings that decide what one of its inputs holds.
 std::string SettingsBehind(const std::string& input, const Recipe& cell) {
   if (input == kParentInput) return cell.model.init_from;
+  if (input == kBranchInput) return cell.train.branch_from;
   const ConfigNode keys = Fields::Write(cell);
   std::string settings;
   for (const char* key : {"data", "callbacks", "model.init_from", "model.vocab_size",
@@ -46,12 +48,19 @@ void CheckUnchanged(const Study& study, size_t cell) {
   }
 }
 
-void CheckFits(const Arm& arm) {
+int64_t CheckFits(const Arm& arm) {
   Recipe recipe = arm.recipe;
   // A vocabulary size that is not yet known counts as 1.
   recipe.model.vocab_size = std::max<int64_t>(recipe.model.vocab_size, 1);
   try {
-    CheckFits(MeasureFootprint(recipe), *recipe.device.NewBackend());
+    const Footprint footprint = MeasureFootprint(recipe);
+    const std::unique_ptr<Backend> backend = recipe.device.NewBackend();
+    CheckFits(footprint, *backend);
+    if (recipe.device.MayUseGpus()) return recipe.device.DefaultRanks();
+    // The allowance is for the program, its data, and a vocabulary that is not yet known.
+    constexpr int64_t kAllowance = 512 << 20;
+    return std::clamp<int64_t>(backend->AvailableBytes() / (2 * footprint.bytes() + kAllowance), 1,
+                               ThreadCount());
   } catch (const Error& error) {
     Fail(error.code(), "{}: {}", arm.name, error.what());
   }
@@ -77,12 +86,12 @@ void SharedInputs::Add(const Recipe& cell, const RunInputs& inputs) {
   }
 }
 
-CellOutcome RunCell(const Study& study, size_t cell, SharedInputs& shared) {
+CellOutcome RunCell(const Study& study, size_t cell, SharedInputs& shared, int64_t device_index) {
   const Recipe recipe = study.RecipeOf(cell);
   Inform("cell {} of 0-{}: {}", cell, study.cells() - 1, recipe.out);
   try {
     const auto [signal, folder] =
-        Train(recipe, Launch(), OpenResultStream(STDERR_FILENO).get(),
+        Train(recipe, Launch{.local_rank = device_index}, OpenResultStream(STDERR_FILENO).get(),
               [&](const RunInputs& inputs) { shared.Add(recipe, inputs); });
     if (folder == recipe.out) return {.signal = signal};
     Reject("{} was moved; to go on, give the study's new place as `out`", study.out.string());

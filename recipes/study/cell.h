@@ -13,8 +13,9 @@ namespace starmoe {
 // on the way, but a study would report the old result under the new description.
 void CheckUnchanged(const Study& study, size_t cell);
 
-// Rejects an arm that the device has no room for, before others have trained for days.
-void CheckFits(const Arm& arm);
+// Rejects an arm that the device has no room for, before others have trained for days. Returns how
+// many such cells can run side by side: one on each GPU, or on each core while memory lasts.
+int64_t CheckFits(const Arm& arm);
 
 // Holds a study's cells to the same inputs: where their recipes name the same thing, they must have
 // found the same content.
@@ -41,6 +42,6 @@ struct CellOutcome {
 };
 
 // Trains the cell or continues it.
-CellOutcome RunCell(const Study& study, size_t cell, SharedInputs& shared);
+CellOutcome RunCell(const Study& study, size_t cell, SharedInputs& shared, int64_t device_index);
 
 }  // namespace starmoe

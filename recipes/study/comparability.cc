@@ -88,19 +88,6 @@ void CheckSameHeldOutData(const Path& file, const Study& study) {
   }
 }
 
-// Rejects arms that differ in size or cost by more than their routers would explain.
-void CheckMatched(const Arm& first, const Arm& other) {
-  constexpr double kMostMismatch = 0.003;
-  const Footprint a = MeasureFootprint(first.recipe), b = MeasureFootprint(other.recipe);
-  const auto [parameters, flops] = Mismatch(a, b);
-  if (std::max(parameters, flops) <= kMostMismatch) return;
-  Reject(
-      "{} and {} are declared as matched, but differ by more than {:.1f}%: {} against {} "
-      "parameters ({:.2f}%), and {} against {} FLOPs for each token ({:.2f}%)",
-      first.name, other.name, 100 * kMostMismatch, a.total_parameters, b.total_parameters,
-      100 * parameters, a.flops_per_token, b.flops_per_token, 100 * flops);
-}
-
 // `precision: auto` may mean one thing on one machine and another on the next, so the first cell to
 // be trained settles it for the rest.
 void SettlePrecision(Study& study) {
@@ -129,9 +116,22 @@ SizeMismatch Mismatch(const Footprint& a, const Footprint& b) {
           share(a.flops_per_token, b.flops_per_token)};
 }
 
+void CheckMatched(const std::string& first, const Footprint& a, const std::string& other,
+                  const Footprint& b) {
+  const SizeMismatch mismatch = Mismatch(a, b);
+  if (mismatch.IsSmall()) return;
+  Reject(
+      "{} and {} are declared as matched, but differ by more than {:.1f}%: {} against {} "
+      "parameters ({:.2f}%), and {} against {} FLOPs for each token ({:.2f}%)",
+      first, other, 100 * SizeMismatch::kMost, a.total_parameters, b.total_parameters,
+      100 * mismatch.parameters, a.flops_per_token, b.flops_per_token, 100 * mismatch.flops);
+}
+
 void MakeComparable(const Path& file, Study& study) {
-  for (const auto& [first, other] : study.matches)
-    CheckMatched(study.arms[first], study.arms[other]);
+  for (const auto& [first, other] : study.matches) {
+    const Arm &a = study.arms[first], &b = study.arms[other];
+    CheckMatched(a.name, MeasureFootprint(a.recipe), b.name, MeasureFootprint(b.recipe));
+  }
   CompareInBytesIfNeeded(file, study);
   CheckSameHeldOutData(file, study);
   SettlePrecision(study);

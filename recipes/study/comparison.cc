@@ -1,8 +1,8 @@
 #include "recipes/study/comparison.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <fnmatch.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -12,9 +12,7 @@
 #include "engine/base/message.h"
 #include "engine/io/metrics_log.h"
 #include "recipes/model/saved_recipe.h"
-#include "recipes/run/run_folder.h"
-#include "recipes/study/comparability.h"
-#include "recipes/study/text_table.h"
+#include "routing/geometry/statistics.h"
 
 namespace starmoe {
 namespace {
@@ -23,7 +21,9 @@ namespace {
 double MeanOfMatches(const Metrics& metrics, const std::string& pattern) {
   std::vector<double> matches;
   for (const auto& [name, value] : metrics.entries()) {
-    if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0) matches.push_back(std::get<double>(value));
+    const double* scalar = std::get_if<double>(&value);
+    if (scalar != nullptr && fnmatch(pattern.c_str(), name.c_str(), 0) == 0)
+      matches.push_back(*scalar);
   }
   return Summarize(matches).mean;
 }
@@ -38,203 +38,182 @@ Metrics FinalMetrics(const Path& run) {
   return metrics;
 }
 
-// A leading apostrophe stops a spreadsheet from running a name as a formula.
-std::string CsvText(const std::string& text) {
-  std::string safe = (text.find_first_of("=+-@\t\r") == 0 ? "'" : "") + text;
-  if (safe.find_first_of(",\"\r\n") == std::string::npos) return safe;
-  return '"' + absl::StrReplaceAll(safe, {{"\"", "\"\""}}) + '"';
+double MeanOverSteps(const Path& run, const std::string& pattern) {
+  std::vector<double> values;
+  VisitLoggedSteps(run, [&](int64_t, const Metrics& metrics) {
+    values.push_back(MeanOfMatches(metrics, pattern));
+  });
+  return Summarize(values).mean;
 }
 
-}  // namespace
+Comparison::ArmResult ReadArm(const Study& study, size_t arm,
+                              const std::vector<std::string>& metrics) {
+  Recipe saved;  // The saved recipe has the vocabulary that the run settled on.
+  Fields::Read(ReadSavedRecipe(study.RecipeOf(study.Cell(arm, 0)).out), saved);
+  Comparison::ArmResult result{MeasureFootprint(saved),
+                               std::vector<std::vector<double>>(metrics.size())};
+  std::vector<double> in_evaluation, in_training;
+  for (size_t seed = 0; seed < study.seeds.size(); ++seed) {
+    const Path run = study.RecipeOf(study.Cell(arm, seed)).out;
+    const Metrics last = FinalMetrics(run);
+    for (size_t m = 0; m < metrics.size(); ++m)
+      result.values[m].push_back(MeanOfMatches(last, metrics[m]));
+    in_evaluation.push_back(MeanOfMatches(last, "valid_experts_per_token"));
+    in_training.push_back(MeanOverSteps(run, "router/*/experts_per_token"));
+  }
+  result.experts_per_token = Summarize(in_evaluation).mean;
+  result.train_experts_per_token = Summarize(in_training).mean;
+  result.used = result.footprint;
+  if (std::isnan(result.experts_per_token)) return result;
+  const MoeConfig& moe = saved.model.moe;
+  double extra_experts = 0;
+  for (const int64_t layer : moe.layers) {
+    extra_experts += result.experts_per_token - static_cast<double>(moe.OfLayer(layer).top_k);
+  }
+  result.used.flops_per_token +=
+      std::llround(6 * extra_experts * static_cast<double>(moe.ExpertShape().weights()));
+  return result;
+}
 
-Comparison::Comparison(const Study& study)
-    : study_(study), columns_(study.metrics), compared_(study.compare == "valid_loss" ? 0 : 1) {
-  for (const std::string& first : {study.compare, std::string("valid_loss")}) {
-    std::erase(columns_, first);
-    columns_.insert(columns_.begin(), first);
-  }
-  for (size_t arm = 0; arm < study.arms.size(); ++arm) {
-    Recipe saved;  // The saved recipe has the vocabulary that the run settled on.
-    Fields::Read(ReadSavedRecipe(study.RecipeOf(study.Cell(arm, 0)).out), saved);
-    Result& result = results_.emplace_back();
-    result.footprint = MeasureFootprint(saved);
-    result.values.resize(columns_.size());
-    for (size_t seed = 0; seed < study.seeds.size(); ++seed) {
-      const Metrics last = FinalMetrics(study.RecipeOf(study.Cell(arm, seed)).out);
-      for (size_t c = 0; c < columns_.size(); ++c)
-        result.values[c].push_back(MeanOfMatches(last, columns_[c]));
-    }
-  }
-  const auto is_logged = [&](size_t column) {
+void CheckLogged(const Comparison& c) {
+  const auto is_logged = [&](size_t metric) {
     return std::ranges::any_of(
-        results_, [&](const Result& result) { return Summarize(result.values[column]).count > 0; });
+        c.arms, [&](const auto& arm) { return Summarize(arm.values[metric]).count > 0; });
   };
-  if (is_logged(0) && !is_logged(compared_)) {
-    Reject("compare: no cell of {} has logged a metric like {}", study.out.string(), study.compare);
+  if (is_logged(0) && !is_logged(c.compared)) {
+    Reject("compare: no cell of {} has logged a metric like {}", c.study.out.string(),
+           c.study.compare);
   }
-  for (size_t c = 1; c < columns_.size(); ++c) {
-    if (!is_logged(c)) Warn("no arm logs a metric like {}", columns_[c]);
+  for (size_t m = 1; m < c.metrics.size(); ++m) {
+    if (!is_logged(m)) Warn("no arm logs a metric like {}", c.metrics[m]);
   }
 }
 
-std::vector<double> Comparison::MeanOver(const std::vector<size_t>& arms) const {
-  std::vector<double> means(study_.seeds.size());
-  for (const size_t arm : arms) {
-    for (size_t seed = 0; seed < means.size(); ++seed) {
-      means[seed] += Compared(arm)[seed] / static_cast<double>(arms.size());
+// Values that are not numbers have no order, and so no edge.
+bool IsAtEdge(const Study& study, const Comparison::Search& search) {
+  std::vector<double> tried;
+  for (const size_t arm : search.arms) {
+    double value = 0;
+    if (!absl::SimpleAtod(absl::StrReplaceAll(study.arms[arm].tried, {{"_", ""}}), &value))
+      return false;
+    tried.push_back(value);
+  }
+  const double best = tried[std::ranges::find(search.arms, search.best_arm) - search.arms.begin()];
+  return best == std::ranges::min(tried) || best == std::ranges::max(tried);
+}
+
+std::vector<Comparison::Row> SummaryRows(const Comparison& c) {
+  const std::vector<Arm>& arms = c.study.arms;
+  std::vector<Comparison::Row> rows;
+  for (size_t arm = 0; arm < arms.size(); ++arm) {
+    auto row = std::ranges::find(rows, arms[arm].row, &Comparison::Row::name);
+    if (row == rows.end()) row = rows.insert(row, {arms[arm].row});
+    auto search = std::ranges::find(
+        row->columns, arms[arm].column,
+        [&](const Comparison::Search& other) { return arms[other.arms[0]].column; });
+    if (search == row->columns.end()) search = row->columns.emplace(search);
+    search->arms.push_back(arm);
+  }
+  for (Comparison::Row& row : rows) {
+    std::vector<BySeed> columns;
+    for (Comparison::Search& search : row.columns) {
+      std::vector<std::vector<double>> candidates;
+      for (const size_t arm : search.arms) candidates.push_back(c.Compared(arm));
+      const Tuned tuned = Tune(candidates, c.study.better);
+      search.best_arm = search.arms[tuned.best];
+      search.held_out = columns.emplace_back(tuned.held_out);
+      search.at_edge = IsAtEdge(c.study, search);
     }
-  }
-  return means;
-}
-
-std::vector<double> Comparison::Changes(const Effect& effect) const {
-  std::vector<double> changes = MeanOver(effect.to);
-  std::ranges::transform(changes, MeanOver(effect.from), changes.begin(), std::minus());
-  return changes;
-}
-
-std::string Comparison::EffectsTable() const {
-  TextTable rows = {{"effect", fmt::format("on {} [95%]", study_.compare)}};
-  for (const Effect& effect : study_.effects) {
-    const Summary change = Summarize(Changes(effect));
-    rows.push_back({effect.name, WithInterval(change.mean, change.low, change.high)});
-  }
-  return Markdown(rows);
-}
-
-std::string Comparison::Table() const {
-  TextTable rows = {{"arm", "active", study_.compare, "difference [95%]"}};
-  const auto is_further = [&](const std::string& metric) {
-    return metric != study_.compare && !(study_.mixes_tokenizers && IsPerToken(metric));
-  };
-  std::ranges::copy_if(columns_, std::back_inserter(rows[0]), is_further);
-  for (size_t arm = 0; arm < results_.size(); ++arm) {
-    const Result& result = results_[arm];
-    const Summary d = Summarize(Differences(arm));
-    const bool diverged = Summarize(result.values[0]).count == 0;
-    const bool causal = study_.arms[arm].recipe.model.moe.IsCausal();
-    rows.push_back(
-        {study_.arms[arm].name + (causal ? "" : " (non-causal)"),
-         HumanCount(result.footprint.active_parameters),
-         diverged ? "diverged" : MeanAndSpread(Compared(arm)),
-         study_.arms[arm].baseline == arm ? "baseline" : WithInterval(d.mean, d.low, d.high)});
-    for (size_t c = 0; c < columns_.size(); ++c) {
-      if (is_further(columns_[c])) rows.back().push_back(MeanAndSpread(result.values[c]));
-    }
-  }
-
-  return Markdown(rows) + (study_.effects.empty() ? "" : "\n" + EffectsTable()) +
-         (study_.has_summary ? "\n" + SummaryTable() : "");
-}
-
-std::vector<Comparison::Row> Comparison::SummaryRows() const {
-  const double sign = study_.better == Better::kLower ? -1 : 1;
-  // An arm with a seed that diverged is not the best.
-  const auto merit = [&](size_t arm) {
-    const Summary summary = Summarize(Compared(arm));
-    return std::pair(summary.count, summary.count > 0 ? sign * summary.mean : 0);
-  };
-  std::vector<Row> rows;
-  for (size_t arm = 0; arm < study_.arms.size(); ++arm) {
-    const Arm& own = study_.arms[arm];
-    auto row = std::ranges::find(rows, own.row, &Row::name);
-    if (row == rows.end()) row = rows.insert(row, {own.row});
-    const auto rival = std::ranges::find(row->arms, own.column,
-                                         [&](size_t other) { return study_.arms[other].column; });
-    if (rival == row->arms.end()) {
-      row->arms.push_back(arm);
-    } else if (merit(arm) > merit(*rival)) {
-      *rival = arm;
-    }
+    row.held_out = MeanOf(columns);
+    row.contrast = {rows[0].held_out, row.held_out};
   }
   return rows;
 }
 
-std::string Comparison::SummaryTable() const {
-  const std::vector<Row> summary = SummaryRows();
-  const bool has_mean = summary[0].arms.size() > 1;
-  TextTable rows = {{"arm"}};
-  for (const size_t arm : summary[0].arms) rows[0].push_back(study_.arms[arm].column);
-  if (has_mean) rows[0].emplace_back("mean");
-  for (const Row& row : summary) {
-    rows.push_back({row.name});
-    for (const size_t arm : row.arms) rows.back().push_back(MeanAndSpread(Compared(arm)));
-    if (has_mean) rows.back().push_back(MeanAndSpread(MeanOver(row.arms)));
-  }
-  return Markdown(rows);
-}
-
-std::string Comparison::Json() const {
-  using nlohmann::ordered_json;
-  const auto counts = [](int64_t all, const std::vector<int64_t>& by_layer) {
-    return by_layer.empty() ? ordered_json(all) : ordered_json(by_layer);
+Contrast ContrastOf(const Effect& effect, const std::function<BySeed(size_t arm)>& value_of) {
+  const auto mean = [&](const std::vector<size_t>& arms) {
+    std::vector<BySeed> terms(arms.size());
+    std::ranges::transform(arms, terms.begin(), value_of);
+    return MeanOf(terms);
   };
-  ordered_json study = {{"seeds", study_.seeds}, {"compare", study_.compare}};
-  for (size_t arm = 0; arm < results_.size(); ++arm) {
-    const Arm& described = study_.arms[arm];
-    const MoeConfig& moe = described.recipe.model.moe;
-    const Result& result = results_[arm];
-    const Summary loss = Summarize(result.values[0]), difference = Summarize(Differences(arm));
-    ordered_json entry = {{"name", described.name},
-                          {"router", moe.router.type()},
-                          {"causal", moe.IsCausal()},
-                          {"experts", counts(moe.experts, moe.experts_by_layer)},
-                          {"top_k", counts(moe.top_k, moe.top_k_by_layer)},
-                          {"expert_width", moe.expert_width},
-                          {"total_parameters", result.footprint.total_parameters},
-                          {"active_parameters", result.footprint.active_parameters},
-                          {"flops_per_token", result.footprint.flops_per_token},
-                          {"valid_loss", result.values[0]},
-                          {"valid_loss_mean", loss.mean},
-                          {"valid_loss_std", loss.deviation},
-                          {"baseline", study_.arms[described.baseline].name},
-                          {"difference", difference.mean},
-                          {"difference_interval", {difference.low, difference.high}},
-                          {"differences", Differences(arm)},
-                          {"metrics", ordered_json::object()}};
-    for (size_t c = 1; c < columns_.size(); ++c) entry["metrics"][columns_[c]] = result.values[c];
-    study["arms"].push_back(entry);
-  }
-  for (const Effect& effect : study_.effects) {
-    const Summary change = Summarize(Changes(effect));
-    study["effects"].push_back({{"name", effect.name},
-                                {"difference", change.mean},
-                                {"difference_interval", {change.low, change.high}},
-                                {"differences", Changes(effect)}});
-  }
-  for (const Match& match : study_.matches) {
-    const auto [parameters, flops] =
-        Mismatch(results_[match.first].footprint, results_[match.other].footprint);
-    study["matched"].push_back({{"arms", ordered_json::array({study_.arms[match.first].name,
-                                                              study_.arms[match.other].name})},
-                                {"parameters_mismatch", parameters},
-                                {"flops_mismatch", flops}});
-  }
-  for (const Row& row : study_.has_summary ? SummaryRows() : std::vector<Row>()) {
-    ordered_json entry = {{"name", row.name}, {"mean", MeanOver(row.arms)}};
-    for (const size_t arm : row.arms) {
-      entry["columns"][study_.arms[arm].column] = {{"arm", study_.arms[arm].name},
-                                                   {"values", Compared(arm)}};
-    }
-    study["summary"].push_back(entry);
-  }
-  return study.dump(1, ' ', false, ordered_json::error_handler_t::replace) + "\n";
+  return {mean(effect.from), mean(effect.to)};
 }
 
-std::string Comparison::Csv() const {
-  std::string csv = "arm,seed";
-  for (const std::string& column : columns_) csv += "," + CsvText(column);
-  csv += ",causal";
-  for (size_t arm = 0; arm < results_.size(); ++arm) {
-    for (size_t seed = 0; seed < study_.seeds.size(); ++seed) {
-      csv += fmt::format("\n{},{}", CsvText(study_.arms[arm].name), study_.seeds[seed]);
-      for (const std::vector<double>& values : results_[arm].values) {
-        csv += std::isnan(values[seed]) ? "," : fmt::format(",{}", values[seed]);
-      }
-      csv += study_.arms[arm].recipe.model.moe.IsCausal() ? ",true" : ",false";
+void AddEffects(Comparison& c) {
+  const auto as_trained = [&](size_t arm) { return BySeed{c.Compared(arm)}; };
+  const auto at_best = [&](size_t arm) {
+    return std::ranges::find(c.summary, c.study.arms[arm].row, &Comparison::Row::name)->held_out;
+  };
+  for (const Effect& effect : c.study.effects) {
+    c.effects.push_back({effect.name, ContrastOf(effect, as_trained)});
+    if (c.study.best_over.empty() || std::ranges::count(c.summary_effects, effect.summary_name,
+                                                        &Comparison::NamedContrast::name) > 0)
+      continue;
+    c.summary_effects.push_back({effect.summary_name, ContrastOf(effect, at_best)});
+  }
+}
+
+// Each table is a family. Twins ask no question, so they are in none.
+void CorrectFamilies(Comparison& c) {
+  const std::vector<Arm>& arms = c.study.arms;
+  std::vector<Contrast*> of_arms, of_rows;
+  for (size_t arm = 0; arm < arms.size(); ++arm) {
+    if (arms[arm].baseline != arm && !arms[arm].is_twin) of_arms.push_back(&c.arms[arm].contrast);
+  }
+  for (Comparison::Row& row : c.summary) {
+    const bool asks = &row != c.summary.data() && !arms[row.columns[0].best_arm].is_twin;
+    if (asks) of_rows.push_back(&row.contrast);
+  }
+  c.detectable_effect = Correct(of_arms);
+  if (!of_rows.empty()) c.detectable_effect = Correct(of_rows);
+  for (auto* effects : {&c.effects, &c.summary_effects}) {
+    std::vector<Contrast*> family;
+    for (Comparison::NamedContrast& effect : *effects) family.push_back(&effect.contrast);
+    Correct(family);
+  }
+}
+
+// A rate that is too high is noisier than the one that wins, so only winners' twins count.
+double NoiseFloor(const Comparison& c) {
+  std::vector<double> squares;
+  for (size_t arm = 0; arm < c.arms.size(); ++arm) {
+    const Arm& twin = c.study.arms[arm];
+    const auto wins = [&](const Comparison::Row& row) {
+      return std::ranges::count(row.columns, twin.baseline, &Comparison::Search::best_arm) > 0;
+    };
+    if (!twin.is_twin || (!c.summary.empty() && std::ranges::none_of(c.summary, wins))) continue;
+    for (size_t seed = 0; seed < c.study.seeds.size(); ++seed) {
+      squares.push_back(std::pow(c.Compared(arm)[seed] - c.Compared(twin.baseline)[seed], 2));
     }
   }
-  return csv + "\n";
+  return std::sqrt(Summarize(squares).mean / 2);
+}
+
+}  // namespace
+
+Comparison Compare(const Study& study) {
+  Comparison c{study, study.metrics, study.compare == "valid_loss" ? 0U : 1U};
+  for (const std::string& first : {study.compare, std::string("valid_loss")}) {
+    std::erase(c.metrics, first);
+    c.metrics.insert(c.metrics.begin(), first);
+  }
+  for (size_t arm = 0; arm < study.arms.size(); ++arm) {
+    c.arms.push_back(ReadArm(study, arm, c.metrics));
+    c.arms[arm].contrast = {{c.Compared(study.arms[arm].baseline)}, {c.Compared(arm)}};
+  }
+  CheckLogged(c);
+  if (study.has_summary) c.summary = SummaryRows(c);
+  AddEffects(c);
+  CorrectFamilies(c);
+  c.noise_floor = NoiseFloor(c);
+  return c;
+}
+
+void CheckMatchedInUse(const Comparison& comparison) {
+  for (const auto& [first, other] : comparison.study.matches) {
+    CheckMatched(comparison.study.arms[first].name, comparison.arms[first].used,
+                 comparison.study.arms[other].name, comparison.arms[other].used);
+  }
 }
 
 }  // namespace starmoe

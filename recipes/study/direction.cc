@@ -18,7 +18,7 @@ bool IsAnyOf(const std::string& metric, std::initializer_list<const char*> patte
 std::optional<Better> DirectionOf(const std::string& metric) {
   if (IsAnyOf(metric, {"*loss", "*perplexity", "*bits_per_byte", "*mce", "router/*/dead_experts",
                        "router/*/dropped_pairs", "router/*/unrouted_share", "router/*/energy_cv",
-                       "busiest_expert/*"})) {
+                       "router/*/max_overload", "busiest_expert/*"})) {
     return Better::kLower;
   }
   if (IsAnyOf(metric,

@@ -9,7 +9,7 @@
 
 #include "engine/base/error.h"
 #include "engine/config/yaml.h"
-#include "recipes/recipe/config_file.h"
+#include "recipes/model/saved_recipe.h"
 #include "recipes/study/comparability.h"
 
 namespace starmoe {
@@ -37,6 +37,7 @@ struct Settings {
   std::vector<std::string> metrics;
   std::string compare = "valid_loss";
   std::string across, best_over, better;
+  bool twins = false;
   std::vector<std::string> matched;
   std::vector<EffectSettings> effects;
   ConfigNode base, arms, grid;
@@ -55,6 +56,8 @@ struct Settings {
     f.Require(best_over.empty() || !better.empty() || DirectionOf(compare).has_value(), "best_over",
               "needs `better: lower` or `better: higher`, since {} has no known direction",
               compare);
+    f.Add("twins", twins,
+          "Train the first arm again from perturbed weights, to measure the noise floor.");
     f.Add("matched", matched, "Arms that must have the first one's parameters and FLOPs.");
     f.Require(matched.size() != 1, "matched", "must list two arms or more");
     f.Sections("effects", effects, "Differences between sets of arms.");
@@ -112,6 +115,7 @@ void PlaceInSummary(const Variant& point, const Settings& settings, Arm& arm) {
     } else if (change.key != settings.best_over) {
       arm.row = Join(arm.row, LabelOf(change));
     }
+    if (change.key == settings.best_over) arm.tried = ToString(change);
   }
 }
 
@@ -175,9 +179,84 @@ void AddContrasts(const Settings& settings, const std::vector<Variant>& arms, co
   const std::vector<size_t> matched = indices(settings.matched, "matched");
   for (size_t i = 1; i < matched.size(); ++i) study.matches.push_back({matched[0], matched[i]});
   for (const auto& [name, from, to] : settings.effects) {
+    Arm placed{.row = name};
+    PlaceInSummary(point, settings, placed);
     study.effects.push_back(
-        {Join(name, point.name), indices(from, "effects"), indices(to, "effects")});
+        {Join(name, point.name), indices(from, "effects"), indices(to, "effects"), placed.row});
   }
+}
+
+// Adds a twin of the first arm at each point of the grid.
+void AddTwins(size_t arms_at_a_point, Study& study) {
+  constexpr double kPerturbation = 1e-6;
+  for (size_t arm = 0, end = study.arms.size(); arm < end; arm += arms_at_a_point) {
+    Arm twin = study.arms[arm];
+    twin.name = Join(twin.name, "twin");
+    twin.row = Join(twin.row, "twin");
+    twin.baseline = arm;
+    twin.is_twin = true;
+    twin.recipe.perturbation += kPerturbation;
+    if (std::ranges::count(study.arms, twin.name, &Arm::name) > 0) {
+      Reject("{}: two arms would be named {}", study.file.string(), twin.name);
+    }
+    study.arms.push_back(std::move(twin));
+  }
+}
+
+// The edition of the cells in a study's folder, if it has any.
+std::optional<int64_t> EditionOfCells(const Path& out) {
+  std::error_code absent;
+  for (const auto& arm : std::filesystem::directory_iterator(out, absent)) {
+    for (const auto& cell : std::filesystem::directory_iterator(arm, absent)) {
+      const auto checkpoint = CheckpointsOf(cell).NewestWithIntact(kRecipeFile);
+      if (checkpoint) return EditionOfSaved(ReadSavedRecipe(checkpoint->folder()));
+    }
+  }
+  return {};
+}
+
+// A study's file with the command line's changes.
+struct Source {
+  Path path;
+  Settings settings;
+  Variant command_line;
+  ConfigNode base;
+};
+
+Source ReadSource(const ConfigKind& kind, const std::string& name,
+                  const std::vector<std::string>& overrides) {
+  Source source{FindConfigFile(kind, name)};
+  auto& [path, settings, command_line, base] = source;
+  ConfigNode node = ReadConfigFile(kind, path);
+  for (const std::string& argument : overrides) {
+    ConfigNode change = ParseOverride(argument);
+    const std::string& key = change.children.front().key;
+    if (key == "out" || key == "seeds" || key == "twins") {
+      Merge(node, std::move(change));
+    } else {
+      command_line.changes.push_back(change.children.front());
+    }
+  }
+  settings.out = "runs" / path.stem();
+  Fields::Read(node, settings);
+  if (settings.arms.children.empty() && settings.grid.children.empty()) {
+    Reject("{} has neither arms nor a grid", path.string());
+  }
+  if (const ConfigNode* seed = settings.base.Find("seed")) {
+    Reject("{}: a study takes a list of seeds, beside its base", seed->origin);
+  }
+  base = ApplyExtends(kRecipes.OfEdition(kind.edition), settings.base);
+  Apply(command_line, base);
+  if (base.Find("edition") == nullptr && kind.edition != kEdition)
+    Merge(base, Nest("edition", Encode(kind.edition)));
+  return source;
+}
+
+Source ReadInOwnEdition(const std::string& name, const std::vector<std::string>& overrides) {
+  Source source = ReadSource(kStudies, name, overrides);
+  const int64_t edition =
+      ValueAt(source.base, "edition", EditionOfCells(source.settings.out).value_or(kEdition));
+  return edition == kEdition ? source : ReadSource(kStudies.OfEdition(edition), name, overrides);
 }
 
 }  // namespace
@@ -191,32 +270,14 @@ Recipe Study::RecipeOf(size_t cell) const {
 }
 
 Study LoadStudy(const std::string& name, const std::vector<std::string>& overrides) {
-  const Path path = FindConfigFile(kStudies, name);
-  ConfigNode node = ReadConfigFile(kStudies, path);
-  Variant command_line;
-  for (const std::string& argument : overrides) {
-    ConfigNode change = ParseOverride(argument);
-    const std::string& key = change.children.front().key;
-    if (key == "out" || key == "seeds") {
-      Merge(node, std::move(change));
-    } else {
-      command_line.changes.push_back(change.children.front());
-    }
-  }
-  Settings settings;
-  settings.out = "runs" / path.stem();
-  Fields::Read(node, settings);
-  if (settings.arms.children.empty() && settings.grid.children.empty()) {
-    Reject("{} has neither arms nor a grid", path.string());
-  }
-  if (const ConfigNode* seed = settings.base.Find("seed")) {
-    Reject("{}: a study takes a list of seeds, beside its base", seed->origin);
-  }
-  ConfigNode base = ApplyExtends(kRecipes, settings.base);
-  Apply(command_line, base);
-
-  Study study{settings.out, settings.seeds, settings.metrics, settings.compare,
-              !settings.across.empty() || !settings.best_over.empty()};
+  const auto [path, settings, command_line, base] = ReadInOwnEdition(name, overrides);
+  Study study{settings.out,
+              settings.seeds,
+              settings.metrics,
+              settings.compare,
+              !settings.across.empty() || !settings.best_over.empty(),
+              settings.best_over,
+              path};
   const std::vector<Variant> arms = NamedArms(settings.arms);
   for (const Variant& point : GridPoints(settings.grid)) {
     const size_t baseline = arms.size() > 1 ? study.arms.size() : 0;
@@ -239,6 +300,7 @@ Study LoadStudy(const std::string& name, const std::vector<std::string>& overrid
     }
     AddContrasts(settings, arms, point, path, study);
   }
+  if (settings.twins) AddTwins(arms.size(), study);
   MakeComparable(path, study);
   study.better = settings.better.empty()      ? DirectionOf(study.compare).value_or(Better::kLower)
                  : settings.better == "lower" ? Better::kLower

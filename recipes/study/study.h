@@ -15,12 +15,15 @@ struct Arm {
   size_t baseline;          // The arm that it is compared with; a baseline has its own index.
   Recipe recipe;            // Each cell sets its own seed and folder.
   std::string row, column;  // Its place in the study's summary.
+  std::string tried;        // Its value of the key `best_over`.
+  bool is_twin = false;     // It is its baseline, with initial weights that differ by rounding.
 };
 
 // The change in the compared metric from the mean of some arms to the mean of others.
 struct Effect {
   std::string name;
   std::vector<size_t> from, to;
+  std::string summary_name;  // The name without the values of `best_over` and `across`.
 };
 
 // Two arms that are declared to have the same size and cost.
@@ -36,6 +39,8 @@ struct Study {
   std::vector<std::string> metrics;  // These are reported beside valid_loss.
   std::string compare;               // The metric that differences are taken in.
   bool has_summary;
+  std::string best_over;
+  Path file;
   Better better = Better::kLower;  // The direction of `compare`, where a best value is sought.
   bool mixes_tokenizers = false;
   std::vector<Arm> arms;

@@ -44,4 +44,21 @@ std::string WithInterval(double value, double low, double high) {
          (std::isnan(low) ? "" : fmt::format(" [{:+.4f}, {:+.4f}]", low, high));
 }
 
+std::string AsPValue(double p) {
+  if (std::isnan(p)) return "";
+  return p < 0.001 ? "< 0.001" : fmt::format("{:.3f}", p);
+}
+
+std::string Resolution(double detectable_effect, double noise_floor) {
+  std::string text =
+      std::isnan(detectable_effect)
+          ? "The smallest detectable effect is unknown, since that takes two arms with two seeds."
+          : fmt::format(
+                "The smallest detectable effect is {:.2g}, with a power of 80% at a corrected 5%.",
+                detectable_effect);
+  if (std::isnan(noise_floor)) return text;
+  return text + fmt::format(" The noise floor is {:.2g}: the deviation of one run among its twins.",
+                            noise_floor);
+}
+
 }  // namespace starmoe

@@ -9,7 +9,8 @@ namespace starmoe {
 
 void ModelTask::Forward(const MicroBatch& batch) {
   if (tokens_ == 0) {
-    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose, batch.epoch_steps);
+    routes_ = std::make_unique<RouteStep>(seed_, batch.step, batch.diagnose, batch.epoch_steps,
+                                          batch.schedule);
     loss_ = aux_loss_ = Tensor::Full(model().device(), {}, 0);
   }
   RouteDriver& driver = driver_.emplace(*routes_, batch.first_sample, batch.share, interceptor_);

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
-#include <utility>
 #include <vector>
 
+#include "engine/tensor/snapshot.h"
 #include "routing/core/router.h"
 
 namespace starmoe {
@@ -17,25 +18,13 @@ struct Adaptation {
 // docs/results.md says how this rate was chosen.
 inline constexpr double kDefaultAdaptationRate = 0.002;
 
-// A copy of the state that routers may adapt, from which it can be restored.
-class RouterSnapshot {
- public:
-  explicit RouterSnapshot(const std::map<int64_t, Router*>& routers) {
-    for (const auto& [layer, router] : routers) {
-      for (const Tensor& state : router->AdaptedState()) {
-        copies_.emplace_back(state, state.EmptyLike()).second.Assign(state);
-      }
-    }
+// All the tensors that routers may write as they adapt.
+inline std::vector<Tensor> AdaptedState(const std::map<int64_t, Router*>& routers) {
+  std::vector<Tensor> state;
+  for (const auto& [layer, router] : routers) {
+    std::ranges::copy(router->AdaptedState(), std::back_inserter(state));
   }
-
-  bool empty() const { return copies_.empty(); }
-
-  void Restore() const {
-    for (const auto& [state, copy] : copies_) state.Assign(copy);
-  }
-
- private:
-  std::vector<std::pair<Tensor, Tensor>> copies_;
-};
+  return state;
+}
 
 }  // namespace starmoe

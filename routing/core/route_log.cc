@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "engine/ops/collectives.h"
+#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 
 namespace starmoe {
@@ -25,14 +26,51 @@ double Total(const Tensor& counts) {
   return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
+// Sums what every router is measured by.
+Sums MeasureRouting(const Router& router, const Routing& routing) {
+  const Tensor &mask = routing.selection.mask, &x = routing.tokens.x;
+  const Tensor p = router.Probabilities(routing.scores);
+  Sums sums = {{"pairs", Sum(mask, 0)},
+               {"unrouted", Sum(1 - Largest(mask, 1))},
+               {"together", OuterSum(mask, mask)},
+               {"entropy", -Sum(p * Log(Maximum(p, 1e-30)))},
+               {"input", Sum(x, 0)},
+               {"input_squares", Sum(x * x)}};
+  if (const int64_t k = router.setup().top_k; k < mask.cols()) {
+    const Tensor chosen = TopKMask(p, k), last = -Largest(Masked(-p, chosen), 1);
+    sums["margin"] = Sum(1 - Largest(Masked(p, 1 - chosen), 1) / Maximum(last, 1e-30));
+  }
+  return sums;
+}
+
+// The largest share of one expert's tokens that also go to one other. Experts with under a tenth
+// of an even load are left out, since a few tokens would decide it.
+double LargestCoactivation(const Totals& routed) {
+  const std::vector<float> together = routed["together"].ToFloats();
+  const int64_t experts = routed["together"].cols();
+  const double least = std::max(1.0, 0.1 * Total(routed["pairs"]) / static_cast<double>(experts));
+  double largest = 0;
+  for (int64_t i = 0; i < experts; ++i) {
+    const double own = together[i * experts + i];
+    for (int64_t j = 0; j < experts && own >= least; ++j) {
+      if (j != i) largest = std::max(largest, together[i * experts + j] / own);
+    }
+  }
+  return largest;
+}
+
+// The squared length of the mean input, over the mean of the squared lengths.
+double MeanShare(const Totals& routed) {
+  const Tensor mean = routed.PerToken("input");
+  return Total(mean * mean) / std::max(1e-30, Total(routed.PerToken("input_squares")));
+}
+
 }  // namespace
 
 void RouteLog::Add(const Router& router, const Routing& routing, int64_t all_tokens) {
   Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
-  const Tensor& mask = routing.selection.mask;
   layer.measured.Add(router.Measure(routing), all_tokens);
-  layer.selected.Add({{"pairs", Sum(mask, 0)}, {"unrouted", Sum(1 - Largest(mask, 1))}},
-                     all_tokens);
+  layer.selected.Add(MeasureRouting(router, routing), all_tokens);
   layer.offsets.push_back(routing.plan.offsets);
 }
 
@@ -51,6 +89,14 @@ void RouteLog::Report(Metrics& metrics) const {
     own.Set("experts_per_token", pairs / tokens);
     own.Set("unrouted_share", Total(selected["unrouted"]) / tokens);
     own.Set("dropped_pairs", Total(selected["pairs"]) - pairs);
+    const auto experts = static_cast<double>(load.size());
+    const Tensor& wanted = selected["pairs"];
+    own.Set("max_overload",
+            std::ranges::max(wanted.ToFloats()) * experts / std::max(1.0, Total(wanted)) - 1);
+    own.Set("decision_entropy", Total(selected["entropy"]) / tokens);
+    if (selected.sums.contains("margin")) own.Set("margin", Total(selected["margin"]) / tokens);
+    own.Set("coactivation", LargestCoactivation(selected));
+    own.Set("input_mean_share", MeanShare(selected));
     layer.router->Report(layer.measured.OverAllRanks(), own);
     for (const auto& [name, value] : own.entries()) {
       metrics.Set(fmt::format("router/{}/{}", index, name), value);

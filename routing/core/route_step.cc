@@ -1,27 +1,42 @@
 #include "routing/core/route_step.h"
 
+#include <set>
+
+#include "engine/tensor/snapshot.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
 
-RouteStep::RouteStep(uint64_t seed, int64_t step, bool reported, int64_t epoch_steps)
-    : seed_(seed), step_(step), epoch_steps_(epoch_steps) {
+RouteStep::RouteStep(uint64_t seed, int64_t step, bool reported, int64_t epoch_steps,
+                     SchedulePoint schedule)
+    : seed_(seed), empty_{.step = step, .epoch_steps = epoch_steps, .schedule = schedule} {
   if (reported) log_.emplace(step);
+}
+
+Totals RouteStep::Over(int64_t all_tokens, Sums own) const {
+  Totals totals = empty_;
+  totals.tokens = all_tokens;
+  totals.sums = std::move(own);
+  return totals.OverAllRanks();
 }
 
 void RouteStep::BeforeRouting(Router& router, const Tokens& tokens, int64_t all_tokens) const {
   const NoTape no_tape;
-  for (int64_t i = 0; i < router.UpdatesBeforeRouting(); ++i) {
-    router.UpdateBeforeRouting(
-        Totals{step_, all_tokens, router.ObserveInputs(tokens)}.OverAllRanks());
+  const Snapshot frozen(router.frozen());
+  if (empty_.step == 1 && !layers_.contains(tokens.layer)) {
+    Sums first = router.ObserveFirstInputs(tokens);
+    if (!first.empty()) router.UpdateFromFirstInputs(Over(all_tokens, std::move(first)));
   }
+  for (int64_t i = 0; i < router.UpdatesBeforeRouting(); ++i) {
+    router.UpdateBeforeRouting(Over(all_tokens, router.ObserveInputs(tokens)));
+  }
+  frozen.Restore();
 }
 
 Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t all_tokens) {
   const NoTape no_tape;
-  const Layer fresh{&router, {.step = step_, .epoch_steps = epoch_steps_}};
-  Layer& layer = layers_.try_emplace(routing.tokens.layer, fresh).first->second;
-  Totals observed = Totals{step_, all_tokens, router.Observe(routing)}.OverAllRanks();
+  Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, empty_}).first->second;
+  Totals observed = Over(all_tokens, router.Observe(routing));
   layer.totals.Add(observed.sums, all_tokens);
   if (log_) log_->Add(router, routing, all_tokens);
   return observed;
@@ -29,19 +44,22 @@ Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t a
 
 void RouteStep::UpdateRouters() const {
   const NoTape no_tape;
-  Totals model{.step = step_, .epoch_steps = epoch_steps_};
+  // Sums by expert cannot be added over layers that have different numbers of experts.
+  std::map<std::string, std::set<Shape>> shapes;
   for (const auto& [index, layer] : layers_) {
-    // Sums by expert cannot be added over layers that have different numbers of experts.
+    for (const auto& [name, sum] : layer.totals.sums) shapes[name].insert(sum.shape());
+  }
+  Totals model = empty_;
+  for (const auto& [index, layer] : layers_) {
     Sums alike = layer.totals.sums;
-    std::erase_if(alike, [&](const auto& sum) {
-      return std::ranges::any_of(layers_, [&](const auto& other) {
-        const Sums& sums = other.second.totals.sums;
-        return sums.contains(sum.first) && sums.at(sum.first).shape() != sum.second.shape();
-      });
-    });
+    std::erase_if(alike, [&](const auto& sum) { return shapes[sum.first].size() > 1; });
     model.Add(alike, layer.totals.tokens);
   }
-  for (const auto& [index, layer] : layers_) layer.router->UpdateAfterStep(layer.totals, model);
+  for (const auto& [index, layer] : layers_) {
+    const Snapshot frozen(layer.router->frozen());
+    layer.router->UpdateAfterStep(layer.totals, model);
+    frozen.Restore();
+  }
 }
 
 void RouteStep::Report(Metrics& metrics) const {

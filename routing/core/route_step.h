@@ -14,7 +14,8 @@ namespace starmoe {
 class RouteStep {
  public:
   // `step` counts from 1. Only a step that is to be reported pays for measuring.
-  RouteStep(uint64_t seed, int64_t step, bool reported, int64_t epoch_steps = 0);
+  RouteStep(uint64_t seed, int64_t step, bool reported, int64_t epoch_steps = 0,
+            SchedulePoint schedule = {});
 
   uint64_t seed() const { return seed_; }
 
@@ -34,8 +35,10 @@ class RouteStep {
     Totals totals;
   };
 
+  Totals Over(int64_t all_tokens, Sums own) const;  // Adds up the ranks' sums.
+
   uint64_t seed_;
-  int64_t step_, epoch_steps_;
+  Totals empty_;  // The step and its schedule, without sums.
   std::map<int64_t, Layer> layers_;
   std::optional<RouteLog> log_;
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/message.h"
+#include "engine/ops/math.h"
 
 namespace starmoe {
 
@@ -10,6 +11,8 @@ Tensor Tokens::Draw(std::string_view name, Distribution distribution, int64_t co
   const Random random(seed, fmt::format("router/{}/{}", layer, name));
   return sequences.Draw({random, distribution, first_sample}, cols);
 }
+
+Tensor Router::Probabilities(const Tensor& scores) const { return Softmax(scores); }
 
 void RouterConfig::Advise(const RoutingConfig& layer) const {
   const BalanceLossConfig& balance = layer.balance_loss;

@@ -63,6 +63,10 @@ class Router {
 
   const RouterSetup& setup() const { return setup_; }
 
+  // The tensors that the recipe has frozen. Whatever an update writes to them is undone.
+  const std::vector<Tensor>& frozen() const { return frozen_; }
+  void set_frozen(std::vector<Tensor> frozen) { frozen_ = std::move(frozen); }
+
   // Returns what the other methods see as tokens.x. The experts still get the original.
   virtual Tensor Input(const Tokens& tokens) const { return tokens.x; }
 
@@ -76,8 +80,13 @@ class Router {
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
   // The methods below learn without gradients: in training only, off the tape, and never again
-  // under recompute. Only StartFrom, Adapt and the two updates may write a router's tensors. Totals
-  // cover all ranks, so every replica learns the same.
+  // under recompute. Only StartFrom, Adapt and the three updates may write a router's tensors.
+  // Totals cover all ranks, so every replica learns the same.
+
+  // Before a run's very first micro-batch is routed, the update gets the total of these sums, if
+  // there are any.
+  virtual Sums ObserveFirstInputs(const Tokens&) const { return {}; }
+  virtual void UpdateFromFirstInputs(const Totals&) {}
 
   // Before each micro-batch is routed, ObserveInputs and then its update run this many times.
   virtual int64_t UpdatesBeforeRouting() const { return 0; }
@@ -99,6 +108,10 @@ class Router {
   virtual Sums Measure(const Routing&) const { return {}; }
   virtual void Report(const Totals&, Metrics&) const {}
 
+  // Turns scores into each token's distribution over the experts, for the logged margin and
+  // entropy.
+  virtual Tensor Probabilities(const Tensor& scores) const;
+
   // Returns the gate G[E,D] if the scores outside training are x G^T, and otherwise {}.
   virtual Tensor LinearGate() const { return {}; }
 
@@ -107,6 +120,7 @@ class Router {
 
  private:
   RouterSetup setup_;
+  std::vector<Tensor> frozen_;
 };
 
 // The routing that other programs support: the top k of a softmax, weighted by that softmax.

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "engine/optim/schedule.h"
 #include "engine/tensor/tensor.h"
 
 namespace starmoe {
@@ -17,6 +18,7 @@ struct Totals {
   int64_t tokens = 0;
   Sums sums;
   int64_t epoch_steps = 0;  // For UpdateAfterStep, in a run by epochs: how many steps one has.
+  SchedulePoint schedule;   // For the updates: where the step lies in the optimizer's schedule.
 
   void Add(const Sums& more, int64_t more_tokens);
 

@@ -41,8 +41,14 @@ class Span {
 
 // The moment within a block Krylov space of the basis and as many random directions. Its top
 // eigenvalues approach the moment's at a cost of D^2 K, where all of them would cost D^3.
-MatrixXd Compress(const MatrixXd& moment, const MatrixXd& basis, int64_t depth) {
+struct Compressed {
+  MatrixXd space;  // Orthonormal columns; empty if the moment is small enough to be kept whole.
+  MatrixXd moment;
+};
+
+Compressed Compress(const MatrixXd& moment, const MatrixXd& basis, int64_t depth) {
   const int64_t width = moment.rows();
+  if (2 * basis.cols() * depth >= width) return {{}, moment};
   MatrixXd noise(width, basis.cols());
   const Random random(0, "spectrum");
   for (int64_t i = 0; i < noise.size(); ++i) noise(i) = random.Normal(i);
@@ -57,7 +63,7 @@ MatrixXd Compress(const MatrixXd& moment, const MatrixXd& basis, int64_t depth) 
     done += newest.cols();
     span.Add(newest);
   }
-  return MatrixXd(span.From(0).transpose()) * images.leftCols(span.size());
+  return {span.From(0), MatrixXd(span.From(0).transpose()) * images.leftCols(span.size())};
 }
 
 // Row-major [K,D] read as column-major is its transpose.
@@ -73,9 +79,8 @@ SubspaceFit FitSubspace(std::span<const float> moment, std::span<const float> ba
   constexpr int64_t kKrylovDepth = 8;
   const MatrixXd full = Columns(moment, width), directions = Columns(basis, width);
   const int64_t count = directions.cols();
-  const bool compress = 2 * count * kKrylovDepth < width;
   const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(
-      compress ? Compress(full, directions, kKrylovDepth) : full, Eigen::EigenvaluesOnly);
+      Compress(full, directions, kKrylovDepth).moment, Eigen::EigenvaluesOnly);
 
   SubspaceFit fit{.eigenvalues = std::vector<double>(count)};
   const VectorXd descending = solver.eigenvalues().reverse();
@@ -87,6 +92,26 @@ SubspaceFit FitSubspace(std::span<const float> moment, std::span<const float> ba
   const double most = std::accumulate(fit.eigenvalues.begin(), fit.eigenvalues.end(), 0.0);
   fit.captured = most > 0 ? unit.cwiseProduct(image).sum() / most : 0;
   return fit;
+}
+
+std::vector<float> PrincipalDirections(std::span<const float> moment, std::vector<float> basis,
+                                       int64_t width) {
+  constexpr int64_t kKrylovDepth = 16;  // Eigenvectors converge more slowly than eigenvalues.
+  constexpr double kLeastShare =
+      1e-6;  // Below this share of the largest, an eigenvalue is rounding error.
+  const MatrixXd full = Columns(moment, width), before = Columns(basis, width);
+  if (!(full.trace() > 0)) return basis;
+  const auto [space, within] = Compress(full, before, kKrylovDepth);
+  const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(within);
+  const int64_t top = within.rows() - 1;
+  for (int64_t i = 0; i < before.cols() && i <= top; ++i) {
+    if (solver.eigenvalues()[top - i] < kLeastShare * solver.eigenvalues()[top]) break;
+    VectorXd direction = solver.eigenvectors().col(top - i);
+    if (space.size() > 0) direction = space * direction;
+    if (direction.dot(before.col(i)) < 0) direction = -direction;
+    std::ranges::copy(direction, &basis[i * width]);
+  }
+  return basis;
 }
 
 }  // namespace starmoe

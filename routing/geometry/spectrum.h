@@ -17,4 +17,9 @@ struct SubspaceFit {
 // Measures how well the rows of basis[K,D], orthogonal or not, capture the symmetric moment[D,D].
 SubspaceFit FitSubspace(std::span<const float> moment, std::span<const float> basis, int64_t width);
 
+// Replaces the rows of basis[K,D] by the moment's top eigenvectors, in descending order and each on
+// the side of the row that it replaces. Rows beyond the moment's rank stay as they are.
+std::vector<float> PrincipalDirections(std::span<const float> moment, std::vector<float> basis,
+                                       int64_t width);
+
 }  // namespace starmoe

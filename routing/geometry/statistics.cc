@@ -28,11 +28,11 @@ double StudentTail(double t, int64_t degrees_of_freedom) {
   return std::max(kResolution, 1 - CentralProbability(angle, degrees_of_freedom));
 }
 
-double StudentCritical(int64_t degrees_of_freedom) {
+double StudentCritical(int64_t degrees_of_freedom, double tail) {
   double low = 0, high = std::numbers::pi / 2;
   for (int i = 0; i < 60; ++i) {
     const double middle = (low + high) / 2;
-    (CentralProbability(middle, degrees_of_freedom) < 0.95 ? low : high) = middle;
+    (CentralProbability(middle, degrees_of_freedom) < 1 - tail ? low : high) = middle;
   }
   return std::sqrt(static_cast<double>(degrees_of_freedom)) * std::tan(low);
 }

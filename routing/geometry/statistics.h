@@ -21,7 +21,7 @@ double CoefficientOfVariation(const std::vector<double>& values);
 // The probability that Student's distribution exceeds t, either way; at least 1e-12.
 double StudentTail(double t, int64_t degrees_of_freedom);
 
-// The t that Student's distribution exceeds, either way, with a probability of 5%.
-double StudentCritical(int64_t degrees_of_freedom);
+// The t that Student's distribution exceeds, either way, with a probability of `tail`.
+double StudentCritical(int64_t degrees_of_freedom, double tail = 0.05);
 
 }  // namespace starmoe

@@ -15,12 +15,15 @@ struct StarConfig final : TopKConfig {
   enum class Rule { kFixed, kScaleFree };
   enum class Mix { kLearned, kIdentity, kFixed };
   enum class Update { kBeforeRoute, kPerStep, kNever };
+  enum class BasisInit { kRandom, kPca };
 
   Mix mix = Mix::kLearned;
   bool interpolate = true;
+  BasisInit basis_init = BasisInit::kRandom;
   Update update = Update::kBeforeRoute;
   Rule gha_rule = Rule::kFixed;
   double gha_rate = 5e-5;
+  std::optional<double> gha_final_rate;
   int64_t gha_decay_steps = 0;
   int64_t gha_iterations = 1;
 
@@ -29,6 +32,9 @@ struct StarConfig final : TopKConfig {
     f.Choice("mix", mix, {"learned", "identity", "fixed"},
              "The mixing matrix R, which starts as a random rotation unless it is the identity.");
     f.Add("interpolate", interpolate, "Blend with a linear gate; otherwise R V routes alone.");
+    f.Choice("basis_init", basis_init, {"random", "pca"},
+             "Where the basis starts: at random directions, or at the principal ones of the first "
+             "micro-batch.");
     f.Choice("update", update, {"before_route", "per_step", "never"},
              "When the basis learns: before each micro-batch, after each step, or not at all.");
     f.Choice("gha_rule", gha_rule, {"fixed", "scale_free"},
@@ -36,6 +42,10 @@ struct StarConfig final : TopKConfig {
     f.Add("gha_rate", gha_rate, "The basis's step size. Default: 5e-5 fixed, 0.02 scale-free.")
         .AtLeast(0)
         .Otherwise(gha_rule == Rule::kFixed ? 5e-5 : 0.02);
+    f.Add("gha_final_rate", gha_final_rate,
+          "If set, the rate follows the optimizer's warm-up and decay, from gha_rate down to this. "
+          "Default: none.");
+    f.Require(gha_final_rate.value_or(0) >= 0, "gha_final_rate", "must be at least 0");
     f.Add("gha_decay_steps", gha_decay_steps,
           "The rate is divided by 1 + step / this; 0 for no decay.")
         .AtLeast(0);
@@ -80,6 +90,16 @@ class StarRouter final : public TopKRouter {
     }
   }
 
+  Sums ObserveFirstInputs(const Tokens& tokens) const override {
+    if (config_.basis_init == StarConfig::BasisInit::kRandom) return {};
+    return {{"moment", OuterSum(tokens.x, tokens.x)}};
+  }
+
+  void UpdateFromFirstInputs(const Totals& totals) override {
+    basis_.Upload(
+        PrincipalDirections(totals["moment"].ToFloats(), basis_.ToFloats(), basis_.cols()));
+  }
+
   int64_t UpdatesBeforeRouting() const override {
     return config_.update == Update::kBeforeRoute ? config_.gha_iterations : 0;
   }
@@ -90,7 +110,7 @@ class StarRouter final : public TopKRouter {
   }
 
   void UpdateBeforeRouting(const Totals& totals) override {
-    Learn(totals.PerToken("hebb"), totals.step);
+    Learn(totals.PerToken("hebb"), totals);
   }
 
   std::vector<Tensor> AdaptedState() const override {
@@ -113,9 +133,9 @@ class StarRouter final : public TopKRouter {
   void UpdateAfterStep(const Totals& layer, const Totals& model) override {
     TopKRouter::UpdateAfterStep(layer, model);
     if (config_.update != Update::kPerStep) return;
-    if (config_.gha_iterations == 1) return Learn(layer.PerToken("hebb"), layer.step);
+    if (config_.gha_iterations == 1) return Learn(layer.PerToken("hebb"), layer);
     const Tensor moment = layer.PerToken("moment");
-    for (int64_t i = 0; i < config_.gha_iterations; ++i) Learn(MatMul(basis_, moment), layer.step);
+    for (int64_t i = 0; i < config_.gha_iterations; ++i) Learn(MatMul(basis_, moment), layer);
   }
 
   Sums Measure(const Routing& routing) const override {
@@ -154,11 +174,13 @@ class StarRouter final : public TopKRouter {
     basis_.Assign(NormalizeRows(basis_ + rate * change));
   }
 
-  void Learn(const Tensor& hebb, int64_t step) { Learn(hebb, config_.gha_rule, Rate(step)); }
+  void Learn(const Tensor& hebb, const Totals& at) { Learn(hebb, config_.gha_rule, Rate(at)); }
 
-  double Rate(int64_t step) const {
+  double Rate(const Totals& at) const {
+    const std::optional<double>& last = config_.gha_final_rate;
+    const double rate = last ? at.schedule.Rate(config_.gha_rate, *last) : config_.gha_rate;
     const auto decay_steps = static_cast<double>(config_.gha_decay_steps);
-    return config_.gha_rate / (decay_steps > 0 ? 1 + static_cast<double>(step) / decay_steps : 1);
+    return rate / (decay_steps > 0 ? 1 + static_cast<double>(at.step) / decay_steps : 1);
   }
 
   StarConfig config_;

@@ -14,6 +14,9 @@ void TopKConfig::Describe(Fields& f) {
   f.Choice("score", score, {"softmax", "sigmoid"}, "The function that turns logits into weights.");
   f.Add("normalize_weights", normalize_weights,
         "Make each token's selected weights sum to 1, as Mixtral does.");
+  f.Add("straight_through", straight_through,
+        "Normalise the weights too, but treat their sum as a constant in backward, so that even a "
+        "lone gate learns.");
   f.Add("weight_scale", weight_scale, "A factor on the weights, after any normalising.").Above(0);
   f.Add("bias_rate", bias_rate,
         "The step of the loss-free balancing bias, usually 1e-3; 0 for no bias.")
@@ -45,17 +48,17 @@ void TopKConfig::Advise(const RoutingConfig& layer) const {
   if (groups > 1 && top_groups == groups) {
     Warn("model.moe.router.groups has no effect unless top_groups is lower");
   }
-  if (!normalize_weights || layer.top_k > 1) return;
+  if (!normalize_weights || straight_through || layer.top_k > 1) return;
   Warn(
       "with model.moe.top_k 1, model.moe.router.normalize_weights makes every weight 1, so the "
-      "task gives the router no gradient");
+      "task gives the router no gradient; straight_through keeps it");
 }
 
 SoftmaxTopK TopKConfig::AsSoftmaxTopK() const {
   if (score == Score::kSigmoid) return {"its weights are sigmoids (score), not a softmax"};
   if (bias_rate > 0) return {"its balancing bias (bias_rate) changes the selection alone"};
   if (top_groups < groups) return {"it selects within groups (top_groups)"};
-  return {.normalized = normalize_weights, .weight_scale = weight_scale};
+  return {.normalized = normalize_weights || straight_through, .weight_scale = weight_scale};
 }
 
 TopKRouter::TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope)
@@ -84,11 +87,22 @@ Selection TopKRouter::Select(const Tensor& scores, const Tokens& tokens) const {
 }
 
 Tensor TopKRouter::Weigh(const Tensor& scores, const Selection& selection) const {
-  // Unlike dividing by the sum of the selected affinities, a softmax of logs cannot underflow.
-  const Tensor weights = options_.normalize_weights
-                             ? Softmax(Masked(LogAffinities(scores), selection.mask))
-                             : Affinities(scores);
+  const Tensor weights = Gates(scores, selection.mask);
   return options_.weight_scale == 1 ? weights : options_.weight_scale * weights;
+}
+
+Tensor TopKRouter::Gates(const Tensor& logits, const Tensor& mask) const {
+  if (!options_.normalize_weights && !options_.straight_through) return Affinities(logits);
+  // Unlike dividing by the sum of the selected affinities, a softmax of logs cannot underflow.
+  Tensor logs = LogAffinities(logits);
+  if (!options_.straight_through) return Softmax(Masked(logs, mask));
+  const Tensor normalized = Softmax(Masked(StopGradient(logs), mask));
+  if (options_.score == TopKOptions::Score::kSoftmax) logs = logs - LogSumExp(logs);
+  return normalized * Exp(logs - StopGradient(logs));
+}
+
+Tensor TopKRouter::Probabilities(const Tensor& scores) const {
+  return Softmax(LogAffinities(scores));
 }
 
 Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
@@ -149,11 +163,11 @@ Tensor TopKRouter::BalanceLoss(const Routing& routing, const Totals& so_far) con
   const int64_t k = setup().top_k;
   const Balance type = setup().balance_loss.type;
   if (type == Balance::kLoadImportance) {
-    const Tensor noise_free = Softmax(LogAffinities(routing.scores - GateNoise(routing.tokens)));
+    const Tensor noise_free = Probabilities(routing.scores - GateNoise(routing.tokens));
     return LoadImportanceLoss(noise_free, routing.scores, k,
                               options_.noise / static_cast<double>(setup().experts));
   }
-  const Tensor probabilities = Softmax(LogAffinities(routing.scores));
+  const Tensor probabilities = Probabilities(routing.scores);
   switch (type) {
     case Balance::kGShard:
       return SwitchLoss(probabilities, routing.observed.PerToken("chosen"), 1);

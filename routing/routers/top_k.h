@@ -9,6 +9,7 @@ struct TopKOptions {
 
   Score score = Score::kSoftmax;
   bool normalize_weights = false;
+  bool straight_through = false;
   double weight_scale = 1;
   double bias_rate = 0;
   int64_t groups = 1;
@@ -38,11 +39,13 @@ class TopKRouter : public Router {
   Tensor Score(const Tokens& tokens) const override;
   Selection Select(const Tensor& scores, const Tokens& tokens) const override;
   Tensor Weigh(const Tensor& scores, const Selection& selection) const override;
+  Tensor Probabilities(const Tensor& scores) const override;
   Tensor Loss(const Routing& routing, const Totals& so_far) const override;
   Sums Observe(const Routing& routing) const override;
   void UpdateAfterStep(const Totals& layer, const Totals& model) override;
 
  private:
+  Tensor Gates(const Tensor& logits, const Tensor& mask) const;
   Tensor GateNoise(const Tokens& tokens) const;
   Tensor Affinities(const Tensor& logits) const;
   Tensor LogAffinities(const Tensor& logits) const;

@@ -73,7 +73,7 @@ TEST_F(TinyBert, RoutersSeeTheTextsTokensAndNoOthers) {
 
 TEST_F(TinyBert, AdaptationChangesOnlyTheBasesAndASnapshotUndoesIt) {
   const HostTensors trained = Stored();
-  const RouterSnapshot snapshot(model->routers());
+  const Snapshot snapshot(AdaptedState(model->routers()));
   const std::vector<float> frozen = Outputs(8);
   ASSERT_EQ(Stored(), trained);
 

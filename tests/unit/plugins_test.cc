@@ -56,12 +56,12 @@ struct TokenShiftConfig final : MixerConfig {
 // Plain gradient descent, in which routers have a rate of their own.
 class Descent final : public Optimizer {
  public:
-  Descent(double router_scale, const Parameters& parameters)
-      : router_scale_(router_scale), parameters_(parameters) {}
+  Descent(double scale, const Parameters& parameters)
+      : scale_(scale), parameters_(parameters) {}
 
   void Update(int64_t, double learning_rate, const Tensor&) override {
     for (const Parameters::Bucket& bucket : parameters_.buckets()) {
-      const double rate = learning_rate * (bucket.group == 1 ? router_scale_ : 1);
+      const double rate = learning_rate * scale_ * bucket.group.lr_scale;
       bucket.masters.Assign(bucket.masters - rate * bucket.ShardOf(bucket.gradients));
     }
   }
@@ -69,22 +69,19 @@ class Descent final : public Optimizer {
   NamedParts Stored() const override { return {}; }
 
  private:
-  double router_scale_;
+  double scale_;
   const Parameters& parameters_;
 };
 
 struct DescentRule final : UpdateRule {
-  double router_scale = 1;
+  double scale = 1;
 
   void Describe(Fields& f) override {
-    f.Add("router_scale", router_scale, "Scales the routers' rate.");
-  }
-  int64_t GroupOf(const ParameterInfo& info) const override {
-    return info.role == Role::kRouter ? 1 : 0;
+    f.Add("scale", scale, "Scales the rate.");
   }
   std::unique_ptr<Optimizer> NewOptimizer(const OptimizerConfig&,
                                           const Parameters& parameters) const override {
-    return std::make_unique<Descent>(router_scale, parameters);
+    return std::make_unique<Descent>(scale, parameters);
   }
 };
 
@@ -132,7 +129,7 @@ TEST_F(Plugins, AMixerTrainsGeneratesFromItsOwnCacheAndIsCounted) {
 TEST_F(Plugins, AnOptimizerHasItsOwnKeysAndGroups) {
   TinyModel tiny(
       {"model.moe.router.type=linear",
-       "optimizer={type: descent, router_scale: 3, lr: 0.5, warmup_steps: 0, schedule: constant}"});
+       "optimizer={type: descent, scale: 2, lr: 0.25, warmup_steps: 0, schedule: constant}", "optimizer.groups=[{match: '*.router.*', lr_scale: 3}]"});
   const HostTensors before = tiny.Stored();
   tiny.Train(1);
   for (const auto& [name, gradient] : tiny.Gradients()) {
@@ -142,8 +139,8 @@ TEST_F(Plugins, AnOptimizerHasItsOwnKeysAndGroups) {
     EXPECT_LT(RelativeError(tiny.Stored().at(name), expected), 1e-6) << name;
     EXPECT_NE(expected, before.at(name)) << name;
   }
-  EXPECT_THAT([] { TinyRecipe({"optimizer.router_scale=3"}); },
-              IsRejected("unknown key 'optimizer.router_scale'"));
+  EXPECT_THAT([] { TinyRecipe({"optimizer.scale=3"}); },
+              IsRejected("unknown key 'optimizer.scale'"));
 }
 
 TEST(Parameters, KnowTheirRoleAndLayerAndWhetherTheyTrain) {
@@ -152,7 +149,7 @@ TEST(Parameters, KnowTheirRoleAndLayerAndWhetherTheyTrain) {
   Fields::Read(ParseYaml("{family: bert, layers: 2, labels: [a, b], moe: {layers: [1]}}", "model"),
                model);
   for (const ParameterInfo& info : ListParameters(model)) {
-    known[info.name] = {info.role, info.layer.value_or(-1), info.trains, info.IsMatrix()};
+    known[info.name] = {info.role, info.layer.value_or(-1), info.trains(), info.IsMatrix()};
   }
   const decltype(known) expected = {
       {"positions", {Role::kEmbedding, -1, true, true}},

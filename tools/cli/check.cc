@@ -15,6 +15,7 @@ namespace {
 constexpr int64_t kProgramBytes = 48 << 20;
 
 Json ToJson(const ConfigNode& node) {
+  if (node.kind == ConfigNode::Kind::kNull) return nullptr;
   if (node.kind == ConfigNode::Kind::kScalar) {
     return node.is_string ? Json(node.text) : Json::parse(node.text);
   }
@@ -44,6 +45,7 @@ int RunCheck(const CheckArguments& arguments) {
   const Footprint footprint = MeasureFootprint(recipe, mesh);
 
   Json figures = {{"total_parameters", footprint.total_parameters},
+                  {"trained_parameters", footprint.trained_parameters},
                   {"active_parameters", footprint.active_parameters},
                   {"flops_per_token", footprint.flops_per_token},
                   {"ranks", ranks},

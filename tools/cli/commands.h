@@ -45,6 +45,9 @@ int RunBench(const BenchArguments& arguments);
 
 struct StudyArguments : RecipeArguments {
   std::optional<int64_t> cell;
+  std::optional<int64_t> jobs;
+  std::optional<int64_t>
+      slot;  // Set in the processes that run cells side by side. It picks the GPU.
   bool list = false;
   bool json = false;
 };

@@ -109,6 +109,12 @@ void Declare(CLI::App& command, CheckArguments& arguments) {
 void Declare(CLI::App& command, StudyArguments& arguments) {
   AddRecipe(command, arguments, "study");
   command.add_option("--cell", arguments.cell, "Run only this cell, as one job of an array.");
+  command
+      .add_option(
+          "--jobs", arguments.jobs,
+          "How many cells run side by side. Default: one on each core or GPU, as memory allows.")
+      ->check(CLI::Range(1, 4096));
+  command.add_option("--slot", arguments.slot)->group("");
   command.add_flag("--list", arguments.list, "Check the study and list its cells.");
 }
 

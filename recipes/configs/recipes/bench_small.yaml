@@ -6,6 +6,7 @@ model:
   heads: 4
   kv_heads: 4
   vocab_size: 8192
+  init_std: 0.02
   moe:
     experts: 8
     top_k: 2

@@ -5,6 +5,7 @@ model:
   layers: 4
   width: 768
   heads: 12
+  init_std: 0.02
   moe:
     experts: 10
     top_k: 2

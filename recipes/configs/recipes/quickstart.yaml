@@ -1,11 +1,10 @@
-# A small STAR model on English quotations: about two minutes on two cores.
+# A small STAR model on English quotations: under a minute on two cores.
 out: runs/quickstart
 model:
   layers: 3
   width: 128
   heads: 4
   vocab_size: 4096
-  tie_embeddings: true
   moe:
     experts: 8
     top_k: 2
@@ -16,13 +15,21 @@ data:
   valid: ["bundled:fortunes-valid.jsonl"]
   seq_len: 128
 train:
-  steps: 800
+  steps: 240
   batch_size: 16
-  log_every: 20
-  eval_every: 200
+  log_every: 10
+  eval_every: 60
 optimizer:
-  lr: 5e-3
-  warmup_steps: 40
+  type: muon
+  lr: 0.02
+  schedule: linear
+  warmup_steps: 10
+  min_lr: 0
+  momentum: 0.85  # A run of a few hundred steps wants a short memory.
+  betas: [0.8, 0.95]
+  groups:
+    - {match: embedding, lr_scale: 16, weight_decay: 0}  # They start 50 times as large as the rest.
 callbacks:
   - {type: sample, prompt: "The"}
   - {type: expert_usage}
+  - {type: churn, every: 60}

@@ -1,5 +1,5 @@
 # How fast should STAR's basis move? The quick start's model with a linear router, with STAR at the
-# paper's rate, and with bases that really track their inputs. About ten minutes on two cores.
+# paper's rate, and with bases that really track their inputs.
 base:
   extends: quickstart
   train: {log_every: 100, eval_every: 0}

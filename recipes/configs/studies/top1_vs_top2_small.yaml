@@ -2,14 +2,15 @@
 # set data.train and data.valid.
 extends: top1_vs_top2
 base:
-  model: {layers: 3, width: 128, heads: 4, vocab_size: 4096, tie_embeddings: true}
+  extends: quickstart
   data:
     train: ["bundled:fortunes-train.jsonl"]
     valid: ["bundled:fortunes-valid.jsonl"]
     seq_len: 128
-  train: {steps: 1200, eval_every: 300}
-  optimizer: {lr: 5e-3, warmup_steps: 60}
-  callbacks: [{type: probes, every: 300}]
+  model: {layers: 3, width: 128, heads: 4}
+  train: {steps: 400, eval_every: 100}
+  optimizer: {lr: 0.02, warmup_steps: 10}
+  callbacks: [{type: probes, every: 100}]
 arms:
   top1: {model.moe: {experts: 4, expert_width: 256, top_k: 1}}
   top2: {model.moe: {experts: 8, expert_width: 128, top_k: 2}}

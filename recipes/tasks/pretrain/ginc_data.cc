@@ -3,6 +3,7 @@
 #include "data/core/sample_order.h"
 #include "data/synthetic/ginc.h"
 #include "engine/base/hash.h"
+#include "engine/base/message.h"
 #include "recipes/tasks/pretrain/pretrain_config.h"
 
 namespace starmoe {
@@ -51,6 +52,12 @@ TaskData GenerateGinc(const PretrainConfig& config, const TaskContext& context,
       ginc.Sample("valid", size.valid_documents, size.valid_length);
   batches.valid = CutIntoSamples(valid, config.seq_len, /*shuffle=*/false, context.seed);
   batches.valid.count = config.ValidSamplesOf(batches.valid.count);
+  if (batches.valid.count > 0) {
+    batches.bayes_loss =
+        ginc.BayesLoss(valid, size.valid_length, config.seq_len, batches.valid.count);
+  }
+  if (!std::isnan(batches.bayes_loss))
+    Inform("GINC's Bayes loss, the least valid_loss to expect, is {:.4f}", batches.bayes_loss);
   data.inputs[kTrainInput] = {data.name, data.fingerprint};
   if (!valid.empty())
     data.RecordValid(data.name, Hash(std::as_bytes(std::span(valid))), batches.valid.count);

@@ -34,6 +34,7 @@ void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   const double experts_per_token = RunPasses(model(), CeilDiv(samples, micro_batch_size), {}, run);
   total = SumOverRanks(model().device(), {total})[0];
   metrics.Set("valid_loss", total / static_cast<double>(samples));
+  if (!std::isnan(data_.bayes_loss)) metrics.Set("oracle/bayes_loss", data_.bayes_loss);
   if (data_.valid_bytes > 0) {
     const double bits = total * static_cast<double>(data_.seq_len) / std::numbers::ln2;
     metrics.Set("valid_bits_per_byte", bits / static_cast<double>(data_.valid_bytes));

@@ -15,6 +15,7 @@ struct PretrainData {
   TokenSamples train;
   TokenSamples valid;       // May have no samples.
   int64_t valid_bytes = 0;  // The text that `valid` predicts; 0 if it is unknown.
+  double bayes_loss = NAN;  // The loss of the best possible model on `valid`, if that is known.
 };
 
 // The cross-entropy of the next token.
