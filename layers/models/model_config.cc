@@ -25,16 +25,17 @@ void DescribeInitialWeights(ModelConfig& c, Fields& f) {
   add("init_std", c.init_std, c.init_std, "The standard deviation of initial weights.");
   if (!c.ReadsLeftToRight()) {
     return add("output_init_std", c.output_init_std, c.init_std,
-               "The same for the matrices that write to the residual stream. Default: init_std.");
+               "The initial deviation of the blocks' output projections. Default: init_std.");
   }
   // A tied head learns slowly if it is that large.
   const bool stable =
       c.prefers_stable_init && !f.Gives("init_std") && c.init_from.empty() && !c.tie_embeddings;
   add("embedding_init_std", c.embedding_init_std, stable ? 1 : c.init_std,
-      "The same for the embeddings. Default: 1, or init_std if that, init_from or tie_embeddings "
+      "The embeddings' initial deviation. Default: 1, or init_std if that, init_from or "
+      "tie_embeddings "
       "is given.");
   add("output_init_std", c.output_init_std, stable ? 0 : c.init_std,
-      "The same for the matrices that write to the residual stream. Default: 0, or init_std if "
+      "The initial deviation of the blocks' output projections. Default: 0, or init_std if "
       "the embeddings' is.");
 }
 

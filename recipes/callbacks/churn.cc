@@ -118,7 +118,7 @@ struct ChurnConfig final : CallbackConfig {
 
   void Describe(Fields& f) override {
     f.Add("every", every, "Steps between measurements, beside the last step's.").AtLeast(1);
-    f.Add("tokens", tokens, "How many held-out tokens to route.").Between(1, 1 << 16);
+    f.Add("tokens", tokens, "How many held-out tokens to follow.").Between(1, 1 << 16);
   }
 
   std::unique_ptr<Callback> NewCallback(const CallbackContext& context) const override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "routing/geometry/bootstrap.h"
 #include "routing/geometry/statistics.h"
@@ -77,13 +78,15 @@ double Correct(const std::vector<Contrast*>& family) {
   p_values = geometry::HolmAdjusted(p_values);
 
   const auto count = static_cast<double>(tested.size());
+  std::map<int64_t, double> errors_by_pairs;
   double squares = 0;
   for (size_t i = 0; i < tested.size(); ++i) {
     Contrast& contrast = *tested[i];
     contrast.holm_p_value = p_values[i];
     contrast.simultaneous = contrast.IntervalAt(kSignificance / count);
-    const double errors = StudentCritical(contrast.pairs - 1, kSignificance / count) +
-                          StudentCritical(contrast.pairs - 1, 2 * (1 - kPower));
+    double& errors = errors_by_pairs[contrast.pairs];
+    if (errors == 0)
+      errors = StudentNoncentrality(contrast.pairs - 1, kSignificance / count, kPower);
     squares += std::pow(errors * contrast.standard_error, 2);
   }
   return std::sqrt(squares / count);

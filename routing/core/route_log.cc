@@ -29,7 +29,7 @@ double Total(const Tensor& counts) {
 // Sums what every router is measured by.
 Sums MeasureRouting(const Router& router, const Routing& routing) {
   const Tensor &mask = routing.selection.mask, &x = routing.tokens.x;
-  const Tensor p = router.Probabilities(routing.scores);
+  const Tensor p = router.ExpertDistribution(routing.scores);
   Sums sums = {{"pairs", Sum(mask, 0)},
                {"unrouted", Sum(1 - Largest(mask, 1))},
                {"together", OuterSum(mask, mask)},

@@ -12,7 +12,7 @@ Tensor Tokens::Draw(std::string_view name, Distribution distribution, int64_t co
   return sequences.Draw({random, distribution, first_sample}, cols);
 }
 
-Tensor Router::Probabilities(const Tensor& scores) const { return Softmax(scores); }
+Tensor Router::ExpertDistribution(const Tensor& scores) const { return Softmax(scores); }
 
 void RouterConfig::Advise(const RoutingConfig& layer) const {
   const BalanceLossConfig& balance = layer.balance_loss;

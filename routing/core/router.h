@@ -110,7 +110,7 @@ class Router {
 
   // Turns scores into each token's distribution over the experts, for the logged margin and
   // entropy.
-  virtual Tensor Probabilities(const Tensor& scores) const;
+  virtual Tensor ExpertDistribution(const Tensor& scores) const;
 
   // Returns the gate G[E,D] if the scores outside training are x G^T, and otherwise {}.
   virtual Tensor LinearGate() const { return {}; }

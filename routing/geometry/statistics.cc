@@ -37,6 +37,30 @@ double StudentCritical(int64_t degrees_of_freedom, double tail) {
   return std::sqrt(static_cast<double>(degrees_of_freedom)) * std::tan(low);
 }
 
+// The power is the mean of Phi(shift - critical * s) over the estimated deviation s.
+double StudentNoncentrality(int64_t degrees_of_freedom, double tail, double power) {
+  constexpr int kPoints = 1000;
+  constexpr double kLargestDeviation = 5;
+  const double critical = StudentCritical(degrees_of_freedom, tail),
+               degrees = static_cast<double>(degrees_of_freedom);
+  const auto power_at = [&](double shift) {
+    double found = 0, all = 0;
+    for (int i = 0; i < kPoints; ++i) {
+      const double s = (i + 0.5) * kLargestDeviation / kPoints;
+      const double density = std::exp((degrees - 1) * std::log(s) - degrees * (s * s - 1) / 2);
+      found += density * std::erfc((critical * s - shift) / std::numbers::sqrt2) / 2;
+      all += density;
+    }
+    return found / all;
+  };
+  double low = 0, high = kLargestDeviation * critical;
+  for (int i = 0; i < 30; ++i) {
+    const double middle = (low + high) / 2;
+    (power_at(middle) < power ? low : high) = middle;
+  }
+  return low;
+}
+
 Summary Summarize(const std::vector<double>& values) {
   std::vector<double> known = values;
   std::erase_if(known, [](double value) { return std::isnan(value); });

@@ -24,4 +24,7 @@ double StudentTail(double t, int64_t degrees_of_freedom);
 // The t that Student's distribution exceeds, either way, with a probability of `tail`.
 double StudentCritical(int64_t degrees_of_freedom, double tail = 0.05);
 
+// The true mean, in standard errors, at which a t-test at the level `tail` has this power.
+double StudentNoncentrality(int64_t degrees_of_freedom, double tail, double power);
+
 }  // namespace starmoe

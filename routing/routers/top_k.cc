@@ -101,7 +101,7 @@ Tensor TopKRouter::Gates(const Tensor& logits, const Tensor& mask) const {
   return normalized * Exp(logs - StopGradient(logs));
 }
 
-Tensor TopKRouter::Probabilities(const Tensor& scores) const {
+Tensor TopKRouter::ExpertDistribution(const Tensor& scores) const {
   return Softmax(LogAffinities(scores));
 }
 
@@ -163,11 +163,11 @@ Tensor TopKRouter::BalanceLoss(const Routing& routing, const Totals& so_far) con
   const int64_t k = setup().top_k;
   const Balance type = setup().balance_loss.type;
   if (type == Balance::kLoadImportance) {
-    const Tensor noise_free = Probabilities(routing.scores - GateNoise(routing.tokens));
+    const Tensor noise_free = ExpertDistribution(routing.scores - GateNoise(routing.tokens));
     return LoadImportanceLoss(noise_free, routing.scores, k,
                               options_.noise / static_cast<double>(setup().experts));
   }
-  const Tensor probabilities = Probabilities(routing.scores);
+  const Tensor probabilities = ExpertDistribution(routing.scores);
   switch (type) {
     case Balance::kGShard:
       return SwitchLoss(probabilities, routing.observed.PerToken("chosen"), 1);

@@ -82,6 +82,26 @@ TEST_F(Equivalence, WithACountOfExpertsAndAKForEachLayer) {
               Exits(2, "must divide model.moe.experts ([8, 4])"));
 }
 
+// Four ranks are more than there are matrices of some shapes, so some shards are only padding.
+TEST_F(Equivalence, MuonOrthogonalisesWholeMatricesInEveryLayout) {
+  ExpectEveryLayoutMatches(
+      {"train={steps: 2, batch_size: 8}", "optimizer={type: muon, eps: 1e-4, lr: 0.001}",
+       "model={layers: 3, moe: {layers: [0, 2], shared_width: 40}}"},
+      /*pooled=*/true);
+}
+
+TEST_F(Equivalence, MuonResumesInAnotherLayoutWithFrozenExpertsAndAPcaStart) {
+  const Arguments recipe = {
+      "train={steps: 3, batch_size: 8, freeze: ['layers.0.moe.experts.*', embedding]}",
+      "model.moe.router.basis_init=pca",
+      "optimizer={type: muon, eps: 1e-4, lr: 0.001, schedule: constant, skip_spikes: true}"};
+  ASSERT_THAT(work.Train(recipe + Arguments{"out=one"}), Exits(0));
+  ASSERT_THAT(work.Train(recipe + On(4, 2) + Arguments{"train.steps=1"}), Exits(0));
+  ASSERT_THAT(work.Train(recipe + On(2, 1) + Arguments{"train.steps=2"}), Exits(0, "from step 1"));
+  ASSERT_THAT(work.Train(recipe + On(4, 4)), Exits(0, "from step 2"));
+  ExpectSameRun("run", "one");
+}
+
 // Large enough for several buckets of each kind.
 TEST_F(Equivalence, WhenReductionsStartDuringBackward) {
   ExpectEveryLayoutMatches(

@@ -147,7 +147,9 @@ TEST_F(Classifiers, TheBestEpochIsKeptAndIsTheRunsModel) {
   ASSERT_LT(best["step"], evaluations.back()["step"]);
   EXPECT_EQ(evaluations.back()["best_step"], best["step"]);
   EXPECT_EQ(work.Checkpoints().size(), 2);
-  EXPECT_NEAR(work.RunForJson(Eval("table", "swapped.csv"))["loss"], best["valid_loss"], 1e-6);
+  Arguments eval = Eval("table", "swapped.csv");
+  eval.insert(eval.end(), {"--precision", "fp32"});
+  EXPECT_NEAR(work.RunForJson(eval)["loss"], best["valid_loss"], 1e-6);
   EXPECT_THAT(Train("bert.yaml", {"train.epochs=9", "checkpoint.select=best"}),
               Exits(2, "swapped.csv -> 21 samples of held_out.csv"));
   EXPECT_THAT(Train("bert.yaml", {"train.batch_size=2"}), Exits(2, "train.batch_size"));

@@ -58,6 +58,13 @@ TEST_F(CudaOnHost, ProbesAsTheCpuDoes) {
   ExpectSameProbes(work.RunForJson(probe, on_host), expected, 1e-4);
 }
 
+TEST_F(CudaOnHost, MuonTrainsAsItDoesOnTheCpu) {
+  ASSERT_NO_FATAL_FAILURE(
+      TrainOnBoth({"optimizer={type: muon, skip_spikes: true}",
+                   "model={layers: 1, moe: {router: {basis_init: pca}}}", "train.freeze=[head]"}));
+  ExpectClose({"loss", "grad_norm", "valid_loss"}, 1e-5);
+}
+
 TEST_F(CudaOnHost, TrainsAndGeneratesAsTheCpuDoesInFp32) {
   ASSERT_NO_FATAL_FAILURE(TrainOnBoth({"train.recompute=true", "model.moe.shared_width=8"}));
   ExpectClose({"loss", "aux_loss", "grad_norm", "valid_loss", "router/1/captured_variance"}, 1e-5);

@@ -143,8 +143,8 @@ TEST_F(RunInputsTest, BitsPerByteCountTheBytesThatArePredicted) {
   const nlohmann::json logged = work.Metrics().back();
   const double expected = logged["valid_loss"].get<double>() * targets / bytes / std::numbers::ln2;
   EXPECT_NEAR(logged["valid_bits_per_byte"], expected, 1e-9);
-  EXPECT_NEAR(work.RunForJson(
-                  {"eval", "run", "--task", "perplexity", "--data", "v.jsonl"})["bits_per_byte"],
+  EXPECT_NEAR(work.RunForJson({"eval", "run", "--task", "perplexity", "--data", "v.jsonl",
+                               "--precision", "fp32"})["bits_per_byte"],
               expected, 1e-4);
 }
 

@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <array>
 #include <cmath>
+#include <csignal>
 
 #include "recipes/recipe/config_file.h"
 #include "routing/geometry/statistics.h"
@@ -46,6 +48,69 @@ class Studies : public testing::Test {
 
   Workspace work;
 };
+
+TEST_F(Studies, ArmsAreComparedAtTheirOwnBestValues) {
+  // The slow arm's rates are a tenth of the other's, and no rate here is too high.
+  Define(
+      "arms: {plain: , same: , slow: {optimizer.groups: [{match: '*', lr_scale: 0.1}]}}\n"
+      "grid: {optimizer.lr: [0.001, 0.01, 0.0001]}\nbest_over: optimizer.lr\ntwins: true\n"
+      "effects: [{name: slowing, from: [plain], to: [slow]}]\n");
+  const Outcome outcome = Run();
+  ASSERT_THAT(outcome, Exits(0));
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("0.01 (at the grid's edge)"),
+                                          HasSubstr("smallest detectable effect is"),
+                                          HasSubstr("noise floor is")));
+  const json study = json::parse(ReadFile(work / "study/study.json")), &rows = study["summary"];
+  EXPECT_EQ(rows[1]["difference_interval"], json({0, 0}));
+  EXPECT_EQ(rows[1]["holm_p_value"], 1);
+  EXPECT_EQ(rows[2]["at_edge"], true);
+  ASSERT_EQ(Arms()[5]["name"], "slow-lr=0.01");
+  EXPECT_EQ(rows[2]["difference_interval"], Arms()[5]["difference_interval"]);
+  EXPECT_EQ(study["summary_effects"][0]["difference"], rows[2]["difference"]);
+  EXPECT_THAT(study["noise_floor"].get<double>(),
+              testing::AllOf(testing::Gt(0), testing::Lt(1e-3)));
+  EXPECT_THAT(ReadFile(work / "study/report.html"), HasSubstr("valid_loss against optimizer.lr"));
+}
+
+TEST_F(Studies, MatchedHoldsForTheFlopsThatWereReallyUsed) {
+  Define(
+      "arms: {linear: {model.moe.router.type: linear}, remoe: {model.moe.router.type: "
+      "remoe}}\nmatched: [linear, remoe]\n");
+  ASSERT_THAT(Run(), Exits(2, "declared as matched"));
+  const json remoe = Arms()[1];
+  const double extra = remoe["experts_per_token"].get<double>() - 2;
+  EXPECT_GT(std::abs(extra), 0.02);
+  EXPECT_NEAR(remoe["used_flops_per_token"],
+              remoe["flops_per_token"].get<double>() + extra * 2 * 6 * 3 * 32 * 24, 1);
+  EXPECT_EQ(Arms()[0]["used_flops_per_token"], Arms()[0]["flops_per_token"]);
+}
+
+TEST_F(Studies, CellsSideBySideGiveWhatTheyDoInTurnAndStopOnASignal) {
+  Define("arms: {linear: {model.moe.router.type: linear}, star: }\n");
+  ASSERT_THAT(Run({"--jobs=1", "out=in_turn"}), Exits(0));
+  ASSERT_THAT(Run({"--jobs=3"}), Exits(0, "3 at a time", "[3] step 6/6"));
+  EXPECT_EQ(ReadFile(work / "study/study.json"), ReadFile(work / "in_turn/study.json"));
+
+  const pid_t process = work.Start(
+      {"study", "demo.yaml", "--jobs=2", "out=long", "train.steps=1000000", "checkpoint.every=0"});
+  for (int waits = 0; waits < 6000; ++waits) {
+    if (IsFile(work / "long/linear/seed-3/metrics.jsonl") &&
+        IsFile(work / "long/star/seed-3/metrics.jsonl"))
+      break;
+    usleep(10'000);
+  }
+  kill(process, SIGTERM);
+  EXPECT_THAT(work.Wait(process), Exits(143, "[0] stopped and saved", "[1] stopped and saved"));
+  EXPECT_FALSE(fs::exists(work / "long/star/seed-5"));
+}
+
+TEST_F(Studies, AddedSeedsKeepTheEditionOfTheFirst) {
+  Define("arms: {star: {model.init_std: null}}\n");
+  ASSERT_THAT(Run({"seeds=[3]", "edition=1"}), Exits(0));
+  ASSERT_THAT(Run(), Exits(0));
+  EXPECT_THAT(ReadFile(work / "study/star/seed-5/recipe.yaml"),
+              HasSubstr("embedding_init_std: 0.02"));
+}
 
 TEST_F(Studies, EachCellIsTheRunThatTrainWouldMakeAndDifferencesArePaired) {
   Define(

@@ -41,6 +41,8 @@ std::vector<RouterCase> RouterCases() {
   add("star_basis_only",
       "capacity_factor: 1, balance_loss: {type: gshard, weight: 0.3}, router: {interpolate: false, "
       "score: sigmoid}");
+  add("straight_through",
+      "balance_loss: {weight: 0.3}, router: {straight_through: true, gha_final_rate: 0.001}", true);
   add("non_causal", "router: {type: expert_choice, evaluation: non_causal}");
   add("remoe_strong",
       "capacity_factor: 1, drop_order: position, router: {type: remoe, l1_start: 0.1}");

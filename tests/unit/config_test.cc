@@ -180,15 +180,15 @@ RC_GTEST_PROP(Yaml, KeepsTextAndNumbersExactly, (double number)) {
 }
 
 TEST(Schedule, WarmsUpAndThenFallsToTheMinimum) {
-  OptimizerConfig config{.lr = 1, .warmup_steps = 4, .min_lr = 0.2};
+  OptimizerConfig config{.lr = 1, .schedule = {.warmup_steps = 4}, .min_lr = 0.2};
   EXPECT_DOUBLE_EQ(config.LearningRate(1, 12), 0.25);
   EXPECT_DOUBLE_EQ(config.LearningRate(4, 12), 1);
   EXPECT_DOUBLE_EQ(config.LearningRate(6, 12), 0.6 + 0.4 * std::sqrt(0.5));
   EXPECT_DOUBLE_EQ(config.LearningRate(12, 12), 0.2);
   EXPECT_DOUBLE_EQ(config.LearningRate(2, 2), 0.5);  // A run shorter than its warm-up.
-  config.schedule = OptimizerConfig::Schedule::kLinear;
+  config.schedule.type = Schedule::Type::kLinear;
   EXPECT_DOUBLE_EQ(config.LearningRate(6, 12), 0.8);
-  config.schedule = OptimizerConfig::Schedule::kConstant;
+  config.schedule.type = Schedule::Type::kConstant;
   EXPECT_DOUBLE_EQ(config.LearningRate(12, 12), 1);
 }
 

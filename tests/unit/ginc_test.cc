@@ -34,6 +34,45 @@ TEST(Ginc, TransitionsAreSharpMixturesOfPermutations) {
   EXPECT_NEAR(most / least, std::exp(0.1), 0.01);
 }
 
+// The same probability, as a sum over every path of hidden states.
+TEST(Ginc, TheBayesLossIsThatOfTheTrueModel) {
+  constexpr int kStates = 6, kLength = 5, kNeverEnds = 1 << 30;
+  const Ginc ginc({.symbols = 3, .entities = 2, .properties = 3, .concepts = 2});
+  std::map<int, int> symbol;
+  for (const GincToken& token : ginc.Sample("train", 50, 50))
+    symbol[token.entity * 3 + token.property] = token.symbol;
+  ASSERT_EQ(symbol.size(), kStates);
+  const std::vector<GincToken> tokens = ginc.Sample("valid", 1, kLength);
+  const std::function<double(const Ginc::Concept&, int, int, int)> paths =
+      [&](const Ginc::Concept& own, int at, int state, int end) {
+        if (symbol[state] != tokens[at].symbol) return 0.0;
+        double sum = at + 1 == end ? 1 : 0;
+        for (int next = 0; next < kStates && at + 1 < end; ++next) {
+          sum += ginc.entities()[state / 3][next / 3] * own.properties[state % 3][next % 3] *
+                 paths(own, at + 1, next, end);
+        }
+        return sum;
+      };
+  double whole = 0, first = 0;
+  for (const Ginc::Concept& own : ginc.concepts()) {
+    for (int state = 0; state < kStates; ++state) {
+      whole += paths(own, 0, state, kLength);
+      first += paths(own, 0, state, 1);
+    }
+  }
+  EXPECT_NEAR(ginc.BayesLoss(tokens, kNeverEnds, kLength - 1, 1),
+              -std::log(whole / first) / (kLength - 1), 1e-6);
+}
+
+// Two tokens that are their labels get the same one of four experts a quarter of the time.
+TEST(Ginc, TheOraclesOfTokensThatAreTheirLabels) {
+  TokensByLabel table;
+  table.Add(std::array{7, 9, 7, 9}, std::array{0, 1, 0, 1});
+  EXPECT_NEAR(table.MutualInformation(), std::log(2), 1e-12);
+  EXPECT_NEAR(table.HashNull(4, 1), 0.75 * std::log(2), 0.09);  // Three standard errors.
+  EXPECT_NEAR(table.HashNull(4, 4), 0, 1e-12);
+}
+
 TEST(Ginc, DocumentsFollowTheirConceptsChains) {
   constexpr int kLength = 2000;
   const Ginc ginc({.concepts = 2});

@@ -53,11 +53,10 @@ struct TokenShiftConfig final : MixerConfig {
   }
 };
 
-// Plain gradient descent, in which routers have a rate of their own.
+// Plain gradient descent, with a key of its own.
 class Descent final : public Optimizer {
  public:
-  Descent(double scale, const Parameters& parameters)
-      : scale_(scale), parameters_(parameters) {}
+  Descent(double scale, const Parameters& parameters) : scale_(scale), parameters_(parameters) {}
 
   void Update(int64_t, double learning_rate, const Tensor&) override {
     for (const Parameters::Bucket& bucket : parameters_.buckets()) {
@@ -76,9 +75,7 @@ class Descent final : public Optimizer {
 struct DescentRule final : UpdateRule {
   double scale = 1;
 
-  void Describe(Fields& f) override {
-    f.Add("scale", scale, "Scales the rate.");
-  }
+  void Describe(Fields& f) override { f.Add("scale", scale, "Scales the rate."); }
   std::unique_ptr<Optimizer> NewOptimizer(const OptimizerConfig&,
                                           const Parameters& parameters) const override {
     return std::make_unique<Descent>(scale, parameters);
@@ -129,7 +126,8 @@ TEST_F(Plugins, AMixerTrainsGeneratesFromItsOwnCacheAndIsCounted) {
 TEST_F(Plugins, AnOptimizerHasItsOwnKeysAndGroups) {
   TinyModel tiny(
       {"model.moe.router.type=linear",
-       "optimizer={type: descent, scale: 2, lr: 0.25, warmup_steps: 0, schedule: constant}", "optimizer.groups=[{match: '*.router.*', lr_scale: 3}]"});
+       "optimizer={type: descent, scale: 2, lr: 0.25, warmup_steps: 0, schedule: constant}",
+       "optimizer.groups=[{match: '*.router.*', lr_scale: 3}]"});
   const HostTensors before = tiny.Stored();
   tiny.Train(1);
   for (const auto& [name, gradient] : tiny.Gradients()) {

@@ -97,6 +97,9 @@ void PrintPage() {
     return Fields::Write(recipe);
   };
   Table top, model, moe, data, training;
+  ConfigNode optimizer =
+      *keys_with("optimizer.type=muon").Find("optimizer");  // It has AdamW's keys too.
+  optimizer.children.front().text = OptimizerTypes().front().name;
   std::set<std::string> families;
   for (const auto& task : TaskTypes()) {
     ConfigNode rest = keys_with("task=" + task.name), shape = Take(rest, "model"),
@@ -108,6 +111,7 @@ void PrintPage() {
         ->children.resize(1);  // Its type.
     model.Add(family, shape);
     moe.Add(family, experts);
+    *std::ranges::find(rest.children, "optimizer", &ConfigNode::key) = optimizer;
     training.Add(family, {.children = {Take(rest, "train"), Take(rest, "optimizer"),
                                        Take(rest, "checkpoint"), Take(rest, "parallel")}});
     top.Add(family, rest);
@@ -126,6 +130,9 @@ void PrintPage() {
              "The inputs are [text](data.md), [labelled texts](labelled-texts.md) or "
              "[images](image-files.md).");
   training.Print("Training");
+  Table groups;
+  groups.Add("", Fields::Write(GroupConfig()));
+  groups.Print("optimizer.groups", "[training.md](training.md#groups) has an example.");
   callbacks.Print("callbacks", "[recipes.md](recipes.md#callbacks) says what each type gives.");
 }
 
