@@ -35,7 +35,10 @@ class Contest:
         checked = check_shape(self.starmoe, shape, options.device, options.set)
         self.parameters: int = checked["total_parameters"]
         timing = Timing(options.warmup, options.steps, options.seconds)
-        self.task = make_task(checked["recipe"], options.set, timing, folder, options.text)
+        try:
+            self.task = make_task(checked["recipe"], options.set, timing, folder, options.text)
+        except ValueError as refusal:
+            sys.exit(f"error: {refusal}")
         self.tokens = self.task.tokens
         # A brief run of its own writes the weights, so that they count in no turn's peak memory.
         brief = replace(self.task.training, steps=2, batch_size=1, micro_batch_size=1)

@@ -22,6 +22,7 @@ class Contender:
     experts: str = ""  # The name of the experts' implementation.
     cast_experts: bool = False  # Without this, grouped_mm stays in fp32 under autocast.
     plain_malloc: bool = False  # If set, it runs without PEER_ENVIRONMENT.
+    muon: str = ""  # The name of Muon's implementation: torch or batched.
 
     @property
     def is_peer(self) -> bool:
@@ -34,6 +35,7 @@ class Contender:
             experts += " cast to bf16"
         words = [self.framework, experts, "compiled" if self.compiled else "", self.precision]
         words.append("plain malloc" if self.plain_malloc else "")
+        words.append(f"{self.muon} Muon" if self.muon else "")
         return ", ".join(word for word in words if word)
 
 

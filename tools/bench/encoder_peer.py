@@ -16,7 +16,7 @@ from transformers import (
 )
 
 from contest import FineTuning, Step
-from torch_train import adamw
+from torch_optim import adamw
 
 Batch = dict[str, Tensor]
 
@@ -65,7 +65,7 @@ def _time_steps(
     model: nn.Module, batches: list[Batch], tokens: list[int], job: FineTuning
 ) -> list[Step]:
     model.to(job.device).train()
-    optimizer = adamw(model, job.optimizer)
+    optimizer = adamw(model.named_parameters(), job.optimizer)
     for group in optimizer.param_groups:
         group["lr"] = job.optimizer.lr
     steps = []

@@ -37,7 +37,7 @@ def time_starmoe(starmoe: Program, job: FineTuning, tokens: list[int], folder: P
             "micro_batch_size": job.batch_size,
             "log_every": 1,
         },
-        "optimizer": vars(job.optimizer),
+        "optimizer": job.optimizer.recipe(),
         "checkpoint": {"every": job.steps},
     }
     (folder / "recipe.json").write_text(json.dumps(recipe, default=str))

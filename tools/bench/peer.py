@@ -60,7 +60,15 @@ def _measure(contender: Contender, task: Task, patience: float) -> Measurement:
         return sum(timed(curves)) < task.seconds
 
     allow(patience + _FIRST_STEP_GRACE)
-    curves = train(model, training, task.corpus, validate=False, end_step=end_step, goes_on=goes_on)
+    curves = train(
+        model,
+        training,
+        task.corpus,
+        validate=False,
+        end_step=end_step,
+        goes_on=goes_on,
+        batched_muon=contender.muon == "batched",
+    )
     allow(0)
     peak = int(curves["peak"][task.warmup + 1])  # No later than starmoe reads its own.
     return Measurement(timed(curves), peak, list(curves["loss"].values()), idle)

@@ -27,7 +27,7 @@ def beside_training(starmoe: Program, folder: Path, rounds: int) -> None:
     at a time, with them and without."""
     train = ("train", "quickstart", f"out={folder}/run")
     whole = seconds(starmoe, *train)
-    steps = itertools.count(801)
+    steps = itertools.count(starmoe.report("check", "quickstart")["recipe"]["train"]["steps"] + 1)
 
     def one_more_step(callbacks: str) -> float:
         return seconds(starmoe, *train, f"train.steps={next(steps)}", f"callbacks={callbacks}")

@@ -57,7 +57,7 @@ def write_recipe(out: Path, model: dict[str, Any], training: Training, corpus: C
             "log_every": 1,
             "eval_every": training.eval_every,
         },
-        "optimizer": vars(training.optimizer),
+        "optimizer": training.optimizer.recipe(),
         "checkpoint": {"every": training.steps},
     }
     path = out.parent / f"{out.name}.json"

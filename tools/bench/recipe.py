@@ -1,8 +1,12 @@
 """A model and its training, in terms that both starmoe and the PyTorch peers can follow."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+
+def _given(section: object) -> dict[str, Any]:
+    return {key: value for key, value in vars(section).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class Router:
     # linear, cosine and star
     score: str = "softmax"
     normalize_weights: bool = False
+    straight_through: bool = False
     weight_scale: float = 1.0
     bias_rate: float = 0.0
     groups: int = 1
@@ -24,9 +29,11 @@ class Router:
     # star
     mix: str = "learned"
     interpolate: bool = True
+    basis_init: str = "random"
     update: str = "before_route"
     gha_rule: str = "fixed"
     gha_rate: float | None = None  # None means the rule's own.
+    gha_final_rate: float | None = None  # None means that the rate follows no schedule.
     gha_decay_steps: int = 0
     gha_iterations: int = 1
 
@@ -41,6 +48,11 @@ class Router:
     initial_experts: int = 0
     adapt_every: int = 100
     diversity_weight: float = 0.01
+
+    @staticmethod
+    def from_resolved(section: dict[str, Any]) -> "Router":
+        router = Router(**section)
+        return replace(router, top_groups=None) if router.top_groups == router.groups else router
 
     @property
     def hebbian_rate(self) -> float:
@@ -68,7 +80,7 @@ class Moe:
     router: Router = field(default_factory=Router)
 
     def recipe(self) -> dict[str, Any]:
-        keys = {k: v for k, v in vars(self).items() if v is not None}
+        keys = _given(self)
         balance = {"type": keys.pop("balance_type"), "weight": keys.pop("balance_weight")}
         return keys | {"balance_loss": balance, "router": self.router.recipe()}
 
@@ -93,6 +105,13 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Group:
+    match: str
+    lr_scale: float = 1.0
+    weight_decay: float | None = None  # None means the same as without a group.
+
+
+@dataclass(frozen=True)
 class Optimizer:
     lr: float = 3e-3
     schedule: str = "cosine"
@@ -102,18 +121,41 @@ class Optimizer:
     eps: float = 1e-8
     weight_decay: float = 0.1
     clip_norm: float = 1.0  # 0 turns clipping off.
+    type: str = "adamw"
+    momentum: float = 0.95  # muon
+    groups: tuple[Group, ...] = ()
+
+    # wsd
+    decay_steps: int | None = None  # None means a fifth of the steps.
+    decay_shape: str = "linear"
+
+    @property
+    def is_plain_adamw(self) -> bool:
+        return self.type == "adamw" and not self.groups
+
+    def recipe(self) -> dict[str, Any]:
+        """Leaves out the momentum unless it applies, since AdamW refuses that key."""
+        keys = _given(self) | {"groups": [_given(group) for group in self.groups]}
+        return {k: v for k, v in keys.items() if k != "momentum" or self.type == "muon"}
 
     def rate(self, step: int, steps: int) -> float:
         """The learning rate of a step, counted from 1."""
         if step <= self.warmup_steps:
             return self.lr * step / self.warmup_steps
-        progress = (step - self.warmup_steps) / (steps - self.warmup_steps)
+        shape, last_at_peak = self.schedule, self.warmup_steps
+        if shape == "wsd":
+            decay_steps = steps // 5 if self.decay_steps is None else self.decay_steps
+            shape, last_at_peak = self.decay_shape, max(last_at_peak, steps - decay_steps)
+        if step <= last_at_peak:
+            return self.lr
+        progress = (step - last_at_peak) / (steps - last_at_peak)
         left = {
             "constant": 1.0,
             "linear": 1 - progress,
             "cosine": (1 + math.cos(math.pi * progress)) / 2,
+            "sqrt": 1 - math.sqrt(progress),
         }
-        return self.min_lr + (self.lr - self.min_lr) * left[self.schedule]
+        return self.min_lr + (self.lr - self.min_lr) * left[shape]
 
 
 @dataclass(frozen=True)
@@ -136,9 +178,14 @@ def from_resolved(recipe: dict[str, Any], steps: int) -> tuple[Model, Training]:
         values = {key.name: section.get(key.name) for key in fields(kind)}
         return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
 
-    moe, train = recipe["model"]["moe"], recipe["train"]
+    moe, train, options = recipe["model"]["moe"], recipe["train"], recipe["optimizer"]
+    if train["only"] or train["freeze"] or options["skip_spikes"]:
+        raise ValueError("the peers lack train.only, train.freeze and optimizer.skip_spikes")
     router = Router(moe["router"]["type"], normalize_weights=moe["top_k"] > 1)
     model = Model(**shared(Model, recipe["model"]), moe=Moe(**shared(Moe, moe), router=router))
-    optimizer = Optimizer(**shared(Optimizer, recipe["optimizer"]))
+    groups = tuple(Group(**group) for group in options["groups"])
+    optimizer = Optimizer(
+        **shared(Optimizer, options), betas=tuple(options["betas"]), groups=groups
+    )
     sizes = (recipe["data"]["seq_len"], train["batch_size"], train["micro_batch_size"])
     return model, Training(steps, *sizes, steps, optimizer, device=recipe["device"])

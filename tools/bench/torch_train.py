@@ -4,14 +4,14 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from program import Curves
-from recipe import Optimizer, Training
+from recipe import Training
 from tokens import Corpus, read_samples
+from torch_optim import optimizers
 
 
 def _losses(model: nn.Module, samples: Tensor, training: Training) -> Tensor:
@@ -30,16 +30,6 @@ def evaluate(model: nn.Module, training: Training, corpus: Corpus) -> float:
     return total / len(samples)
 
 
-def adamw(model: nn.Module, options: Optimizer) -> torch.optim.AdamW:
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in model.parameters() if p.ndim > 1]},
-        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(
-        groups, betas=options.betas, eps=options.eps, weight_decay=options.weight_decay, fused=True
-    )
-
-
 def train(
     model: nn.Module,
     training: Training,
@@ -47,6 +37,7 @@ def train(
     validate: bool = True,
     end_step: Callable[[], dict[str, float]] = dict,
     goes_on: Callable[[Curves], bool] = lambda _: False,
+    batched_muon: bool = False,
 ) -> Curves:
     """Trains a model that maps samples to its two losses, and leaves the last gradients in it.
 
@@ -54,7 +45,8 @@ def train(
     last step the same batches are taken again, at the last rate, for as long as `goes_on` says.
     """
     model.to(training.device).train()
-    optimizer = adamw(model, training.optimizer)
+    dtype = torch.bfloat16 if training.precision == "bf16" else torch.float32
+    updaters = optimizers(model, training.optimizer, dtype if batched_muon else None)
     batches = torch.from_numpy(read_samples(corpus.train, training.seq_len)).to(training.device)
     curves: Curves = defaultdict(dict)
     for step in itertools.count(1):
@@ -65,7 +57,7 @@ def train(
         batch = batches[first : first + training.batch_size]
         if len(batch) < training.batch_size:
             raise ValueError(f"{corpus.train} ends before step {step}")
-        optimizer.zero_grad()
+        model.zero_grad()
         totals = torch.zeros(2, device=training.device)
         for samples in torch.split(batch, training.micro_batch_size):
             losses = _losses(model, samples, training) * (len(samples) / len(batch))
@@ -76,9 +68,10 @@ def train(
         if training.optimizer.clip_norm > 0:
             nn.utils.clip_grads_with_norm_(model.parameters(), training.optimizer.clip_norm, norm)
         curves["lr"][step] = training.optimizer.rate(min(step, training.steps), training.steps)
-        for group in optimizer.param_groups:
-            group["lr"] = curves["lr"][step]
-        optimizer.step()
+        for updater in updaters:
+            for group in updater.param_groups:
+                group["lr"] = curves["lr"][step] * group["lr_scale"]
+            updater.step()
 
         # Reading these waits for the device, and so for the update too.
         curves["loss"][step], curves["aux_loss"][step] = totals.tolist()

@@ -47,6 +47,8 @@ def make_task(
 ) -> Task:
     """Writes the batches for a resolved recipe. A turn of starmoe has yet to save the weights."""
     model, training = from_resolved(recipe, timing.warmup + timing.steps)
+    if not training.optimizer.is_plain_adamw:
+        raise ValueError("this benchmark times AdamW without groups; time_to_loss.py times Muon")
     tokens = training.steps * training.batch_size * training.seq_len
     sizes = (folder, model.vocab_size, tokens, training.seq_len)
     if text:
