@@ -22,16 +22,26 @@ def one_gradient(training):
     return replace(training, steps=1, optimizer=Optimizer(betas=(0.0, 0.95), clip_norm=0.0))
 
 
-def read_gradients(checkpoint):
-    """Joins the slices that the ranks saved."""
-    files = {file.name: load_file(file) for file in checkpoint.glob("optimizer-*.safetensors")}
-    gradients = {}
+def read_tensors(checkpoint, group):
+    """Joins the slices that the ranks saved of the group "model" or "optimizer"."""
+    files = {file.name: load_file(file) for file in checkpoint.glob(f"{group}-*.safetensors")}
+    tensors = {}
     for name, tensor in json.loads((checkpoint / "manifest.json").read_text())["tensors"].items():
-        if name.endswith(".mean"):
-            slices = sorted(tensor["slices"], key=lambda part: part["first"])
+        slices = sorted(tensor["slices"], key=lambda part: part["first"])
+        if slices[0]["file"] in files:
             flat = torch.cat([files[part["file"]][name].flatten() for part in slices])
-            gradients[name.removesuffix(".mean")] = flat.reshape(tensor["shape"])
-    return gradients
+            tensors[name] = flat.reshape(tensor["shape"])
+    return tensors
+
+
+def read_gradients(checkpoint):
+    state = read_tensors(checkpoint, "optimizer")
+    return {name.removesuffix(".mean"): t for name, t in state.items() if name.endswith(".mean")}
+
+
+def changes(after, before):
+    """Training moves a weight by a small part of its size, so its change is the finer test."""
+    return {name: tensor.double() - before[name] for name, tensor in after.items()}
 
 
 def assert_same_curves(ours, theirs, names=("loss", "aux_loss", "grad_norm", "lr", "valid_loss")):

@@ -20,10 +20,11 @@ class Case:
     prepare: Callable[[dict], None] | None = None
     # Tensors that must get no gradient. All others must get some.
     frozen: tuple[str, ...] = ()
+    width: int = _MODEL.width
 
     @property
     def model(self):
-        return replace(_MODEL, moe=self.moe)
+        return replace(_MODEL, width=self.width, moe=self.moe)
 
 
 def _clamp_the_scale(router):
@@ -47,6 +48,7 @@ def _starve_two_experts(router):
 _FIXED = Router("star", gha_rate=0.02)
 _SCALE_FREE = Router("star", gha_rate=0.01, gha_rule="scale_free")
 _SIGMOID = Router(score="sigmoid", bias_rate=0.01)
+_STRAIGHT = Router(straight_through=True)
 _COSINE = Router("cosine", projection_width=11)
 
 CASES = {
@@ -73,6 +75,18 @@ CASES = {
     "linear_sigmoid_load_importance": Case(Moe(
         5, 2, 9, layers=(1, 2), balance_type="load_importance", balance_weight=0.1,
         router=replace(_SIGMOID, noise=2.0),
+    )),
+    # Without a balance loss, only the task's gradient reaches these four routers.
+    "straight_through_top1": Case(Moe(5, 1, 9, balance_type="none", router=_STRAIGHT)),
+    "straight_through_top2": Case(
+        Moe(5, 2, 9, balance_type="none", router=replace(_STRAIGHT, weight_scale=1.5)), seed=2
+    ),
+    "straight_through_sigmoid_top1": Case(
+        Moe(5, 1, 9, balance_type="none", router=replace(_SIGMOID, straight_through=True))
+    ),
+    "straight_through_sigmoid_top2": Case(Moe(
+        5, 2, 9, balance_type="none",
+        router=replace(_SIGMOID, straight_through=True, normalize_weights=True),
     )),
     "cosine_tutel": Case(Moe(
         6, 2, 9, capacity_factor=1.1, drop_order="batch_priority", balance_type="load_importance",
@@ -103,6 +117,11 @@ CASES = {
     "star_per_step_m3_jitter": Case(Moe(
         5, 2, 9, router=replace(_SCALE_FREE, update="per_step", gha_iterations=3, jitter=0.2),
     ), seed=2),
+    "star_final_rate": Case(Moe(5, 2, 9, router=replace(_FIXED, gha_final_rate=0.004))),
+    "star_per_step_final_rate_decay": Case(Moe(5, 2, 9, layers=(1,), router=replace(
+        _SCALE_FREE, update="per_step", gha_final_rate=0.0, gha_decay_steps=3,
+    ))),
+    "star_pca": Case(Moe(5, 2, 9, router=replace(_FIXED, basis_init="pca"))),
     "star_random_basis_alone": Case(
         Moe(5, 2, 9, router=Router("star", update="never", interpolate=False))
     ),

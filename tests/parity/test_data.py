@@ -20,7 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:::megatron.*")
 TINY = {
     "device": "cpu",
     "precision": "fp32",
-    "model": {"layers": 1, "width": 16, "heads": 2, "moe": {"experts": 2}},
+    # Without init_std the blocks would start silent, and a loss would hardly depend on its context.
+    "model": {"layers": 1, "width": 16, "heads": 2, "init_std": 0.02, "moe": {"experts": 2}},
     "data": {"seq_len": 8},
     "train": {"steps": 6, "batch_size": 4, "log_every": 1},
     "optimizer": {"schedule": "constant"},

@@ -1,6 +1,7 @@
 """BERT and ViT against transformers, on small random models: logits and every gradient."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cross_entropy, mse_loss
 from transformers import BertTokenizer, ViTImageProcessorPil
 
-from checks import assert_same_tensors, read_gradients
+from checks import assert_same_tensors, changes, read_gradients
 from classifiers import (
     CONTEXT,
     FFN_WIDTH,
@@ -30,8 +31,10 @@ from classifiers import (
     small_vit,
 )
 from labelled import Batch, assert_close_logits, image_batch, text_batch
+from oracle.muon import exact_muon
 from start import write_checkpoint
 from test_pixels import framed
+from torch_moe import read_weights
 
 _TOLERANCE = 2e-5
 _CLASSES = [0, 0, 1, 2, 2, 2]
@@ -161,6 +164,43 @@ def _save_with_experts(case, layers, top_k, normalizes):
     write_checkpoint(case.folder, section, as_our_tensors(case.model))
     case.preprocessor.save_pretrained(case.folder)
     return case.folder
+
+
+def _muons_matrices(model):
+    """Pairs each parameter of the blocks' linear maps with its matrices, one for each expert."""
+    for name, parameter in model.named_parameters():
+        if name.endswith(("experts.up", "experts.down")):
+            yield parameter, parameter.detach().unbind()
+        elif re.search(r"\.layers?\.\d+\..*\.weight$", name) and parameter.ndim == 2:
+            yield parameter, [parameter.detach()]
+
+
+@pytest.mark.parametrize("case", ["bert", "vit"], indirect=True)
+def test_a_step_of_muon(starmoe, case):
+    source = _save_with_experts(case, [1], 2, True)
+    before = {name: tensor.double() for name, tensor in as_our_tensors(case.model).items()}
+    # The large eps keeps AdamW from magnifying the rounding in the keys' biases.
+    keys = "optimizer={type: muon, lr: 0.05, schedule: constant, warmup_steps: 0, eps: 1e-2}"
+    run = case.batch.step(
+        starmoe, source.with_name("run"), {"init_from": source}, keys, "optimizer.weight_decay=0"
+    )
+
+    cross_entropy(case.batch.their_logits(case.model), case.batch.targets).backward()
+    matrices = dict(_muons_matrices(case.model))
+    for parameter, own in matrices.items():
+        for matrix, gradient in zip(own, parameter.grad.view(-1, *own[0].shape), strict=True):
+            matrix.grad = gradient
+    options = {"lr": 0.05, "weight_decay": 0}
+    with exact_muon():
+        every = [matrix for own in matrices.values() for matrix in own]
+        torch.optim.Muon(every, adjust_lr_fn="match_rms_adamw", **options).step()
+    rest = [parameter for parameter in case.model.parameters() if parameter not in matrices]
+    torch.optim.AdamW(rest, eps=1e-2, **options).step()
+    ours = changes(read_weights(run.checkpoint()), before)
+    theirs = changes(as_our_tensors(case.model), before)
+    worst = max((ours[name] - t).abs().max() / t.abs().max() for name, t in theirs.items())
+    print(f"changes differ by {worst:.2g} of their tensor's largest")
+    assert_same_tensors(ours, theirs, 5e-4)
 
 
 # A last layer takes another path if it has experts.

@@ -37,8 +37,9 @@ def folder(starmoe, real_data, tmp_path_factory):
     # The documents differ in length, so that passes have padding.
     cut = [json.dumps({"text": text[: 60 + 2 * i]}) for i, text in enumerate(texts[:_SOURCES])]
     (folder / "held_out.jsonl").write_text("\n".join(cut))
+    # In the present edition's model, one of the effects is too small to tell from the tolerance.
     starmoe(
-        "train", "quickstart", f"out={folder}/run", f"data.train={folder}/train.txt",
+        "train", "quickstart", "edition=1", f"out={folder}/run", f"data.train={folder}/train.txt",
         "data.valid=[]", f"data.seq_len={_LENGTH}", "train.steps=150", "callbacks=[]",
         "precision=fp32", "model={layers: 2, width: 64, vocab_size: 1024}",
         f"model.moe={{experts: 10, top_k: {_TOP_K}, expert_width: 32}}",

@@ -18,8 +18,8 @@ from checks import (
 )
 from oracle.model import ROUTERS, Oracle
 from pair import Pair
-from recipe import Moe, Optimizer
-from router_cases import CASES, TRAINING
+from recipe import Moe, Optimizer, Router
+from router_cases import CASES, TRAINING, Case
 from torch_moe import Experts, GroupedExperts, LlamaMoe, read_weights
 from torch_train import train
 
@@ -135,6 +135,20 @@ def test_basis_follows_sangers_rule(pair, tmp_path, recompute):
                 basis = _sanger(basis, tokens.numpy(), router.options)
         assert np.abs(basis - first).max() > 0.01
         np.testing.assert_allclose(after[name], basis, rtol=0, atol=2e-6)
+
+
+# Beyond a width of 32 for each expert, the program searches a Krylov space for the axes.
+@pytest.mark.parametrize("width", [30, 256])
+def test_the_basis_starts_at_the_principal_axes(starmoe, tmp_path, width):
+    moe = Moe(3, 2, 9, layers=(0, 1), router=Router("star", basis_init="pca", update="never"))
+    # A micro-batch has more tokens than the width, so that the moment does not fit in that space.
+    training = replace(TRAINING, steps=2, seq_len=68, batch_size=8, micro_batch_size=4)
+    pair = Pair(starmoe, Case(moe, width=width), tmp_path, training)
+    after = read_weights(pair.ours(tmp_path, training).checkpoint())
+    for layer, router in _routers(pair.theirs(training)[0]).items():
+        ours = after[f"layers.{layer}.moe.router.basis"]
+        print(f"the axes differ by {(ours - router.basis).abs().max():.2g}")
+        np.testing.assert_allclose(ours, router.basis, rtol=0, atol=1e-5)
 
 
 @cases("linear", "star", "star_scale_free_m3_shared")

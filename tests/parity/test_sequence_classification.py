@@ -133,6 +133,7 @@ def test_an_imported_moe_is_fine_tuned_on_glue_as_in_transformers(starmoe, tmp_p
     assert expected[12] < expected[1] - 0.1
 
     examples = tmp_path / "examples.jsonl"
-    starmoe("eval", out, "--task", "mrpc", "--data", tmp_path, "--examples", examples)
+    command = ["eval", out, "--task", "mrpc", "--data", tmp_path, "--precision", "fp32"]
+    starmoe(*command, "--examples", examples)
     ours = [json.loads(line)["loss"] for line in examples.read_text().splitlines()]
     assert ours == pytest.approx(losses(dev).tolist(), abs=1e-4)

@@ -37,6 +37,8 @@ class Step:
     x: Tensor  # [N,D]
     selected: Tensor  # [N,E]
     kept: Tensor  # [N,E]: selected, and not dropped.
+    scores: Tensor  # [N,E]
+    inputs: Tensor  # [N,D]: x as the router saw it, after any jitter.
     model_excess_pairs: int  # The pairs that all layers selected beyond their k for each token.
 
 
@@ -49,7 +51,7 @@ class DenseMixture(nn.Module):
         shared_width = self.moe.shared_width
         self.shared = FeedForward(model.width, shared_width) if shared_width else None
         self.tokens = None  # Set before each pass.
-        self.passes = []  # (x, selected, kept) of the step's micro-batches.
+        self.passes = []  # Each has a micro-batch's part of the tensors of a Step.
 
     def forward(self, x):
         routes = self.router(x, self.tokens)
@@ -57,7 +59,10 @@ class DenseMixture(nn.Module):
         if self.training:
             if self.moe.capacity_factor:
                 kept = within_capacity(routes, self.moe, self.choices)
-            self.passes.append((x.detach(), routes.selected, kept))
+            inputs = x if routes.inputs is None else routes.inputs
+            self.passes.append(
+                [part.detach() for part in (x, routes.selected, kept, routes.scores, inputs)]
+            )
 
         gate, up = torch.einsum("td,ewd->tew", x, self.experts.gate_up).chunk(2, dim=-1)
         outputs = torch.einsum("tew,edw->ted", silu(gate) * up, self.experts.down)
@@ -81,6 +86,27 @@ def _load_metrics(step):
     }
 
 
+def _routing_metrics(step, router):
+    """These describe what the router wanted, before any pair was dropped."""
+    p, wanted = router.probabilities(step.scores), step.selected.sum(dim=0).double()
+    x = step.inputs
+    shares = [
+        step.selected[tokens].double().mean(dim=0).index_fill(0, torch.tensor(expert), 0).max()
+        for expert, tokens in enumerate(step.selected.T)
+        if wanted[expert] >= max(1, wanted.mean() / 10)
+    ]
+    metrics = {
+        "max_overload": wanted.max() / wanted.mean() - 1,
+        "decision_entropy": torch.special.entr(p).sum(dim=1).mean(),
+        "coactivation": max(shares, default=0),
+        "input_mean_share": x.mean(dim=0).square().sum() / x.square().sum(dim=1).mean(),
+    }
+    if router.k < len(wanted):
+        ranked = p.sort(dim=1, descending=True).values
+        metrics["margin"] = (1 - ranked[:, router.k] / ranked[:, router.k - 1]).mean()
+    return metrics
+
+
 def _of_layer(model, layer):
     """Picks that layer's own counts, where the model has a tuple of them."""
     index = (model.moe.layers or range(model.layers)).index(layer)
@@ -90,17 +116,19 @@ def _of_layer(model, layer):
 
 
 class Oracle(Llama):
-    def __init__(self, model, seed):
+    def __init__(self, model, seed, training=None):
         choices = Choices()
         super().__init__(model, lambda layer: DenseMixture(_of_layer(model, layer), choices))
         self.double()
-        self.choices, self.seed = choices, seed
+        self.choices, self.seed, self.run = choices, seed, training
         self.mixtures = {n: block.moe for n, block in enumerate(self.layers) if block.sparse}
         self.step, self.samples_seen = 1, 0
 
     def forward(self, samples):
         for layer, mixture in self.mixtures.items():
-            mixture.tokens = Tokens(samples[:, :-1], layer, self.seed, self.samples_seen, self.step)
+            mixture.tokens = Tokens(
+                samples[:, :-1], layer, self.seed, self.samples_seen, self.step, self.run
+            )
         if self.training:
             self.samples_seen += len(samples)
         return super().forward(samples)
@@ -114,14 +142,15 @@ class Oracle(Llama):
             mixture.passes = []
         excess = sum(
             selected.sum().item() - self.mixtures[layer].moe.top_k * len(selected)
-            for layer, (_, selected, _) in seen.items()
+            for layer, (_, selected, *_) in seen.items()
         )
 
         metrics = {}
         for layer, mixture in self.mixtures.items():
             step = Step(self.step, *seen[layer], excess)
             mixture.router.end_step(step)
-            for name, value in (_load_metrics(step) | mixture.router.metrics()).items():
+            common = _load_metrics(step) | _routing_metrics(step, mixture.router)
+            for name, value in (common | mixture.router.metrics()).items():
                 metrics[f"router/{layer}/{name}"] = torch.as_tensor(value).tolist()
         self.step += 1
         return metrics

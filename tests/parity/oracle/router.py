@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from recipe import Training
+
 
 @dataclass(frozen=True)
 class Tokens:
@@ -15,6 +17,7 @@ class Tokens:
     seed: int
     first_sample: int  # Samples are counted from the start of the run.
     step: int  # Steps are counted from 1.
+    training: Training | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Routes:
     selected: Tensor  # [T,E] of bool.
     weights: Tensor  # [T,E]. Only the selected ones count.
     loss: Tensor | float = 0.0
+    inputs: Tensor | None = None  # [T,D], if the router has changed x before it scored it.
 
 
 def parameter(*shape):
@@ -37,6 +41,10 @@ class Router(nn.Module):
         self.moe, self.options = model.moe, model.moe.router
         self.experts, self.k = model.moe.experts, model.moe.top_k
         self.choices = choices
+
+    def probabilities(self, scores):
+        """Returns each token's distribution over the experts."""
+        return scores.softmax(dim=-1)
 
     def end_step(self, step):
         """Follows the optimizer's update. `step` is a model.Step."""

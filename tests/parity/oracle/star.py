@@ -1,5 +1,7 @@
 """STAR: linear logits, blended with those of a basis that follows the inputs' principal axes."""
 
+from dataclasses import replace
+
 import torch
 from torch.nn.functional import normalize
 
@@ -21,21 +23,33 @@ class Star(TopK):
         self.register_buffer("basis", torch.zeros(experts, model.width))
         self.inputs = []  # The inputs of every training micro-batch, after jitter.
         self.step_inputs = None  # The last step's inputs, joined.
+        self.tokens = None  # These are the last training micro-batch's.
 
     def logits(self, x, tokens):
         if self.training:
+            if self.options.basis_init == "pca" and not self.inputs:
+                self._start_from_principal_axes(x.detach())
             self.inputs.append(x.detach())
+            self.tokens = tokens
             if self.options.update == "before_route":
-                self._learn(x.detach(), tokens.step)
+                self._learn(x.detach())
         subspace = x @ (self.mix @ self.basis).T
         if not self.options.interpolate:
             return subspace
         share = self.alpha.sigmoid()
         return share * (x @ self.gate.T) + (1 - share) * subspace
 
-    def _learn(self, x, step):
-        options = self.options
+    def _start_from_principal_axes(self, x):
+        """Each axis takes the sign that brings it nearer to the row that it replaces."""
+        axes = torch.linalg.eigh(x.T @ x).eigenvectors.flip(1).T[: self.experts]
+        self.basis = axes * (axes * self.basis).sum(dim=1, keepdim=True).sign()
+
+    def _learn(self, x):
+        options, step, training = self.options, self.tokens.step, self.tokens.training
         rate = options.hebbian_rate
+        if options.gha_final_rate is not None:
+            course = replace(training.optimizer, lr=rate, min_lr=options.gha_final_rate)
+            rate = course.rate(step, training.steps)
         if options.gha_decay_steps:
             rate /= 1 + step / options.gha_decay_steps
         for _ in range(options.gha_iterations):
@@ -47,9 +61,9 @@ class Star(TopK):
 
     def end_step(self, step):
         super().end_step(step)
-        self.step_inputs = torch.cat(self.inputs)[-len(step.x) :]
+        self.step_inputs = step.inputs
         if self.options.update == "per_step":
-            self._learn(self.step_inputs, step.number)
+            self._learn(self.step_inputs)
 
     def metrics(self):
         x = self.step_inputs

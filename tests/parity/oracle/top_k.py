@@ -32,14 +32,20 @@ class TopK(Router):
 
         s = self._affinities(logits)
         selected = self._select(s if self.bias is None else s + self.bias)
-        weights = _shares(s * selected) if options.normalize_weights else s
+        if options.straight_through:
+            weights = s / (s * selected).sum(dim=-1, keepdim=True).detach()
+        else:
+            weights = _shares(s * selected) if options.normalize_weights else s
         loss = self._balance_loss(clean, logits, tokens) if self.training else 0.0
         return Routes(
-            logits, selected, options.weight_scale * weights, self.moe.balance_weight * loss
+            logits, selected, options.weight_scale * weights, self.moe.balance_weight * loss, x
         )
 
     def _affinities(self, logits):
         return logits.sigmoid() if self.options.score == "sigmoid" else logits.softmax(dim=-1)
+
+    def probabilities(self, scores):
+        return _shares(self._affinities(scores))
 
     def _select(self, values):
         runs = values.unflatten(1, (self.options.groups, -1))  # [T, groups, E / groups]
@@ -50,7 +56,7 @@ class TopK(Router):
         return self.choices.top_among(eligible, values, self.k)
 
     def _balance_loss(self, clean, logits, tokens):
-        p = _shares(self._affinities(logits))
+        p = self.probabilities(logits)
         plain = self.choices.top(p, self.k)  # p is in the order of the logits.
         self.plain_choices.append(plain)
         match self.moe.balance_type:
@@ -66,7 +72,7 @@ class TopK(Router):
             case "global":
                 return balance.switch(torch.cat(self.plain_choices), p, self.k)
             case "load_importance":
-                clean_p = _shares(self._affinities(clean))
+                clean_p = self.probabilities(clean)
                 return balance.load_importance(clean_p, logits, self.k, self.deviation)
 
     def end_step(self, step):
