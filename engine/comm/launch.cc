@@ -141,7 +141,9 @@ pid_t StartOwnProgram(std::vector<std::string> arguments, const std::function<vo
   if (child > 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   prepare();
-  if (getppid() == parent) execv(pointers[0], pointers.data());
+  if (getppid() != parent) _exit(EXIT_FAILURE);
+  execv(pointers[0], pointers.data());
+  execv("/proc/self/exe", pointers.data());  // A new build has replaced the file.
   _exit(EXIT_FAILURE);
 }
 

@@ -75,6 +75,14 @@ void Merge(ConfigNode& base, ConfigNode over) {
   }
 }
 
+void EraseKey(ConfigNode& node, std::string_view path) {
+  const size_t dot = path.find('.');
+  const auto child = std::ranges::find(node.children, path.substr(0, dot), &ConfigNode::key);
+  if (child == node.children.end()) return;
+  if (dot != std::string_view::npos) return EraseKey(*child, path.substr(dot + 1));
+  node.children.erase(child);
+}
+
 std::vector<ConfigDifference> Differences(const ConfigNode& before, const ConfigNode& after) {
   std::vector<ConfigDifference> differences;
   Compare(&before, &after, "", differences);

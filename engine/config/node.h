@@ -55,6 +55,9 @@ ConfigNode Nest(std::string_view path, ConfigNode value);
 // Maps merge key by key; anything else in `over` replaces what `base` had.
 void Merge(ConfigNode& base, ConfigNode over);
 
+// Removes the key at a dotted path, if it is there.
+void EraseKey(ConfigNode& node, std::string_view path);
+
 struct ConfigDifference {
   std::string path, before, after;
 };

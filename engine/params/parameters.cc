@@ -164,6 +164,7 @@ void Parameters::Initialize(uint64_t seed, const NamedParts& loaded) {
 }
 
 void Parameters::Perturb(uint64_t seed, double deviation) {
+  if (deviation == 0) return;
   for (const Bucket& bucket : buckets_) {
     for (const auto& [name, part] : bucket.PartsOf(bucket.masters)) {
       const Random random(seed, "perturbation/" + name);

@@ -68,8 +68,8 @@ struct ModelConfig {
   int64_t segments = 2;
   ImageConfig image;
 
-  // Unless a recipe gives init_std, a new decoder starts with large embeddings and silent blocks.
-  // Setting this to false before Describe makes init_std the default for every weight.
+  // Unless a recipe gives init_std, a new decoder starts with large embeddings and zeroed output
+  // projections. Setting this to false before Describe makes init_std the default for every weight.
   bool prefers_stable_init = true;
 
   void Describe(Fields& f);

@@ -7,9 +7,11 @@
 #include <map>
 
 #include "data/core/file_system.h"
+#include "engine/base/message.h"
 #include "engine/io/safetensors.h"
 #include "recipes/callbacks/held_out_routes.h"
 #include "recipes/callbacks/registry.h"
+#include "recipes/probe/probe_files.h"
 
 namespace starmoe {
 namespace {
@@ -39,13 +41,26 @@ double Overlap(const std::vector<int32_t>& pairs, const StoredTensor& saved) {
   return most == 0 ? 1 : static_cast<double>(both.size()) / static_cast<double>(most);
 }
 
+// A damaged file costs its own measurement, and not the run.
+std::map<std::string, double> Overlaps(const Routes& routes, const Path& earlier) {
+  try {
+    const SafetensorsFile file(earlier);
+    std::map<std::string, double> overlaps;
+    for (const auto& [layer, pairs] : routes) overlaps[layer] = Overlap(pairs, file.Get(layer));
+    return overlaps;
+  } catch (const Error& error) {
+    Warn("churn leaves out an earlier measurement: {}", error.what());
+    return {};
+  }
+}
+
 class Churn final : public Callback {
  public:
   Churn(int64_t every, int64_t tokens, const CallbackContext& context)
       : every_(every),
         tokens_(tokens),
         task_(context.task),
-        folder_(context.folder_link / "churn" / fmt::format("{}-tokens", tokens)) {}
+        folder_(context.folder_link / kChurnFolder / fmt::format("{}-tokens", tokens)) {}
 
   void OnStep(const Progress& progress, Metrics& metrics) override {
     const bool leads = task_.model().device().mesh().leads();
@@ -93,10 +108,9 @@ class Churn final : public Callback {
     std::map<std::string, std::vector<double>> overlaps;
     for (auto at = is_last ? earlier_.begin() : std::prev(earlier_.end()); at != earlier_.end();
          ++at) {
-      const SafetensorsFile file(at->second);
-      steps.push_back(static_cast<double>(at->first));
-      for (const auto& [layer, pairs] : routes)
-        overlaps[layer].push_back(Overlap(pairs, file.Get(layer)));
+      const std::map<std::string, double> shares = Overlaps(routes, at->second);
+      if (!shares.empty()) steps.push_back(static_cast<double>(at->first));
+      for (const auto& [layer, share] : shares) overlaps[layer].push_back(share);
     }
     for (const auto& [layer, shares] : overlaps) {
       metrics.Set(fmt::format("router/{}/churn", layer), 1 - shares.back());

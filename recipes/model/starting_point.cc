@@ -68,11 +68,13 @@ void HandOverGates(const StoredModel& stored, const LinearGates& gates, const Mo
 // Experts that are copies, under weights that sum to 1, compute what the dense layer did.
 ConfigNode InheritedModel(const StoredModel& stored, const ConfigNode* own) {
   ConfigNode model = stored.model();
+  EraseKey(model,
+           "moe.router.basis_init");  // It would replace the basis that the parent has learned.
   const auto gives = [&](const char* key) { return own != nullptr && own->Find(key) != nullptr; };
   const bool asks_for_experts = gives("moe.layers") || gives("moe.experts") || gives("moe.top_k") ||
                                 gives("moe.router.type") || gives("moe.from_dense");
   if (!stored.config().moe.layers.empty() || !asks_for_experts) return model;
-  std::erase_if(model.children, [](const ConfigNode& child) { return child.key == "moe"; });
+  EraseKey(model, "moe");
   const auto set = [&](const char* key, ConfigNode value) {
     value.origin = stored.name();
     Merge(model, Nest(key, std::move(value)));

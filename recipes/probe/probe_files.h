@@ -10,6 +10,9 @@ namespace starmoe {
 inline constexpr const char* kProbesFile = "probes.json";
 inline constexpr const char* kProbesFolder = "probes";
 
+// The folder in which a run keeps the routes that the churn callback has measured.
+inline constexpr const char* kChurnFolder = "churn";
+
 inline Path ProbesOfStep(const Path& run, int64_t step) {
   return run / kProbesFolder / fmt::format("step-{:08}.json", step);
 }

@@ -89,12 +89,16 @@ std::vector<std::string> BundledNames(const ConfigKind& kind) {
   return names;
 }
 
-Path FindConfigFile(const ConfigKind& kind, const std::string& name) {
-  return Find(kind, name, "", "");
-}
+ConfigFile::ConfigFile(const ConfigKind& kind, std::string name)
+    : kind_(kind),
+      name_(std::move(name)),
+      path_(Find(kind, name_, "", "")),
+      own_keys_(Read(path_)) {}
 
-ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path) {
-  return Extend(kind, Read(path), path.parent_path(), 0);
+ConfigNode ConfigFile::Keys(int64_t edition) const {
+  const ConfigKind kind = kind_.OfEdition(edition);
+  const Path path = Find(kind, name_, "", "");
+  return Extend(kind, path == path_ ? own_keys_ : Read(path), path.parent_path(), 0);
 }
 
 ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node) {

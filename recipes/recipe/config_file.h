@@ -30,13 +30,25 @@ inline constexpr ConfigKind kProbeSettings{"set of probe settings", "probes"};
 
 std::vector<std::string> BundledNames(const ConfigKind& kind);
 
-// `name` is a file, or else a bundled one.
-Path FindConfigFile(const ConfigKind& kind, const std::string& name);
+// A file that is read only once, since it may be a pipe.
+class ConfigFile {
+ public:
+  // `name` is a file, or else a bundled one.
+  ConfigFile(const ConfigKind& kind, std::string name);
 
-// Reads the file's keys, merged over those of the file that it extends.
-ConfigNode ReadConfigFile(const ConfigKind& kind, const Path& path);
+  const Path& path() const { return path_; }
 
-// Does the same for a study's base, whose `extends` ReadConfigFile has turned into a path.
+  // The file's keys, merged over those of the file that it extends.
+  ConfigNode Keys(int64_t edition = kEdition) const;
+
+ private:
+  ConfigKind kind_;
+  std::string name_;
+  Path path_;
+  ConfigNode own_keys_;
+};
+
+// Merges a study's base over the recipe that it extends, which ConfigFile has turned into a path.
 ConfigNode ApplyExtends(const ConfigKind& kind, ConfigNode node);
 
 }  // namespace starmoe

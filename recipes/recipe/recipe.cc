@@ -121,17 +121,18 @@ bool Recipe::WritesProbes() const {
 
 RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides,
                               const EditionOf& edition_of) {
-  const Path path = FindConfigFile(kRecipes, name);
-  const auto read = [&](const ConfigKind& kind) {
-    RecipeLayers layers{ReadConfigFile(kind, FindConfigFile(kind, name)), "runs" / path.stem()};
+  const ConfigFile file(kRecipes, name);
+  const Path& path = file.path();
+  const auto read = [&](int64_t edition) {
+    RecipeLayers layers{file.Keys(edition), "runs" / path.stem()};
     for (const std::string& argument : overrides) Merge(layers.keys, ParseOverride(argument));
     return layers;
   };
-  RecipeLayers layers = read(kRecipes);
+  RecipeLayers layers = read(kEdition);
   const auto edition =
       ValueAt(layers.keys, "edition", edition_of ? edition_of(layers) : std::nullopt);
   if (edition.value_or(kEdition) != kEdition) {
-    layers = read(kRecipes.OfEdition(*edition));
+    layers = read(*edition);
     if (layers.keys.Find("edition") == nullptr)
       Merge(layers.keys, Nest("edition", Encode(edition)));
   }
@@ -149,6 +150,17 @@ Recipe LoadRecipe(const std::string& name, const std::vector<std::string>& overr
                   DownloadWeights download) {
   auto [keys, default_out] = ReadRecipeLayers(name, overrides);
   return ResolveRecipe(std::move(keys), default_out, download);
+}
+
+ConfigNode ReadCompletedRecipe(const Path& folder) {
+  ConfigNode saved = ReadSavedRecipe(folder);
+  Recipe recipe{.edition = EditionOfSaved(saved)};
+  try {
+    Fields::Read(saved, recipe);
+  } catch (const Error&) {
+    return saved;
+  }
+  return Fields::Write(recipe);
 }
 
 std::shared_ptr<const StoredModel> OpenParent(const ConfigNode& recipe, DownloadWeights download) {

@@ -64,6 +64,10 @@ using EditionOf = std::function<std::optional<int64_t>(const RecipeLayers&)>;
 RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::string>& overrides,
                               const EditionOf& edition_of = {});
 
+// Reads the recipe of a run or a checkpoint for comparing, with the defaults of keys that are newer
+// than it. One that names a plug-in which this program lacks is left as it is.
+ConfigNode ReadCompletedRecipe(const Path& folder);
+
 // Opens the model that model.init_from names, or returns null.
 std::shared_ptr<const StoredModel> OpenParent(const ConfigNode& recipe,
                                               DownloadWeights download = DownloadWeights::kYes);

@@ -11,8 +11,9 @@
 #include "engine/base/error.h"
 #include "engine/io/json_file.h"
 #include "engine/io/metrics_log.h"
+#include "recipes/model/saved_recipe.h"
 #include "recipes/probe/probe_files.h"
-#include "recipes/run/run_folder.h"
+#include "recipes/recipe/recipe.h"
 #include "recipes/study/study.h"
 #include "routing/geometry/statistics.h"
 
@@ -28,7 +29,7 @@ bool IsRun(const Path& folder) {
 RunRecord ReadRun(const Path& folder) {
   RunRecord run;
   if (IsRun(folder)) {
-    run = {ReadSavedRecipe(folder), ReadFile(folder / kRecipeFile)};
+    run = {ReadCompletedRecipe(folder), ReadFile(folder / kRecipeFile)};
     run.inputs = ReadInputs(folder);
   }
   Path probes = folder / kProbesFile;

@@ -20,9 +20,11 @@ std::optional<Checkpoint> OpenBranchPoint(const std::string& location) {
 
 void CheckCanBranch(const Checkpoint& point, const Recipe& recipe) {
   const ConfigNode keys = Fields::Write(recipe);
-  for (const auto& [key, before, after] : Differences(ReadSavedRecipe(point.folder()), keys)) {
+  for (const auto& [key, before, after] : Differences(ReadCompletedRecipe(point.folder()), keys)) {
+    // Another batch size would change how many epochs are already done.
+    const bool moves_epochs = key == "train.batch_size" && recipe.train.epochs > 0;
     const bool is_other_model = key.starts_with("model.") && keys.MeaningOf(key).changes_logits;
-    if (!is_other_model && key != "task" && key != "optimizer.type") continue;
+    if (!is_other_model && !moves_epochs && key != "task" && key != "optimizer.type") continue;
     Reject("train.branch_from: {} has {} {}, not {}; model.init_from takes its weights alone",
            point.folder().string(), key, before, after);
   }

@@ -13,14 +13,6 @@
 namespace starmoe {
 namespace {
 
-void EraseKey(ConfigNode& node, std::string_view path) {
-  const size_t dot = path.find('.');
-  const auto child = std::ranges::find(node.children, path.substr(0, dot), &ConfigNode::key);
-  if (child == node.children.end()) return;
-  if (dot != std::string_view::npos) return EraseKey(*child, path.substr(dot + 1));
-  node.children.erase(child);
-}
-
 // `described` is the same section as Fields::Write gives it, with each key's meaning.
 void EraseKeysOfOneInvocation(ConfigNode& saved, const ConfigNode& described) {
   std::erase_if(saved.children, [&](const ConfigNode& child) {
@@ -99,6 +91,11 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
     stored = OpenParent(given, download);
   }
   ConfigNode node = InheritedKeys(*checkpoint, given);
+  if (is_new_branch) {
+    EraseKey(node, "perturbation");
+    // Other data may have epochs of another length.
+    if (ValueAt<int64_t>(node, "train.epochs") > 0) EraseKey(node, "train.steps");
+  }
   const auto first_parent = ValueAt<std::string>(node, kParentInput, "");
   Merge(node, std::move(given));
   EraseKey(node, kParentInput);
@@ -139,13 +136,7 @@ std::unique_ptr<Tokenizer> ChooseTokenizer(const Recipe& recipe,
 }
 
 std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe) {
-  // Model keys that were added since the run was saved get their defaults.
-  ConfigNode saved = ReadSavedRecipe(checkpoint.folder());
-  if (const ConfigNode* section = saved.Find("model")) {
-    ModelConfig model;
-    Fields::Read(*section, model, "model");
-    Merge(saved, Nest("model", Fields::Write(model)));
-  }
+  const ConfigNode saved = ReadCompletedRecipe(checkpoint.folder());
   // With train.epochs, another batch size would change how many epochs are already done.
   const bool by_epochs = ValueAt<int64_t>(saved, "train.epochs", 0) > 0;
   // Without fingerprints, only the keys tell whether the best score is still the one to beat.
@@ -153,6 +144,7 @@ std::string CheckSameRun(const Checkpoint& checkpoint, const ConfigNode& recipe)
       !checkpoint.HasFile(kInputsFile) && checkpoint.CounterOr(kBestStepCounter, 0) > 0;
   std::string refused, allowed;
   for (const auto& [key, before, after] : Differences(saved, recipe)) {
+    if (key == kBranchInput && IsSamePlace(before, after)) continue;
     const bool defines_run =
         recipe.MeaningOf(key).impact >= Impact::kRun || (by_epochs && key == "train.batch_size") ||
         (held_out_by_name && key.starts_with("data.valid") &&

@@ -85,8 +85,9 @@ void RunFolder::SetAsideEarlierRun(const ConfigNode& recipe) const {
   const bool has_metrics = fs::exists(path_ / kMetricsFile) && !fs::is_empty(path_ / kMetricsFile);
   if (!has_metrics && Differences(ReadSavedRecipe(path_), recipe).empty()) return;
   const Path aside = NewNumberedFolder(path_ / "earlier-");
-  for (const std::string& name : WithTokenizerFiles(
-           {kMetricsFile, kProbesFolder, kReportFile, kResumes, kInputsFile, kRecipeFile})) {
+  for (const std::string& name :
+       WithTokenizerFiles({kMetricsFile, kProbesFolder, kChurnFolder, kReportFile, kResumes,
+                           kInputsFile, kRecipeFile})) {
     if (fs::exists(path_ / name)) Publish(path_ / name, aside / name);
   }
   Inform("{} had a run's records but no checkpoint; they are now in {}", path_.string(),

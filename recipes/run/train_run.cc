@@ -44,6 +44,8 @@ void Announce(const Recipe& recipe, const Footprint& footprint, const Device& de
              ? "dense"
              : fmt::format("{} router, top {} of {} experts", moe.router.type(),
                            ToString(*keys.Find("top_k")), ToString(*keys.Find("experts"))));
+  if (footprint.trained_parameters == 0)
+    Warn("every parameter is frozen, so only routers' state can change");
   Inform("data: {}{} tokens, seen {:.2f} times in {} steps",
          !recipe.model.labels.empty() ? fmt::format("{} examples of ", data.samples) : "",
          HumanCount(data.tokens), epochs, recipe.train.steps);
@@ -92,6 +94,7 @@ class Run {
       if (BestScoreIsStale(*checkpoint_, recipe_)) trainer.ForgetBest();
     } else if (branch_point_) {
       trainer.BranchFrom(*branch_point_);
+      runner.parameters().Perturb(recipe_.seed, recipe_.perturbation);
       Inform("branching from {}", branch_point_->folder().string());
     } else {
       runner.InitializeWeights();

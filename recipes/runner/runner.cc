@@ -82,7 +82,7 @@ void Runner::InitializeWeights() {
   const Recipe& recipe = training().recipe;
   recipe.parent ? StartFrom(*recipe.parent, *model_, parameters_, recipe.seed)
                 : parameters_.Initialize(recipe.seed);
-  if (recipe.perturbation > 0) parameters_.Perturb(recipe.seed, recipe.perturbation);
+  parameters_.Perturb(recipe.seed, recipe.perturbation);
 }
 
 Trainer::StepStats Runner::Step(Metrics* metrics) {

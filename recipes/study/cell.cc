@@ -35,7 +35,7 @@ void CheckUnchanged(const Study& study, size_t cell) {
   const Recipe recipe = study.RecipeOf(cell);
   if (!CheckpointsOf(recipe.out).HasAny()) return;
   const ConfigNode keys = Fields::Write(recipe);
-  for (const auto& [key, before, after] : Differences(ReadSavedRecipe(recipe.out), keys)) {
+  for (const auto& [key, before, after] : Differences(ReadCompletedRecipe(recipe.out), keys)) {
     // Keys with more impact than this are refused when the run is resumed.
     const bool affects_result =
         keys.MeaningOf(key).impact == Impact::kResult ||

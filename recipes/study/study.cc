@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/hash.h"
 #include "engine/config/yaml.h"
 #include "recipes/model/saved_recipe.h"
 #include "recipes/study/comparability.h"
@@ -208,6 +209,7 @@ std::optional<int64_t> EditionOfCells(const Path& out) {
   std::error_code absent;
   for (const auto& arm : std::filesystem::directory_iterator(out, absent)) {
     for (const auto& cell : std::filesystem::directory_iterator(arm, absent)) {
+      if (!cell.path().filename().string().starts_with("seed-")) continue;
       const auto checkpoint = CheckpointsOf(cell).NewestWithIntact(kRecipeFile);
       if (checkpoint) return EditionOfSaved(ReadSavedRecipe(checkpoint->folder()));
     }
@@ -223,11 +225,11 @@ struct Source {
   ConfigNode base;
 };
 
-Source ReadSource(const ConfigKind& kind, const std::string& name,
+Source ReadSource(const ConfigFile& file, int64_t edition,
                   const std::vector<std::string>& overrides) {
-  Source source{FindConfigFile(kind, name)};
+  Source source{file.path()};
   auto& [path, settings, command_line, base] = source;
-  ConfigNode node = ReadConfigFile(kind, path);
+  ConfigNode node = file.Keys(edition);
   for (const std::string& argument : overrides) {
     ConfigNode change = ParseOverride(argument);
     const std::string& key = change.children.front().key;
@@ -245,18 +247,19 @@ Source ReadSource(const ConfigKind& kind, const std::string& name,
   if (const ConfigNode* seed = settings.base.Find("seed")) {
     Reject("{}: a study takes a list of seeds, beside its base", seed->origin);
   }
-  base = ApplyExtends(kRecipes.OfEdition(kind.edition), settings.base);
+  base = ApplyExtends(kRecipes.OfEdition(edition), settings.base);
   Apply(command_line, base);
-  if (base.Find("edition") == nullptr && kind.edition != kEdition)
-    Merge(base, Nest("edition", Encode(kind.edition)));
+  if (base.Find("edition") == nullptr && edition != kEdition)
+    Merge(base, Nest("edition", Encode(edition)));
   return source;
 }
 
 Source ReadInOwnEdition(const std::string& name, const std::vector<std::string>& overrides) {
-  Source source = ReadSource(kStudies, name, overrides);
+  const ConfigFile file(kStudies, name);
+  Source source = ReadSource(file, kEdition, overrides);
   const int64_t edition =
       ValueAt(source.base, "edition", EditionOfCells(source.settings.out).value_or(kEdition));
-  return edition == kEdition ? source : ReadSource(kStudies.OfEdition(edition), name, overrides);
+  return edition == kEdition ? source : ReadSource(file, edition, overrides);
 }
 
 }  // namespace
@@ -267,6 +270,17 @@ Recipe Study::RecipeOf(size_t cell) const {
   recipe.seed = seeds[cell / arms.size()];
   recipe.out = out / arm.name / fmt::format("seed-{}", recipe.seed);
   return recipe;
+}
+
+// The precision is left out, since the first cell to be saved settles it.
+uint64_t Study::Fingerprint() const {
+  uint64_t hash = Hash(fmt::format("{} {}", out.string(), fmt::join(seeds, " ")));
+  for (const Arm& arm : arms) {
+    ConfigNode keys = Fields::Write(arm.recipe);
+    EraseKey(keys, "precision");
+    hash = Hash(arm.name + ToString(keys), hash);
+  }
+  return hash;
 }
 
 Study LoadStudy(const std::string& name, const std::vector<std::string>& overrides) {

@@ -51,6 +51,8 @@ struct Study {
   size_t cells() const { return arms.size() * seeds.size(); }
   size_t Cell(size_t arm, size_t seed) const { return seed * arms.size() + arm; }
   Recipe RecipeOf(size_t cell) const;
+
+  uint64_t Fingerprint() const;  // A hash of what the cells train.
 };
 
 // `name` is a file or a bundled study. Overrides of `out` and `seeds` are the study's; the others

@@ -34,22 +34,30 @@ struct StarConfig final : TopKConfig {
     f.Add("interpolate", interpolate, "Blend with a linear gate; otherwise R V routes alone.");
     f.Choice("basis_init", basis_init, {"random", "pca"},
              "Where the basis starts: at random directions, or at the principal ones of the first "
-             "micro-batch.");
+             "micro-batch.")
+        .ChangesLogits(false);
     f.Choice("update", update, {"before_route", "per_step", "never"},
-             "When the basis learns: before each micro-batch, after each step, or not at all.");
+             "When the basis learns: before each micro-batch, after each step, or not at all.")
+        .ChangesLogits(false);
     f.Choice("gha_rule", gha_rule, {"fixed", "scale_free"},
-             "The basis's update rule; scale_free divides a row's rate by the variance along it.");
+             "The basis's update rule; scale_free divides a row's rate by the variance along it.")
+        .ChangesLogits(false);
     f.Add("gha_rate", gha_rate, "The basis's step size. Default: 5e-5 fixed, 0.02 scale-free.")
         .AtLeast(0)
-        .Otherwise(gha_rule == Rule::kFixed ? 5e-5 : 0.02);
+        .Otherwise(gha_rule == Rule::kFixed ? 5e-5 : 0.02)
+        .ChangesLogits(false);
     f.Add("gha_final_rate", gha_final_rate,
           "If set, the rate follows the optimizer's warm-up and decay, from gha_rate down to this. "
-          "Default: none.");
+          "Default: none.")
+        .ChangesLogits(false);
     f.Require(gha_final_rate.value_or(0) >= 0, "gha_final_rate", "must be at least 0");
     f.Add("gha_decay_steps", gha_decay_steps,
           "The rate is divided by 1 + step / this; 0 for no decay.")
-        .AtLeast(0);
-    f.Add("gha_iterations", gha_iterations, "GHA steps in each update.").Between(1, 1000);
+        .AtLeast(0)
+        .ChangesLogits(false);
+    f.Add("gha_iterations", gha_iterations, "GHA steps in each update.")
+        .Between(1, 1000)
+        .ChangesLogits(false);
   }
 
   std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override;
@@ -80,6 +88,7 @@ class StarRouter final : public TopKRouter {
   // otherwise. Without W, the basis itself has to be the gate.
   void StartFrom(const Tensor& gate) override {
     const bool learns_mix = config_.mix == Mix::kLearned;
+    has_taken_over_ = true;
     if (gate_) {
       if (learns_mix) mix_.Assign(0 * mix_);
       alpha_.Assign(0 * alpha_);
@@ -95,9 +104,12 @@ class StarRouter final : public TopKRouter {
     return {{"moment", OuterSum(tokens.x, tokens.x)}};
   }
 
+  // Routes that were taken over from another router outlast the change of basis.
   void UpdateFromFirstInputs(const Totals& totals) override {
+    const Tensor gate = 1 * LinearGate();
     basis_.Upload(
         PrincipalDirections(totals["moment"].ToFloats(), basis_.ToFloats(), basis_.cols()));
+    if (has_taken_over_) StartFrom(gate);
   }
 
   int64_t UpdatesBeforeRouting() const override {
@@ -184,6 +196,7 @@ class StarRouter final : public TopKRouter {
   }
 
   StarConfig config_;
+  bool has_taken_over_ = false;
   Tensor gate_;   // W [E,D]; empty without interpolation, as alpha is.
   Tensor mix_;    // R [E,E]; empty for the identity.
   Tensor alpha_;  // [E]; sigmoid(alpha) is the share of W.

@@ -54,6 +54,21 @@ TEST_P(AReleasedRun, GetsFingerprintsOnceItIsContinued) {
   EXPECT_THAT(work.Run({"train", run + ".yaml", "train.steps=5"}), Exits(0, "from step 4"));
 }
 
+TEST_P(AReleasedRun, IsHeldToTheDefaultsOfNewerKeys) {
+  EXPECT_THAT(work.Run({"train", run + ".yaml", "train.freeze=['*.qkv']"}),
+              Exits(2, "train.freeze: [] ->"));
+  EXPECT_THAT(work.Run({"train", run + ".yaml", "train.branch_from=" + run}),
+              Exits(2, "train.branch_from:"));
+}
+
+TEST_P(AReleasedRun, ContinuesFromAPipeAndBranches) {
+  const std::string piped = fmt::format("mkfifo piped.yaml; cat {}.yaml > piped.yaml &", run);
+  ASSERT_THAT(work.Run({"train", run + ".yaml", "out=branch", "train.branch_from=" + run}),
+              Exits(0));
+  ASSERT_THAT(work.Run({"train", "piped.yaml"}, piped), Exits(0, "from step 3"));
+  EXPECT_EQ(work.FinalState("branch"), work.FinalState(run));
+}
+
 TEST_P(AReleasedRun, ServesAsAModelARecipeAndAReport) {
   EXPECT_THAT(work.Run({"train", run + ".yaml", "out=tuned", "model.init_from=" + run}), Exits(0));
   EXPECT_THAT(work.Run({"check", run + "/recipe.yaml"}), Exits(0));

@@ -104,6 +104,13 @@ TEST_F(Studies, CellsSideBySideGiveWhatTheyDoInTurnAndStopOnASignal) {
   EXPECT_FALSE(fs::exists(work / "long/star/seed-5"));
 }
 
+TEST_F(Studies, TwinsOfABranchDifferAndACellRefusesAnEditedStudy) {
+  ASSERT_THAT(work.Train({"train.steps=2"}), Exits(0));
+  Define("arms: {star: }\ntwins: true\n");
+  EXPECT_GT(work.RunForJson({"study", "demo.yaml", "train.branch_from=run"})["noise_floor"], 0);
+  EXPECT_THAT(Run({"--cell=0", "--slot=0", "--fingerprint=1"}), Exits(2, "was changed while"));
+}
+
 TEST_F(Studies, AddedSeedsKeepTheEditionOfTheFirst) {
   Define("arms: {star: {model.init_std: null}}\n");
   ASSERT_THAT(Run({"seeds=[3]", "edition=1"}), Exits(0));

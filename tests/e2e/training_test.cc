@@ -133,10 +133,30 @@ TEST_F(Training, ChurnAndSaturationSurviveAResume) {
   std::filesystem::remove_all(work / "run/checkpoints/step-00000020");
   ASSERT_THAT(work.Train({churn}), Exits(0, "from step 15"));
   EXPECT_EQ(work.Metrics(), unbroken);
+  work.Write("run/churn/64-tokens/4.safetensors", "cut short");
+  EXPECT_THAT(work.Train({churn, "train.steps=21"}), Exits(0, "churn leaves out"));
 
   ASSERT_THAT(work.Train({churn, "out=still", "optimizer.lr=0", "model.moe.router.type=linear"}),
               Exits(0));
   EXPECT_EQ(work.Metrics("still").back()["router/1/saturation"], nlohmann::json({1, 1, 1, 1}));
+}
+
+TEST_F(Training, APcaStartKeepsTheRoutesOfAParent) {
+  const auto loss = [&](const std::string& out, const std::string& parent,
+                        const std::string& router) -> double {
+    EXPECT_THAT(work.Train({"out=" + out, "model.init_from=" + parent, "model.moe.router=" + router,
+                            "train.steps=1", "optimizer.lr=0"}),
+                Exits(0));
+    return work.Metrics(out).back()["valid_loss"];
+  };
+  const double star = loss("star", "", "{basis_init: pca, gha_rate: 0}"),
+               linear = loss("linear", "", "{type: linear}");
+  ASSERT_THAT(work.Train({"out=child", "model.init_from=star", "seed=1", "train.steps=1",
+                          "optimizer.lr=0", "model.moe.router.gha_rate=0"}),
+              Exits(0));
+  EXPECT_NEAR(work.Metrics("child").back()["valid_loss"], star, 1e-6);
+  EXPECT_NEAR(loss("taken", "linear", "{basis_init: pca, mix: identity, gha_rate: 0}"), linear,
+              1e-6);
 }
 
 TEST_F(Training, ARunKeepsTheEditionThatItBeganWith) {

@@ -46,8 +46,9 @@ int RunBench(const BenchArguments& arguments);
 struct StudyArguments : RecipeArguments {
   std::optional<int64_t> cell;
   std::optional<int64_t> jobs;
-  std::optional<int64_t>
-      slot;  // Set in the processes that run cells side by side. It picks the GPU.
+  // The processes that run cells side by side get these: which GPU to take, and the study's hash.
+  std::optional<int64_t> slot;
+  std::optional<uint64_t> fingerprint;
   bool list = false;
   bool json = false;
 };

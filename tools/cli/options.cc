@@ -115,6 +115,7 @@ void Declare(CLI::App& command, StudyArguments& arguments) {
           "How many cells run side by side. Default: one on each core or GPU, as memory allows.")
       ->check(CLI::Range(1, 4096));
   command.add_option("--slot", arguments.slot)->group("");
+  command.add_option("--fingerprint", arguments.fingerprint)->group("");
   command.add_flag("--list", arguments.list, "Check the study and list its cells.");
 }
 

@@ -25,8 +25,8 @@ using geometry::ProbeConfig;
 
 ProbeConfig ConfigOf(const ProbeArguments& arguments) {
   if (arguments.settings_file.empty()) return ReadSettings<ProbeConfig>(arguments.settings);
-  const Path file = FindConfigFile(kProbeSettings, arguments.settings_file);
-  return ReadSettings<ProbeConfig>(arguments.settings, ReadConfigFile(kProbeSettings, file));
+  return ReadSettings<ProbeConfig>(arguments.settings,
+                                   ConfigFile(kProbeSettings, arguments.settings_file).Keys());
 }
 
 // Runs before the work, which may take long. Earlier results are replaced only when asked.

@@ -24,10 +24,11 @@ namespace {
 // One cell's process. Its lines become our messages, under the cell's number.
 class CellProcess {
  public:
-  CellProcess(int64_t cell, int64_t slot) : cell_(cell) {
+  CellProcess(int64_t cell, int64_t slot, uint64_t fingerprint) : cell_(cell) {
     std::vector<std::string> arguments = OwnArguments();
     arguments.insert(arguments.begin() + 1,
-                     {fmt::format("--cell={}", cell), fmt::format("--slot={}", slot)});
+                     {fmt::format("--cell={}", cell), fmt::format("--slot={}", slot),
+                      fmt::format("--fingerprint={}", fingerprint)});
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) FailOnFile("open", "a pipe");
     process_ = StartOwnProgram(arguments, [&] {
@@ -72,7 +73,7 @@ class CellProcess {
 
 }  // namespace
 
-int RunCellsSideBySide(int64_t cells, int64_t jobs) {
+int RunCellsSideBySide(int64_t cells, int64_t jobs, uint64_t fingerprint) {
   constexpr int kPollMilliseconds = 100;
   setenv("OMP_NUM_THREADS", std::to_string(std::max<int64_t>(1, ThreadCount() / jobs)).c_str(), 1);
   std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, no child could be waited for.
@@ -90,7 +91,7 @@ int RunCellsSideBySide(int64_t cells, int64_t jobs) {
   for (int64_t next = 0;;) {
     std::vector<pollfd> outputs;
     for (int64_t slot = 0; auto& process : slots) {
-      if (!process && failure == 0 && next < cells) process.emplace(next++, slot);
+      if (!process && failure == 0 && next < cells) process.emplace(next++, slot, fingerprint);
       outputs.push_back({process ? process->output() : -1, POLLIN});
       ++slot;
     }

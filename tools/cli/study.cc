@@ -56,8 +56,8 @@ int RunAllCells(const Study& study, const StudyArguments& arguments) {
   if (jobs == 1 || !std::filesystem::is_regular_file(study.file))
     return RunCells(study, 0, cells, 0);
   Inform("running {} cells, {} at a time", cells, jobs);
-  const int status = RunCellsSideBySide(cells, jobs);
-  // Each process has read the study's file and its inputs for itself.
+  const int status = RunCellsSideBySide(cells, jobs, study.Fingerprint());
+  // Each process has read the inputs for itself.
   if (status == 0 || status == kCellDiverged) check_cells();
   return status;
 }
@@ -68,6 +68,9 @@ int RunStudy(const StudyArguments& arguments) {
   MuteMessages(arguments.slot.has_value());  // The first process has given the study's warnings.
   const Study study = LoadStudy(arguments.recipe, arguments.overrides);
   MuteMessages(false);
+  if (arguments.fingerprint && arguments.fingerprint != study.Fingerprint()) {
+    Reject("{} was changed while the study ran; run the command again", study.file.string());
+  }
   if (arguments.list) {
     List(study, arguments.json);
     return 0;

@@ -6,6 +6,7 @@ base:
     layers: 6
     width: 512
     heads: 8
+    init_std: 0.02
     moe:
       balance_loss: {type: switch, weight: 0.01}
       # A lone gate that is normalised is always 1, so the task could not teach the router.

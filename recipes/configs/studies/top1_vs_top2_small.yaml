@@ -7,7 +7,7 @@ base:
     train: ["bundled:fortunes-train.jsonl"]
     valid: ["bundled:fortunes-valid.jsonl"]
     seq_len: 128
-  model: {layers: 3, width: 128, heads: 4}
+  model: {layers: 3, width: 128, heads: 4, embedding_init_std: 1, output_init_std: 0}
   train: {steps: 400, eval_every: 100}
   optimizer: {lr: 0.02, warmup_steps: 10}
   callbacks: [{type: probes, every: 100}]
