@@ -131,7 +131,7 @@ RecipeLayers ReadRecipeLayers(const std::string& name, const std::vector<std::st
   RecipeLayers layers = read(kEdition);
   const auto edition =
       ValueAt(layers.keys, "edition", edition_of ? edition_of(layers) : std::nullopt);
-  if (edition.value_or(kEdition) != kEdition) {
+  if (edition && *edition != kEdition) {
     layers = read(*edition);
     if (layers.keys.Find("edition") == nullptr)
       Merge(layers.keys, Nest("edition", Encode(edition)));

@@ -48,6 +48,7 @@ void DrawAxes(const Scale& x, const Scale& y, const Axes& axes, double top, Canv
   }
   canvas.Line({left, bottom}, {kRight, bottom}, {Canvas::kMuted});
   std::vector<Scale::Tick> named;
+  named.reserve(axes.names.size());
   for (const std::string& name : axes.names)
     named.push_back({static_cast<double>(named.size()), name});
   for (const auto& [value, label] : named.empty() ? x.Ticks(1) : named) {

@@ -118,6 +118,7 @@ std::vector<Comparison::Row> SummaryRows(const Comparison& c) {
     std::vector<BySeed> columns;
     for (Comparison::Search& search : row.columns) {
       std::vector<std::vector<double>> candidates;
+      candidates.reserve(search.arms.size());
       for (const size_t arm : search.arms) candidates.push_back(c.Compared(arm));
       const Tuned tuned = Tune(candidates, c.study.better);
       search.best_arm = search.arms[tuned.best];

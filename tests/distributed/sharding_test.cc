@@ -45,7 +45,8 @@ TEST_P(DifferentiableRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences
   OnThreads(2, 2, [&](const Rendezvous& ranks) {
     Device device(TinyRecipe().device.NewBackend(), ranks);
     Parameters parameters(device, DType::kF32);
-    const MoeLayer layer(0, model.moe, model.vocab_size, {model.init_std, model.init_std}, Scope(parameters));
+    const MoeLayer layer(0, model.moe, model.vocab_size, {model.init_std, model.init_std},
+                         Scope(parameters));
     parameters.Allocate(Parameters::Use::kTraining);
     parameters.Initialize(0);
     const std::string own = std::to_string(ranks.mesh.rank);

@@ -65,8 +65,8 @@ TEST_F(Training, TheRoutersOfOlmoeTrainInUnder20GiB) {
   const nlohmann::json figures = work.RunForJson(
       {"check", "finetune", "precision=bf16", "data.seq_len=2048",
        "train={recompute: true, only: ['*.moe.router.*']}",
-       "model={layers: 16, width: 2048, heads: 16, vocab_size: 50304, qk_norm: projection, moe: "
-       "{experts: 64, top_k: 8, expert_width: 1024, router: {type: star}}}"});
+       "model={layers: 16, width: 2048, heads: 16, vocab_size: 50304, qk_norm: projection}",
+       "model.moe={experts: 64, top_k: 8, expert_width: 1024, router: {type: star}}"});
   EXPECT_NEAR(figures["total_parameters"], 6.919e9, 1e6);
   EXPECT_EQ(figures["trained_parameters"], 16 * (64 * 2048 + 64 * 64 + 64));
   EXPECT_LT(figures["memory_bytes_per_rank"], int64_t{20} << 30);

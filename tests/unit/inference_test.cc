@@ -81,10 +81,12 @@ TEST(Inference, ASeedNeverChoosesItsOwnValue) {
 // Sets arms whose means are `effect` against one baseline. Returns the detectable effect.
 double CompareNineArms(SimulatedStudy& study, double effect, std::vector<Contrast>& contrasts) {
   const BySeed baseline = study.Arm({0});
-  std::vector<Contrast*> family;
-  contrasts.resize(9);
-  for (Contrast& contrast : contrasts)
-    family.push_back(&(contrast = {baseline, study.Arm({effect})}));
+  std::vector<Contrast*> family(9);
+  contrasts.resize(family.size());
+  for (size_t i = 0; i < family.size(); ++i) {
+    contrasts[i] = {baseline, study.Arm({effect})};
+    family[i] = &contrasts[i];
+  }
   return Correct(family);
 }
 

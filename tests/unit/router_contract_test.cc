@@ -177,7 +177,8 @@ TEST_P(EveryRouter, AnExpertHasAGradientOnlyIfItHadAToken) {
 TEST_P(EveryRouter, ATokenWithNoExpertGetsZeroAndEveryPairIsAccountedFor) {
   const ModelConfig model = TinyRecipe(With({"model.moe.capacity_factor=0.3"})).model;
   Parameters parameters(CpuDevice(), DType::kF32);
-  const MoeLayer layer(0, model.moe, model.vocab_size, {model.init_std, model.init_std}, Scope(parameters));
+  const MoeLayer layer(0, model.moe, model.vocab_size, {model.init_std, model.init_std},
+                       Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);
   parameters.Initialize(0);
   std::vector<int32_t> ids(40);

@@ -93,6 +93,9 @@ void PrintCorruptions(const Evaluation& evaluation) {
   fmt::print("Top-1 accuracy in % on {} images, by severity{}\n{:<20}", frozen.tasks[0].count,
              adapted != nullptr ? ": frozen -> adapted" : "", "corruption");
   for (const int64_t severity : severities) fmt::print("{:>{}}", severity, width);
+  // The summary is of all severities, so among several it has a column of its own.
+  const int64_t summary_column = severities.size() > 1 ? std::ssize(severities) + 1 : 1;
+  if (summary_column > 1) fmt::print("{:>{}}", "all", width);
   for (const std::string& corruption : corruptions) {
     fmt::print("\n{:<20}", corruption);
     for (const int64_t severity : severities)
@@ -100,7 +103,8 @@ void PrintCorruptions(const Evaluation& evaluation) {
   }
   for (size_t i = 0; i < frozen.summary.size(); ++i) {
     fmt::print("\n{:<20}{:>{}}", frozen.summary[i].name == "acc" ? "mean" : "mCE",
-               percent([&](const Scores& s) { return s.summary[i].value; }), width);
+               percent([&](const Scores& s) { return s.summary[i].value; }),
+               summary_column * width);
   }
   fmt::print("\n");
 }
