@@ -44,7 +44,7 @@ std::string ArmsTable(const Comparison& c) {
     row.push_back(std::isnan(result.experts_per_token)
                       ? ""
                       : fmt::format("{:.2f}", result.experts_per_token));
-    row.push_back(HumanCount(result.used.flops_per_token));
+    row.push_back(fmt::format("{:.3f}M", static_cast<double>(result.used.flops_per_token) / 1e6));
     for (const size_t m : FurtherMetrics(c)) row.push_back(MeanAndSpread(result.values[m]));
     rows.push_back(row);
   }
