@@ -19,7 +19,7 @@ from target import Target
 _PARITY_TESTS = Path(__file__).resolve().parents[2] / "tests" / "parity"
 
 # The quick start's validation loss lies in this range on CPUs, whatever the seed.
-_QUICKSTART_LOSSES = (4.45, 4.6)
+_QUICKSTART_LOSSES = (4.52, 4.68)
 _TINY_LOSSES = (2.0, 0.97 * math.log(320))  # A rehearsal only gets some way below a blind guess.
 
 _STAR_STEPS = 250

@@ -15,10 +15,10 @@ data:
   valid: ["bundled:fortunes-valid.jsonl"]
   seq_len: 128
 train:
-  steps: 240
+  steps: 200
   batch_size: 16
   log_every: 10
-  eval_every: 60
+  eval_every: 50
 optimizer:
   type: muon
   lr: 0.02
@@ -32,4 +32,4 @@ optimizer:
 callbacks:
   - {type: sample, prompt: "The"}
   - {type: expert_usage}
-  - {type: churn, every: 60}
+  - {type: churn, every: 50}
