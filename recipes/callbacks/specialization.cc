@@ -35,8 +35,9 @@ class Specialization final : public Callback {
       metrics.Set(prefix + "normalized_entropy", LoadEntropy(tables.at("token").ExpertShares()));
     }
     for (const auto& [name, oracle] : oracles) {
-      metrics.Set(fmt::format("oracle/token_{}_information", name), oracle.MutualInformation());
-      std::string line = fmt::format("I(token; {}) = {:.3f}", name, oracle.MutualInformation());
+      const double information = oracle.MutualInformation();
+      metrics.Set(fmt::format("oracle/token_{}_information", name), information);
+      std::string line = fmt::format("I(token; {}) = {:.3f}", name, information);
       for (const auto& [layer, tables] : layers) {
         const RouterSetup& setup = task_.model().router(layer).setup();
         const double null = oracle.HashNull(setup.experts, setup.top_k);

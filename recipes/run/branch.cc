@@ -18,6 +18,15 @@ std::optional<Checkpoint> OpenBranchPoint(const std::string& location) {
   return point;
 }
 
+std::optional<Checkpoint> PeekAtBranchPoint(const std::string& location) {
+  if (location.empty()) return {};
+  const std::optional<Checkpoint> point =
+      IsCheckpoint(location) ? Checkpoint::Trusted(location)
+                             : CheckpointsOf(location).NewestWithIntact(kRecipeFile);
+  // Opening it in full says what is wrong.
+  return point && point->IsIntact(kRecipeFile) ? point : OpenBranchPoint(location);
+}
+
 void CheckCanBranch(const Checkpoint& point, const Recipe& recipe) {
   const ConfigNode keys = Fields::Write(recipe);
   for (const auto& [key, before, after] : Differences(ReadCompletedRecipe(point.folder()), keys)) {

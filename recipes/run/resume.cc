@@ -77,7 +77,7 @@ Recipe LoadRecipeToTrain(const std::string& name, const std::vector<std::string>
     checkpoint = CheckpointsOf(out).NewestWithIntact(kRecipeFile);
     is_new_branch = !checkpoint;
     if (!checkpoint)
-      checkpoint = OpenBranchPoint(ExpandHome(ValueAt<std::string>(layers.keys, kBranchInput)));
+      checkpoint = PeekAtBranchPoint(ExpandHome(ValueAt<std::string>(layers.keys, kBranchInput)));
     if (!checkpoint) return {};
     return EditionOfSaved(ReadSavedRecipe(checkpoint->folder()));
   };

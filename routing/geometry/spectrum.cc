@@ -39,13 +39,13 @@ class Span {
   int64_t size_ = 0;
 };
 
-// The moment within a block Krylov space of the basis and as many random directions. Its top
-// eigenvalues approach the moment's at a cost of D^2 K, where all of them would cost D^3.
 struct Compressed {
   MatrixXd space;  // Orthonormal columns; empty if the moment is small enough to be kept whole.
   MatrixXd moment;
 };
 
+// The moment within a block Krylov space of the basis and as many random directions. Its top
+// eigenvalues approach the moment's at a cost of D^2 K, where all of them would cost D^3.
 Compressed Compress(const MatrixXd& moment, const MatrixXd& basis, int64_t depth) {
   const int64_t width = moment.rows();
   if (2 * basis.cols() * depth >= width) return {{}, moment};

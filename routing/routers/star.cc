@@ -101,7 +101,7 @@ class StarRouter final : public TopKRouter {
 
   Sums ObserveFirstInputs(const Tokens& tokens) const override {
     if (config_.basis_init == StarConfig::BasisInit::kRandom) return {};
-    return {{"moment", OuterSum(tokens.x, tokens.x)}};
+    return SecondMoment(tokens);
   }
 
   // Routes that were taken over from another router outlast the change of basis.
@@ -150,9 +150,7 @@ class StarRouter final : public TopKRouter {
     for (int64_t i = 0; i < config_.gha_iterations; ++i) Learn(MatMul(basis_, moment), layer);
   }
 
-  Sums Measure(const Routing& routing) const override {
-    return {{"moment", OuterSum(routing.tokens.x, routing.tokens.x)}};
-  }
+  Sums Measure(const Routing& routing) const override { return SecondMoment(routing.tokens); }
 
   // The metrics are ratios, so the moment needs no dividing by the tokens.
   void Report(const Totals& totals, Metrics& metrics) const override {
@@ -173,6 +171,10 @@ class StarRouter final : public TopKRouter {
  private:
   using Mix = StarConfig::Mix;
   using Update = StarConfig::Update;
+
+  static Sums SecondMoment(const Tokens& tokens) {
+    return {{"moment", OuterSum(tokens.x, tokens.x)}};
+  }
 
   Tensor MixedBasis() const { return mix_ ? MatMul(mix_, basis_) : basis_; }
   Tensor GateShare() const { return Reshape(Sigmoid(alpha_), {alpha_.size(), 1}); }

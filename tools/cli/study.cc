@@ -21,9 +21,10 @@ void List(const Study& study, bool json) {
 
 void Report(const Study& study, bool json) {
   const Comparison comparison = Compare(study);
-  WriteFileAtomically(study.out / kStudyFile, AsJson(comparison));
+  const std::string record = AsJson(comparison);
+  WriteFileAtomically(study.out / kStudyFile, record);
   WriteFileAtomically(study.out / "study.csv", AsCsv(comparison));
-  fmt::print("{}", json ? AsJson(comparison) : AsMarkdown(comparison));
+  fmt::print("{}", json ? record : AsMarkdown(comparison));
   WriteOwnReport(study.out);
   CheckMatchedInUse(comparison);
 }
