@@ -19,8 +19,8 @@ class Backend {
   // Names the device for people, as in "CPU, 2 threads, AVX3".
   virtual std::string Description() const = 0;
 
-  // Whether the hardware multiplies bf16 itself. bf16 works either way.
-  virtual bool HasNativeBf16() const = 0;
+  // The precision in which the hardware multiplies fastest. The others work too.
+  virtual Precision FastestPrecision() const = 0;
 
   // The bytes that Allocate could hand out now.
   virtual int64_t AvailableBytes() const = 0;
@@ -52,7 +52,7 @@ class Backend {
   // The timeline must not outlive the back end.
   virtual std::unique_ptr<Timeline> NewTimeline() { return std::make_unique<Timeline>(); }
 
-  // Names what ran the last matmul or causal attention, such as "cuDNN". It is empty if the back
+  // Names what ran the last matmul or attention, such as "cuDNN". It is empty if the back
   // end has no fast path to fall back from, or if the call had nothing to do.
   virtual const char* LastImplementation() const { return ""; }
 
@@ -68,17 +68,22 @@ class Backend {
     return std::make_unique<Communicator>(ranks);
   }
 
-  GemmKernels& gemm() { return *kernels_.gemm; }
+  // Exact products are within any bound, so they serve a back end that has no others.
+  GemmKernels& gemm(Products products = Products::kExact) {
+    return products == Products::kInt16 && kernels_.int16_gemm ? *kernels_.int16_gemm
+                                                               : *kernels_.gemm;
+  }
   AttentionKernels& attention() { return *kernels_.attention; }
   NormKernels& norm() { return *kernels_.norm; }
   ElementwiseKernels& elementwise() { return *kernels_.elementwise; }
   EncoderKernels& encoder() { return *kernels_.encoder; }
   RoutingKernels& routing() { return *kernels_.routing; }
+  GateKernels& gate() { return *kernels_.gate; }
   LossKernels& loss() { return *kernels_.loss; }
   OptimizerKernels& optimizer() { return *kernels_.optimizer; }
 
  protected:
-  // Each back end's constructor sets all of these.
+  // Each back end's constructor sets all of these but the last.
   struct {
     std::unique_ptr<GemmKernels> gemm;
     std::unique_ptr<AttentionKernels> attention;
@@ -86,8 +91,10 @@ class Backend {
     std::unique_ptr<ElementwiseKernels> elementwise;
     std::unique_ptr<EncoderKernels> encoder;
     std::unique_ptr<RoutingKernels> routing;
+    std::unique_ptr<GateKernels> gate;
     std::unique_ptr<LossKernels> loss;
     std::unique_ptr<OptimizerKernels> optimizer;
+    std::unique_ptr<GemmKernels> int16_gemm;
   } kernels_;
 };
 

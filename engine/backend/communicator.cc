@@ -21,6 +21,19 @@ void Communicator::AllGather(Peers peers, View own, View x) {
   if (Begin(peers, x, 1)) DoAllGather(mesh_.Canonical(peers), AsRow(own), AsRow(x));
 }
 
+std::function<void()> Communicator::StartAllGather(Peers peers, View x) {
+  STARMOE_CHECK(x.size() % mesh_.Size(peers) == 0);
+  return Begin(peers, x, 1) ? DoStartAllGather(mesh_.Canonical(peers), AsRow(x)) : nullptr;
+}
+
+bool Communicator::TryGatherOnHost(std::span<const std::byte> own, std::span<std::byte> all) {
+  STARMOE_CHECK(own.size() * mesh_.ranks == all.size());
+  NoteProgress();
+  if (own.empty() || !DoGatherOnHost(own, all)) return false;
+  sent_bytes_ += std::ssize(all) - std::ssize(own);
+  return true;
+}
+
 void Communicator::AllToAll(Peers peers, std::span<const Transfer> sends,
                             std::span<const Transfer> receives) {
   NoteProgress();

@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -58,6 +59,14 @@ class Communicator {
   // other peers, may lie outside x.
   void AllGather(Peers peers, View own, View x);
 
+  // AllGather in place, which may run beside later kernels. Unless the result is empty, it must be
+  // called before any of them uses x.
+  [[nodiscard]] std::function<void()> StartAllGather(Peers peers, View x);
+
+  // AllGather among all ranks for a few bytes of host memory, without waiting for the kernels.
+  // Returns false, having done nothing, if the transport has no such way for this size.
+  bool TryGatherOnHost(std::span<const std::byte> own, std::span<std::byte> all);
+
   // Transfers between two ranks pair up in the order given.
   void AllToAll(Peers peers, std::span<const Transfer> sends, std::span<const Transfer> receives);
 
@@ -87,6 +96,11 @@ class Communicator {
   // These get canonical peers, of which there are at least two, and x as one row that is not empty.
   virtual void DoAllReduce(Peers, View) {}
   virtual void DoAllGather(Peers, View /*own*/, View) {}
+  virtual std::function<void()> DoStartAllGather(Peers peers, View x) {
+    DoAllGather(peers, OwnPart(peers, x), x);
+    return nullptr;
+  }
+  virtual bool DoGatherOnHost(std::span<const std::byte>, std::span<std::byte>) { return false; }
   virtual void DoAllToAll(Peers, std::span<const Transfer>, std::span<const Transfer>) {}
   virtual void DoStartReduceScatter(Peers, View) {}
 

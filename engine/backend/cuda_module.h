@@ -13,11 +13,17 @@ inline constexpr const char* kCudaModuleCount = "StarmoeCudaDeviceCount";
 // This is known outside the module, so that memory can be predicted on a machine without a GPU.
 inline constexpr int64_t kCudaLogitChunkElements = int64_t{1} << 28;
 
+// CUTLASS's grouped kernels. The first three are Hopper's.
+enum class GroupedVariant { kTall, kWide, kPingPong, kSm80, kTimed };
+
 // The fast paths that a recipe can switch.
 struct CudaOptions {
   bool cutlass = true;
   bool cudnn = true;
   bool graphs = false;
+  GroupedVariant grouped_kernel = GroupedVariant::kTimed;
+  bool overlap = true;
+  int64_t nccl_multiprocessors = 8;
 };
 }  // namespace starmoe
 

@@ -15,16 +15,17 @@ void Ignore(const auto&... /*arguments*/) {}
 
 class DryRunBackend final : public Backend {
  public:
-  DryRunBackend(bool native_bf16, int64_t logit_chunk_elements)
-      : native_bf16_(native_bf16), chunk_(logit_chunk_elements) {
-    kernels_ = {std::make_unique<IdleGemmKernels>(),    std::make_unique<IdleAttentionKernels>(),
-                std::make_unique<IdleNormKernels>(),    std::make_unique<IdleElementwiseKernels>(),
-                std::make_unique<IdleEncoderKernels>(), std::make_unique<IdleRoutingKernels>(),
-                std::make_unique<IdleLossKernels>(),    std::make_unique<IdleOptimizerKernels>()};
+  DryRunBackend(Precision fastest, int64_t logit_chunk_elements)
+      : fastest_(fastest), chunk_(logit_chunk_elements) {
+    kernels_ = {std::make_unique<IdleGemmKernels>(),     std::make_unique<IdleAttentionKernels>(),
+                std::make_unique<IdleNormKernels>(),     std::make_unique<IdleElementwiseKernels>(),
+                std::make_unique<IdleEncoderKernels>(),  std::make_unique<IdleRoutingKernels>(),
+                std::make_unique<IdleGateKernels>(),     std::make_unique<IdleLossKernels>(),
+                std::make_unique<IdleOptimizerKernels>()};
   }
 
   std::string Description() const override { return "dry run"; }
-  bool HasNativeBf16() const override { return native_bf16_; }
+  Precision FastestPrecision() const override { return fastest_; }
   int64_t AvailableBytes() const override { return std::numeric_limits<int64_t>::max(); }
   int64_t LogitChunkElements() const override { return chunk_; }
 
@@ -37,15 +38,15 @@ class DryRunBackend final : public Backend {
   void Synchronize() override {}
 
  private:
-  bool native_bf16_;
+  Precision fastest_;
   int64_t chunk_;
   std::byte nowhere_{};
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> NewDryRunBackend(bool native_bf16, int64_t logit_chunk_elements) {
-  return std::make_unique<DryRunBackend>(native_bf16, logit_chunk_elements);
+std::unique_ptr<Backend> NewDryRunBackend(Precision fastest, int64_t logit_chunk_elements) {
+  return std::make_unique<DryRunBackend>(fastest, logit_chunk_elements);
 }
 
 }  // namespace starmoe

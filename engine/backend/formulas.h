@@ -110,6 +110,17 @@ struct RowKey {
   }
 };
 
+// One step of Sanger's rule for a basis V, with H = share * sums:
+//   change = H - tril(H V^T) V, each row divided by max(H_e . V_e, kLeastVariance) if scale-free
+//   V = V + rate * change, each row divided by the root of its squared norm or of kLeastSquares
+struct HebbianStep {
+  static constexpr float kLeastVariance = 1e-12F, kLeastSquares = 1e-24F;
+
+  float share;  // 1 / tokens
+  float rate;
+  bool scale_free;
+};
+
 // A pixel is an int32 with red in its lowest byte, then green and blue. Channel c of it becomes
 // byte * scale[c] + shift[c].
 struct PixelScale {

@@ -13,7 +13,7 @@
 
 STARMOE_KERNEL_SET(GemmKernels) {
   // c[M,N] = a[M,K] b[K,N], after transposing. Views may be strided. c has the inputs' type or is
-  // fp32. Matmuls of fp32 inputs are true fp32, never TF32.
+  // fp32. Matmuls of fp32 inputs are true fp32, never TF32, unless the set is for Products::kInt16.
   STARMOE_KERNEL(Gemm, (View a, Transposed a_form, View b, Transposed b_form, View c, Write write),
                  (a, a_form, b, b_form, c, write), MatMulCost(a, a_form, b_form, c));
 
@@ -44,8 +44,9 @@ STARMOE_KERNEL_SET(AttentionKernels) {
                   View d_out, const Qkv& d_in),
                  (shape, in, out, log_sum_exp, d_out, d_in), CausalAttentionCost(4, shape, in));
 
-  // q, k, v and out are [T, heads * head_dim], and log_sum_exp is fp32 [heads, T]. Dropout follows
-  // the softmax: a query's weight for position j in head h is element j * heads + h of its row.
+  // q, k, v and out are [T, heads * head_dim]. log_sum_exp is fp32 [1, T * heads], and has each
+  // sequence's [heads, length] in turn. Dropout follows the softmax: a query's weight for position
+  // j in head h is element j * heads + h of its row.
   STARMOE_KERNEL(PackedAttention,
                  (const PackedShape& shape, const Qkv& in, const DropoutMask& dropout, View out,
                   View log_sum_exp),
@@ -94,21 +95,23 @@ STARMOE_KERNEL_SET(NormKernels) {
 
 // The layers of BERT and ViT that lie between their matmuls.
 STARMOE_KERNEL_SET(EncoderKernels) {
-  // In place, x[rows of g] += bias[g], with bias fp32 [groups, C]. `offsets` is as in Groups, or
-  // null for one group of all the rows.
-  STARMOE_KERNEL(AddBias, (View x, View bias, View offsets), (x, bias, offsets),
-                 MemoryCost({x, x}));
+  // In place, x = dropout(x + bias) + residual. The residual may be null.
+  STARMOE_KERNEL(AddBias, (View x, const Epilogue& epilogue, View residual),
+                 (x, epilogue, residual), MemoryCost({x, x, residual}, epilogue.used_rows()));
 
-  // sums[g] = the sum of x[rows of g], in a fixed order; zero for an empty group. sums is fp32.
+  // sums[g] = the sum of x[rows of g], in a fixed order; zero for an empty group. sums is fp32, and
+  // `offsets` is as in Epilogue.
   STARMOE_KERNEL(SumRows, (View x, View offsets, View sums, Write write), (x, offsets, sums, write),
                  MemoryCost({x}));
 
-  // y = x * Phi(x), with the exact normal distribution function.
-  STARMOE_KERNEL(Gelu, (View x, View y, View used_rows), (x, y, used_rows),
-                 MemoryCost({x, y}, used_rows));
+  // y = gelu(x + bias), with dropout in the given place. gelu(z) = z * Phi(z), with the exact
+  // normal distribution function.
+  STARMOE_KERNEL(Gelu, (View x, const Epilogue& epilogue, DropPlace place, View y),
+                 (x, epilogue, place, y), MemoryCost({x, y}, epilogue.used_rows()));
   // d_x may be x or d_y.
-  STARMOE_KERNEL(GeluBackward, (View x, View d_y, View d_x, View used_rows),
-                 (x, d_y, d_x, used_rows), MemoryCost({x, d_y, d_x}, used_rows));
+  STARMOE_KERNEL(GeluBackward,
+                 (View x, const Epilogue& epilogue, DropPlace place, View d_y, View d_x),
+                 (x, epilogue, place, d_y, d_x), MemoryCost({x, d_y, d_x}, epilogue.used_rows()));
 
   // y may be x. Dropout is its own backward pass.
   STARMOE_KERNEL(Dropout, (View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows),
@@ -175,6 +178,10 @@ STARMOE_KERNEL_SET(RoutingKernels) {
   STARMOE_KERNEL(BuildPlan, (View mask, const PlanViews& plan), (mask, plan),
                  MemoryCost({mask, plan.row_of, plan.token_of_row}));
 
+  // y[row_of[t,e]] = x[t] for each selected pair, which reads a token once for all its experts.
+  // Other rows of y are left alone.
+  STARMOE_KERNEL(Dispatch, (View x, View row_of, View y), (x, row_of, y), MemoryCost({y, x}));
+
   // y[i] = x[index[i]], or zero where index[i] is -1. index is int32 [1, y.rows].
   STARMOE_KERNEL(GatherRows, (View x, View index, View y, View used_rows), (x, index, y, used_rows),
                  MemoryCost({y, y}, used_rows));
@@ -195,10 +202,42 @@ STARMOE_KERNEL_SET(RoutingKernels) {
                  (x, row_of, weights, d_y, d_x, d_weights), MemoryCost({x, d_y, d_x}));
 };
 
+// Fused forms of what the top-k routers would otherwise compose. Unmarked views are fp32 here.
+STARMOE_KERNEL_SET(GateKernels) {
+  // Gemm for a router that reads the bf16 x[T,D], in fp32 arithmetic. It has three forms:
+  //   logits[T,E] = x gate[E,D]^T;  d_gate[E,D] = d_logits[T,E]^T x;  the bf16 d_x[T,D] = d_logits
+  //   gate.
+  STARMOE_KERNEL(GateGemm,
+                 (View a, Transposed a_form, View b, Transposed b_form, View c, Write write),
+                 (a, a_form, b, b_form, c, write), GateCost(a, a_form, b, b_form, c, write));
+
+  // `mask` is as in TopK. weights[T,E] is the softmax p of each row, or if normalised, that of the
+  // selected scores alone. sums[2,E] gets sum_scale times the sum of p's rows, and the sum of the
+  // mask's.
+  STARMOE_KERNEL(SelectTopK,
+                 (const TopKRule& rule, View scores, View mask, View weights, View sums),
+                 (rule, scores, mask, weights, sums), MemoryCost({scores, mask, weights}));
+
+  // d_sums[1,E] is for the first row of sums. Either it or d_weights may be null.
+  STARMOE_KERNEL(SelectTopKBackward,
+                 (const TopKRule& rule, View scores, View weights, View d_weights, View d_sums,
+                  View d_scores, Write write),
+                 (rule, scores, weights, d_weights, d_sums, d_scores, write),
+                 MemoryCost({scores, weights, d_weights, d_scores}));
+
+  // sums[E,D] = Y^T x, with Y = x basis[E,D]^T. x[T,D] is fp32 or bf16.
+  STARMOE_KERNEL(HebbianSums, (View x, View basis, View sums), (x, basis, sums),
+                 MemoryCost({x, basis, sums}));
+
+  // Writes the next basis[E,D] by HebbianStep's rule.
+  STARMOE_KERNEL(HebbianUpdate, (const HebbianStep& step, View sums, View basis, View next),
+                 (step, sums, basis, next), MemoryCost({basis, sums, next}));
+};
+
 STARMOE_KERNEL_SET(LossKernels) {
   // losses[t] = logsumexp(logits[t]) - logits[t, targets[t]], with targets int32 [1,T] and losses
   // fp32 [1,T]. Unless gradient_scale is 0, the logits are replaced by gradient_scale times the
-  // loss's gradient. A target of -1 gives zero loss and zero gradient.
+  // loss's gradient. A target of -1 gives zero loss and zero gradient. The logits may be strided.
   STARMOE_KERNEL(CrossEntropy, (View logits, View targets, float gradient_scale, View losses),
                  (logits, targets, gradient_scale, losses), MemoryCost({logits, logits}));
 };

@@ -33,6 +33,18 @@ struct DropoutMask {
   View keys;  // fp32 [rows, 2]; may be null if the rate is 0.
 };
 
+// What follows a matmul in an encoder. Each part may be null.
+struct Epilogue {
+  View bias;     // fp32 [groups, C].
+  View offsets;  // As in Groups; null for one group of all the rows. Rows in none are left alone.
+  DropoutMask dropout;
+
+  View used_rows() const { return offsets ? offsets.Columns(offsets.cols - 1, 1) : View(); }
+};
+
+// Where dropout comes, relative to an activation.
+enum class DropPlace : bool { kBefore, kAfter };
+
 // Causal attention with scale 1/sqrt(head_dim). The queries are the last `queries` of each
 // sequence's `keys` positions. Query head h reads key and value head h / (heads / kv_heads).
 struct AttentionShape {
@@ -58,6 +70,12 @@ struct Qkv {
 
 // Whether dropout decides for each element, or for a whole row by the mask's element 0.
 enum class DropUnit : bool { kElement, kRow };
+
+struct TopKRule {
+  int64_t k;
+  bool normalized;
+  float sum_scale;
+};
 
 enum class ReduceOp { kSum, kMax };
 

@@ -28,6 +28,13 @@ KernelCall MatMulCost(View a, Transposed a_form, Transposed b_form, View c) {
           .may_fall_back = true};
 }
 
+KernelCall GateCost(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  KernelCall call = MatMulCost(a, a_form, b_form, c);
+  call.bytes = MemoryCost({a, b, c, write == Write::kAdd ? c : View()}).bytes;
+  call.may_fall_back = false;
+  return call;
+}
+
 // `whole` describes all the groups as one matmul over the rows of `a`.
 KernelCall InGroups(KernelCall whole, View a, const Groups& groups) {
   whole.sizes.insert(whole.sizes.begin(), groups.count());
@@ -50,7 +57,8 @@ KernelCall PackedAttentionCost(int matmuls, const PackedShape& s, const Qkv& in)
   const bool equal_lengths = in.q.rows == s.batch() * s.longest;
   return {.dtype = in.q.dtype,
           .sizes = {s.batch(), s.heads, s.heads, s.longest, s.head_dim},
-          .flops = equal_lengths ? 2.0 * matmuls * in.q.size() * s.longest : 0};
+          .flops = equal_lengths ? 2.0 * matmuls * in.q.size() * s.longest : 0,
+          .may_fall_back = true};
 }
 
 // The base of each WatchedSet, which passes its calls on to the same set of `backend`.
@@ -91,13 +99,15 @@ class WatchedBackend final : public Backend {
       watched->watcher = &watcher;
       return watched;
     };
-    kernels_ = {watch(inner_->gemm()),        watch(inner_->attention()), watch(inner_->norm()),
-                watch(inner_->elementwise()), watch(inner_->encoder()),   watch(inner_->routing()),
-                watch(inner_->loss()),        watch(inner_->optimizer())};
+    kernels_ = {watch(inner_->gemm()),      watch(inner_->attention()),
+                watch(inner_->norm()),      watch(inner_->elementwise()),
+                watch(inner_->encoder()),   watch(inner_->routing()),
+                watch(inner_->gate()),      watch(inner_->loss()),
+                watch(inner_->optimizer()), watch(inner_->gemm(Products::kInt16))};
   }
 
   std::string Description() const override { return inner_->Description(); }
-  bool HasNativeBf16() const override { return inner_->HasNativeBf16(); }
+  Precision FastestPrecision() const override { return inner_->FastestPrecision(); }
   int64_t AvailableBytes() const override { return inner_->AvailableBytes(); }
   int64_t LogitChunkElements() const override { return inner_->LogitChunkElements(); }
   std::string Transport() const override { return inner_->Transport(); }

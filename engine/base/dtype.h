@@ -28,6 +28,23 @@ constexpr bool IsBf16Float(DType dtype) {
   return dtype == DType::kBF16;
 }
 
+// How a matmul of fp32 inputs may form its products. See docs/precision.md for kInt16's error.
+enum class Products : bool { kExact, kInt16 };
+
+// How a model computes. With kInt16 every tensor is fp32, and matmuls with a weight use int16.
+enum class Precision : uint8_t { kFp32, kBf16, kInt16 };
+inline constexpr Precision kPrecisions[] = {Precision::kFp32, Precision::kBf16, Precision::kInt16};
+
+constexpr DType StorageOf(Precision precision) {
+  return precision == Precision::kBf16 ? DType::kBF16 : DType::kF32;
+}
+constexpr Products ProductsOf(Precision precision) {
+  return precision == Precision::kInt16 ? Products::kInt16 : Products::kExact;
+}
+constexpr std::string_view Name(Precision precision) {
+  return precision == Precision::kInt16 ? "int16" : Name(StorageOf(precision));
+}
+
 // The upper half of a float. Conversion rounds to nearest, ties to even.
 struct BF16 {
   uint16_t bits;

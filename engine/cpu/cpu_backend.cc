@@ -1,7 +1,6 @@
 #include "engine/cpu/cpu_backend.h"
 
 #include <fmt/format.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,8 +8,9 @@
 #include "engine/cpu/gloo.h"
 #include "engine/cpu/host_memory.h"
 #include "engine/cpu/kernel_sets.h"
+#include "engine/cpu/library_matmul.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/tile_matmul.h"
+#include "engine/cpu/processor.h"
 
 namespace starmoe {
 namespace cpu {
@@ -19,17 +19,28 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   CpuBackend() {
-    kernels_ = {NewGemmKernels(),        NewAttentionKernels(), NewNormKernels(),
-                NewElementwiseKernels(), NewEncoderKernels(),   NewRoutingKernels(),
-                NewLossKernels(),        NewOptimizerKernels()};
+    kernels_ = {NewGemmKernels(Products::kExact),
+                NewAttentionKernels(),
+                NewNormKernels(),
+                NewElementwiseKernels(),
+                NewEncoderKernels(),
+                NewRoutingKernels(),
+                NewGateKernels(),
+                NewLossKernels(),
+                NewOptimizerKernels(),
+                NewGemmKernels(Products::kInt16)};
   }
 
   std::string Description() const override {
     return fmt::format("CPU, {} thread{}, {}", ThreadCount(), ThreadCount() == 1 ? "" : "s",
-                       hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()));
+                       instruction_set_);
   }
 
-  bool HasNativeBf16() const override { return HasFastBf16(); }
+  Precision FastestPrecision() const override {
+    if (HasAmx() || HasFastBf16Dot()) return Precision::kBf16;
+    return HasFastInt16() ? Precision::kInt16 : Precision::kFp32;
+  }
+
   int64_t AvailableBytes() const override { return AvailableHostBytes() / local_ranks_; }
   int64_t LogitChunkElements() const override { return ThreadCount() * (int64_t{2} << 20); }
 
@@ -57,6 +68,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  std::string instruction_set_ = LimitInstructionSets();
   int64_t local_ranks_ = 1;
 };
 

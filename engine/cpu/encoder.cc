@@ -39,24 +39,6 @@ HWY_INLINE StandardNormal StandardNormalAt(Vector x) {
 }
 
 template <typename T>
-void GeluRow(const T* x, T* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Vector value = Load(x + i, n - i);
-    Store(hn::Mul(value, StandardNormalAt(value).cdf), y + i, n - i);
-  }
-}
-
-template <typename T>
-void GeluRowBackward(const T* x, const T* d_y, T* d_x, int64_t n) {
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Vector value = Load(x + i, n - i);
-    const StandardNormal normal = StandardNormalAt(value);
-    const Vector slope = hn::MulAdd(value, normal.density, normal.cdf);
-    Store(hn::Mul(Load(d_y + i, n - i), slope), d_x + i, n - i);
-  }
-}
-
-template <typename T>
 void DropRow(const T* x, RowDropout drop, T* y, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) Store(drop(Load(x + i, n - i), i), y + i, n - i);
 }
@@ -81,17 +63,38 @@ int64_t GroupStart(View x, View offsets, int64_t group) {
   return offsets ? offsets.Row<int32_t>()[group] : group * x.rows;
 }
 
+// Sets each vector of y to formula(x + bias, dropout's factor, other), where `other` is a vector of
+// `operand`, or zero if that is null. `cost` is the formula's, in elements touched.
+template <typename Formula>
+void ApplyEpilogue(View x, const Epilogue& epilogue, View operand, View y, int64_t cost,
+                   const Formula& formula) {
+  const int64_t n = x.cols;
+  ParallelRanges(
+      RowsInUse(x.rows, epilogue.used_rows()), cost * n, [&](int64_t begin, int64_t end) HWY_ATTR {
+        WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
+          for (int64_t r = begin, group = 0; r < end; ++r) {
+            while (r >= GroupStart(x, epilogue.offsets, group + 1)) ++group;
+            const float* bias = epilogue.bias ? epilogue.bias.Row<float>(group) : nullptr;
+            const T *from = x.Row<T>(r), *others = operand ? operand.Row<T>(r) : nullptr;
+            T* to = y.Row<T>(r);
+            const RowDropout drop(epilogue.dropout, r, 0, 1);
+            for (int64_t i = 0; i < n; i += kLanes) {
+              const Vector value = Load(from + i, n - i);
+              Store(formula(bias != nullptr ? hn::Add(value, Load(bias + i, n - i)) : value,
+                            drop(Splat(1), i),
+                            others != nullptr ? Load(others + i, n - i) : Splat(0)),
+                    to + i, n - i);
+            }
+          }
+        });
+      });
+}
+
 class CpuEncoder final : public EncoderKernels {
  public:
-  void AddBias(View x, View bias, View offsets) override {
-    const int64_t rows = GroupStart(x, offsets, bias.rows);
-    ParallelRanges(rows, x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        for (int64_t r = begin, group = 0; r < end; ++r) {
-          while (r >= GroupStart(x, offsets, group + 1)) ++group;
-          AddScaledRow(bias.Row<float>(group), 1, x.Row<T>(r), x.cols);
-        }
-      });
+  void AddBias(View x, const Epilogue& epilogue, View residual) override {
+    ApplyEpilogue(x, epilogue, residual, x, 1, [](Vector z, Vector factor, Vector other) HWY_ATTR {
+      return hn::MulAdd(z, factor, other);
     });
   }
 
@@ -114,22 +117,19 @@ class CpuEncoder final : public EncoderKernels {
     });
   }
 
-  void Gelu(View x, View y, View used_rows) override {
-    const int64_t rows = RowsInUse(x.rows, used_rows);
-    ParallelRanges(rows, 4 * x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        GeluRow(x.Row<T>(begin), y.Row<T>(begin), (end - begin) * x.cols);
-      });
+  void Gelu(View x, const Epilogue& epilogue, DropPlace place, View y) override {
+    ApplyEpilogue(x, epilogue, {}, y, 4, [place](Vector z, Vector factor, Vector) HWY_ATTR {
+      const Vector dropped = hn::Mul(z, factor);
+      return hn::Mul(dropped, StandardNormalAt(place == DropPlace::kBefore ? dropped : z).cdf);
     });
   }
 
-  void GeluBackward(View x, View d_y, View d_x, View used_rows) override {
-    const int64_t rows = RowsInUse(x.rows, used_rows);
-    ParallelRanges(rows, 4 * x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
-      WithElement(x.dtype, [&]<typename T>() HWY_ATTR {
-        GeluRowBackward(x.Row<T>(begin), d_y.Row<T>(begin), d_x.Row<T>(begin),
-                        (end - begin) * x.cols);
-      });
+  void GeluBackward(View x, const Epilogue& epilogue, DropPlace place, View d_y,
+                    View d_x) override {
+    ApplyEpilogue(x, epilogue, d_y, d_x, 4, [place](Vector z, Vector factor, Vector d) HWY_ATTR {
+      const Vector value = place == DropPlace::kBefore ? hn::Mul(z, factor) : z;
+      const StandardNormal normal = StandardNormalAt(value);
+      return hn::Mul(hn::Mul(d, factor), hn::MulAdd(value, normal.density, normal.cdf));
     });
   }
 

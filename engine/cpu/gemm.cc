@@ -4,19 +4,69 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "engine/cpu/kernel_sets.h"
+#include "engine/cpu/library_matmul.h"
 #include "engine/cpu/operand.h"
 #include "engine/cpu/packed_matmul.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/tile_matmul.h"
+#include "engine/cpu/tile_copy.h"
 
 namespace starmoe::cpu {
 namespace {
 
 constexpr int64_t kGranule = 32;
 constexpr int64_t kLongestPiece = 1024;
+
+// How a matmul's tiles are multiplied: by our kernel with this instruction, or else by oneDNN.
+struct Method {
+  std::optional<Instruction> packed;
+  bool widens = false;  // Whether bf16 inputs are first copied to fp32.
+};
+
+// `side` is the result's shorter side, for a group of average size. The method thus depends on
+// shapes alone, and a token's result on no other token's route.
+Method ChooseMethod(Products products, DType dtype, int64_t side) {
+  constexpr int64_t kLeastPackedSide = 12;  // A thinner matmul does not repay the packing.
+  const bool is_bf16 = IsBf16Float(dtype);
+  if (is_bf16 && HasAmx()) return {};
+  if (is_bf16 && HasFastBf16Dot()) return {Instruction::kBf16Dot};
+  if (side < kLeastPackedSide) return {.widens = is_bf16};
+  if (!is_bf16 && products == Products::kInt16) {
+    return {Has(Instruction::kInt16Dot) ? Instruction::kInt16Dot : Instruction::kInt16Madd};
+  }
+  return {PacksFast() ? std::optional(Instruction::kFma) : std::nullopt, is_bf16};
+}
+
+View Widened(View narrow, Scratch& scratch) {
+  if (!IsBf16Float(narrow.dtype)) return narrow;
+  const View wide = scratch.Matrix(DType::kF32, narrow.rows, narrow.cols);
+  CopyTile(narrow, wide);
+  return wide;
+}
+
+struct Tile {
+  View a, b, c;
+
+  void Multiply(Method method, Transposed a_form, Transposed b_form, Write write) const {
+    if (a.size() == 0) {
+      if (write == Write::kReplace) ZeroTile(c);
+    } else if (method.widens) {
+      thread_local Scratch a_memory, b_memory, c_memory;
+      const bool narrow = c.dtype != DType::kF32;
+      const Tile wide = {Widened(a, a_memory), Widened(b, b_memory),
+                         narrow ? c_memory.Matrix(DType::kF32, c.rows, c.cols) : c};
+      wide.Multiply({method.packed}, a_form, b_form, narrow ? Write::kReplace : write);
+      if (narrow) CopyTile(wide.c, c, write);
+    } else if (method.packed) {
+      PackedMatMul(*method.packed, a, a_form, b, b_form, c, write);
+    } else {
+      LibraryMatMul(a, a_form, b, b_form, c, write);
+    }
+  }
+};
 
 // An expert's row count changes every step. Taking it as a multiple of the granule and a short
 // remainder leaves 63 lengths for oneDNN to generate code for.
@@ -28,21 +78,22 @@ struct TileSize {
   int64_t rows, cols;
 };
 
-// Tiles an [m,n] output with inner size k into about `wanted` tiles. For oneDNN rows are split
-// first, which keeps the tiles free of gaps. Packed tiles each copy their part of B, so there
-// columns go first, for as long as they fill a block.
-TileSize ChooseTile(int64_t m, int64_t n, int64_t k, int64_t wanted, bool packed) {
-  constexpr int64_t kLeastWork = 1 << 18, kLeastRows = 96, kBlockColumns = 256;
+// Tiles an [m,n] output with inner size k into about `wanted` tiles. oneDNN's are split by rows
+// first, which keeps them free of gaps. Ours each pack their rows of A and their columns of B, so
+// the longer side is split.
+TileSize ChooseTile(int64_t m, int64_t n, int64_t k, int64_t wanted, Method method) {
+  constexpr int64_t kLeastWork = 1 << 18, kLeastRows = 96, kMostPackedRows = 2048 + 48;
   wanted = std::clamp<int64_t>(m * n * k / kLeastWork, 1, wanted);
-  int64_t row_parts = RoundUp(CeilDiv(m, kLongestPiece), wanted);
-  if (packed) {
-    int64_t col_parts = std::clamp<int64_t>(n / kBlockColumns, 1, wanted);
-    while (wanted % col_parts != 0) --col_parts;
-    row_parts = wanted / col_parts;
+  int64_t col_parts = 1;
+  for (int64_t parts = 2; method.packed && parts <= wanted; ++parts) {
+    const auto packing = [&](int64_t across) { return m * across + n * (wanted / across); };
+    if (wanted % parts == 0 && packing(parts) < packing(col_parts)) col_parts = parts;
   }
-  row_parts = std::clamp<int64_t>(m / kLeastRows, 1, row_parts);
-  return {RoundUp(CeilDiv(m, row_parts), kGranule),
-          RoundUp(CeilDiv(n, CeilDiv(wanted, row_parts)), 2 * kGranule)};
+  const int64_t tallest = method.packed ? kMostPackedRows : kLongestPiece;
+  const int64_t row_parts =
+      std::clamp<int64_t>(m / kLeastRows, 1, RoundUp(CeilDiv(m, tallest), wanted / col_parts));
+  return {RoundUp(CeilDiv(m, row_parts), method.packed ? kStripRows : kGranule),
+          RoundUp(CeilDiv(n, std::max(col_parts, CeilDiv(wanted, row_parts))), 2 * kGranule)};
 }
 
 // The number of tiles for a group: enough that each thread gets a few, and uneven groups balance.
@@ -51,74 +102,69 @@ int64_t PartsOfGroup(int64_t rows, int64_t all_rows) {
   return std::bit_ceil<uint64_t>(CeilDiv(rows * tiles, std::max<int64_t>(all_rows, 1)));
 }
 
-// Packing is decided for a whole matmul, as its tiles are too irregular for oneDNN.
-struct Tile {
-  View a, b, c;
-  bool packed = IsWorthPacking(b, c);
-
-  void Multiply(Transposed a_form, Transposed b_form, Write write) const {
-    (packed ? PackedMatMul : TileMatMul)(a, a_form, b, b_form, c, write);
-  }
-};
-
 class CpuGemm final : public GemmKernels {
  public:
+  explicit CpuGemm(Products products) : products_(products) {}
+
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
     if (c.size() == 0) return;
-    const Tile whole{a, b, c};
+    // Beyond its contract, this also serves GateGemm, whose one bf16 operand is widened.
+    const bool is_mixed = a.dtype != b.dtype || (a.dtype == DType::kF32 && c.dtype != a.dtype);
+    Method method =
+        ChooseMethod(products_, is_mixed ? DType::kF32 : a.dtype, std::min(c.rows, c.cols));
+    method.widens |= is_mixed;
     tiles_.clear();
-    AddTiles(whole, a_form, b_form,
-             ChooseTile(c.rows, c.cols, a.size() / c.rows, ThreadCount(), whole.packed));
-    ParallelJobs(std::ssize(tiles_), [&](int64_t i) { tiles_[i].Multiply(a_form, b_form, write); });
+    AddTiles({a, b, c}, a_form, b_form,
+             ChooseTile(c.rows, c.cols, a.size() / c.rows, ThreadCount(), method));
+    ParallelJobs(std::ssize(tiles_),
+                 [&](int64_t i) { tiles_[i].Multiply(method, a_form, b_form, write); });
   }
 
   void GroupedGemm(View a, View b, Transposed b_form, const Groups& groups, View c) override {
     const int32_t* offsets = groups.offsets.Row<int32_t>();
     const int64_t b_rows = b.rows / groups.count(), used = offsets[groups.count()];
     if (used == 0 || c.cols == 0) return;
-    const TileSize regular = ChooseTile(used, c.cols, a.cols, 2 * ThreadCount(), /*packed=*/false);
+    const Method method =
+        ChooseMethod(products_, a.dtype, std::min(c.rows / groups.count(), c.cols));
+    const TileSize regular = ChooseTile(used, c.cols, a.cols, 2 * ThreadCount(), method);
     tiles_.clear();
     for (int64_t g = 0; g < groups.count(); ++g) {
-      const int64_t count = offsets[g + 1] - offsets[g];
-      const Tile whole{a.Rows(offsets[g], count), b.Rows(g * b_rows, b_rows),
-                       c.Rows(offsets[g], count)};
-      if (whole.packed) {
-        AddTiles(whole, Transposed::kNo, b_form,
-                 ChooseTile(count, c.cols, a.cols, PartsOfGroup(count, used), whole.packed));
-        continue;
-      }
-      for (int64_t first = 0, rows = 0; first < count; first += rows) {
-        rows = NextPiece(count - first, regular.rows);
-        AddTiles({whole.a.Rows(first, rows), whole.b, whole.c.Rows(first, rows)}, Transposed::kNo,
-                 b_form, regular);
+      for (int64_t first = offsets[g], rows = 0; first < offsets[g + 1]; first += rows) {
+        rows = offsets[g + 1] - first;
+        if (!method.packed) rows = NextPiece(rows, regular.rows);
+        AddTiles({a.Rows(first, rows), b.Rows(g * b_rows, b_rows), c.Rows(first, rows)},
+                 Transposed::kNo, b_form,
+                 method.packed ? ChooseTile(rows, c.cols, a.cols, PartsOfGroup(rows, used), method)
+                               : regular);
       }
     }
     SortLargestFirst();
-    ParallelJobs(std::ssize(tiles_),
-                 [&](int64_t i) { tiles_[i].Multiply(Transposed::kNo, b_form, Write::kReplace); });
+    ParallelJobs(std::ssize(tiles_), [&](int64_t i) {
+      tiles_[i].Multiply(method, Transposed::kNo, b_form, Write::kReplace);
+    });
   }
 
   void GroupedOuterProduct(View a, View b, const Groups& groups, View c, Write write) override {
     if (c.size() == 0) return;
     const int32_t* offsets = groups.offsets.Row<int32_t>();
+    const Method method = ChooseMethod(products_, a.dtype, std::min(a.cols, b.cols));
     tiles_.clear();
     for (int64_t g = 0; g < groups.count(); ++g) {
       const int64_t rows = offsets[g + 1] - offsets[g];
-      const Tile whole{a.Rows(offsets[g], rows), b.Rows(offsets[g], rows),
-                       c.Rows(g * a.cols, a.cols)};
-      AddTiles(whole, Transposed::kYes, Transposed::kNo,
-               ChooseTile(a.cols, b.cols, rows, PartsOfGroup(rows, offsets[groups.count()]),
-                          whole.packed));
+      AddTiles(
+          {a.Rows(offsets[g], rows), b.Rows(offsets[g], rows), c.Rows(g * a.cols, a.cols)},
+          Transposed::kYes, Transposed::kNo,
+          ChooseTile(a.cols, b.cols, rows, PartsOfGroup(rows, offsets[groups.count()]), method));
     }
     SortLargestFirst();
     ParallelJobs(std::ssize(tiles_), [&](int64_t i) {
       const Tile& tile = tiles_[i];
-      if (tile.packed) return tile.Multiply(Transposed::kYes, Transposed::kNo, write);
       int64_t first = 0;
       do {
-        const int64_t rows = NextPiece(tile.a.rows - first, kLongestPiece);
-        TileMatMul(tile.a.Rows(first, rows), Transposed::kYes, tile.b.Rows(first, rows),
-                   Transposed::kNo, tile.c, first == 0 ? write : Write::kAdd);
+        const int64_t rows =
+            method.packed ? tile.a.rows : NextPiece(tile.a.rows - first, kLongestPiece);
+        Tile{tile.a.Rows(first, rows), tile.b.Rows(first, rows), tile.c}.Multiply(
+            method, Transposed::kYes, Transposed::kNo, first == 0 ? write : Write::kAdd);
         first += rows;
       } while (first < tile.a.rows);
     });
@@ -131,7 +177,7 @@ class CpuGemm final : public GemmKernels {
         const int64_t rows = std::min(size.rows, whole.c.rows - row);
         const int64_t cols = std::min(size.cols, whole.c.cols - col);
         tiles_.push_back({RowsOf(whole.a, a_form, row, rows), ColumnsOf(whole.b, b_form, col, cols),
-                          whole.c.Rows(row, rows).Columns(col, cols), whole.packed});
+                          whole.c.Rows(row, rows).Columns(col, cols)});
       }
     }
   }
@@ -142,11 +188,14 @@ class CpuGemm final : public GemmKernels {
                       [](const Tile& tile) { return tile.a.size() * tile.c.cols; });
   }
 
+  Products products_;
   std::vector<Tile> tiles_;
 };
 
 }  // namespace
 
-std::unique_ptr<GemmKernels> NewGemmKernels() { return std::make_unique<CpuGemm>(); }
+std::unique_ptr<GemmKernels> NewGemmKernels(Products products) {
+  return std::make_unique<CpuGemm>(products);
+}
 
 }  // namespace starmoe::cpu

@@ -11,18 +11,13 @@ namespace starmoe::cpu {
 std::unique_ptr<AttentionKernels> NewAttentionKernels();
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels();
 std::unique_ptr<EncoderKernels> NewEncoderKernels();
+std::unique_ptr<GateKernels> NewGateKernels();
 std::unique_ptr<LossKernels> NewLossKernels();
 std::unique_ptr<NormKernels> NewNormKernels();
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels();
 std::unique_ptr<RoutingKernels> NewRoutingKernels();
 
-std::unique_ptr<GemmKernels> NewGemmKernels();
-
-// These implement the AttentionKernels methods of the same names.
-void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout, View out,
-                     View log_sum_exp);
-void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
-                             View out, View log_sum_exp, View d_out, const Qkv& d_in);
+std::unique_ptr<GemmKernels> NewGemmKernels(Products products);
 
 }  // namespace starmoe::cpu
 

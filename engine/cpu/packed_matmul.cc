@@ -1,253 +1,158 @@
-// C[m,n] = A[m,k] B[k,n] by Goto's algorithm. A block of B is copied into panels that stay in L2. A
-// strip of A is copied to L1 and multiplied by each panel in turn, with their patch of C held in
-// registers. An expert's operands are used once and come from memory, so each patch also fetches a
-// share of what will be copied next.
+// C[m,n] = A[m,k] B[k,n] by Goto's algorithm. A block of B is packed into panels that stay in L2. A
+// strip of A is packed into L1 and multiplied by each panel in turn. An expert's operands are used
+// once and come from memory, so each patch also fetches a share of what will be packed next.
 
 #include "engine/cpu/packed_matmul.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "engine/base/error.h"
 #include "engine/base/portable.h"
 #include "engine/cpu/operand.h"
 #include "engine/cpu/parallel.h"
+#include "engine/cpu/tile_copy.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/cpu/packed_matmul.cc"
 #include <hwy/foreach_target.h>
 
-#include "engine/cpu/vector-inl.h"
+#include "engine/cpu/patch-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace starmoe::cpu::HWY_NAMESPACE {
 namespace {
 
-// A patch takes three quarters of the registers, of which AVX-512 has 32 and the others 16.
-constexpr int64_t kRows = 6;
-constexpr int64_t kVectors = kLanes == 16 ? 4 : 2;
-constexpr int64_t kColumns = kVectors * kLanes;
+using BPanels = Panels<kColumns>;
 
 // A block takes half of the smallest L2 that comes with such vectors.
-constexpr int64_t kDepth = 256;
-constexpr int64_t kPanels = kLanes == 16 ? 8 : 16;
-constexpr int64_t kLine = 16;  // Floats in a cache line.
+constexpr int64_t kBlockWords = (kLanes == 16 ? 8 : 16) * BPanels::Step(kMostWords);
 
-// A panel is [depth,kColumns]. A line between panels puts their rows in different cache sets.
-constexpr int64_t PanelStep(int64_t depth) { return RoundUp(depth, kLine) * kColumns + kLine; }
-constexpr int64_t kFloatsAhead = 16 * kLanes;  // How early a panel is fetched from L2.
+// A transposed strip is narrower than a cache line, so eight are packed together as a slab.
+constexpr int64_t kSlabRows = 8 * kRows;
+using APanels = Panels<kSlabRows>;
 
-// Strips of A that are copied together. They keep its orientation, so that copying needs no
-// shuffles. A transposed strip is narrower than a cache line, and eight fill three.
-template <Transposed kForm>
-struct Slab {
-  static constexpr bool kTransposed = kForm == Transposed::kYes;
-  static constexpr int64_t kStrips = kTransposed ? 8 : 1;
-  static constexpr int64_t kRowStep = kTransposed ? 1 : kDepth + kLine;
-  static constexpr int64_t kDepthStep = kTransposed ? kRows : 1;
-  static constexpr int64_t kStripStep = kRows * (kDepth + kLine);
-
-  // Rows past the end of `a` are zeros.
-  void CopyFrom(View a) {
-    if constexpr (kTransposed) {
-      for (int64_t k = 0; k < a.rows; ++k) CopyAcross(a.Row<float>(k), a.cols, values + k * kRows);
-    } else {
-      for (int64_t r = 0; r < a.rows; ++r)
-        ScaleRow(a.Row<float>(r), 1, values + r * kRowStep, a.cols);
-      std::fill(values + a.rows * kRowStep, values + kStripStep, 0.0F);
-    }
-  }
-
-  // Moves of a known size need no call.
-  static HWY_INLINE void CopyAcross(const float* from, int64_t count, float* to) {
-    int64_t i = 0;
-    for (; i + kRows <= count; i += kRows, to += kStripStep) {
-      std::memcpy(to, from + i, kRows * sizeof(float));
-    }
-    if (i == count) return;
-    for (int64_t r = 0; r < kRows; ++r) to[r] = i + r < count ? from[i + r] : 0;
-  }
-
-  HWY_ALIGN float values[kStrips * kStripStep];
-};
-
-#if HWY_TARGET != HWY_SCALAR
-// Four floats from each of rows 0, 4, 8, ...
-template <typename Tag>
-HWY_INLINE hn::Vec<Tag> LoadFours(Tag tag, const float* from, int64_t stride) {
-  if constexpr (constexpr int64_t kCount = hn::MaxLanes(Tag()); kCount == 4) {
-    return hn::LoadU(tag, from);
-  } else {
-    const hn::Half<Tag> half;
-    return hn::Combine(tag, LoadFours(half, from + kCount / 2 * stride, stride),
-                       LoadFours(half, from, stride));
-  }
-}
-#endif
-
-// Turns four columns of kLanes rows into four rows of a panel. The loads do the moves between the
-// 16-byte parts of a vector, which as shuffles would be slow.
-HWY_INLINE void TransposeFour(const float* from, [[maybe_unused]] int64_t stride, float* to) {
-#if HWY_TARGET == HWY_SCALAR
-  for (int64_t i = 0; i < 4; ++i) to[i * kColumns] = from[i];
-#else
-  const Floats tag;
-  const auto row = [&](int64_t i) HWY_ATTR { return LoadFours(tag, from + i * stride, stride); };
-  const Vector a = row(0), b = row(1), c = row(2), d = row(3);
-  const Vector low_ac = hn::InterleaveLower(tag, a, c), high_ac = hn::InterleaveUpper(tag, a, c);
-  const Vector low_bd = hn::InterleaveLower(tag, b, d), high_bd = hn::InterleaveUpper(tag, b, d);
-  StoreWhole(hn::InterleaveLower(tag, low_ac, low_bd), to);
-  StoreWhole(hn::InterleaveUpper(tag, low_ac, low_bd), to + kColumns);
-  StoreWhole(hn::InterleaveLower(tag, high_ac, high_bd), to + 2 * kColumns);
-  StoreWhole(hn::InterleaveUpper(tag, high_ac, high_bd), to + 3 * kColumns);
-#endif
-}
+// The steps of a patch between two turns at fetching.
+constexpr int64_t kStretch = 32;
 
 // Fetches a matrix into the cache in `turns` equal shares. All at once would fill the queue of
 // misses, and stall the arithmetic.
 class Fetcher {
  public:
   Fetcher(View x, int64_t turns)
-      : x_(x), share_(CeilDiv(x.rows * CeilDiv(x.cols, kLine), std::max<int64_t>(turns, 1))) {}
+      : row_(x.Row<char>()),
+        rows_(x.rows),
+        bytes_(x.cols * SizeOf(x.dtype)),
+        stride_(x.stride * SizeOf(x.dtype)),
+        share_(CeilDiv(rows_ * CeilDiv(bytes_, kLineBytes), turns)) {}
 
   HWY_INLINE void TakeTurn() {
-    for (int64_t i = 0; i < share_ && row_ < x_.rows; ++i) {
-      __builtin_prefetch(x_.Row<float>(row_) + col_, 0, 2);
-      col_ += kLine;
-      if (col_ < x_.cols) continue;
-      col_ = 0;
-      ++row_;
+    for (int64_t i = 0; i < share_ && rows_ > 0; ++i) {
+      __builtin_prefetch(row_ + byte_, 0, 2);
+      byte_ += kLineBytes;
+      if (byte_ < bytes_) continue;
+      byte_ = 0;
+      row_ += stride_;
+      --rows_;
     }
   }
 
  private:
-  View x_;
-  int64_t share_, row_ = 0, col_ = 0;
+  static constexpr int64_t kLineBytes = kLine * sizeof(float);
+
+  const char* row_;
+  int64_t rows_, bytes_, stride_, share_, byte_ = 0;
 };
 
-// A block of B, with zeros after its last column.
-struct Panels {
-  float* values;
-  int64_t depth;
-
-  float* ColumnAt(int64_t column) const {
-    return values + column / kColumns * PanelStep(depth) + column % kColumns;
-  }
-
-  void CopyFrom(View b) const {
-    for (int64_t k = 0; k < b.rows; ++k) {
-      const float* row = b.Row<float>(k);
-      float* to = values + k * kColumns;
-      for (int64_t j = 0; j < b.cols; j += kColumns, to += PanelStep(depth)) {
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < kColumns; v += kLanes) {
-          StoreWhole(j + v < b.cols ? Load(row + j + v, b.cols - j - v) : Splat(0), to + v);
-        }
-      }
-    }
-  }
-
-  void CopyFromTransposed(View b) const {
-    for (int64_t j = 0; j < RoundUp(b.rows, kColumns); j += kLanes) {
-      float* to = ColumnAt(j);
-      int64_t k = 0;
-      if (j + kLanes <= b.rows) {
-        Fetcher next(b.Rows(j + kLanes, std::min(kLanes, b.rows - j - kLanes)), b.cols / 4);
-        for (; k + 4 <= b.cols; k += 4) {
-          next.TakeTurn();
-          TransposeFour(b.Row<float>(j) + k, b.stride, to + k * kColumns);
-        }
-      }
-      for (; k < b.cols; ++k) {
-        for (int64_t i = 0; i < kLanes; ++i) {
-          to[k * kColumns + i] = j + i < b.rows ? b.Row<float>(j + i)[k] : 0;
-        }
-      }
-    }
-  }
+// The parts of the matrices that go with one block of B, which gives c = addend + a b. `addend` may
+// be null. All are empty after the last block.
+struct Block {
+  View a, b, addend, c;
 };
 
-// The steps of a patch between two turns at fetching.
-constexpr int64_t kStretch = 32;
+// What a strip multiplies, and what it fetches meanwhile.
+struct StripWork {
+  const Block& block;
+  BPanels panels;
+  Fetcher next_b, next_a;
+  Strip a;
+  const float* a_scales;
+};
 
-template <Transposed kForm>
-HWY_INLINE void MultiplyPatch(const float* a, const float* panel, int64_t depth, const View& c,
-                              Write write, Fetcher& next_a, Fetcher& next_b) {
-  Vector sums[kRows * kVectors];
-#pragma GCC unroll 32
-  for (Vector& sum : sums) sum = Splat(0);
-  for (int64_t left = depth, row = 0; left > 0; left -= kStretch) {
-    for (const int64_t end = std::min(row + 2, c.rows); row < end; ++row) {
-      for (int64_t j = 0; j < kColumns; j += kLine) __builtin_prefetch(c.Row<float>(row) + j, 1, 2);
+template <Instruction kInstruction, int64_t kUsed>
+HWY_NOINLINE void MultiplyPatch(StripWork& work, int64_t row, int64_t column) {
+  const Block& block = work.block;
+  const int64_t rows = std::min(kRows, block.c.rows - row);
+  const int64_t cols = std::min(kUsed * kLanes, block.c.cols - column);
+  const View &addend = block.addend, &c = block.c, &awaited = addend ? addend : c;
+  const int64_t element_bytes = awaited.dtype == DType::kF32 ? sizeof(float) : sizeof(BF16);
+
+  Patch<kUsed> patch;
+  patch.Clear();
+  Strip a = work.a;
+  const float* panel = work.panels.At(0, column);
+  for (int64_t left = work.panels.depth, r = 0; left > 0; left -= kStretch) {
+    for (const int64_t end = std::min(r + 2, rows); r < end; ++r) {
+      const char* line =
+          awaited.Row<char>() + ((row + r) * awaited.stride + column) * element_bytes;
+      for (int64_t j = 0; j < cols * element_bytes; j += 64) __builtin_prefetch(line + j, 1, 2);
     }
-    next_a.TakeTurn();
-    next_b.TakeTurn();
-#pragma GCC unroll 4
-    for (int64_t k = std::min(kStretch, left); k > 0; --k) {
-      Vector b[kVectors];
-#pragma GCC unroll 4
-      for (int64_t v = 0; v < kVectors; ++v) {
-        b[v] = LoadWhole(panel + v * kLanes);
-        if (v * kLanes % kLine == 0) __builtin_prefetch(panel + kFloatsAhead + v * kLanes);
-      }
-#pragma GCC unroll 16
-      for (int64_t r = 0; r < kRows; ++r) {
-        const Vector factor = Splat(a[r * Slab<kForm>::kRowStep]);
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < kVectors; ++v) {
-          sums[r * kVectors + v] = hn::MulAdd(factor, b[v], sums[r * kVectors + v]);
-        }
-      }
-      a += Slab<kForm>::kDepthStep;
-      panel += kColumns;
+    work.next_a.TakeTurn();
+    work.next_b.TakeTurn();
+    patch.template Add<kInstruction>(a, panel, std::min(kStretch, left));
+  }
+  if constexpr (FormatOf<kInstruction>::kScaled) {
+    const float *a_scales = work.a_scales, *b_scales = work.panels.scales + column;
+    patch.ForEach([&](Vector& sum, int64_t r, int64_t j) HWY_ATTR {
+      sum = hn::Mul(hn::Mul(AsFloats(sum), Splat(a_scales[r])), LoadWhole(b_scales + j));
+    });
+  }
+  const bool is_whole = rows == kRows && cols == kUsed * kLanes;
+  if (is_whole && (!addend || addend.dtype == DType::kF32)) {
+    if (addend) patch.AddFrom(addend.Row<float>(row) + column, addend.stride);
+    if constexpr (kInstruction == Instruction::kBf16Dot) {
+      if (c.dtype == DType::kBF16) return patch.StoreTo(c.Row<BF16>(row) + column, c.stride);
     }
+    return patch.StoreTo(c.Row<float>(row) + column, c.stride);
   }
-  if (c.rows == kRows && c.cols == kColumns) {
-    float* const first = c.Row<float>(0);
-    const int64_t stride = c.stride;
-#pragma GCC unroll 32
-    for (int64_t i = 0; i < kRows * kVectors; ++i) {
-      float* to = first + i / kVectors * stride + i % kVectors * kLanes;
-      StoreWhole(write == Write::kAdd ? hn::Add(sums[i], LoadWhole(to)) : sums[i], to);
-    }
-    return;
-  }
-  float patch[kRows * kColumns];
-#pragma GCC unroll 32
-  for (int64_t i = 0; i < kRows * kVectors; ++i) StoreWhole(sums[i], patch + i * kLanes);
-  for (int64_t r = 0; r < c.rows; ++r) {
-    const auto put = write == Write::kAdd ? AddScaledRow<float, float> : ScaleRow<float, float>;
-    put(patch + r * kColumns, 1, c.Row<float>(r), c.cols);
-  }
+  HWY_ALIGN float values[kRows * kColumns];
+  patch.StoreTo(values, kColumns);
+  const View edge = {values, DType::kF32, rows, cols, kColumns};
+  if (addend) CopyTile(addend.Rows(row, rows).Columns(column, cols), edge, Write::kAdd);
+  CopyTile(edge, c.Rows(row, rows).Columns(column, cols));
 }
 
-// The parts of the three matrices that go with one block of B. They are empty after the last block.
-struct Block {
-  View a, b, c;
-};
-
-template <Transposed kForm>
-void MultiplyBlock(const Block& block, Panels panels, Write write, const Block& next) {
-  constexpr int64_t kSlabRows = Slab<kForm>::kStrips * kRows;
-  const View c = block.c;
+template <Instruction kInstruction>
+void MultiplyBlock(const Block& block, Transposed a_form, BPanels panels, const Block& next) {
+  using Format = FormatOf<kInstruction>;
+  const int64_t all_rows = block.c.rows, cols = block.c.cols;
+  const int64_t slab_rows = a_form == Transposed::kYes ? kSlabRows : kRows;
   const auto slab_of = [&](const Block& of, int64_t row) {
-    return of.c ? RowsOf(of.a, kForm, row, std::min(kSlabRows, of.c.rows - row)) : View();
+    return of.c ? RowsOf(of.a, a_form, row, std::min(slab_rows, of.c.rows - row)) : View();
   };
-  const int64_t turns_of_strip = CeilDiv(c.cols, kColumns) * CeilDiv(panels.depth, kStretch);
-  Fetcher next_b(next.b, CeilDiv(c.rows, kRows) * turns_of_strip);
-  Slab<kForm> slab;
-  for (int64_t first = 0; first < c.rows; first += kSlabRows) {
-    const int64_t end = std::min(first + kSlabRows, c.rows);
-    slab.CopyFrom(slab_of(block, first));
-    Fetcher next_a(end < c.rows ? slab_of(block, end) : slab_of(next, 0),
-                   CeilDiv(end - first, kRows) * turns_of_strip);
+  const int64_t turns_of_strip = CeilDiv(cols, kColumns) * CeilDiv(panels.depth, kStretch);
+  StripWork work{block, panels, {next.b, CeilDiv(all_rows, kRows) * turns_of_strip}, {{}, 1}};
+  HWY_ALIGN float words[APanels::Step(kMostWords)], scales[kSlabRows];
+  for (int64_t first = 0; first < all_rows; first += slab_rows) {
+    const int64_t end = std::min(first + slab_rows, all_rows);
+    if (a_form == Transposed::kYes) {
+      if (end - first < kSlabRows) {
+        std::ranges::fill(words, 0);
+        std::ranges::fill(scales, 0);
+      }
+      Format::Across(slab_of(block, first), APanels{words, scales, panels.depth});
+    } else {
+      PackRows<Format>(slab_of(block, first), kRows, words, scales);
+    }
+    work.next_a = {end < all_rows ? slab_of(block, end) : slab_of(next, 0),
+                   CeilDiv(end - first, kRows) * turns_of_strip};
     for (int64_t row = first; row < end; row += kRows) {
-      const float* strip = slab.values + (row - first) / kRows * Slab<kForm>::kStripStep;
-      const View rows = c.Rows(row, std::min(kRows, end - row));
-      const float* panel = panels.values;
-      for (int64_t j = 0; j < c.cols; j += kColumns, panel += PanelStep(panels.depth)) {
-        MultiplyPatch<kForm>(strip, panel, panels.depth,
-                             rows.Columns(j, std::min(kColumns, c.cols - j)), write, next_a,
-                             next_b);
+      work.a = a_form == Transposed::kYes ? Strip{words + (row - first), 1, kSlabRows}
+                                          : Strip{words, kRowStep, 1};
+      work.a_scales = scales + (row - first);
+      for (int64_t column = 0; column < cols; column += kColumns) {
+        WithVectorsFor(cols - column, [&]<int64_t kUsed>() HWY_ATTR {
+          MultiplyPatch<kInstruction, kUsed>(work, row, column);
+        });
       }
     }
   }
@@ -258,28 +163,56 @@ int64_t EvenPart(int64_t whole, int64_t most, int64_t granule) {
   return RoundUp(CeilDiv(whole, CeilDiv(whole, most)), granule);
 }
 
-void Multiply(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
-  thread_local Scratch scratch;
-  constexpr int64_t kRoom = kPanels * PanelStep(kDepth);
-  auto* memory = scratch.Matrix(DType::kF32, 1, kRoom + kFloatsAhead).Row<float>();
+template <Instruction kInstruction>
+void MultiplyWith(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  using Format = FormatOf<kInstruction>;
+  thread_local Scratch panel_memory, sum_memory;
   const int64_t inner = a.size() / c.rows;
-  const int64_t height = EvenPart(inner, kDepth, kLine);
-  const int64_t width = EvenPart(c.cols, kRoom / PanelStep(height) * kColumns, kColumns);
+  const int64_t height = EvenPart(inner, Format::kMostDepth, Format::kPerWord * kLine);
+  const int64_t most_panels = kBlockWords / BPanels::Step(height / Format::kPerWord);
+  const int64_t width = EvenPart(c.cols, most_panels * kColumns, kColumns);
+  auto* words = panel_memory.Matrix(DType::kF32, 1, kBlockWords + width).Row<float>();
   const int64_t deep = CeilDiv(inner, height), blocks = deep * CeilDiv(c.cols, width);
+  // A result in bf16 is rounded once, so until the last block its sums are kept apart.
+  const bool sums_apart = deep > 1 && c.dtype != DType::kF32;
+  const View sums = sums_apart ? sum_memory.Matrix(DType::kF32, c.rows, width + kLine) : View();
   const auto block_at = [&](int64_t index) -> Block {
     if (index == blocks) return {};
     const int64_t k = index % deep * height, depth = std::min(height, inner - k);
     const int64_t j = index / deep * width, cols = std::min(width, c.cols - j);
+    const View result = c.Columns(j, cols), partial = sums_apart ? sums.Columns(0, cols) : result;
+    const View before = write == Write::kAdd ? result : View();
     return {ColumnsOf(a, a_form, k, depth), ColumnsOf(RowsOf(b, b_form, k, depth), b_form, j, cols),
-            c.Columns(j, cols)};
+            k == 0 ? before : partial, k + depth == inner ? result : partial};
   };
   for (int64_t index = 0; index < blocks; ++index) {
     const Block block = block_at(index);
-    const Panels panels{memory, block.b.size() / block.c.cols};
-    b_form == Transposed::kYes ? panels.CopyFromTransposed(block.b) : panels.CopyFrom(block.b);
-    const auto multiply = a_form == Transposed::kYes ? MultiplyBlock<Transposed::kYes>
-                                                     : MultiplyBlock<Transposed::kNo>;
-    multiply(block, panels, index % deep == 0 ? write : Write::kAdd, block_at(index + 1));
+    const BPanels panels{words, words + kBlockWords,
+                         CeilDiv(block.b.size() / block.c.cols, Format::kPerWord)};
+    b_form == Transposed::kYes ? PackTransposed<Format>(block.b, panels)
+                               : Format::Across(block.b, panels);
+    MultiplyBlock<kInstruction>(block, a_form, panels, block_at(index + 1));
+  }
+}
+
+void Multiply(Instruction instruction, View a, Transposed a_form, View b, Transposed b_form, View c,
+              Write write) {
+  const auto run = [&]<Instruction kInstruction>() HWY_ATTR {
+    if constexpr (kCompiled<kInstruction>) {
+      MultiplyWith<kInstruction>(a, a_form, b, b_form, c, write);
+    } else {
+      Fail(ErrorCode::kInternal, "this instruction set lacks the matmul's instruction");
+    }
+  };
+  switch (instruction) {
+    case Instruction::kFma:
+      return run.template operator()<Instruction::kFma>();
+    case Instruction::kBf16Dot:
+      return run.template operator()<Instruction::kBf16Dot>();
+    case Instruction::kInt16Madd:
+      return run.template operator()<Instruction::kInt16Madd>();
+    case Instruction::kInt16Dot:
+      return run.template operator()<Instruction::kInt16Dot>();
   }
 }
 
@@ -292,8 +225,9 @@ namespace starmoe::cpu {
 
 HWY_EXPORT(Multiply);
 
-void PackedMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
-  HWY_DYNAMIC_DISPATCH(Multiply)(a, a_form, b, b_form, c, write);
+void PackedMatMul(Instruction instruction, View a, Transposed a_form, View b, Transposed b_form,
+                  View c, Write write) {
+  HWY_DYNAMIC_DISPATCH(Multiply)(instruction, a, a_form, b, b_form, c, write);
 }
 
 }  // namespace starmoe::cpu

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <functional>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "engine/base/error.h"
@@ -13,25 +14,11 @@
 #define HWY_TARGET_INCLUDE "engine/cpu/routing.cc"
 #include <hwy/foreach_target.h>
 
-#include "engine/cpu/vector-inl.h"
+#include "engine/cpu/top_k-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace starmoe::cpu::HWY_NAMESPACE {
 namespace {
-
-// Keeps the best k in order by insertion; most candidates lose their first comparison.
-void SelectRow(const float* scores, int64_t experts, int64_t k, int32_t* best, float* mask) {
-  for (int32_t e = 0; e < experts; ++e) {
-    int64_t place = std::min<int64_t>(e, k);
-    for (; place > 0 && RanksBefore(scores[e], e, scores[best[place - 1]], best[place - 1]);
-         --place) {
-      best[place] = best[place - 1];
-    }
-    best[place] = e;
-  }
-  std::fill_n(mask, experts, 0.0F);
-  for (int64_t place = 0; place < k; ++place) mask[best[place]] = 1;
-}
 
 template <typename T>
 void CombineToken(View x, const int32_t* row_of, const float* weights, int64_t experts, T* y,
@@ -64,9 +51,9 @@ class CpuRouting final : public RoutingKernels {
   void TopK(View scores, int64_t k, View mask) override {
     ParallelRanges(scores.rows, 8 * scores.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       thread_local Scratch scratch;
-      auto* best = scratch.Matrix(DType::kI32, 1, k + 1).Row<int32_t>();
+      float* room = RoomForSelecting(scores.cols, scratch);
       for (int64_t t = begin; t < end; ++t) {
-        SelectRow(scores.Row<float>(t), scores.cols, k, best, mask.Row<float>(t));
+        SelectRow(scores.Row<float>(t), scores.cols, k, room, mask.Row<float>(t));
       }
     });
   }
@@ -113,6 +100,17 @@ class CpuRouting final : public RoutingKernels {
         if (row >= 0) token_of_row[row] = t;
       }
     }
+  }
+
+  void Dispatch(View x, View row_of, View y) override {
+    ParallelRanges(x.rows, x.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t t = begin; t < end; ++t) {
+        for (const int32_t row : std::span(row_of.Row<int32_t>(t), row_of.cols)) {
+          if (row >= 0)
+            std::memcpy(y.Rows(row, 1).data, x.Rows(t, 1).data, y.cols * SizeOf(y.dtype));
+        }
+      }
+    });
   }
 
   void GatherRows(View x, View index, View y, View used_rows) override {

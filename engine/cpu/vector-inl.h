@@ -70,16 +70,15 @@ HWY_INLINE void Store(Vector v, T* to, int64_t remaining) {
 }
 
 // e^x as 2^n e^r with |r| <= ln(2)/2, and the series of e^r to degree 7: good to the last bit or
-// two. It is zero where it would be denormal, e^88 above 88, and NaN for NaN.
-HWY_INLINE Vector Exp(Vector x) {
-  const Vector clamped = hn::IfThenElse(hn::Gt(x, Splat(88)), Splat(88), x);
+// two. It is zero where it would be denormal, and NaN for NaN. It holds up to x = 88.
+HWY_INLINE Vector ExpOfNonPositive(Vector x) {
   // Adding 1.5 * 2^23 rounds to a whole number and leaves n + 127 in the low bits.
   const Vector rounder = Splat(0x1.8p23F + 127);
-  const Vector shifted = hn::MulAdd(clamped, Splat(1.44269504F), rounder);
+  const Vector shifted = hn::MulAdd(x, Splat(1.44269504F), rounder);
   const Vector n = hn::Sub(shifted, rounder);
   // ln 2 in two parts, the first short enough for an exact product.
   const Vector r =
-      hn::NegMulAdd(n, Splat(1.42860682e-6F), hn::NegMulAdd(n, Splat(0x1.62e4p-1F), clamped));
+      hn::NegMulAdd(n, Splat(1.42860682e-6F), hn::NegMulAdd(n, Splat(0x1.62e4p-1F), x));
   Vector series = hn::MulAdd(Splat(1.0F / 5040), r, Splat(1.0F / 720));
   series = hn::MulAdd(series, r, Splat(1.0F / 120));
   series = hn::MulAdd(series, r, Splat(1.0F / 24));
@@ -89,6 +88,11 @@ HWY_INLINE Vector Exp(Vector x) {
   series = hn::MulAdd(series, r, Splat(1));
   const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, Splat(-87.33654F)), hn::Mul(series, power));
+}
+
+// This gives e^88 above 88.
+HWY_INLINE Vector Exp(Vector x) {
+  return ExpOfNonPositive(hn::IfThenElse(hn::Gt(x, Splat(88)), Splat(88), x));
 }
 
 template <typename T>
@@ -136,8 +140,8 @@ template <typename X, typename Y>
 HWY_INLINE float ExpRow(const X* x, float scale, float shift, Y* y, int64_t n) {
   Vector sum = Splat(0);
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Vector value =
-        Exp(hn::Mul(hn::Sub(Load(x + i, n - i, -INFINITY), Splat(shift)), Splat(scale)));
+    const Vector value = ExpOfNonPositive(
+        hn::Mul(hn::Sub(Load(x + i, n - i, -INFINITY), Splat(shift)), Splat(scale)));
     sum = hn::Add(sum, value);
     Store(value, y + i, n - i);
   }

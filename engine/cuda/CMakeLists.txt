@@ -51,30 +51,39 @@ endif()
 
 set(STARMOE_CUTLASS ${fetched}/cutlass
   CACHE PATH "Where third_party/fetch_headers put CUTLASS")
-if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)"
-   OR (CMAKE_CUDA_ARCHITECTURES STREQUAL native AND 90 IN_LIST STARMOE_GPUS_SEEN))
-  set(for_hopper ON)
-endif()
-if(for_hopper AND STARMOE_CUTLASS STREQUAL ${fetched}/cutlass)
+if(STARMOE_CUTLASS STREQUAL ${fetched}/cutlass)
   starmoe_fetch(cutlass)
 endif()
 
-if(NOT for_hopper)
-  set(experts "experts one by one, as architecture 90 is not listed")
-elseif(NOT EXISTS ${STARMOE_CUTLASS}/include/cutlass/cutlass.h)
+# starmoe_cutlass_library(NAME SOURCE DEFINITION): part of the module, which gets the definition.
+function(starmoe_cutlass_library name source definition)
+  add_library(${name} OBJECT ${source})
+  target_include_directories(${name} SYSTEM PRIVATE ${STARMOE_CUTLASS}/include)
+  target_compile_definitions(${name} INTERFACE ${definition})
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr)
+  target_link_libraries(${name} PRIVATE starmoe_base)
+  target_link_libraries(starmoe_cuda PRIVATE ${name})
+endfunction()
+
+if(NOT EXISTS ${STARMOE_CUTLASS}/include/cutlass/cutlass.h)
   set(experts "experts one by one, as third_party/fetch_headers has not got cutlass")
 else()
   set(experts "CUTLASS experts")
-  file(GLOB passes CONFIGURE_DEPENDS cutlass/*.cu)
-  add_library(starmoe_cutlass OBJECT ${passes})
-  target_include_directories(starmoe_cutlass SYSTEM PRIVATE ${STARMOE_CUTLASS}/include)
-  target_compile_definitions(starmoe_cutlass INTERFACE STARMOE_HAS_CUTLASS)
-  # Hopper's own instructions need 90a, which older CMakes do not accept as an architecture.
-  set_target_properties(starmoe_cutlass PROPERTIES CUDA_ARCHITECTURES OFF)
-  target_compile_options(starmoe_cutlass
-    PRIVATE -gencode=arch=compute_90a,code=sm_90a --expt-relaxed-constexpr)
-  target_link_libraries(starmoe_cutlass PRIVATE starmoe_base)
-  target_link_libraries(starmoe_cuda PRIVATE starmoe_cutlass)
+  starmoe_cutlass_library(starmoe_cutlass_sm80 cutlass/sm80.cu STARMOE_HAS_CUTLASS)
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all)"
+     OR (CMAKE_CUDA_ARCHITECTURES STREQUAL native AND 90 IN_LIST STARMOE_GPUS_SEEN))
+    string(APPEND experts " with Hopper's kernels")
+    foreach(variant Tall Wide PingPong)
+      foreach(pass Forward InputGradient WeightGradient)
+        set(name starmoe_cutlass_${variant}${pass})
+        starmoe_cutlass_library(${name} cutlass/sm90.cu STARMOE_HAS_CUTLASS_SM90)
+        target_compile_definitions(${name} PRIVATE STARMOE_VARIANT=k${variant} STARMOE_PASS=k${pass})
+        # Hopper's own instructions need 90a, which older CMakes do not accept as an architecture.
+        set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF)
+        target_compile_options(${name} PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+      endforeach()
+    endforeach()
+  endif()
 endif()
 
 find_library(STARMOE_NCCL_LIBRARY NAMES nccl libnccl.so.2

@@ -34,7 +34,7 @@ bool IsAligned(const AttentionCall& call) {
 // What a fused kernel is compiled for. The strides of absent gradients are 0.
 std::vector<int64_t> LayoutOf(const AttentionCall& call) {
   const AttentionShape& s = call.shape;
-  std::vector<int64_t> layout = {s.batch, s.keys, s.heads, s.kv_heads, s.head_dim};
+  std::vector<int64_t> layout = {s.batch, s.keys, s.heads, s.kv_heads, s.head_dim, call.causal()};
   for (const View& view : MatricesOf(call)) layout.push_back(view.stride);
   return layout;
 }
@@ -60,13 +60,12 @@ class CudaAttention final : public AttentionKernels {
 
   void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
                        View out, View log_sum_exp) override {
-    cuda::PackedAttention(device_, shape.starts, dropout, {Enclosing(shape), in, out, log_sum_exp});
+    RunPacked({Enclosing(shape), in, out, log_sum_exp, {}, {}, shape.starts}, dropout);
   }
 
   void PackedAttentionBackward(const PackedShape& shape, const Qkv& in, const DropoutMask& dropout,
                                View out, View log_sum_exp, View d_out, const Qkv& d_in) override {
-    cuda::PackedAttention(device_, shape.starts, dropout,
-                          {Enclosing(shape), in, out, log_sum_exp, d_out, d_in});
+    RunPacked({Enclosing(shape), in, out, log_sum_exp, d_out, d_in, shape.starts}, dropout);
   }
 
   void Rope(View x, View table, Transposed form) override { cuda::Rope(device_, x, table, form); }
@@ -78,6 +77,16 @@ class CudaAttention final : public AttentionKernels {
     const FusedAttention* fused = FusedKernelFor(call);
     fused != nullptr ? (*fused)(call) : PlainAttention(device_, call);
     device_.NoteImplementation(fused != nullptr ? "cuDNN" : "plain");
+  }
+
+  // A library's dropout would not be ours. A lone text always has one length, but each length would
+  // compile a kernel.
+  void RunPacked(const AttentionCall& call, const DropoutMask& dropout) {
+    const bool is_even =
+        call.shape.batch > 1 && call.out.rows == call.shape.batch * call.shape.keys;
+    if (is_even && dropout.rate == 0) return Run(call);
+    cuda::PackedAttention(device_, dropout, call);
+    device_.NoteImplementation(call.out.size() > 0 ? "plain" : "");
   }
 
   const FusedAttention* FusedKernelFor(const AttentionCall& call) {

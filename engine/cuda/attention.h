@@ -8,26 +8,28 @@
 
 namespace starmoe::cuda {
 
-// The arguments of AttentionKernels::Attention or, with the last two, of AttentionBackward.
+// The arguments of AttentionKernels::Attention or, with d_out and d_in, of AttentionBackward.
+// With `starts` they are PackedAttention's, and the shape's lengths are the longest.
 struct AttentionCall {
   AttentionShape shape;
   Qkv in;
   View out, log_sum_exp;
   View d_out;
   Qkv d_in;
+  View starts;
 
+  bool causal() const { return !starts; }
   bool backward() const { return static_cast<bool>(d_out); }
 };
 
 // Tiled kernels without tensor cores, for any shape, type and alignment. The call is not empty.
 void PlainAttention(Device& device, const AttentionCall& call);
 
-// The same kernels for PackedAttention and its backward. The lengths in call.shape are the longest.
-void PackedAttention(Device& device, View starts, const DropoutMask& dropout,
-                     const AttentionCall& call);
+// The same kernels for a packed call with dropout.
+void PackedAttention(Device& device, const DropoutMask& dropout, const AttentionCall& call);
 
-// A library's kernel for all bf16 calls of one direction, shape and set of strides. They have as
-// many queries as keys, and rows aligned to 16 bytes.
+// A library's kernel for all bf16 calls of one direction, mask, shape and set of strides. They have
+// as many queries as keys, sequences of one length, and rows aligned to 16 bytes.
 using FusedAttention = std::function<void(const AttentionCall&)>;
 
 // Throws an Error that says why if it has no kernel for calls like this one.

@@ -100,7 +100,7 @@ void CompareWithPlainAttention(Device& device, const FusedAttention& fused, Atte
     for (View* view : {&call.out, &call.log_sum_exp}) {
       view->data = saved.emplace_back(device.Allocate(ExtentOf(*view) * SizeOf(view->dtype))).get();
     }
-    PlainAttention(device, {call.shape, call.in, call.out, call.log_sum_exp});
+    PlainAttention(device, {call.shape, call.in, call.out, call.log_sum_exp, {}, {}, call.starts});
   }
 
   PlainAttention(device, call);

@@ -47,14 +47,16 @@ class CudaBackend final : public Backend {
     // A build for other architectures fails here, not in the middle of a run.
     Fill(device_, device_.ScratchMatrix(DType::kF32, 1, 1), 0);
     device_.Synchronize();
-    const bool grouped = options.cutlass && device_.compute_capability() == kHopper;
-    kernels_ = {.gemm = NewGemmKernels(device_, grouped ? CutlassGroupedGemm : nullptr),
+    std::vector<NamedGroupedKernel> grouped;
+    if (options.cutlass) grouped = CutlassKernels(device_, options.grouped_kernel);
+    kernels_ = {.gemm = NewGemmKernels(device_, std::move(grouped)),
                 .attention = NewAttentionKernels(
                     device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
                 .norm = NewNormKernels(device_),
                 .elementwise = NewElementwiseKernels(device_),
                 .encoder = NewEncoderKernels(device_),
                 .routing = NewRoutingKernels(device_),
+                .gate = NewGateKernels(device_),
                 .loss = NewLossKernels(device_),
                 .optimizer = NewOptimizerKernels(device_)};
   }
@@ -62,7 +64,7 @@ class CudaBackend final : public Backend {
   ~CudaBackend() override { kernels_ = {}; }  // The kernel sets refer to the device.
 
   std::string Description() const override { return device_.description(); }
-  bool HasNativeBf16() const override { return true; }
+  Precision FastestPrecision() const override { return Precision::kBf16; }
   int64_t AvailableBytes() const override { return device_.FreeBytes(); }
   int64_t LogitChunkElements() const override { return kCudaLogitChunkElements; }
 
@@ -104,12 +106,10 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Communicator> NewCommunicator(const Rendezvous& ranks) override {
     if (std::exchange(options_.graphs, false)) Warn("cuda.graphs has no effect on several ranks");
-    return NewNcclCommunicator(device_, ranks);
+    return NewNcclCommunicator(device_, ranks, options_);
   }
 
  private:
-  static constexpr int kHopper = 90;
-
   CudaOptions options_;
   Device device_;
 };

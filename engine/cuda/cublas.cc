@@ -1,5 +1,6 @@
 #include "engine/cuda/cublas.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "engine/base/error.h"
@@ -21,6 +22,11 @@ void Prefer(cublasLtMatmulPreferenceOpaque_t& preference,
             cublasLtMatmulPreferenceAttributes_t attribute, Value value) {
   CheckCublas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
               "cublasLtMatmulPreferenceSetAttribute");
+}
+
+// Rounds up to one of eight sizes between powers of two, and to at least 64.
+int64_t RoundedRows(int64_t rows) {
+  return RoundUp(rows, std::max<int64_t>(64, std::bit_floor(static_cast<uint64_t>(rows)) / 8));
 }
 
 }  // namespace
@@ -47,15 +53,17 @@ struct Cublas::Descriptors {
     // TF32 would be a compute type of its own.
     CheckCublas(cublasLtMatmulDescInit(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F),
                 "cublasLtMatmulDescInit");
-    SetOperation(CUBLASLT_MATMUL_DESC_TRANSA, problem[0].operation);
-    SetOperation(CUBLASLT_MATMUL_DESC_TRANSB, problem[1].operation);
-    Describe(problem[0], left);
-    Describe(problem[1], right);
-    Describe(problem[2], result);
+    Set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.operation);
+    Set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.operation);
+    if (problem.multiprocessors > 0)
+      Set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, problem.multiprocessors);
+    Describe(problem.left, left);
+    Describe(problem.right, right);
+    Describe(problem.result, result);
   }
 
-  void SetOperation(cublasLtMatmulDescAttributes_t attribute, int32_t operation) {
-    CheckCublas(cublasLtMatmulDescSetAttribute(&matmul, attribute, &operation, sizeof(operation)),
+  void Set(cublasLtMatmulDescAttributes_t attribute, int32_t value) {
+    CheckCublas(cublasLtMatmulDescSetAttribute(&matmul, attribute, &value, sizeof(value)),
                 "cublasLtMatmulDescSetAttribute");
   }
 
@@ -73,15 +81,16 @@ Cublas::Cublas(Device& device) : device_(device) {
   device_.Scratch(kWorkspaceBytes);  // Reserved before the tensors can take all the memory.
 }
 
-Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descriptors) const {
+Cublas::Choice Cublas::AskHeuristic(const Problem& problem) const {
+  Descriptors descriptors(problem);
   cublasLtMatmulPreferenceOpaque_t preference;
   CheckCublas(cublasLtMatmulPreferenceInit(&preference), "cublasLtMatmulPreferenceInit");
   Prefer(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
-  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem[0].alignment);
-  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem[1].alignment);
-  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem[2].alignment);
-  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem[2].alignment);
-  if (problem[2].type == CUDA_R_16BF) {
+  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.left.alignment);
+  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.right.alignment);
+  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.result.alignment);
+  Prefer(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.result.alignment);
+  if (problem.result.type == CUDA_R_16BF) {
     // The other schemes would round the partial sums of a split matmul to bf16.
     Prefer(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -98,18 +107,42 @@ Cublas::Choice Cublas::AskHeuristic(const Problem& problem, Descriptors& descrip
   return best.algo;
 }
 
-const Cublas::Choice& Cublas::ChoiceFor(const Problem& problem, Descriptors& descriptors) {
+Cublas::Choice Cublas::ChoiceFor(const Problem& problem) {
   if (const auto known = choices_.find(problem); known != choices_.end()) return known->second;
   if (choices_.size() == kMaxChoices) choices_.clear();
-  return choices_[problem] = AskHeuristic(problem, descriptors);
+  return choices_[problem] = AskHeuristic(problem);
 }
 
-bool Cublas::TryGemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+bool Cublas::Suits(const Choice& choice, Descriptors& descriptors) const {
+  cublasLtMatmulHeuristicResult_t result = {};
+  return choice &&
+         cublasLtMatmulAlgoCheck(handle_.get(), &descriptors.matmul, &descriptors.left,
+                                 &descriptors.right, &descriptors.result, &descriptors.result,
+                                 &*choice, &result) == CUBLAS_STATUS_SUCCESS &&
+         result.workspaceSize <= kWorkspaceBytes;
+}
+
+// The library is column-major, so it is asked for c^T = b^T a^T.
+Cublas::Problem Cublas::ProblemOf(View a, Transposed a_form, View b, Transposed b_form,
+                                  View c) const {
+  const int free = device_.free_multiprocessors();
+  return {Operand(b, b_form), Operand(a, a_form), Operand(c, Transposed::kNo),
+          free < device_.multiprocessors() ? free : 0};
+}
+
+bool Cublas::TryGemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write,
+                     Rows rows) {
   cudaStream_t stream = device_.Stream();
-  // The library is column-major, so it is asked for c^T = b^T a^T.
-  const Problem problem = {Operand(b, b_form), Operand(a, a_form), Operand(c, Transposed::kNo)};
+  const Problem problem = ProblemOf(a, a_form, b, b_form, c);
   Descriptors descriptors(problem);
-  const Choice& choice = ChoiceFor(problem, descriptors);
+  Choice choice;
+  if (rows == Rows::kVarying) {
+    Problem rounded = problem;
+    rounded.right.cols = (a_form == Transposed::kYes ? rounded.left : rounded.result).cols =
+        RoundedRows(a.rows);
+    choice = ChoiceFor(rounded);
+  }
+  if (!Suits(choice, descriptors)) choice = ChoiceFor(problem);
   if (!choice) return false;
   const float alpha = 1;
   const float beta = write == Write::kAdd ? 1 : 0;

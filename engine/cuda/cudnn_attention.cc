@@ -63,17 +63,19 @@ void AddAttention(Graph& graph, const AttentionCall& call) {
     const auto [out, log_sum_exp] = graph.sdpa(q, k, v,
                                                frontend::graph::SDPA_attributes()
                                                    .set_generate_stats(true)
-                                                   .set_causal_mask(true)
+                                                   .set_causal_mask(call.causal())
                                                    .set_attn_scale(scale));
     output(*out, kOut, call.out);
     DescribeLogSumExp(*log_sum_exp, call.shape).set_output(true);
     return;
   }
   Tensor_attributes log_sum_exp;
-  const auto [d_q, d_k, d_v] = graph.sdpa_backward(
-      q, k, v, input(kOut, call.out), input(kDOut, call.d_out),
-      graph.tensor(DescribeLogSumExp(log_sum_exp, call.shape)),
-      frontend::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale));
+  const auto [d_q, d_k, d_v] =
+      graph.sdpa_backward(q, k, v, input(kOut, call.out), input(kDOut, call.d_out),
+                          graph.tensor(DescribeLogSumExp(log_sum_exp, call.shape)),
+                          frontend::graph::SDPA_backward_attributes()
+                              .set_causal_mask(call.causal())
+                              .set_attn_scale(scale));
   output(*d_q, kDQ, call.d_in.q);
   output(*d_k, kDK, call.d_in.k);
   output(*d_v, kDV, call.d_in.v);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -22,6 +23,14 @@ class Device {
 
   const std::string& description() const { return description_; }
   int multiprocessors() const { return multiprocessors_; }
+
+  // While collectives run beside the kernels, a matmul that fills the device must leave them room.
+  // Otherwise its last blocks would start only when its first had ended.
+  void ReserveMultiprocessors(int count) { reserved_ = count; }
+  int free_multiprocessors() const {
+    return std::max(multiprocessors_ - reserved_, (multiprocessors_ + 1) / 2);
+  }
+
   int compute_capability() const { return compute_capability_; }  // 90 for 9.0.
 
   // Records the answer to Backend::LastImplementation. The name must be a literal.
@@ -61,6 +70,7 @@ class Device {
   int index_;
   std::string description_;
   int multiprocessors_;
+  int reserved_ = 0;
   int compute_capability_;
   const char* last_implementation_ = "";
   Owned<cudaStream_t, cudaStreamDestroy> stream_;

@@ -52,14 +52,24 @@ RowGroups GroupsOf(View x, View offsets) {
   return {offsets.Row<int32_t>(), offsets ? static_cast<int>(offsets.cols - 1) : 1, x.rows};
 }
 
-// Threads look up their row's group, so that uneven groups cost no more than even ones.
-template <typename T, int N>
-__global__ void AddBiasKernel(Matrix<T> x, Matrix<float> bias, RowGroups groups) {
+// Sets each element of y to formula(x + bias, dropout's factor, other), where `other` is the
+// operand's element, or zero. Threads look up their row's group, so that uneven groups cost no more
+// than even ones.
+template <typename T, int N, typename Formula>
+__global__ void EpilogueKernel(Matrix<T> x, Matrix<float> bias, RowGroups groups, Dropper dropper,
+                               Matrix<T> operand, Formula formula, Matrix<T> y) {
   ForEachCell<N>(groups.Start(groups.count), x.cols, [&](int64_t row, int64_t col) {
     Floats<N> values = Load<N>(x.At(row, col));
-    const Floats<N> biases = Load<N>(bias.At(groups.Of(row), col));
-    for (int i = 0; i < N; ++i) values[i] += biases[i];
-    Store(values, x.At(row, col));
+    const Floats<N> biases =
+        bias.data != nullptr ? Load<N>(bias.At(groups.Of(row), col)) : Floats<N>{};
+    const Floats<N> others = operand.data != nullptr ? Load<N>(operand.At(row, col)) : Floats<N>{};
+    const RowKey key = dropper.KeyOf(row);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const bool kept = dropper.rate == 0 || key.Keeps(col + i, dropper.rate);
+      values[i] = formula(values[i] + biases[i], kept ? dropper.kept_factor : 0, others[i]);
+    }
+    Store(values, y.At(row, col));
   });
 }
 
@@ -96,29 +106,28 @@ __global__ void SumRowsKernel(Matrix<T> x, RowGroups groups, Matrix<float> parti
 __device__ float NormalCdf(float x) { return Apply(UnaryOp::kNormalCdf, x); }
 __device__ float NormalDensity(float x) { return 0.39894228F * expf(-0.5F * x * x); }
 
-template <typename T, int N>
-__global__ void GeluKernel(Matrix<T> x, Matrix<T> y, const int32_t* used_rows) {
-  ForEachCell<N>(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t row, int64_t col) {
-    Floats<N> values = Load<N>(x.At(row, col));
-#pragma unroll
-    for (int i = 0; i < N; ++i) values[i] *= NormalCdf(values[i]);
-    Store(values, y.At(row, col));
-  });
-}
+struct AddResidual {
+  __device__ float operator()(float z, float factor, float residual) const {
+    return z * factor + residual;
+  }
+};
 
-template <typename T, int N>
-__global__ void GeluBackwardKernel(Matrix<T> x, Matrix<T> d_y, Matrix<T> d_x,
-                                   const int32_t* used_rows) {
-  ForEachCell<N>(RowsInUse(x.rows, used_rows), x.cols, [&](int64_t row, int64_t col) {
-    const Floats<N> values = Load<N>(x.At(row, col));
-    Floats<N> gradient = Load<N>(d_y.At(row, col));
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      gradient[i] *= NormalCdf(values[i]) + values[i] * NormalDensity(values[i]);
-    }
-    Store(gradient, d_x.At(row, col));
-  });
-}
+struct GeluValue {
+  DropPlace place;
+
+  __device__ float operator()(float z, float factor, float) const {
+    return z * factor * NormalCdf(place == DropPlace::kBefore ? z * factor : z);
+  }
+};
+
+struct GeluGradient {
+  DropPlace place;
+
+  __device__ float operator()(float z, float factor, float d_y) const {
+    const float value = place == DropPlace::kBefore ? z * factor : z;
+    return d_y * factor * (NormalCdf(value) + value * NormalDensity(value));
+  }
+};
 
 template <typename T, int N>
 __global__ void DropoutKernel(Matrix<T> x, Dropper dropper, DropUnit unit, Matrix<T> y,
@@ -163,10 +172,8 @@ class CudaEncoder final : public EncoderKernels {
  public:
   explicit CudaEncoder(Device& device) : device_(device) {}
 
-  void AddBias(View x, View bias, View offsets) override {
-    WithPacks({x, bias}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, AddBiasKernel<T, N>, Cells(x, N), x, bias, GroupsOf(x, offsets));
-    });
+  void AddBias(View x, const Epilogue& epilogue, View residual) override {
+    RunEpilogue(x, epilogue, residual, AddResidual(), x);
   }
 
   void SumRows(View x, View offsets, View sums, Write write) override {
@@ -184,16 +191,13 @@ class CudaEncoder final : public EncoderKernels {
     });
   }
 
-  void Gelu(View x, View y, View used_rows) override {
-    WithPacks({x, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, GeluKernel<T, N>, Cells(y, N), x, y, used_rows.Row<int32_t>());
-    });
+  void Gelu(View x, const Epilogue& epilogue, DropPlace place, View y) override {
+    RunEpilogue(x, epilogue, {}, GeluValue{place}, y);
   }
 
-  void GeluBackward(View x, View d_y, View d_x, View used_rows) override {
-    WithPacks({x, d_y, d_x}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, GeluBackwardKernel<T, N>, Cells(x, N), x, d_y, d_x, used_rows.Row<int32_t>());
-    });
+  void GeluBackward(View x, const Epilogue& epilogue, DropPlace place, View d_y,
+                    View d_x) override {
+    RunEpilogue(x, epilogue, d_y, GeluGradient{place}, d_x);
   }
 
   void Dropout(View x, const DropoutMask& mask, DropUnit unit, View y, View used_rows) override {
@@ -211,6 +215,14 @@ class CudaEncoder final : public EncoderKernels {
   }
 
  private:
+  template <typename Formula>
+  void RunEpilogue(View x, const Epilogue& epilogue, View operand, Formula formula, View y) {
+    WithPacks({x, epilogue.bias, operand, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, EpilogueKernel<T, N, Formula>, Cells(x, N), x, epilogue.bias,
+             GroupsOf(x, epilogue.offsets), epilogue.dropout, operand, formula, y);
+    });
+  }
+
   Grid Cells(View view, int width) const { return ThreadForEach(device_, view.size() / width); }
 
   Device& device_;

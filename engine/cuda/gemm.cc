@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/cuda/cublas.h"
+#include "engine/cuda/grouped_choice.h"
 #include "engine/cuda/kernel_sets.h"
 
 namespace starmoe::cuda {
@@ -23,8 +24,10 @@ View RowsOfGroup(View x, const std::vector<int32_t>& offsets, int64_t group) {
 
 class CudaGemm final : public GemmKernels {
  public:
-  CudaGemm(Device& device, GroupedKernel grouped)
-      : device_(device), cublas_(device), grouped_(std::move(grouped)) {}
+  CudaGemm(Device& device, std::vector<NamedGroupedKernel> grouped)
+      : device_(device),
+        cublas_(device),
+        grouped_(device, std::move(grouped), [this](const GroupedCall& call) { OneByOne(call); }) {}
 
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
     device_.NoteImplementation("");
@@ -42,13 +45,14 @@ class CudaGemm final : public GemmKernels {
 
  private:
   // If any group of a call falls back to the plain kernel, the call is reported as plain.
-  void Multiply(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
+  void Multiply(View a, Transposed a_form, View b, Transposed b_form, View c, Write write,
+                Cublas::Rows rows = Cublas::Rows::kFixed) {
     if (c.size() == 0) return;
     if (a.size() == 0) {
       if (write == Write::kReplace) Fill(device_, c, 0);
       return;
     }
-    if (cublas_.TryGemm(a, a_form, b, b_form, c, write)) {
+    if (cublas_.TryGemm(a, a_form, b, b_form, c, write, rows)) {
       if (*device_.last_implementation() == 0) device_.NoteImplementation("cuBLASLt");
       return;
     }
@@ -63,34 +67,17 @@ class CudaGemm final : public GemmKernels {
   }
 
   void Run(const GroupedCall& call) {
-    if (grouped_ && SuitsGroupedKernel(call) && PassesTrial()) {
-      RunGrouped(device_, grouped_, call);
-      device_.NoteImplementation("CUTLASS");
+    if (const NamedGroupedKernel* fast =
+            SuitsGroupedKernel(call) && grouped_.has_kernels() ? grouped_.For(call) : nullptr) {
+      RunGrouped(device_, fast->kernel, call);
+      device_.NoteImplementation(fast->name);
       return;
     }
-    if (grouped_ && call.a.dtype == DType::kBF16 && call.a.size() > 0 &&
+    if (grouped_.has_kernels() && call.a.dtype == DType::kBF16 && call.a.size() > 0 &&
         !std::exchange(warned_of_widths_, true)) {
       Warn("experts run one by one in cuBLASLt where their widths are not multiples of 8");
     }
     OneByOne(call);
-  }
-
-  // The trial runs at the grouped kernel's first use, so fp32 and dense models never pay for it.
-  bool PassesTrial() {
-    if (std::exchange(tried_, true)) return true;
-    device_.Synchronize();
-    try {
-      CompareGroupedMatMuls(
-          device_, [&](const GroupedCall& call) { RunGrouped(device_, grouped_, call); },
-          [&](const GroupedCall& call) { OneByOne(call); });
-      return true;
-    } catch (const Error& error) {
-      Check(cudaStreamSynchronize(device_.Stream()),
-            "a trial of CUTLASS, which cuda.cutlass=false skips");
-      Warn("experts run one by one in cuBLASLt, which is slower: {}", error.what());
-      grouped_ = nullptr;
-      return false;
-    }
   }
 
   void OneByOne(const GroupedCall& call) {
@@ -101,11 +88,11 @@ class CudaGemm final : public GemmKernels {
       const auto rows = [&](View x) { return RowsOfGroup(x, offsets, group); };
       if (pass == GroupedPass::kWeightGradient) {
         Multiply(rows(a), Transposed::kYes, rows(b), Transposed::kNo,
-                 MatrixOfGroup(c, groups, group), write);
+                 MatrixOfGroup(c, groups, group), write, Cublas::Rows::kVarying);
       } else {
         Multiply(rows(a), Transposed::kNo, MatrixOfGroup(b, groups, group),
-                 pass == GroupedPass::kForward ? Transposed::kYes : Transposed::kNo, rows(c),
-                 write);
+                 pass == GroupedPass::kForward ? Transposed::kYes : Transposed::kNo, rows(c), write,
+                 Cublas::Rows::kVarying);
       }
     }
   }
@@ -125,14 +112,14 @@ class CudaGemm final : public GemmKernels {
 
   Device& device_;
   Cublas cublas_;
-  GroupedKernel grouped_;
-  bool tried_ = false;
+  GroupedChoice grouped_;
   bool warned_of_cublas_ = false, warned_of_widths_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<GemmKernels> NewGemmKernels(Device& device, GroupedKernel grouped) {
+std::unique_ptr<GemmKernels> NewGemmKernels(Device& device,
+                                            std::vector<NamedGroupedKernel> grouped) {
   return std::make_unique<CudaGemm>(device, std::move(grouped));
 }
 

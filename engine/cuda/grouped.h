@@ -52,6 +52,11 @@ struct GroupedLaunch {
 // Multiplies what a table lists, or throws an Error that says why it cannot.
 using GroupedKernel = std::function<void(Device&, const GroupedLaunch&)>;
 
+struct NamedGroupedKernel {
+  const char* name;  // A literal that starts with "CUTLASS".
+  GroupedKernel kernel;
+};
+
 // Whether the call is in bf16 and not empty, with rows aligned to 16 bytes.
 bool SuitsGroupedKernel(const GroupedCall& call);
 

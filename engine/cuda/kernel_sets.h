@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "engine/backend/kernels.h"
 #include "engine/cuda/device.h"
@@ -13,11 +14,14 @@ std::unique_ptr<NormKernels> NewNormKernels(Device& device);
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels(Device& device);
 std::unique_ptr<EncoderKernels> NewEncoderKernels(Device& device);
 std::unique_ptr<RoutingKernels> NewRoutingKernels(Device& device);
+std::unique_ptr<GateKernels> NewGateKernels(Device& device);
 std::unique_ptr<LossKernels> NewLossKernels(Device& device);
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels(Device& device);
 
-// Experts go to `grouped`, unless it is null or fails its trial, and else one by one to cuBLASLt.
-std::unique_ptr<GemmKernels> NewGemmKernels(Device& device, GroupedKernel grouped = nullptr);
+// Experts go to the fastest of the `grouped` kernels that pass their trial, and else one by one to
+// cuBLASLt.
+std::unique_ptr<GemmKernels> NewGemmKernels(Device& device,
+                                            std::vector<NamedGroupedKernel> grouped = {});
 
 // These kernels serve a set that another file defines.
 

@@ -28,6 +28,10 @@ __device__ void ForEachPackOfRow(const T* row, int cols, Body body) {
   if (tail + thread < cols) body(Width<1>(), tail + thread);
 }
 
+// exp2f is one instruction, where expf first reduces its argument. The product rounds no worse than
+// x did.
+__device__ float FastExp(float x) { return exp2f(x * 1.44269504F); }
+
 // The sum of exp(logit - largest).
 struct Normalizer {
   float largest, sum;
@@ -41,19 +45,19 @@ __device__ Normalizer NormalizerOf(const T* row, int cols) {
     const Floats<N> values = Load<N>(row + col);
     const float previous = largest;
     for (int i = 0; i < N; ++i) largest = fmaxf(largest, values[i]);
-    sum *= expf(previous - largest);
-    for (int i = 0; i < N; ++i) sum += expf(values[i] - largest);
+    sum *= FastExp(previous - largest);
+    for (int i = 0; i < N; ++i) sum += FastExp(values[i] - largest);
   });
   const float overall = BlockReduce<Max>(largest);
-  return {overall, BlockReduce<Sum>(sum * expf(largest - overall))};
+  return {overall, BlockReduce<Sum>(sum * FastExp(largest - overall))};
 }
 
 // A block for each row.
 template <typename T>
 __global__ void __launch_bounds__(kMaxThreads)
-    CrossEntropyKernel(T* logits, int cols, const int32_t* targets, float gradient_scale,
-                       float* losses) {
-  T* row = logits + int64_t{blockIdx.x} * cols;
+    CrossEntropyKernel(T* logits, int cols, int64_t stride, const int32_t* targets,
+                       float gradient_scale, float* losses) {
+  T* row = logits + blockIdx.x * stride;
   const int target = targets[blockIdx.x];
   if (target < 0) {
     if (threadIdx.x == 0) losses[blockIdx.x] = 0;
@@ -74,7 +78,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   ForEachPackOfRow(row, cols, [&]<int N>(Width<N>, int col) {
     Floats<N> values = Load<N>(row + col);
     for (int i = 0; i < N; ++i) {
-      values[i] = expf(values[i] - normalizer.largest) * scale;
+      values[i] = FastExp(values[i] - normalizer.largest) * scale;
       if (col + i == target) values[i] -= gradient_scale;
     }
     Store(values, row + col);
@@ -90,7 +94,7 @@ class CudaLoss final : public LossKernels {
       const int64_t wanted = logits.cols / (kPacksPerThread * kWidest<T>)+1;
       const int threads = Min(RoundUp(wanted, kWarpLanes), kMaxThreads);
       Launch(device_, CrossEntropyKernel<T>, {logits.rows, threads}, logits.Row<T>(),
-             static_cast<int>(logits.cols), targets.Row<int32_t>(), gradient_scale,
+             static_cast<int>(logits.cols), logits.stride, targets.Row<int32_t>(), gradient_scale,
              losses.Row<float>());
     });
   }

@@ -5,7 +5,8 @@
 #ifndef STARMOE_HAS_NCCL
 
 std::unique_ptr<starmoe::Communicator> starmoe::cuda::NewNcclCommunicator(Device&,
-                                                                          const Rendezvous&) {
+                                                                          const Rendezvous&,
+                                                                          const CudaOptions&) {
   Reject(
       "several GPUs need NCCL, which this build did not find; NCCL_ROOT names it to CMake. --ranks "
       "1 uses one GPU");
@@ -15,6 +16,7 @@ std::unique_ptr<starmoe::Communicator> starmoe::cuda::NewNcclCommunicator(Device
 
 #include <nccl.h>
 
+#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <map>
@@ -46,12 +48,20 @@ ncclUniqueId SharedId(const Rendezvous& ranks) {
   return id;
 }
 
-// All calls go to one stream of their own. Reductions then overlap the kernels, and no two
-// communicators ever run at once, which NCCL does not promise to be free of deadlock.
-class NcclCommunicator final : public Communicator {
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using Comm = Owned<ncclComm_t, ncclCommDestroy>;
+
+Event NewEvent() {
+  cudaEvent_t event = nullptr;
+  Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  return Event(event);
+}
+
+// Communicators whose calls all go to one stream, and so run in turn.
+class Queue {
  public:
-  NcclCommunicator(Device& device, const Rendezvous& ranks) : Communicator(ranks), device_(device) {
-    device_.MakeCurrent();
+  // `most_blocks` limits the multiprocessors that a call takes, unless it is 0.
+  Queue(ncclComm_t parent, const Mesh& mesh, std::span<const Peers> kinds, int64_t most_blocks) {
     // At the highest priority, its kernels need not wait for a long matmul to drain.
     int least = 0, greatest = 0;
     Check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
@@ -59,10 +69,40 @@ class NcclCommunicator final : public Communicator {
     Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest),
           "cudaStreamCreateWithPriority");
     stream_.reset(stream);
-    cudaEvent_t event = nullptr;
-    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
-    event_.reset(event);
+    for (const Peers peers : kinds) {
+      if (mesh.Size(peers) == 1 || mesh.Canonical(peers) != peers) continue;
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      if (most_blocks > 0) config.maxCTAs = static_cast<int>(most_blocks);
+      ncclComm_t some = nullptr;
+      CheckNccl(ncclCommSplit(parent, static_cast<int>(mesh.Color(peers)),
+                              static_cast<int>(mesh.Index(peers)), &some, &config),
+                "ncclCommSplit");
+      communicators_[peers].reset(some);
+    }
+  }
 
+  ncclComm_t Of(Peers peers) const { return communicators_.at(peers).get(); }
+  cudaStream_t stream() const { return stream_.get(); }
+  const std::map<Peers, Comm>& communicators() const { return communicators_; }
+
+ private:
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  std::map<Peers, Comm> communicators_;
+};
+
+// With cuda.overlap there are three queues: for what the kernels wait on at once, for the gradients
+// and weights that travel beside them, and for the host's numbers. Queues can run at once without
+// deadlock, since every rank launches in the same order and two of them are small. Otherwise one
+// queue does everything.
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(Device& device, const Rendezvous& ranks, const CudaOptions& options)
+      : Communicator(ranks),
+        device_(device),
+        overlaps_(options.overlap),
+        reserved_(overlaps_ ? static_cast<int>(options.nccl_multiprocessors) : 0) {
+    device_.MakeCurrent();
+    event_ = NewEvent();
     if (ranks.one_machine()) setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);
     // Otherwise an algorithm would take its buffers on first use, after memory has been budgeted.
     setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
@@ -70,73 +110,130 @@ class NcclCommunicator final : public Communicator {
     CheckNccl(ncclCommInitRank(&all, static_cast<int>(mesh().ranks), SharedId(ranks),
                                static_cast<int>(mesh().rank)),
               "ncclCommInitRank");
-    communicators_[Peers::kAll].reset(all);
-    for (const Peers peers : {Peers::kExperts, Peers::kReplicas}) {
-      if (mesh().Size(peers) == 1 || mesh().Canonical(peers) != peers) continue;
-      ncclComm_t some = nullptr;
-      CheckNccl(ncclCommSplit(all, static_cast<int>(mesh().Color(peers)),
-                              static_cast<int>(mesh().Index(peers)), &some, nullptr),
-                "ncclCommSplit");
-      communicators_[peers].reset(some);
-    }
+    parent_.reset(all);
+    queues_.emplace_back(all, mesh(), kEveryKindOfPeers, /*most_blocks=*/0);
+    if (!overlaps_) return;
+    queues_.emplace_back(all, mesh(), std::array{Peers::kAll, Peers::kReplicas}, reserved_);
+    queues_.emplace_back(all, mesh(), std::array{Peers::kAll}, /*most_blocks=*/1);
+    host_numbers_ = device_.Allocate(mesh().ranks * kMostHostBytes);
   }
 
-  void FinishReductions() override { KernelsWait(); }
+  void FinishReductions() override {
+    Order(background().stream(), device_.Stream());
+    if (std::exchange(is_reducing_, false)) CountInFlight(-1);
+  }
 
   std::string LateError() const override {
-    for (const auto& [peers, communicator] : communicators_) {
-      ncclResult_t status = ncclSuccess;
-      if (ncclCommGetAsyncError(communicator.get(), &status) != ncclSuccess) continue;
-      if (status != ncclSuccess && status != ncclInProgress) {
-        return fmt::format("NCCL failed: {}. {}", ncclGetErrorString(status),
-                           ncclGetLastError(nullptr));
+    for (const Queue& queue : queues_) {
+      for (const auto& [peers, communicator] : queue.communicators()) {
+        ncclResult_t status = ncclSuccess;
+        if (ncclCommGetAsyncError(communicator.get(), &status) != ncclSuccess) continue;
+        if (status != ncclSuccess && status != ncclInProgress) {
+          return fmt::format("NCCL failed: {}. {}", ncclGetErrorString(status),
+                             ncclGetLastError(nullptr));
+        }
       }
     }
     return "";
   }
 
  private:
-  void DoAllReduce(Peers peers, View x) override {
-    WaitForKernels();
-    CheckNccl(ncclAllReduce(x.data, x.data, x.size(), ncclFloat32, ncclSum, Of(peers), Stream()),
-              "ncclAllReduce");
-    KernelsWait();
+  static constexpr int64_t kMostHostBytes = 256;  // From each rank.
+
+  const Queue& foreground() const { return queues_.front(); }
+  const Queue& background() const { return queues_[overlaps_ ? 1 : 0]; }
+
+  // Runs call(communicator, stream) after the kernels so far.
+  void Start(const Queue& queue, Peers peers, const auto& call) {
+    Order(device_.Stream(), queue.stream());
+    call(queue.Of(peers), queue.stream());
   }
 
-  void DoAllGather(Peers peers, View own, View x) override {
-    WaitForKernels();
-    CheckNccl(ncclAllGather(own.data, x.data, own.size(), TypeOf(x), Of(peers), Stream()),
-              "ncclAllGather");
-    KernelsWait();
+  // The same, and before all later kernels.
+  void Run(Peers peers, const auto& call) {
+    Start(foreground(), peers, call);
+    Order(foreground().stream(), device_.Stream());
+  }
+
+  static auto Gathering(View own, View x) {
+    return [=](ncclComm_t comm, cudaStream_t stream) {
+      CheckNccl(ncclAllGather(own.data, x.data, own.size(), TypeOf(x), comm, stream),
+                "ncclAllGather");
+    };
+  }
+
+  void DoAllReduce(Peers peers, View x) override {
+    Run(peers, [&](ncclComm_t comm, cudaStream_t stream) {
+      CheckNccl(ncclAllReduce(x.data, x.data, x.size(), ncclFloat32, ncclSum, comm, stream),
+                "ncclAllReduce");
+    });
+  }
+
+  void DoAllGather(Peers peers, View own, View x) override { Run(peers, Gathering(own, x)); }
+
+  std::function<void()> DoStartAllGather(Peers peers, View x) override {
+    if (!overlaps_) {
+      DoAllGather(peers, OwnPart(peers, x), x);
+      return nullptr;
+    }
+    Start(background(), peers, Gathering(OwnPart(peers, x), x));
+    const auto done = std::make_shared<Event>(NewEvent());
+    Check(cudaEventRecord(done->get(), background().stream()), "cudaEventRecord");
+    CountInFlight(1);
+    return [this, done] {
+      Check(cudaStreamWaitEvent(device_.Stream(), done->get(), 0), "cudaStreamWaitEvent");
+      CountInFlight(-1);
+    };
+  }
+
+  bool DoGatherOnHost(std::span<const std::byte> own, std::span<std::byte> all) override {
+    if (!overlaps_ || own.size() > kMostHostBytes || own.size() % sizeof(int32_t) != 0)
+      return false;
+    device_.MakeCurrent();
+    const Queue& queue = queues_.back();
+    const View x =
+        View::Of(host_numbers_.get(), DType::kI32, 1, std::ssize(all) / SizeOf(DType::kI32));
+    const View place = OwnPart(Peers::kAll, x);
+    Check(
+        cudaMemcpyAsync(place.data, own.data(), own.size(), cudaMemcpyHostToDevice, queue.stream()),
+        "cudaMemcpyAsync");
+    Gathering(place, x)(queue.Of(Peers::kAll), queue.stream());
+    Check(cudaMemcpyAsync(all.data(), x.data, all.size(), cudaMemcpyDeviceToHost, queue.stream()),
+          "cudaMemcpyAsync");
+    Check(cudaStreamSynchronize(queue.stream()), "cudaStreamSynchronize");
+    return true;
   }
 
   // ncclAlltoAll takes one count for all peers, and is itself made of these calls.
   void DoAllToAll(Peers peers, std::span<const Transfer> sends,
                   std::span<const Transfer> receives) override {
-    WaitForKernels();
-    CheckNccl(ncclGroupStart(), "ncclGroupStart");
-    for (const auto& [peer, x] : sends) {
-      CheckNccl(ncclSend(x.data, x.size(), TypeOf(x), static_cast<int>(peer), Of(peers), Stream()),
-                "ncclSend");
-    }
-    for (const auto& [peer, x] : receives) {
-      CheckNccl(ncclRecv(x.data, x.size(), TypeOf(x), static_cast<int>(peer), Of(peers), Stream()),
-                "ncclRecv");
-    }
-    CheckNccl(ncclGroupEnd(), "ncclGroupEnd");
-    KernelsWait();
+    Run(peers, [&](ncclComm_t comm, cudaStream_t stream) {
+      CheckNccl(ncclGroupStart(), "ncclGroupStart");
+      for (const auto& [peer, x] : sends) {
+        CheckNccl(ncclSend(x.data, x.size(), TypeOf(x), static_cast<int>(peer), comm, stream),
+                  "ncclSend");
+      }
+      for (const auto& [peer, x] : receives) {
+        CheckNccl(ncclRecv(x.data, x.size(), TypeOf(x), static_cast<int>(peer), comm, stream),
+                  "ncclRecv");
+      }
+      CheckNccl(ncclGroupEnd(), "ncclGroupEnd");
+    });
   }
 
   void DoStartReduceScatter(Peers peers, View x) override {
     const View own = OwnPart(peers, x);
-    WaitForKernels();
-    CheckNccl(
-        ncclReduceScatter(x.data, own.data, own.size(), ncclFloat32, ncclSum, Of(peers), Stream()),
-        "ncclReduceScatter");
+    Start(background(), peers, [&](ncclComm_t comm, cudaStream_t stream) {
+      CheckNccl(ncclReduceScatter(x.data, own.data, own.size(), ncclFloat32, ncclSum, comm, stream),
+                "ncclReduceScatter");
+    });
+    if (!std::exchange(is_reducing_, true)) CountInFlight(1);
   }
 
-  void WaitForKernels() { Order(device_.Stream(), Stream()); }
-  void KernelsWait() { Order(Stream(), device_.Stream()); }
+  void CountInFlight(int change) {
+    in_flight_ += change;
+    device_.ReserveMultiprocessors(in_flight_ > 0 ? reserved_ : 0);
+  }
 
   // A wait takes the event as it is at the call, so one event serves them all.
   void Order(cudaStream_t first, cudaStream_t then) {
@@ -144,19 +241,20 @@ class NcclCommunicator final : public Communicator {
     Check(cudaStreamWaitEvent(then, event_.get(), 0), "cudaStreamWaitEvent");
   }
 
-  ncclComm_t Of(Peers peers) const { return communicators_.at(peers).get(); }
-  cudaStream_t Stream() const { return stream_.get(); }
-
   Device& device_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
-  std::map<Peers, Owned<ncclComm_t, ncclCommDestroy> > communicators_;
+  bool overlaps_, is_reducing_ = false;
+  int reserved_, in_flight_ = 0;
+  Event event_;
+  DeviceBuffer host_numbers_;
+  Comm parent_;  // The queues' communicators are split from it.
+  std::vector<Queue> queues_;
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> NewNcclCommunicator(Device& device, const Rendezvous& ranks) {
-  return std::make_unique<NcclCommunicator>(device, ranks);
+std::unique_ptr<Communicator> NewNcclCommunicator(Device& device, const Rendezvous& ranks,
+                                                  const CudaOptions& options) {
+  return std::make_unique<NcclCommunicator>(device, ranks, options);
 }
 
 }  // namespace starmoe::cuda

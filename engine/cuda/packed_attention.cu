@@ -26,7 +26,6 @@ struct TileMask {
 
 struct PackedPattern {
   int longest_queries, longest_keys, heads;
-  int64_t rows;
   const int32_t* starts;
   Dropper dropper;
 
@@ -37,7 +36,8 @@ struct PackedPattern {
   __device__ int KeysSeenBy(Place queries, int) const { return queries.span.length; }
   __device__ int FirstQuerySeeing(Place) const { return 0; }
   __device__ int64_t LogSumExpAt(Place queries) const {
-    return queries.head * rows + queries.row();
+    return (queries.row() - queries.first) * heads + int64_t{queries.head} * queries.span.length +
+           queries.first;
   }
 
   template <Transposed kForm>
@@ -61,14 +61,12 @@ struct PackedPattern {
 
 }  // namespace
 
-void PackedAttention(Device& device, View starts, const DropoutMask& dropout,
-                     const AttentionCall& call) {
+void PackedAttention(Device& device, const DropoutMask& dropout, const AttentionCall& call) {
   if (call.out.size() == 0) return;
   const PackedPattern pattern = {.longest_queries = static_cast<int>(call.shape.queries),
                                  .longest_keys = static_cast<int>(call.shape.keys),
                                  .heads = static_cast<int>(call.shape.heads),
-                                 .rows = call.out.rows,
-                                 .starts = starts.Row<int32_t>(),
+                                 .starts = call.starts.Row<int32_t>(),
                                  .dropper = dropout};
   tiled_attention::Run(device, pattern, call);
 }

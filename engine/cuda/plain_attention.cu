@@ -40,6 +40,7 @@ struct CausalPattern {
 }  // namespace
 
 void PlainAttention(Device& device, const AttentionCall& call) {
+  if (!call.causal()) return PackedAttention(device, {}, call);
   const CausalPattern pattern = {static_cast<int>(call.shape.queries),
                                  static_cast<int>(call.shape.keys),
                                  static_cast<int>(call.shape.heads)};

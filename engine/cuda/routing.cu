@@ -4,43 +4,14 @@
 #include "engine/cuda/kernel_sets.h"
 #include "engine/cuda/pack.cuh"
 #include "engine/cuda/reduce.cuh"
+#include "engine/cuda/top_k.cuh"
 
 namespace starmoe::cuda {
 namespace {
 
-struct Candidate {
-  float score;
-  int index;
-
-  __device__ bool RanksBefore(Candidate other) const {
-    return starmoe::RanksBefore(score, index, other.score, other.index);
-  }
-};
-
-// The first of a row's candidates that rank after `bound`. The whole warp must call it.
-__device__ Candidate NextInRank(const float* scores, int64_t cols, Candidate bound) {
-  Candidate best = {-INFINITY, INT32_MAX};
-  for (const int64_t col : AcrossWarp(cols)) {
-    const Candidate candidate = {scores[col], static_cast<int>(col)};
-    if (bound.RanksBefore(candidate) && candidate.RanksBefore(best)) best = candidate;
-  }
-  for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) {
-    const Candidate other = {__shfl_xor_sync(kAllLanes, best.score, distance),
-                             __shfl_xor_sync(kAllLanes, best.index, distance)};
-    if (other.RanksBefore(best)) best = other;
-  }
-  return best;
-}
-
 __global__ void TopKKernel(Matrix<float> scores, int64_t k, Matrix<float> mask) {
-  for (const int64_t token : AmongWarps(scores.rows)) {
-    Candidate last = {INFINITY, -1};
-    for (int64_t rank = 0; rank < k; ++rank) last = NextInRank(scores.At(token), scores.cols, last);
-    for (const int64_t col : AcrossWarp(scores.cols)) {
-      *mask.At(token, col) =
-          last.RanksBefore({*scores.At(token, col), static_cast<int>(col)}) ? 0 : 1;
-    }
-  }
+  for (const int64_t token : AmongWarps(scores.rows))
+    SelectRow(scores.At(token), scores.cols, k, mask.At(token));
 }
 
 // A block for each column finds, bit by bit, a key that exactly k reach. The keys are first copied
@@ -101,11 +72,21 @@ __global__ void ScanRowsKernel(Matrix<int32_t> x, int32_t* totals) {
   }
 }
 
-__global__ void PlacePairsKernel(Matrix<float> mask, Matrix<int32_t> tiles, const int32_t* offsets,
-                                 int32_t* token_of_row, int64_t room, Matrix<int32_t> row_of) {
-  if (offsets[mask.cols] > room) __trap();  // A router broke its bound: stop before any overrun.
+// Each thread adds up the experts' totals for itself, which is quicker than another launch.
+__global__ void PlacePairsKernel(Matrix<float> mask, Matrix<int32_t> tiles, const int32_t* totals,
+                                 int32_t* offsets, int32_t* token_of_row, int64_t room,
+                                 Matrix<int32_t> row_of) {
+  const auto offset_of = [&](int64_t expert) {
+    int32_t sum = 0;
+    for (int64_t e = 0; e < expert; ++e) sum += totals[e];
+    return sum;
+  };
+  const int32_t used = offset_of(mask.cols);
+  if (used > room) __trap();  // A router broke its bound: stop before any overrun.
+  for (const int64_t expert : AmongThreads(mask.cols + 1)) offsets[expert] = offset_of(expert);
+  for (const int64_t spare : AmongThreads(room - used)) token_of_row[used + spare] = -1;
   ForEachCell(tiles.cols, mask.cols, [&](int64_t tile, int64_t expert) {
-    int32_t row = offsets[expert] + *tiles.At(expert, tile);
+    int32_t row = offset_of(expert) + *tiles.At(expert, tile);
     for (const int64_t token : TokensOfTile(tile, mask.rows)) {
       const bool selected = *mask.At(token, expert) != 0;
       *row_of.At(token, expert) = selected ? row : -1;
@@ -133,14 +114,15 @@ __global__ void ScatterAddRowsKernel(Matrix<T> x, const int32_t* index, Matrix<f
 }
 
 // Calls body(expert, row, weight) for each expert that the token selected, in ascending order. The
-// whole warp must call it, and makes each call together.
+// whole warp must call it, and makes each call together. `weights` is laid out as row_of, or null
+// for ones.
 template <typename Body>
-__device__ void ForEachSelected(const Matrix<int32_t>& row_of, const Matrix<float>& weights,
-                                int64_t token, Body body) {
+__device__ void ForEachSelected(const Matrix<int32_t>& row_of, const float* weights, int64_t token,
+                                Body body) {
   for (int64_t first = 0; first < row_of.cols; first += kWarpLanes) {
     const int64_t expert = first + Lane();
     const int32_t row = expert < row_of.cols ? *row_of.At(token, expert) : -1;
-    const float weight = row >= 0 && weights.data != nullptr ? *weights.At(token, expert) : 1;
+    const float weight = row >= 0 && weights != nullptr ? weights[token * row_of.cols + expert] : 1;
     for (unsigned lanes = __ballot_sync(kAllLanes, row >= 0); lanes != 0; lanes &= lanes - 1) {
       const int lane = __ffs(lanes) - 1;
       body(first + lane, __shfl_sync(kAllLanes, row, lane), __shfl_sync(kAllLanes, weight, lane));
@@ -148,20 +130,35 @@ __device__ void ForEachSelected(const Matrix<int32_t>& row_of, const Matrix<floa
   }
 }
 
-// A warp for each token.
+// A warp for each token, here and below. Lanes beyond the last column stay in the loop for the sake
+// of the warp's exchanges.
+template <typename T, int N>
+__global__ void DispatchKernel(Matrix<T> x, Matrix<int32_t> row_of, Matrix<T> y) {
+  for (const int64_t token : AmongWarps(x.rows)) {
+    for (const int64_t col : AcrossWarp<N>(RoundUp(x.cols, N * kWarpLanes))) {
+      const bool inside = col < x.cols;
+      const Floats<N> values = inside ? Load<N>(x.At(token, col)) : Floats<N>{};
+      ForEachSelected(row_of, nullptr, token,
+                      [&](int64_t /*expert*/, int32_t row, float /*weight*/) {
+                        if (inside) Store(values, y.At(row, col));
+                      });
+    }
+  }
+}
+
 template <typename T, int N>
 __global__ void CombineKernel(Matrix<T> x, Matrix<int32_t> row_of, Matrix<float> weights,
                               Matrix<T> y, Write write) {
   for (const int64_t token : AmongWarps(y.rows)) {
-    // Lanes beyond the last column stay in the loop for the sake of the warp's exchanges.
     for (const int64_t col : AcrossWarp<N>(RoundUp(y.cols, N * kWarpLanes))) {
       const bool inside = col < y.cols;
       Floats<N> sum = inside ? LoadIfAdding<N>(y.At(token, col), write) : Floats<N>{};
-      ForEachSelected(row_of, weights, token, [&](int64_t /*expert*/, int32_t row, float weight) {
-        if (!inside) return;
-        const Floats<N> values = Load<N>(x.At(row, col));
-        for (int i = 0; i < N; ++i) sum[i] += weight * values[i];
-      });
+      ForEachSelected(row_of, weights.data, token,
+                      [&](int64_t /*expert*/, int32_t row, float weight) {
+                        if (!inside) return;
+                        const Floats<N> values = Load<N>(x.At(row, col));
+                        for (int i = 0; i < N; ++i) sum[i] += weight * values[i];
+                      });
       if (inside) Store(sum, y.At(token, col));
     }
   }
@@ -172,7 +169,7 @@ __global__ void CombineBackwardKernel(Matrix<T> x, Matrix<int32_t> row_of, Matri
                                       Matrix<T> d_y, Matrix<T> d_x, Matrix<float> d_weights) {
   for (const int64_t token : AmongWarps(row_of.rows)) {
     for (const int64_t expert : AcrossWarp(row_of.cols)) *d_weights.At(token, expert) = 0;
-    ForEachSelected(row_of, weights, token, [&](int64_t expert, int32_t row, float weight) {
+    ForEachSelected(row_of, weights.data, token, [&](int64_t expert, int32_t row, float weight) {
       float product = 0;
       for (const int64_t col : AcrossWarp<N>(x.cols)) {
         const Floats<N> values = Load<N>(x.At(row, col));
@@ -209,16 +206,20 @@ class CudaRouting final : public RoutingKernels {
 
   void BuildPlan(View mask, const PlanViews& plan) override {
     const int64_t experts = mask.cols;
-    const View tiles = device_.ScratchMatrix(DType::kI32, experts, CeilDiv(mask.rows, kTileTokens));
-    const Grid grid = ThreadForEach(device_, tiles.size());
-    int32_t* offsets = plan.offsets.Row<int32_t>();
-    Launch(device_, CountPairsKernel, grid, mask, tiles);
-    Launch(device_, ScanRowsKernel, WarpForEach(device_, experts), tiles, offsets);
-    Launch(device_, ScanRowsKernel, {1, kWarpLanes}, plan.offsets.Columns(0, experts),
-           offsets + experts);
-    device_.SetBytes(plan.token_of_row.data, 0xff, plan.token_of_row.size() * sizeof(int32_t));
-    Launch(device_, PlacePairsKernel, grid, mask, tiles, offsets, plan.token_of_row.Row<int32_t>(),
-           plan.token_of_row.cols, plan.row_of);
+    const int64_t count = CeilDiv(mask.rows, kTileTokens);
+    auto* totals = device_.ScratchMatrix(DType::kI32, experts, 1 + count).Row<int32_t>();
+    const View tiles = View::Of(totals + experts, DType::kI32, experts, count);
+    Launch(device_, CountPairsKernel, ThreadForEach(device_, tiles.size()), mask, tiles);
+    Launch(device_, ScanRowsKernel, WarpForEach(device_, experts), tiles, totals);
+    Launch(device_, PlacePairsKernel, ThreadForEach(device_, tiles.size() + 1), mask, tiles, totals,
+           plan.offsets.Row<int32_t>(), plan.token_of_row.Row<int32_t>(), plan.token_of_row.cols,
+           plan.row_of);
+  }
+
+  void Dispatch(View x, View row_of, View y) override {
+    WithPacks({y, x}, [&]<typename T, int N>(Type<T>, Width<N>) {
+      Launch(device_, DispatchKernel<T, N>, WarpForEach(device_, x.rows), x, row_of, y);
+    });
   }
 
   void GatherRows(View x, View index, View y, View used_rows) override {

@@ -99,7 +99,7 @@ Tensor PackedAttention(const Tensor& qkv, const Sequences& sequences, const Head
   const PackedShape shape{sequences.starts().view(), sequences.rows_each(), layout.heads,
                           layout.head_dim};
   const Tensor saved = Tensor::Empty(qkv.device(), {qkv.rows(), layout.query_width()}, qkv.dtype());
-  const Tensor log_sum_exp = Tensor::Empty(qkv.device(), {layout.heads, qkv.rows()});
+  const Tensor log_sum_exp = Tensor::Empty(qkv.device(), {layout.heads * qkv.rows()});
   qkv.backend().attention().PackedAttention(shape, Unpack(qkv, layout), dropout.mask(),
                                             saved.view(), log_sum_exp.view());
   Tensor out = saved;

@@ -13,12 +13,15 @@ template <typename T>
 std::vector<T> Gather(Device& device, const std::vector<T>& own) {
   const Mesh& mesh = device.mesh();
   if (mesh.ranks == 1) return own;
+  std::vector<T> gathered(own.size() * mesh.ranks);
+  if (device.communicator().TryGatherOnHost(std::as_bytes(std::span(own)),
+                                            std::as_writable_bytes(std::span(gathered))))
+    return gathered;
   const auto bytes = static_cast<int64_t>(std::span(own).size_bytes());
   const Tensor all = Tensor::Empty(device, {mesh.ranks, bytes / 4}, DType::kI32);
   const View place = all.view().Rows(mesh.rank, 1);
   device.backend().Upload(own.data(), place.data, bytes);
   device.communicator().AllGather(Peers::kAll, place, all.view());
-  std::vector<T> gathered(own.size() * mesh.ranks);
   device.backend().Download(all.view().data, gathered.data(), bytes * mesh.ranks);
   return gathered;
 }
@@ -71,6 +74,9 @@ std::vector<std::string> GatherFromRanks(Device& device, const std::string& text
   return texts;
 }
 
-void WaitForRanks(Device& device) { GatherFromRanks(device, 0); }
+void WaitForRanks(Device& device) {
+  device.backend().Synchronize();
+  GatherFromRanks(device, 0);
+}
 
 }  // namespace starmoe

@@ -1,6 +1,7 @@
 #include "engine/ops/cross_entropy.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/tensor/tape.h"
@@ -8,11 +9,28 @@
 namespace starmoe {
 namespace {
 
-int64_t ChunkRows(const Backend& backend, int64_t tokens, int64_t classes) {
-  // With fewer rows, passing over the head's gradient for each chunk would cost more than it saves.
-  constexpr int64_t kLeastRows = 512;
-  const int64_t most = std::max(kLeastRows, backend.LogitChunkElements() / classes);
-  return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 64));
+constexpr int64_t kAlignment = 64;
+
+int64_t ChunkRows(const Backend& backend, int64_t tokens, const Tensor& head, bool trains) {
+  // Each chunk packs the head again, and passes over its gradient. So a chunk is never much smaller
+  // than that gradient, though it then outgrows a CPU's cache.
+  const int64_t least = trains ? std::clamp<int64_t>(3 * head.cols(), 512, 2048) : 512;
+  const int64_t most = std::max(least, backend.LogitChunkElements() / head.rows());
+  return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), kAlignment));
+}
+
+// A run of the head's rows.
+struct Classes {
+  int64_t first, count;
+};
+
+// A GPU's fastest matmuls need sizes that are multiples of 8. So the last few classes of an odd
+// vocabulary are multiplied apart. They come first, since their sum is rounded before the rest is
+// added.
+absl::InlinedVector<Classes, 2> PartsOfHead(const Tensor& head) {
+  const int64_t all = head.rows(), aligned = all / kAlignment * kAlignment;
+  if (all % 8 == 0 || aligned == 0 || !head.device().fusions().aligned_head) return {{0, all}};
+  return {{aligned, all - aligned}, {0, aligned}};
 }
 
 }  // namespace
@@ -25,28 +43,38 @@ Tensor LinearCrossEntropy(const Tensor& x, const Tensor& head, const Tensor& tar
                 "{} by a head of {} against {}", ToString(x.shape()), ToString(head.shape()),
                 ToString(targets.shape()));
   Backend& backend = x.backend();
+  GemmKernels& gemm = backend.gemm(head.products());
   Tape* tape = objective_weight != 0 ? Tape::Current() : nullptr;
-  const int64_t chunk = ChunkRows(backend, tokens, head.rows());
-  const Tensor buffer = Tensor::Empty(x.device(), {chunk, head.rows()}, x.dtype());
+  const int64_t chunk = ChunkRows(backend, tokens, head, tape != nullptr);
+  const auto parts = PartsOfHead(head);
+  const int64_t stride = parts.size() > 1 ? RoundUp(head.rows(), kAlignment) : head.rows();
+  const Tensor buffer = Tensor::Empty(x.device(), {chunk, stride}, x.dtype());
   const Tensor d_x = tape != nullptr && x.gradient() ? x.EmptyLike() : Tensor();
   Tensor losses = Tensor::Empty(x.device(), {tokens});
 
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t rows = std::min(chunk, tokens - first);
-    const View inputs = x.view().Rows(first, rows), logits = buffer.view().Rows(0, rows);
-    backend.gemm().Gemm(inputs, Transposed::kNo, head.view(), Transposed::kYes, logits,
-                        Write::kReplace);
+    const View inputs = x.view().Rows(first, rows);
+    const View logits = buffer.view().Rows(0, rows).Columns(0, head.rows());
+    for (const auto [from, count] : parts) {
+      gemm.Gemm(inputs, Transposed::kNo, head.view().Rows(from, count), Transposed::kYes,
+                logits.Columns(from, count), Write::kReplace);
+    }
     backend.loss().CrossEntropy(logits, targets.Slice(first, {rows}).view(),
                                 tape != nullptr ? objective_weight : 0,
                                 losses.Slice(first, {rows}).view());
-    if (d_x) {
-      backend.gemm().Gemm(logits, Transposed::kNo, head.view(), Transposed::kNo,
-                          d_x.view().Rows(first, rows), Write::kReplace);
-    }
-    if (tape != nullptr && head.gradient()) {
-      const Gradient::Slot d_head = head.gradient()->Open();
-      backend.gemm().Gemm(logits, Transposed::kYes, inputs, Transposed::kNo, d_head.view,
-                          d_head.write);
+    const Gradient::Slot d_head =
+        tape != nullptr && head.gradient() ? head.gradient()->Open() : Gradient::Slot{};
+    for (Write write = Write::kReplace; const auto [from, count] : parts) {
+      const View d_logits = logits.Columns(from, count);
+      if (d_x) {
+        gemm.Gemm(d_logits, Transposed::kNo, head.view().Rows(from, count), Transposed::kNo,
+                  d_x.view().Rows(first, rows), std::exchange(write, Write::kAdd));
+      }
+      if (d_head.view) {
+        gemm.Gemm(d_logits, Transposed::kYes, inputs, Transposed::kNo,
+                  d_head.view.Rows(from, count), d_head.write);
+      }
     }
   }
   NoteUse(x.gradient());

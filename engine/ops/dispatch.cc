@@ -24,8 +24,12 @@ Tensor Dispatch(const Tensor& x, const Plan& plan) {
   STARMOE_CHECK(x.rows() == plan.row_of.rows(), "{} tokens for a plan of {}", x.rows(),
                 plan.row_of.rows());
   Tensor rows = Tensor::Empty(x.device(), {plan.token_of_row.size(), x.cols()}, x.dtype());
-  x.backend().routing().GatherRows(x.view(), plan.token_of_row.view(), rows.view(),
-                                   plan.used_rows().view());
+  RoutingKernels& routing = x.backend().routing();
+  if (x.device().fusions().router) {
+    routing.Dispatch(x.view(), plan.row_of.view(), rows.view());
+  } else {
+    routing.GatherRows(x.view(), plan.token_of_row.view(), rows.view(), plan.used_rows().view());
+  }
   Record(rows, {x.gradient()}, [to = x.gradient(), plan](const Tensor& d_rows) {
     const Gradient::Slot d_x = to->Open();
     d_rows.backend().routing().Combine(d_rows.view(), plan.row_of.view(), {}, d_x.view, d_x.write);
@@ -40,10 +44,11 @@ Tensor GroupedLinear(const Tensor& x, const Tensor& weight, const Plan& plan) {
                 "{} by {} in {} groups", ToString(x.shape()), ToString(shape),
                 plan.groups().count());
   Tensor y = Tensor::Empty(x.device(), {x.rows(), shape[1]}, x.dtype());
-  x.backend().gemm().GroupedGemm(x.view(), weight.view(), Transposed::kYes, plan.groups(),
-                                 y.view());
+  x.backend()
+      .gemm(weight.products())
+      .GroupedGemm(x.view(), weight.view(), Transposed::kYes, plan.groups(), y.view());
   Record(y, {x.gradient(), weight.gradient()}, [x, weight, plan](const Tensor& d_y) {
-    GemmKernels& gemm = x.backend().gemm();
+    GemmKernels& gemm = x.backend().gemm(weight.products());
     if (weight.gradient()) {
       const Gradient::Slot d_weight = weight.gradient()->Open();
       gemm.GroupedOuterProduct(d_y.view(), x.view(), plan.groups(), d_weight.view, d_weight.write);

@@ -19,29 +19,42 @@ struct Operand {
   Operand Transpose() const { return {view, transposed() ? Transposed::kNo : Transposed::kYes}; }
 };
 
+// A router's matmuls have one bf16 operand among fp32 ones.
+void Multiply(Backend& backend, Products products, Operand left, Operand right, View c,
+              Write write) {
+  const DType type = left.view.dtype;
+  if (type != right.view.dtype || (type == DType::kF32 && c.dtype != type)) {
+    return backend.gate().GateGemm(left.view, left.form, right.view, right.form, c, write);
+  }
+  backend.gemm(products).Gemm(left.view, left.form, right.view, right.form, c, write);
+}
+
 // Adds left * right to the gradient of `input` as it was used, that is, in `form`.
-void AddMatMul(Operand left, Operand right, const Tensor& input, Transposed form) {
+void AddMatMul(Operand left, Operand right, const Tensor& input, Transposed form,
+               Products products) {
   if (!input.gradient()) return;
   if (form == Transposed::kYes) {
-    return AddMatMul(right.Transpose(), left.Transpose(), input, Transposed::kNo);
+    return AddMatMul(right.Transpose(), left.Transpose(), input, Transposed::kNo, products);
   }
   const Gradient::Slot slot = input.gradient()->Open();
-  input.backend().gemm().Gemm(left.view, left.form, right.view, right.form, slot.view, slot.write);
+  Multiply(input.backend(), products, left, right, slot.view, slot.write);
 }
 
 }  // namespace
 
 Tensor MatMul(const Tensor& a, const Tensor& b, Transposed a_form, Transposed b_form) {
   const Operand left{a.view(), a_form}, right{b.view(), b_form};
-  STARMOE_CHECK(left.cols() == right.rows() && a.dtype() == b.dtype(),
+  const bool is_gate = a.dtype() == DType::kBF16 && b.dtype() == DType::kF32 &&
+                       !left.transposed() && right.transposed();
+  STARMOE_CHECK(left.cols() == right.rows() && (a.dtype() == b.dtype() || is_gate),
                 "cannot multiply {} [{}, {}] by {} [{}, {}]", Name(a.dtype()), left.rows(),
                 left.cols(), Name(b.dtype()), right.rows(), right.cols());
-  Tensor c = Tensor::Empty(a.device(), {left.rows(), right.cols()}, a.dtype());
-  a.backend().gemm().Gemm(left.view, a_form, right.view, b_form, c.view(), Write::kReplace);
+  Tensor c = Tensor::Empty(a.device(), {left.rows(), right.cols()}, b.dtype());
+  Multiply(a.backend(), b.products(), left, right, c.view(), Write::kReplace);
   Record(c, {a.gradient(), b.gradient()}, [a, b, left, right](const Tensor& d_c) {
     const Operand d{d_c.view(), Transposed::kNo};
-    AddMatMul(d, right.Transpose(), a, left.form);
-    AddMatMul(left.Transpose(), d, b, right.form);
+    AddMatMul(d, right.Transpose(), a, left.form, b.products());
+    AddMatMul(left.Transpose(), d, b, right.form, b.products());
   });
   return c;
 }

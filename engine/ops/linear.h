@@ -9,7 +9,7 @@ namespace starmoe {
 Tensor MatMul(const Tensor& a, const Tensor& b, Transposed a_form = Transposed::kNo,
               Transposed b_form = Transposed::kNo);
 
-// x[T,K] weight[N,K]^T
+// x[T,K] weight[N,K]^T. A bf16 x may also meet an fp32 weight, which gives fp32.
 inline Tensor Linear(const Tensor& x, const Tensor& weight) {
   return MatMul(x, weight, Transposed::kNo, Transposed::kYes);
 }

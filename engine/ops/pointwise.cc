@@ -97,23 +97,6 @@ Tensor LayerNorm(const Tensor& x, const Tensor& weight, const Tensor& bias, floa
   return y;
 }
 
-Tensor AddBias(Tensor x, const Tensor& bias, const Tensor& offsets) {
-  const Shape expected = offsets ? Shape{offsets.size() - 1, x.cols()} : Shape{x.cols()};
-  STARMOE_CHECK(bias.shape() == expected && bias.dtype() == DType::kF32, "a bias of {} for {}",
-                ToString(bias.shape()), ToString(x.shape()));
-  const std::shared_ptr<Gradient> to = x.gradient(), to_bias = bias.gradient();
-  Tensor y = Writable(std::move(x));
-  y.backend().encoder().AddBias(y.view(), bias.view(), ViewOrNull(offsets));
-  Record(y, {to, to_bias}, [to, to_bias, offsets](Tensor d_y) {
-    if (to_bias) {
-      const Gradient::Slot d_bias = to_bias->Open();
-      d_y.backend().encoder().SumRows(d_y.view(), ViewOrNull(offsets), d_bias.view, d_bias.write);
-    }
-    if (to) to->Add(std::move(d_y));
-  });
-  return y;
-}
-
 Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows) {
   STARMOE_CHECK(gate_up.cols() % 2 == 0, "{} has no two halves", ToString(gate_up.shape()));
   Tensor y = Tensor::Empty(gate_up.device(), {gate_up.rows(), gate_up.cols() / 2}, gate_up.dtype());
@@ -123,17 +106,6 @@ Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows) {
     d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view(),
                                                ViewOrNull(used_rows));
     gate_up.gradient()->Add(std::move(d_x));
-  });
-  return y;
-}
-
-Tensor Gelu(const Tensor& x, const Tensor& used_rows) {
-  Tensor y = x.EmptyLike();
-  x.backend().encoder().Gelu(x.view(), y.view(), ViewOrNull(used_rows));
-  Record(y, {x.gradient()}, [x, used_rows](const Tensor& d_y) {
-    Tensor d_x = x.ReuseOrAllocate();
-    x.backend().encoder().GeluBackward(x.view(), d_y.view(), d_x.view(), ViewOrNull(used_rows));
-    x.gradient()->Add(std::move(d_x));
   });
   return y;
 }

@@ -17,21 +17,14 @@ struct NormedSum {
 NormedSum AddRmsNorm(const Tensor& a, const Tensor& b, const Tensor& weight, float eps);
 
 // RmsNorm for x's columns [first, first + count), in runs as long as the weight. The others pass
-// through. This and AddBias work in place when given the only handle.
+// through. It works in place when given the only handle.
 Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weight, float eps);
 
 // x[T,D] less its mean, over its deviation, times the fp32 weight[D], plus the fp32 bias[D].
 Tensor LayerNorm(const Tensor& x, const Tensor& weight, const Tensor& bias, float eps);
 
-// x[T,D] plus the fp32 bias[D]; or, given a plan's offsets, each group's rows plus its row of
-// bias[E,D].
-Tensor AddBias(Tensor x, const Tensor& bias, const Tensor& offsets = {});
-
 // silu(gate) * up, where each row of gate_up[T,2W] is gate and then up. Rows past the int32
 // used_rows[1], if it is given, are neither read nor written.
 Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows = {});
-
-// x times the normal distribution function of x.
-Tensor Gelu(const Tensor& x, const Tensor& used_rows = {});
 
 }  // namespace starmoe

@@ -58,13 +58,15 @@ Sequences::Sequences(Device& device, std::span<const int32_t> padded_ids, int64_
 }
 
 Sequences Sequences::Packed(Device& device, std::span<const int32_t> ids,
-                            std::span<const int64_t> lengths) {
+                            std::span<const int64_t> lengths,
+                            std::span<const int64_t> first_positions) {
   std::vector<int32_t> sequence, position, starts = {0};
   for (int32_t b = 0; b < std::ssize(lengths); ++b) {
     STARMOE_CHECK(lengths[b] >= 1, "sequence {} is empty", b);
     for (int32_t i = 0; i < lengths[b]; ++i) {
       sequence.push_back(b);
-      position.push_back(i);
+      position.push_back(first_positions.empty() ? i
+                                                 : static_cast<int32_t>(first_positions[b] + i));
     }
     starts.push_back(static_cast<int32_t>(position.size()));
   }
@@ -106,6 +108,37 @@ Tensor Sequences::DrawAt(const Noise& noise, const Tensor& positions, int64_t co
   y.backend().elementwise().Draw(noise, sequence_.view(), positions.view(), y.view());
   return y;
 }
+
+SharedPrefixes::SharedPrefixes(Device& device, std::span<const int32_t> padded_ids,
+                               int64_t rows_each, std::span<const int64_t> lengths,
+                               std::span<const int64_t> shared)
+    : whole_(device, padded_ids, rows_each, lengths) {
+  STARMOE_CHECK(Tape::Current() == nullptr && shared.size() == lengths.size() &&
+                shared.front() == 0);
+  std::vector<int32_t> ids, row_of_token, token_of_row(padded_ids.size(), -1);
+  std::vector<int64_t> own_lengths;
+  for (int64_t b = 0; b < std::ssize(lengths); ++b) {
+    own_lengths.push_back(lengths[b] - shared[b]);
+    for (int64_t i = 0, row = b * rows_each; i < lengths[b]; ++i, ++row) {
+      if (i < shared[b]) {
+        STARMOE_CHECK(i < lengths[b - 1] && padded_ids[row] == padded_ids[row - rows_each]);
+        token_of_row[row] = token_of_row[row - rows_each];
+        continue;
+      }
+      token_of_row[row] = static_cast<int32_t>(ids.size());
+      row_of_token.push_back(static_cast<int32_t>(row));
+      ids.push_back(padded_ids[row]);
+    }
+  }
+  distinct_ = Sequences::Packed(device, ids, own_lengths, shared);
+  token_of_row_ = Tensor::FromInts(device, token_of_row);
+  row_of_token_ = Tensor::FromInts(device, row_of_token);
+}
+
+Tensor SharedPrefixes::Unfold(const Tensor& tokens) const {
+  return Gathered(tokens, token_of_row_);
+}
+Tensor SharedPrefixes::Fold(const Tensor& rows) const { return Gathered(rows, row_of_token_); }
 
 Tensor TakeRows(const Tensor& x, std::span<const int32_t> rows) {
   std::vector<int32_t> inverse(x.rows(), -1);

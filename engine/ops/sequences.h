@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "engine/backend/formulas.h"
@@ -17,8 +18,10 @@ class Sequences {
             std::span<const int64_t> lengths = {});
 
   // Sequences that lie end to end, with no padding at all. S is then the longest one's length.
+  // Each starts at position 0, or at its entry of `first_positions`.
   static Sequences Packed(Device& device, std::span<const int32_t> ids,
-                          std::span<const int64_t> lengths);
+                          std::span<const int64_t> lengths,
+                          std::span<const int64_t> first_positions = {});
 
   int64_t count() const { return count_; }
   int64_t rows_each() const { return rows_each_; }
@@ -51,6 +54,27 @@ class Sequences {
   Tensor padded_ids_, starts_;
   Tensor ids_, sequence_, position_;    // These have an entry for each token.
   Tensor row_of_token_, token_of_row_;  // Empty without padding.
+};
+
+// Padded sequences that each repeat the first `shared` tokens of the one before, but not all of its
+// own. Causal layers give such tokens the same states, so U distinct tokens stand for all. No
+// gradients.
+class SharedPrefixes {
+ public:
+  SharedPrefixes(Device& device, std::span<const int32_t> padded_ids, int64_t rows_each,
+                 std::span<const int64_t> lengths, std::span<const int64_t> shared);
+
+  const Sequences& whole() const { return whole_; }
+  const Sequences& distinct() const { return *distinct_; }  // Packed.
+
+  // Unfold turns [U,D] into the whole sequences' [B * S, D], and Fold turns it back.
+  Tensor Unfold(const Tensor& tokens) const;
+  Tensor Fold(const Tensor& rows) const;
+
+ private:
+  Sequences whole_;
+  std::optional<Sequences> distinct_;
+  Tensor token_of_row_, row_of_token_;
 };
 
 // y[i] = x[rows[i]], or zero where that is -1. No row may be taken twice.

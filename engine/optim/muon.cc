@@ -28,19 +28,19 @@ class MatrixStack {
   int64_t count() const { return count_; }
 
   // Brings the singular values of each matrix in x, which must be at most 1, near to 1.
-  Tensor Orthogonalize(Tensor x) {
+  Tensor Orthogonalize(Tensor x, Products products) {
     Backend& backend = x.backend();
+    GemmKernels& gemm = backend.gemm(products);
     const Tensor gram = Tensor::Empty(x.device(), {count_ * side_, side_}, x.dtype());
     const Tensor factor = gram.EmptyLike();
     Tensor next = x.EmptyLike();
     for (int i = 0; i < kNewtonSchulzIterations; ++i, std::swap(x, next)) {
-      FormGram(x, gram);
-      backend.gemm().GroupedGemm(gram.view(), gram.view(), Transposed::kNo, grams_.groups(),
-                                 factor.view());
+      FormGram(gemm, x, gram);
+      gemm.GroupedGemm(gram.view(), gram.view(), Transposed::kNo, grams_.groups(), factor.view());
       backend.optimizer().NewtonSchulzFactor(gram.view(), factor.view());
       const bool is_wide = rows_ <= cols_;
-      backend.gemm().GroupedGemm((is_wide ? factor : x).view(), (is_wide ? x : factor).view(),
-                                 Transposed::kNo, matrices_.groups(), next.view());
+      gemm.GroupedGemm((is_wide ? factor : x).view(), (is_wide ? x : factor).view(),
+                       Transposed::kNo, matrices_.groups(), next.view());
     }
     return x;
   }
@@ -60,8 +60,7 @@ class MatrixStack {
   };
 
   // Forms the smaller of X X^T and X^T X.
-  void FormGram(const Tensor& x, const Tensor& gram) {
-    GemmKernels& gemm = x.backend().gemm();
+  void FormGram(GemmKernels& gemm, const Tensor& x, const Tensor& gram) {
     if (rows_ <= cols_) {
       return gemm.GroupedGemm(x.view(), x.view(), Transposed::kYes, matrices_.groups(),
                               gram.view());
@@ -80,7 +79,10 @@ class Muon final : public Optimizer {
  public:
   Muon(double momentum, double clip_norm, const Parameters& parameters,
        std::unique_ptr<Optimizer> rest)
-      : momentum_(momentum), clip_norm_(clip_norm), rest_(std::move(rest)) {
+      : momentum_(momentum),
+        clip_norm_(clip_norm),
+        products_(ProductsOf(parameters.precision())),
+        rest_(std::move(rest)) {
     for (const Parameters::Bucket& bucket : parameters.buckets()) {
       if (!bucket.group.whole_matrices) continue;
       shards_.push_back({bucket, bucket.ZerosLikeShard(), BatchesOf(bucket)});
@@ -160,12 +162,13 @@ class Muon final : public Optimizer {
         Tensor::Empty(squares.device(), {stack.count() * stack.rows(), stack.cols()}, bucket.dtype);
     kernels.MuonMomentum(step, squares.view(), in_shard(bucket.ShardOf(bucket.gradients)),
                          in_shard(shard.momentum), as_rows(direction));
-    direction = stack.Orthogonalize(std::move(direction));
+    direction = stack.Orthogonalize(std::move(direction), products_);
     kernels.MuonUpdate(step, squares.view(), as_rows(direction), in_shard(bucket.masters),
                        in_shard(bucket.RoundedShard()));
   }
 
   double momentum_, clip_norm_;
+  Products products_;
   std::unique_ptr<Optimizer> rest_;
   std::vector<Shard> shards_;
 };

@@ -54,7 +54,7 @@ NamedParts Parameters::Bucket::PartsOf(const Tensor& shard, std::string_view suf
   return parts;
 }
 
-Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initializer) {
+Tensor Parameters::Declare(ParameterInfo info, Precision precision, Initializer initializer) {
   if (ElementCount(info.shape) > kMostElements - count_) {
     Fail(ErrorCode::kResourceExhausted, "no machine has the memory for this model: {} is {}",
          info.name, ToString(info.shape));
@@ -68,7 +68,8 @@ Tensor Parameters::Declare(ParameterInfo info, DType dtype, Initializer initiali
     STARMOE_CHECK(own[0] % mesh.expert_ranks == 0, "{} is {}", info.name, ToString(own));
     own[0] /= mesh.expert_ranks;
   }
-  Tensor value = Tensor::Unbound(device_, own, dtype);
+  Tensor value = Tensor::Unbound(device_, own, StorageOf(precision));
+  value.set_products(ProductsOf(precision));
   info.is_frozen = freezes_ && freezes_(info.name);
   if (!info.is_state) count_ += ElementCount(info.shape);
   if (info.trains()) {
@@ -201,8 +202,8 @@ void Parameters::RoundMasters() {
 
 void Parameters::GatherValues() const {
   for (const Bucket& bucket : buckets_) {
-    device_.communicator().AllGather(bucket.holders, bucket.ShardOf(bucket.values).view(),
-                                     bucket.values.view());
+    bucket.values.AwaitBeforeUse(
+        device_.communicator().StartAllGather(bucket.holders, bucket.values.view()));
   }
 }
 
@@ -268,7 +269,7 @@ Tensor Scope::Weight(std::string_view name, const Shape& shape, Initializer init
     STARMOE_CHECK(std::reduce(matrix_rows.begin(), matrix_rows.end()) == rows, "{}", info.name);
     info.matrix_rows = std::move(matrix_rows);
   }
-  return parameters_->Declare(std::move(info), parameters_->compute_type(), std::move(initializer));
+  return parameters_->Declare(std::move(info), parameters_->precision(), std::move(initializer));
 }
 
 std::vector<Tensor> Scope::Frozen() const {

@@ -93,11 +93,11 @@ class Parameters {
   // A frozen tensor has its values alone: no gradient, master weights or optimizer state.
   using Freezes = std::function<bool(const std::string& name)>;
 
-  Parameters(Device& device, DType compute_type, Freezes freezes = {})
-      : device_(device), compute_type_(compute_type), freezes_(std::move(freezes)) {}
+  Parameters(Device& device, Precision precision, Freezes freezes = {})
+      : device_(device), precision_(precision), freezes_(std::move(freezes)) {}
 
   Device& device() const { return device_; }
-  DType compute_type() const { return compute_type_; }
+  Precision precision() const { return precision_; }
   const std::vector<Member>& declared() const { return declared_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
 
@@ -126,7 +126,7 @@ class Parameters {
   NamedParts Stored() const;
   void RoundMasters();
 
-  // Gives each rank the values of the others' shards.
+  // Gives each rank the values of the others' shards. A bucket is waited for when it is next used.
   void GatherValues() const;
 
   // These two surround a step's last forward and backward pass. Each bucket is reduced as soon as
@@ -140,11 +140,11 @@ class Parameters {
  private:
   friend class Scope;
 
-  Tensor Declare(ParameterInfo info, DType dtype, Initializer initializer);
+  Tensor Declare(ParameterInfo info, Precision precision, Initializer initializer);
   void AddToBucket(Member& member, const ParameterGroup& group);
 
   Device& device_;
-  DType compute_type_;
+  Precision precision_;
   Freezes freezes_;
   std::vector<Member> declared_;
   std::set<std::string> names_;
@@ -164,20 +164,20 @@ class Scope {
   Scope Layer(int64_t layer) const;
   Scope As(Role role) const;
 
-  // Declares a tensor that is trained, and read in the model's compute type. One that fuses several
+  // Declares a tensor that is trained, and read in the model's precision. One that fuses several
   // matrices lists their rows.
   Tensor Weight(std::string_view name, const Shape& shape, Initializer initializer,
                 std::vector<int64_t> matrix_rows = {}) const;
 
   // Declares a tensor that is trained, and read in fp32.
   Tensor Parameter(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/false), DType::kF32,
+    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/false), Precision::kFp32,
                                 std::move(initializer));
   }
 
   // Declares an fp32 tensor that is checkpointed but not trained: its layer updates it.
   Tensor State(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/true), DType::kF32,
+    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/true), Precision::kFp32,
                                 std::move(initializer));
   }
 

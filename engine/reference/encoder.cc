@@ -17,12 +17,24 @@ double DropoutFactor(const DropoutMask& mask, int64_t row, int64_t element) {
   return kept ? 1 / (1.0 - mask.rate) : 0;
 }
 
+// Sets y[i,j] to formula(x[i,j] + bias, dropout's factor, i, j) for the rows of every group.
+template <typename Formula>
+void DefineAfter(View x, const Epilogue& epilogue, View y, Formula formula) {
+  const View offsets = epilogue.offsets;
+  for (int64_t g = 0; g < (offsets ? offsets.cols - 1 : 1); ++g) {
+    Define(RowsOfGroup(y, offsets, g), [&](int64_t within, int64_t j) {
+      const int64_t i = within + (offsets ? Index(offsets, 0, g) : 0);
+      const double bias = epilogue.bias ? Get(epilogue.bias, g, j) : 0;
+      return formula(Get(x, i, j) + bias, DropoutFactor(epilogue.dropout, i, j), i, j);
+    });
+  }
+}
+
 class Encoder final : public EncoderKernels {
-  void AddBias(View x, View bias, View offsets) override {
-    for (int64_t g = 0; g < bias.rows; ++g) {
-      const auto of_group = [&](int64_t, int64_t j) { return Get(bias, g, j); };
-      Define(RowsOfGroup(x, offsets, g), of_group, Write::kAdd);
-    }
+  void AddBias(View x, const Epilogue& epilogue, View residual) override {
+    DefineAfter(x, epilogue, x, [&](double z, double factor, int64_t i, int64_t j) {
+      return z * factor + (residual ? Get(residual, i, j) : 0);
+    });
   }
 
   void SumRows(View x, View offsets, View sums, Write write) override {
@@ -33,15 +45,17 @@ class Encoder final : public EncoderKernels {
     Define(sums, over_rows, write);
   }
 
-  void Gelu(View x, View y, View used_rows) override {
-    Define(y.Rows(0, RowsInUse(y.rows, used_rows)),
-           [&](int64_t i, int64_t j) { return Get(x, i, j) * NormalCdf(Get(x, i, j)); });
+  void Gelu(View x, const Epilogue& epilogue, DropPlace place, View y) override {
+    DefineAfter(x, epilogue, y, [&](double z, double factor, int64_t, int64_t) {
+      return z * factor * NormalCdf(place == DropPlace::kBefore ? z * factor : z);
+    });
   }
 
-  void GeluBackward(View x, View d_y, View d_x, View used_rows) override {
-    Define(d_x.Rows(0, RowsInUse(d_x.rows, used_rows)), [&](int64_t i, int64_t j) {
-      const double value = Get(x, i, j);
-      return Get(d_y, i, j) * (NormalCdf(value) + value * NormalDensity(value));
+  void GeluBackward(View x, const Epilogue& epilogue, DropPlace place, View d_y,
+                    View d_x) override {
+    DefineAfter(x, epilogue, d_x, [&](double z, double factor, int64_t i, int64_t j) {
+      const double value = place == DropPlace::kBefore ? z * factor : z;
+      return Get(d_y, i, j) * factor * (NormalCdf(value) + value * NormalDensity(value));
     });
   }
 
@@ -106,7 +120,7 @@ void PackedAttention(const PackedShape& shape, const Qkv& in, const DropoutMask&
     for (int64_t i = 0; i < head.length; ++i) {
       std::vector<double> weights = head.Scores(in, i);
       const double normalizer = LogSumExp(weights);
-      Set(log_sum_exp, head.index, head.first_row + i, normalizer);
+      Set(log_sum_exp, 0, head.first_row * shape.heads + head.index * head.length + i, normalizer);
       for (int64_t j = 0; j < head.length; ++j) {
         weights[j] = std::exp(weights[j] - normalizer) * head.Factor(dropout, i, j);
       }

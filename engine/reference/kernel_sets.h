@@ -12,6 +12,7 @@ std::unique_ptr<NormKernels> NewNormKernels();
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels();
 std::unique_ptr<EncoderKernels> NewEncoderKernels();
 std::unique_ptr<RoutingKernels> NewRoutingKernels();
+std::unique_ptr<GateKernels> NewGateKernels();
 std::unique_ptr<LossKernels> NewLossKernels();
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels();
 

@@ -16,12 +16,12 @@ class ReferenceBackend final : public Backend {
   ReferenceBackend() {
     kernels_ = {NewGemmKernels(),        NewAttentionKernels(), NewNormKernels(),
                 NewElementwiseKernels(), NewEncoderKernels(),   NewRoutingKernels(),
-                NewLossKernels(),        NewOptimizerKernels()};
+                NewGateKernels(),        NewLossKernels(),      NewOptimizerKernels()};
   }
 
  private:
   std::string Description() const override { return "reference, double precision"; }
-  bool HasNativeBf16() const override { return false; }
+  Precision FastestPrecision() const override { return Precision::kFp32; }
   int64_t AvailableBytes() const override { return std::numeric_limits<int64_t>::max(); }
   int64_t LogitChunkElements() const override { return 1 << 16; }
 

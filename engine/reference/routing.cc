@@ -50,6 +50,15 @@ class Routing final : public RoutingKernels {
     Index(plan.offsets, 0, mask.cols) = row;
   }
 
+  void Dispatch(View x, View row_of, View y) override {
+    for (int64_t t = 0; t < row_of.rows; ++t) {
+      for (int64_t e = 0; e < row_of.cols; ++e) {
+        if (Index(row_of, t, e) == -1) continue;
+        Define(y.Rows(Index(row_of, t, e), 1), [&](int64_t, int64_t d) { return Get(x, t, d); });
+      }
+    }
+  }
+
   void GatherRows(View x, View index, View y, View used_rows) override {
     Define(y.Rows(0, RowsInUse(y.rows, used_rows)), [&](int64_t i, int64_t d) {
       return Index(index, 0, i) == -1 ? 0 : Get(x, Index(index, 0, i), d);

@@ -141,7 +141,7 @@ void AddPackedForward(Cases& cases, const PackedCase& c, float rate) {
     const View out = t.Output(t.dtype(), c.rows(), c.cols(),
                               {.absolute = longest.ProbabilityError(t.dtype()) / (1 - rate)});
     const View log_sum_exp =
-        t.Output(DType::kF32, c.heads, c.rows(), {.absolute = longest.ScoreError()});
+        t.Output(DType::kF32, 1, c.heads * c.rows(), {.absolute = longest.ScoreError()});
     t->attention().PackedAttention(shape, in, dropout, out, log_sum_exp);
   });
 }
@@ -150,7 +150,7 @@ void AddPackedBackward(Cases& cases, const PackedCase& c, float rate) {
   cases.Add(c.Named("PackedAttentionBackward", rate), kBothTypes | c.variants, [=](Trial& t) {
     const AttentionCase all = c.OneSequence(c.rows());
     Matrix packed = all.Packed(t), keys = t.Uniform(DType::kF32, c.rows(), 2, 0, 1);
-    Matrix out(t.dtype(), c.rows(), c.cols()), log_sum_exp(DType::kF32, c.heads, c.rows());
+    Matrix out(t.dtype(), c.rows(), c.cols()), log_sum_exp(DType::kF32, 1, c.heads * c.rows());
     std::vector<int32_t> starts = c.Starts();
     const View host_starts = View::Of(starts.data(), DType::kI32, 1, std::ssize(starts));
     NewReferenceBackend()->attention().PackedAttention(
@@ -180,6 +180,7 @@ void AddPacked(Cases& cases) {
       {"about_a_tile", {65, 1, 64, 63}, 2, 8},
       {"wide_heads", {9, 70}, 1, 72},
       {"one_image", {197}, 1, 24},
+      {"images", {17, 17, 17}, 2, 8},
       {"sharp", {70, 3}, 2, 8, 0, 32},
       {"no_sequences", {}, 2, 8},
       {"sentences", {10, 128, 47, 33, 81, 112}, 12, 64, kLarge},

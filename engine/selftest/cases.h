@@ -15,9 +15,12 @@ namespace starmoe::selftest {
 constexpr DType kF32 = DType::kF32, kI32 = DType::kI32;
 
 // Flags that say in which forms a case is listed.
-constexpr unsigned kFp32 = 1, kBf16 = 2, kBothTypes = kFp32 | kBf16;
-constexpr unsigned kUnaligned = 4;  // Listed a second time, as KernelCase::unaligned.
-constexpr unsigned kLarge = 8;
+constexpr unsigned FlagOf(Precision precision) { return 1U << static_cast<int>(precision); }
+constexpr unsigned kFp32 = FlagOf(Precision::kFp32), kBf16 = FlagOf(Precision::kBf16);
+constexpr unsigned kBothTypes = kFp32 | kBf16,
+                   kEveryPrecision = kBothTypes | FlagOf(Precision::kInt16);
+constexpr unsigned kUnaligned = 8;  // Listed a second time, as KernelCase::unaligned.
+constexpr unsigned kLarge = 16;
 
 struct Cases {
   void Add(const std::string& name, unsigned variants, const std::function<void(Trial&)>& call);
@@ -45,6 +48,7 @@ void AddAttentionCases(Cases& cases);
 void AddElementwiseCases(Cases& cases);
 void AddEncoderCases(Cases& cases);
 void AddRoutingCases(Cases& cases);
+void AddGateCases(Cases& cases);
 void AddNormCases(Cases& cases);
 void AddLossCases(Cases& cases);
 void AddOptimizerCases(Cases& cases);

@@ -28,7 +28,7 @@ void AddBiases(Cases& cases, const RowGroups& g) {
     const View x = t.Input(t.Uniform(t.dtype(), g.rows, g.cols));
     const View bias = t.Input(t.Uniform(kF32, g.count(), g.cols));
     t.Writable(x.Rows(0, g.used()), kExact);
-    t->encoder().AddBias(x, bias, g.Offsets(t));
+    t->encoder().AddBias(x, {bias, g.Offsets(t)}, {});
   });
   for (const Write write : {Write::kReplace, Write::kAdd}) {
     const std::string name = fmt::format("SumRows_{}{}", g.name, Suffix(write));
@@ -45,9 +45,45 @@ void AddBiases(Cases& cases, const RowGroups& g) {
   }
 }
 
+// Whole epilogues, with dropout and a residual.
+void AddEpilogues(Cases& cases, const RowGroups& g) {
+  const auto add = [&](const std::string& kernel, bool biased, auto call) {
+    cases.Add(fmt::format("{}_{}", kernel, g.name), kBothTypes | g.variants, [=](Trial& t) {
+      const View x = t.Input(t.Uniform(t.dtype(), g.rows, g.cols)),
+                 other = t.Input(t.Uniform(t.dtype(), g.rows, g.cols));
+      const View bias = biased ? t.Input(t.Uniform(kF32, g.count(), g.cols)) : View();
+      const Epilogue epilogue = {bias, g.Offsets(t), t.Dropout(0.3F, g.rows)};
+      const auto output = [&](View y) {
+        t.Writable(y.Rows(0, g.used()), SignedSum(2, /*size=*/3));
+        return y;
+      };
+      call(t->encoder(), epilogue, x, other, output);
+    });
+  };
+  for (const bool biased : {false, true}) {
+    add(biased ? "AddBias_residual" : "AddBias_residual_alone", biased,
+        [](EncoderKernels& kernels, const Epilogue& epilogue, View x, View other, auto output) {
+          kernels.AddBias(output(x), epilogue, other);
+        });
+  }
+  for (const DropPlace place : {DropPlace::kBefore, DropPlace::kAfter}) {
+    const std::string where = place == DropPlace::kBefore ? "_dropout_before" : "_dropout_after";
+    add("Gelu" + where, true,
+        [=](EncoderKernels& kernels, const Epilogue& epilogue, View x, View y, auto output) {
+          kernels.Gelu(x, epilogue, place, output(y));
+        });
+    add("GeluBackward" + where, true,
+        [=](EncoderKernels& kernels, const Epilogue& epilogue, View x, View d_y, auto output) {
+          kernels.GeluBackward(x, epilogue, place, d_y, output(x));
+        });
+  }
+}
+
 // Inputs lie within ±reach.
 void AddGelu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
   const int64_t used = e.rows - spare_rows;
+  RowGroups rows{"", {}, e.rows, e.cols};
+  if (spare_rows > 0) rows.sizes = {static_cast<int32_t>(used)};
   const auto named = [=](std::string_view kernel) {
     return fmt::format("{}_reach{}_spare{}", e.Named(kernel), reach, spare_rows);
   };
@@ -58,7 +94,7 @@ void AddGelu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
     const View x = t.Input(t.Uniform(t.dtype(), e.rows, e.cols, -reach, reach));
     const View y = t.Input(Matrix(t.dtype(), e.rows, e.cols));
     t.Writable(y.Rows(0, used), of_value);
-    t->encoder().Gelu(x, y, t.UsedRows(e.rows, spare_rows));
+    t->encoder().Gelu(x, {.offsets = rows.Offsets(t)}, DropPlace::kAfter, y);
   });
   for (const std::string_view into : {"d_x", "x", "d_y"}) {
     const std::string kernel = fmt::format("GeluBackward_into_{}", into);
@@ -69,7 +105,7 @@ void AddGelu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
                        : into == "d_y" ? d_y
                                        : t.Input(Matrix(t.dtype(), e.rows, e.cols));
       t.Writable(d_x.Rows(0, used), SignedSum(2));  // The slope's two terms cancel near -0.75.
-      t->encoder().GeluBackward(x, d_y, d_x, t.UsedRows(e.rows, spare_rows));
+      t->encoder().GeluBackward(x, {.offsets = rows.Offsets(t)}, DropPlace::kAfter, d_y, d_x);
     });
   }
 }
@@ -122,7 +158,10 @@ void AddEncoderCases(Cases& cases) {
       {"ungrouped_large", {}, 1100, 531, kLarge},
       {"one_heavy_group", {3, 1100, 0, 260}, 1400, 776, kLarge},
   };
-  for (const RowGroups& grouping : groupings) AddBiases(cases, grouping);
+  for (const RowGroups& grouping : groupings) {
+    AddBiases(cases, grouping);
+    if (grouping.rows * grouping.cols < 4000) AddEpilogues(cases, grouping);
+  }
 
   for (const Extent e :
        {Extent{7, 13}, {3, 64, kUnaligned}, {1, 1}, {0, 8}, {3, 0}, {700, 531, kLarge}}) {

@@ -13,6 +13,11 @@ struct GemmShape {
   int64_t gap = 0;
 };
 
+Tolerance ToleranceOf(const Trial& t, int64_t depth) {
+  const auto terms = static_cast<double>(depth);
+  return t.products() == Products::kInt16 ? Int16Sum(terms) : SignedSum(terms);
+}
+
 Matrix Operand(Trial& t, int64_t rows, int64_t cols, Transposed form) {
   return form == Transposed::kYes ? t.Uniform(t.dtype(), cols, rows)
                                   : t.Uniform(t.dtype(), rows, cols);
@@ -23,12 +28,12 @@ void AddGemm(Cases& cases, GemmShape p, Transposed a_form, Transposed b_form, Wr
   const std::string name = fmt::format("Gemm_{}{}_{}x{}x{}{}{}{}", Letter(a_form), Letter(b_form),
                                        p.m, p.n, p.k, p.gap > 0 ? fmt::format("_gap{}", p.gap) : "",
                                        Suffix(write), wide ? "_wide" : "");
-  cases.Add(name, (wide ? kBf16 : kBothTypes) | p.variants, [=](Trial& t) {
+  cases.Add(name, (wide ? kBf16 : kEveryPrecision) | p.variants, [=](Trial& t) {
     const View a = t.Input(Operand(t, p.m, p.k, a_form), p.gap);
     const View b = t.Input(Operand(t, p.k, p.n, b_form), 3 * p.gap);
     const DType type = wide ? DType::kF32 : t.dtype();
-    const View c = t.Output(type, p.m, p.n, SignedSum(p.k), write, 5 * p.gap);
-    t->gemm().Gemm(a, a_form, b, b_form, c, write);
+    const View c = t.Output(type, p.m, p.n, ToleranceOf(t, p.k), write, 5 * p.gap);
+    t->gemm(t.products()).Gemm(a, a_form, b, b_form, c, write);
   });
 }
 
@@ -60,7 +65,7 @@ struct Grouping {
 void AddGroupedMatMuls(Cases& cases, const Grouping& g) {
   for (const Transposed form : kForms) {
     const std::string name = fmt::format("GroupedGemm_{}_{}", Letter(form), g.name);
-    cases.Add(name, kBothTypes | g.variants, [=](Trial& t) {
+    cases.Add(name, kEveryPrecision | g.variants, [=](Trial& t) {
       const View a = t.Input(g.Rows(t, g.a_cols));
       const View b =
           t.Input(form == Transposed::kYes ? t.Uniform(t.dtype(), g.count() * g.b_cols, g.a_cols)
@@ -68,22 +73,22 @@ void AddGroupedMatMuls(Cases& cases, const Grouping& g) {
       std::vector<int32_t> host_offsets;
       const Groups groups = g.Upload(t, host_offsets, form == Transposed::kNo);
       const View c = t.Input(Matrix(t.dtype(), g.rows(), g.b_cols));
-      t.Writable(c.Rows(0, g.rows() - g.spare_rows), SignedSum(g.a_cols));
-      t->gemm().GroupedGemm(a, b, form, groups, c);
+      t.Writable(c.Rows(0, g.rows() - g.spare_rows), ToleranceOf(t, g.a_cols));
+      t->gemm(t.products()).GroupedGemm(a, b, form, groups, c);
     });
   }
   for (const Write write : {Write::kReplace, Write::kAdd}) {
     const std::string name = fmt::format("GroupedOuterProduct_{}{}", g.name, Suffix(write));
-    cases.Add(name, kBothTypes | g.variants, [=](Trial& t) {
+    cases.Add(name, kEveryPrecision | g.variants, [=](Trial& t) {
       const View a = t.Input(g.Rows(t, g.a_cols));
       const View b = t.Input(g.Rows(t, g.b_cols));
       std::vector<int32_t> host_offsets;
       const Groups groups = g.Upload(t, host_offsets, write == Write::kAdd);
       const View c = t.Output(DType::kF32, g.count() * g.a_cols, g.b_cols, kExact, write);
       for (int64_t i = 0; i < g.count(); ++i) {
-        t.Writable(c.Rows(i * g.a_cols, g.a_cols), SignedSum(g.sizes[i]));
+        t.Writable(c.Rows(i * g.a_cols, g.a_cols), ToleranceOf(t, g.sizes[i]));
       }
-      t->gemm().GroupedOuterProduct(a, b, groups, c, write);
+      t->gemm(t.products()).GroupedOuterProduct(a, b, groups, c, write);
     });
   }
 }

@@ -74,6 +74,16 @@ void AddBuildPlan(Cases& cases, const Selection& s) {
   });
 }
 
+void AddDispatch(Cases& cases, const Selection& s) {
+  cases.Add(fmt::format("Dispatch_{}", s.name), kBothTypes | s.variants, [=](Trial& t) {
+    const Dispatch d(t, s);
+    const View x = t.Input(t.Uniform(t.dtype(), s.tokens, s.width)), row_of = t.Input(d.row_of);
+    const View y = t.Input(Matrix(t.dtype(), d.used_rows + s.spare_rows, s.width));
+    t.Writable(y.Rows(0, d.used_rows), kExact);
+    t->routing().Dispatch(x, row_of, y);
+  });
+}
+
 void AddCombine(Cases& cases, const Selection& s, bool weighted, Write write) {
   const std::string name =
       fmt::format("Combine_{}{}{}", s.name, weighted ? "" : "_unweighted", Suffix(write));
@@ -171,6 +181,7 @@ void AddRoutingCases(Cases& cases) {
   };
   for (const Selection& s : selections) {
     AddBuildPlan(cases, s);
+    AddDispatch(cases, s);
     for (const bool flag : {false, true}) {
       AddCombine(cases, s, flag, Write::kReplace);
       AddCombine(cases, s, flag, Write::kAdd);

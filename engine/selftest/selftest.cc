@@ -14,12 +14,12 @@ namespace starmoe {
 void selftest::Cases::Add(const std::string& name, unsigned variants,
                           const std::function<void(Trial&)>& call) {
   const bool large = (variants & kLarge) != 0;
-  for (const DType dtype : {DType::kF32, DType::kBF16}) {
-    if ((variants & (dtype == DType::kF32 ? kFp32 : kBf16)) == 0) continue;
-    const std::string typed = fmt::format("{}_{}", name, Name(dtype));
-    list.push_back({typed, large, dtype, false, call, family});
+  for (const Precision precision : kPrecisions) {
+    if ((variants & FlagOf(precision)) == 0) continue;
+    const std::string typed = fmt::format("{}_{}", name, Name(precision));
+    list.push_back({typed, large, precision, false, call, family});
     if ((variants & kUnaligned) != 0)
-      list.push_back({typed + "_unaligned", large, dtype, true, call, family});
+      list.push_back({typed + "_unaligned", large, precision, true, call, family});
   }
 }
 
@@ -33,6 +33,7 @@ const std::vector<KernelCase>& KernelCases() {
                                       {"elementwise", AddElementwiseCases},
                                       {"encoder", AddEncoderCases},
                                       {"routing", AddRoutingCases},
+                                      {"gate", AddGateCases},
                                       {"norm", AddNormCases},
                                       {"loss", AddLossCases},
                                       {"optimizer", AddOptimizerCases}}) {

@@ -16,10 +16,10 @@ class Trial;
 
 // One kernel call on seeded inputs.
 struct KernelCase {
-  std::string name;  // An identifier that starts with the kernel: "Gemm_NT_33x17x9_bf16".
-  bool large;        // Crosses the tiles of a tuned back end; too slow for an emulated device.
-  DType dtype;       // The type of the views for which the contract leaves it open.
-  bool unaligned;    // Repeats the call with each buffer in turn aligned only to its element.
+  std::string name;     // An identifier that starts with the kernel: "Gemm_NT_33x17x9_bf16".
+  bool large;           // Crosses the tiles of a tuned back end; too slow for an emulated device.
+  Precision precision;  // It gives the type of the views for which the contract leaves that open.
+  bool unaligned;       // Repeats the call with each buffer in turn aligned only to its element.
   std::function<void(selftest::Trial&)> call;
   std::string family;  // The group that `selftest --family` selects, such as "attention".
 };

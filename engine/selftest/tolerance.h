@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 namespace starmoe::selftest {
@@ -22,6 +23,14 @@ constexpr Tolerance kExact;
 // sqrt(terms), and so does the sum of their roundings. TF32 is some hundred times outside this.
 inline Tolerance SignedSum(double terms, double size = 1) {
   return {.absolute = 4 * kFp32Rounding * terms * size};
+}
+
+// A sum of int16 products of values that are uniform in (-1, 1). A run of up to 256 is rounded to
+// steps of at most `step`, which leaves the sum a deviation of 0.24 steps times the root of the
+// terms.
+inline Tolerance Int16Sum(double terms) {
+  const double step = std::max(1.0, std::sqrt(std::min(terms, 256.0)) / 2.3) / 32767;
+  return {.absolute = 1.5 * step * std::sqrt(terms) + SignedSum(terms).absolute};
 }
 
 // The relative error of a sum of positive terms, and of a few operations on it.

@@ -98,7 +98,7 @@ void AddCrossEntropy(Cases& cases, Extent e, float center, float gradient_scale)
     const double reach = center == 0 ? 16 : std::abs(center) + 116;
     const double error = ExpError(reach) + PositiveSumError(e.cols);
 
-    const View logits = t.Input(values), targets = t.Input(classes);
+    const View logits = t.Input(values, /*gap=*/e.cols % 2 * 7), targets = t.Input(classes);
     const View losses = t.Output(kF32, 1, e.rows, {.absolute = error});
     for (int64_t i = 0; i < e.rows; ++i) {
       const auto target = static_cast<int64_t>(classes(0, i));

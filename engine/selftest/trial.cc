@@ -57,7 +57,7 @@ void Matrix::Poison(int64_t first_row, int64_t count) {
 
 Trial::Trial(Backend& backend, const KernelCase& kernel_case, Options options)
     : backend_(backend),
-      dtype_(kernel_case.dtype),
+      precision_(kernel_case.precision),
       options_(options),
       random_(0, kernel_case.name) {}
 

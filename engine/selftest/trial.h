@@ -46,7 +46,8 @@ class Trial {
   Trial(Backend& backend, const KernelCase& kernel_case, Options options);
 
   Backend* operator->() const { return &backend_; }
-  DType dtype() const { return dtype_; }
+  DType dtype() const { return StorageOf(precision_); }
+  Products products() const { return ProductsOf(precision_); }
   int buffers() const { return static_cast<int>(buffers_.size()); }
 
   // Draws depend only on the case's name and on how many came before.
@@ -89,7 +90,7 @@ class Trial {
   CaseResult CompareBuffer(int index, const Trial& expected) const;
 
   Backend& backend_;
-  DType dtype_;
+  Precision precision_;
   Options options_;
   Random random_;
   uint64_t draws_ = 0;

@@ -8,6 +8,14 @@
 
 namespace starmoe {
 
+// Fused ops that can each be replaced by the ops that they fuse, to find a fault or measure a gain.
+struct Fusions {
+  bool router = true;
+  bool hebbian = true;
+  bool epilogues = true;
+  bool aligned_head = true;
+};
+
 // A back end, the cache of its memory, and its link to other ranks. It must outlive its tensors.
 class Device {
  public:
@@ -19,6 +27,9 @@ class Device {
   Backend& backend() const { return *backend_; }
   Allocator& allocator() { return allocator_; }
 
+  const Fusions& fusions() const { return fusions_; }
+  void set_fusions(const Fusions& fusions) { fusions_ = fusions; }
+
   // A device can also be connected later, but before a model is built on it.
   Communicator& communicator() const { return *communicator_; }
   const Mesh& mesh() const { return communicator_->mesh(); }
@@ -29,6 +40,7 @@ class Device {
  private:
   std::unique_ptr<Backend> backend_;
   Allocator allocator_;
+  Fusions fusions_;
   std::unique_ptr<Communicator> communicator_ = std::make_unique<Communicator>();
 };
 

@@ -48,25 +48,49 @@ bool HasNvidiaDriver() { return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) !
 }  // namespace
 
 void DeviceConfig::Describe(Fields& f) {
-  f.Choice(
-       "device", kind, {"auto", "cpu", "cuda"},
-       "The device. auto takes a GPU if there is one. OMP_NUM_THREADS limits the CPU's threads.")
+  f.Choice("device", kind, {"auto", "cpu", "cuda"},
+           "The device. auto takes a GPU if there is one, unless the precision is int16. "
+           "OMP_NUM_THREADS limits the CPU's threads.")
       .Affects(Impact::kInvocation);
-  f.Choice("precision", precision, {"auto", "fp32", "bf16"},
-           "The type of activations and weights; bf16 keeps fp32 master weights. auto takes bf16 "
-           "if the hardware multiplies it faster.")
+  f.Choice("precision", precision, {"fp32", "bf16", "int16", "auto"},
+           "How the model multiplies. bf16 keeps fp32 master weights. int16, on a CPU, rounds only "
+           "inside matmuls. auto takes the fastest that the hardware has.")
       .Affects(Impact::kResult);
+  f.Require(precision != PrecisionChoice::kInt16 || kind != Kind::kCuda, "precision",
+            "int16 is for a CPU; on a GPU, use bf16 or fp32");
   f.Section("cuda", cuda).Affects(Impact::kInvocation);
+  f.Section("fuse", fuse).Affects(Impact::kInvocation);
+}
+
+void DeviceConfig::Fuse::Describe(Fields& f) {
+  f.Add("router", router,
+        "Let routers read bf16 directly, select with one softmax, and dispatch token by token.");
+  f.Add("hebbian", hebbian, "Update STAR's basis in one pass over the tokens.");
+  f.Add("epilogues", epilogues,
+        "In BERT and ViT, add biases together with GELU, dropout and the residual.");
+  f.Add("aligned_head", aligned_head,
+        "Give the output head's matmuls aligned shapes, whatever the vocabulary.");
 }
 
 void DeviceConfig::Cuda::Describe(Fields& f) {
-  f.Add("cutlass", cutlass, "On Hopper in bf16, run all experts as one grouped GEMM.");
-  f.Add("cudnn", cudnn, "In bf16, run causal attention in cuDNN.");
+  f.Add("cutlass", cutlass, "In bf16, run all experts as one grouped GEMM.");
+  f.Choice("grouped_kernel", grouped_kernel, {"tall", "wide", "pingpong", "sm80", "timed"},
+           "The grouped GEMM's variant. timed takes the fastest for each shape. All but sm80 need "
+           "Hopper.");
+  f.Add("cudnn", cudnn,
+        "In bf16, run attention in cuDNN if it is causal, or has one length and no dropout.");
+  f.Add("overlap", overlap,
+        "Among GPUs, gather weights and share host numbers beside the kernels.");
+  f.Add("nccl_multiprocessors", nccl_multiprocessors,
+        "The multiprocessors that reductions may use beside the kernels, and that matmuls then "
+        "leave free; 0 for no limit.")
+      .Between(0, 64);
   f.Add("graphs", graphs, "On one GPU, launch each phase of a training step as a CUDA graph.");
 }
 
 bool DeviceConfig::MayUseGpus() const {
-  return kind == Kind::kCuda || (kind == Kind::kAuto && HasNvidiaDriver());
+  return kind == Kind::kCuda ||
+         (kind == Kind::kAuto && precision != PrecisionChoice::kInt16 && HasNvidiaDriver());
 }
 
 int64_t DeviceConfig::DefaultRanks() const { return MayUseGpus() ? std::max(1, GpuCount()) : 1; }
@@ -85,15 +109,9 @@ std::unique_ptr<Backend> DeviceConfig::NewBackend(int64_t local_rank) const {
 }
 
 std::unique_ptr<Backend> DeviceConfig::NewDryRun() const {
-  if (kind == Kind::kCuda) return NewDryRunBackend(/*native_bf16=*/true, kCudaLogitChunkElements);
+  if (kind == Kind::kCuda) return NewDryRunBackend(Precision::kBf16, kCudaLogitChunkElements);
   const std::unique_ptr<Backend> real = NewBackend();
-  return NewDryRunBackend(real->HasNativeBf16(), real->LogitChunkElements());
-}
-
-DType DeviceConfig::ComputeType(const Backend& backend) const {
-  const bool bf16 =
-      precision == Precision::kAuto ? backend.HasNativeBf16() : precision == Precision::kBf16;
-  return bf16 ? DType::kBF16 : DType::kF32;
+  return NewDryRunBackend(real->FastestPrecision(), real->LogitChunkElements());
 }
 
 std::unique_ptr<Backend> NewBaselineFor(const Backend& checked) {

@@ -5,21 +5,27 @@
 #include "engine/backend/backend.h"
 #include "engine/backend/cuda_module.h"
 #include "engine/config/fields.h"
+#include "engine/tensor/device.h"
 
 namespace starmoe {
 
 // Where and in what precision to compute. Outside the back ends, only this file names devices.
 struct DeviceConfig {
   enum class Kind { kAuto, kCpu, kCuda };
-  enum class Precision { kAuto, kFp32, kBf16 };
+  enum class PrecisionChoice { kFp32, kBf16, kInt16, kAuto };  // As Precision, and one more.
 
   struct Cuda : CudaOptions {
     void Describe(Fields& f);
   };
 
+  struct Fuse : Fusions {
+    void Describe(Fields& f);
+  };
+
   Kind kind = Kind::kAuto;
-  Precision precision = Precision::kAuto;
+  PrecisionChoice precision = PrecisionChoice::kAuto;
   Cuda cuda;
+  Fuse fuse;
 
   void Describe(Fields& f);
 
@@ -34,11 +40,15 @@ struct DeviceConfig {
   // A dry run of that back end. A GPU that is asked for by name need not be present.
   std::unique_ptr<Backend> NewDryRun() const;
 
-  DType ComputeType(const Backend& backend) const;
+  bool ChoosesPrecision() const { return precision != PrecisionChoice::kAuto; }
+  void Choose(Precision chosen) { precision = static_cast<PrecisionChoice>(chosen); }
 
-  // Replaces `auto` by what it means on this back end, for the record.
-  void SettlePrecision(const Backend& backend) {
-    precision = ComputeType(backend) == DType::kBF16 ? Precision::kBf16 : Precision::kFp32;
+  // The chosen precision, or else `otherwise`.
+  Precision PrecisionOr(Precision otherwise) const {
+    return ChoosesPrecision() ? static_cast<Precision>(precision) : otherwise;
+  }
+  Precision PrecisionOn(const Backend& backend) const {
+    return PrecisionOr(backend.FastestPrecision());
   }
 };
 

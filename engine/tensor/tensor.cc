@@ -16,6 +16,7 @@ class Tensor::Storage {
   Storage(Device& device, int64_t bytes)
       : device_(device), data_(device.allocator().Allocate(bytes)), bytes_(bytes) {}
   ~Storage() {
+    if (wait_) wait_();
     if (owns_block()) device_.allocator().Free(data_, bytes_);
   }
   Storage(const Storage&) = delete;
@@ -27,6 +28,15 @@ class Tensor::Storage {
     parent_ = memory.storage_;
   }
 
+  void Await() {
+    if (parent_) parent_->Await();
+    if (wait_) std::exchange(wait_, nullptr)();
+  }
+  void AwaitLater(std::function<void()> wait) {
+    Await();
+    wait_ = std::move(wait);
+  }
+
   Device& device() const { return device_; }
   void* data() const { return data_; }
   bool owns_block() const { return data_ != nullptr && parent_ == nullptr; }
@@ -36,6 +46,7 @@ class Tensor::Storage {
   void* data_ = nullptr;
   int64_t bytes_ = 0;
   std::shared_ptr<Storage> parent_;
+  std::function<void()> wait_;
 };
 
 namespace {
@@ -103,6 +114,7 @@ int64_t Tensor::rows() const {
 
 View Tensor::view() const {
   STARMOE_CHECK(storage_ != nullptr && storage_->data() != nullptr, "the tensor has no memory");
+  storage_->Await();
   return View::Of(static_cast<std::byte*>(storage_->data()) + offset_ * SizeOf(dtype_), dtype_,
                   rows(), cols());
 }
@@ -111,6 +123,11 @@ Tensor Tensor::Slice(int64_t first, Shape shape) const {
   STARMOE_CHECK(first >= 0 && first + ElementCount(shape) <= size(), "{} from element {} of {}",
                 ToString(shape), first, ToString(shape_));
   return {storage_, offset_ + first, std::move(shape), dtype_};
+}
+
+void Tensor::AwaitBeforeUse(std::function<void()> wait) const {
+  STARMOE_CHECK(storage_->owns_block());
+  storage_->AwaitLater(std::move(wait));
 }
 
 bool Tensor::IsSoleOwner() const { return storage_.use_count() == 1 && storage_->owns_block(); }

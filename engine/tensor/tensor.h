@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -45,12 +46,25 @@ class Tensor {
   // The same memory, from element `first` on, without the gradient.
   Tensor Slice(int64_t first, Shape shape) const;
 
+  // Whether the other handle is to the very same elements.
+  bool IsSameAs(const Tensor& other) const {
+    return storage_ == other.storage_ && offset_ == other.offset_ && shape_ == other.shape_;
+  }
+
+  // Says that the memory is still being written beside the kernels. The next view of it, through
+  // any handle, first calls `wait`.
+  void AwaitBeforeUse(std::function<void()> wait) const;
+
   // Whether no other handle can see this memory, so that an op may overwrite it.
   bool IsSoleOwner() const;
 
   // Room for a result of this shape when these values are needed no longer: their own memory, which
   // is warm in the cache, if it is not shared.
   Tensor ReuseOrAllocate() const { return IsSoleOwner() ? Slice(0, shape_) : EmptyLike(); }
+
+  // The products that a matmul may use where this is its weight, in both passes.
+  Products products() const { return products_; }
+  void set_products(Products products) { products_ = products; }
 
   // Where backward collects this tensor's gradient; null if none is wanted.
   const std::shared_ptr<Gradient>& gradient() const { return gradient_; }
@@ -74,6 +88,7 @@ class Tensor {
   int64_t offset_ = 0;  // In elements.
   Shape shape_;
   DType dtype_ = DType::kF32;
+  Products products_ = Products::kExact;
   std::shared_ptr<Gradient> gradient_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/pointwise.h"
 #include "engine/params/parameters.h"
@@ -18,6 +19,10 @@ class Affine {
         bias_(scope.Parameter(name + "_bias", {to}, Constant(0))) {}
 
   Tensor operator()(const Tensor& x) const { return AddBias(Linear(x, weight_), bias_); }
+
+  // The same, with the bias left for AddBranch.
+  Tensor Unbiased(const Tensor& x) const { return Linear(x, weight_); }
+  const Tensor& bias() const { return bias_; }
 
   DType dtype() const { return weight_.dtype(); }
 

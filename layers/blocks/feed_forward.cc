@@ -1,16 +1,17 @@
 #include "layers/blocks/feed_forward.h"
 
+#include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/pointwise.h"
 
 namespace starmoe {
 namespace {
 
-Tensor Project(const Tensor& x, const Tensor& weight, const Tensor& bias, const Plan* groups) {
-  Tensor y = groups != nullptr ? GroupedLinear(x, weight, *groups) : Linear(x, weight);
-  if (!bias) return y;
-  return AddBias(std::move(y), bias, groups != nullptr ? groups->offsets : Tensor());
+Tensor Project(const Tensor& x, const Tensor& weight, const Plan* groups) {
+  return groups != nullptr ? GroupedLinear(x, weight, *groups) : Linear(x, weight);
 }
+
+Tensor OffsetsOf(const Plan* groups) { return groups != nullptr ? groups->offsets : Tensor(); }
 
 }  // namespace
 
@@ -35,17 +36,18 @@ FeedForward::FeedForward(const FeedForwardShape& shape, InitStd init_std, const 
 }
 
 Tensor FeedForward::Forward(const Tensor& x, const Plan* groups, const Dropout& dropout) const {
-  const Tensor used_rows = groups != nullptr ? groups->used_rows() : Tensor();
-  const Tensor inner = Activate(Project(x, up_, up_bias_, groups), used_rows, dropout);
-  return Project(inner, down_, down_bias_, groups);
+  Tensor y = Unbiased(x, groups, dropout);
+  return down_bias_ ? AddBias(std::move(y), down_bias_, OffsetsOf(groups)) : y;
 }
 
-Tensor FeedForward::Activate(Tensor up, const Tensor& used_rows, const Dropout& dropout) const {
-  if (activation_ == Activation::kDroppedGelu) {
-    return Gelu(Drop(std::move(up), dropout, used_rows), used_rows);
-  }
-  const auto activate = activation_ == Activation::kSwiGlu ? SwiGlu : Gelu;
-  return Drop(activate(up, used_rows), dropout, used_rows);
+Tensor FeedForward::Unbiased(const Tensor& x, const Plan* groups, const Dropout& dropout) const {
+  const DropPlace place =
+      activation_ == Activation::kDroppedGelu ? DropPlace::kBefore : DropPlace::kAfter;
+  const Tensor inner =
+      activation_ == Activation::kSwiGlu
+          ? SwiGlu(Project(x, up_, groups), groups != nullptr ? groups->used_rows() : Tensor())
+          : Gelu(Project(x, up_, groups), up_bias_, OffsetsOf(groups), dropout, place);
+  return Project(inner, down_, groups);
 }
 
 }  // namespace starmoe

@@ -34,14 +34,16 @@ class FeedForward {
  public:
   FeedForward(const FeedForwardShape& shape, InitStd init_std, const Scope& scope);
 
-  // Experts need the `groups` of x's rows.
+  // Experts need the `groups` of x's rows. A gated network has no dropout.
   Tensor Forward(const Tensor& x, const Plan* groups = nullptr, const Dropout& dropout = {}) const;
+
+  // The same, with the output's bias left for AddBranch.
+  Tensor Unbiased(const Tensor& x, const Plan* groups = nullptr, const Dropout& dropout = {}) const;
+  const Tensor& output_bias() const { return down_bias_; }
 
   DType dtype() const { return up_.dtype(); }
 
  private:
-  Tensor Activate(Tensor up, const Tensor& used_rows, const Dropout& dropout) const;
-
   Activation activation_;
   Tensor up_, down_;            // [W,D], or [2W,D] if gated, and [D,W]; for experts, [E,...].
   Tensor up_bias_, down_bias_;  // Empty if gated.

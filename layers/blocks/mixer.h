@@ -15,6 +15,12 @@ class Mixer {
   // [B * S, D] -> [B * S, D]. A row may depend only on itself and its sequence's earlier rows.
   virtual Tensor Forward(const Tensor& x, const Sequences& sequences) const = 0;
 
+  // Forward for the distinct tokens x[U,D]. A mixer can do its work on single tokens before
+  // unfolding.
+  virtual Tensor ForwardShared(const Tensor& x, const SharedPrefixes& prefixes) const {
+    return prefixes.Fold(Forward(prefixes.Unfold(x), prefixes.whole()));
+  }
+
   // Starts one sequence of up to `max_length` tokens. The returned function takes the next rows and
   // gives what Forward would, without gradients. It holds whatever the mixer needs to remember.
   using Cache = std::function<Tensor(const Tensor& x)>;

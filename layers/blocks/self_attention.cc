@@ -1,5 +1,6 @@
 // Causal, grouped-query attention with rotary positions.
 
+#include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
@@ -29,9 +30,11 @@ class SelfAttention final : public Mixer {
   }
 
   Tensor Forward(const Tensor& x, const Sequences& sequences) const override {
-    const Tensor rope = setup_.rope->Get(0, sequences.rows_each());
-    return Output(
-        CausalAttention(Rope(Project(x), rope, setup_.heads), sequences.count(), setup_.heads));
+    return Output(Attend(Project(x), sequences));
+  }
+
+  Tensor ForwardShared(const Tensor& x, const SharedPrefixes& prefixes) const override {
+    return Output(prefixes.Fold(Attend(prefixes.Unfold(Project(x)), prefixes.whole())));
   }
 
   Cache NewCache(int64_t max_length) const override {
@@ -62,6 +65,12 @@ class SelfAttention final : public Mixer {
     const double clip = setup_.attention.clip_qkv;
     if (clip == 0) return qkv;
     return Cast(Minimum(Maximum(Cast(qkv, DType::kF32), -clip), clip), x.dtype());
+  }
+
+  Tensor Attend(Tensor qkv, const Sequences& sequences) const {
+    const Tensor rope = setup_.rope->Get(0, sequences.rows_each());
+    return CausalAttention(Rope(std::move(qkv), rope, setup_.heads), sequences.count(),
+                           setup_.heads);
   }
 
   Tensor Output(const Tensor& attended) const {

@@ -14,7 +14,9 @@ Tensor NewRmsNorm(const std::string& name, int64_t width, const Scope& scope, do
 }
 
 Tensor Mix(const Mixer& mixer, int64_t layer, const Tensor& x, const Sequences& sequences,
-           SequenceCache* cache) {
+           const Pass& pass) {
+  if (pass.prefixes != nullptr) return mixer.ForwardShared(x, *pass.prefixes);
+  SequenceCache* cache = pass.cache;
   if (cache == nullptr) return mixer.Forward(x, sequences);
   Mixer::Cache& own = cache->layers[layer];
   if (!own) own = mixer.NewCache(cache->max_length);
@@ -107,6 +109,12 @@ Tensor Decoder::Forward(const ModelInput& input, const Pass& pass) const {
   for (int64_t b = 0, first = 0; b < std::ssize(input.lengths); first += input.lengths[b++]) {
     std::copy_n(&input.ids[first], input.lengths[b], &padded[b * rows_each]);
   }
+  if (!input.shared.empty()) {
+    const SharedPrefixes prefixes(device(), padded, rows_each, input.lengths, input.shared);
+    const Tensor states =
+        Forward(prefixes.distinct(), {.driver = pass.driver, .prefixes = &prefixes});
+    return prefixes.whole().Strip(prefixes.Unfold(states));
+  }
   const Sequences sequences(device(), padded, rows_each, input.lengths);
   return sequences.Strip(Forward(sequences, pass));
 }
@@ -126,8 +134,8 @@ Tensor Decoder::Forward(const Sequences& sequences, const Pass& pass) const {
 Decoder::Residual Decoder::RunLayer(const Layer& layer, const Residual& x,
                                     const Sequences& sequences, const Pass& pass) {
   NormedSum h = AddRmsNorm(x.sum, x.pending, layer.mixer_norm, layer.norm_eps);
-  h = AddRmsNorm(h.sum, Mix(*layer.mixer, layer.index, h.normed, sequences, pass.cache),
-                 layer.ffn_norm, layer.norm_eps);
+  h = AddRmsNorm(h.sum, Mix(*layer.mixer, layer.index, h.normed, sequences, pass), layer.ffn_norm,
+                 layer.norm_eps);
   return {h.sum, Apply(layer.ffn, h.normed, sequences, pass)};
 }
 

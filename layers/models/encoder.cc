@@ -84,24 +84,29 @@ Tensor Encoder::Forward(const Block& block, const Tensor& x, const Sequences& se
   const auto enter = [&](const Tensor& stream, const AffineNorm& norm) {
     return norm_place_ == NormPlace::kBefore ? norm(stream) : stream;
   };
-  const auto leave = [&](const Tensor& stream, Tensor branch, const AffineNorm& norm,
-                         const std::string& name) {
-    branch = Drop(std::move(branch), dropouts.OfElements(name, c.dropout, wanted.sequences));
-    branch =
-        Drop(std::move(branch), dropouts.OfSequences(name + "/path", path_rate, wanted.sequences));
-    return norm_place_ == NormPlace::kAfter ? norm(stream + branch) : stream + branch;
+  const auto leave = [&](const Tensor& stream, Tensor branch, const Tensor& bias,
+                         const AffineNorm& norm, const std::string& name) {
+    const Dropout dropout = dropouts.OfElements(name, c.dropout, wanted.sequences);
+    const Dropout path = dropouts.OfSequences(name + "/path", path_rate, wanted.sequences);
+    if (path.rate > 0 && bias) branch = AddBias(std::move(branch), bias);
+    const Tensor sum = path.rate > 0 ? stream + Drop(Drop(std::move(branch), dropout), path)
+                                     : AddBranch(stream, std::move(branch), bias, dropout);
+    return norm_place_ == NormPlace::kAfter ? norm(sum) : sum;
   };
 
   const Tensor attended =
       PackedAttention(block.qkv(enter(x, block.attention_norm)), sequences, c.head_layout(),
                       dropouts.OfElements(named("weights"), c.attention_dropout, sequences));
-  const Tensor h =
-      leave(wanted.Of(x), block.out(wanted.Of(attended)), block.attention_norm, named("attention"));
-  const double expert_rate = c.moe.Has(block.layer) ? c.moe.expert_dropout : 0;
-  return leave(h,
-               Apply(block.ffn, enter(h, block.ffn_norm), wanted.sequences, pass,
-                     dropouts.OfElements(named("experts"), expert_rate, wanted.sequences)),
-               block.ffn_norm, named("ffn"));
+  const Tensor h = leave(wanted.Of(x), block.out.Unbiased(wanted.Of(attended)), block.out.bias(),
+                         block.attention_norm, named("attention"));
+  const Tensor normed = enter(h, block.ffn_norm);
+  if (const auto* dense = std::get_if<FeedForward>(&block.ffn)) {
+    return leave(h, dense->Unbiased(normed), dense->output_bias(), block.ffn_norm, named("ffn"));
+  }
+  const Dropout in_experts =
+      dropouts.OfElements(named("experts"), c.moe.expert_dropout, wanted.sequences);
+  return leave(h, Apply(block.ffn, normed, wanted.sequences, pass, in_experts), {}, block.ffn_norm,
+               named("ffn"));
 }
 
 }  // namespace starmoe

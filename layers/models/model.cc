@@ -2,9 +2,9 @@
 
 #include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
+#include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "engine/ops/pointwise.h"
 
 namespace starmoe {
 
@@ -68,8 +68,8 @@ Tensor Model::Apply(const Ffn& ffn, const Tensor& x, const Sequences& sequences,
 }
 
 std::vector<ParameterInfo> ListParameters(const ModelConfig& config) {
-  Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1));
-  Parameters parameters(device, DType::kF32);
+  Device device(NewDryRunBackend(Precision::kFp32, /*logit_chunk_elements=*/1));
+  Parameters parameters(device, Precision::kFp32);
   NewModel(config, Scope(parameters));
   std::vector<ParameterInfo> all;
   for (const Parameters::Member& member : parameters.declared()) all.push_back(member.info);

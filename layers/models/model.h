@@ -15,6 +15,10 @@ struct ModelInput {
   std::vector<int32_t> pixels;    // [B, size, size], for images. See PixelScale.
   int64_t length_multiple = 1;    // A model that pads its sequences rounds their length up to this.
 
+  // If not empty, how many first tokens each text has in common with the one before. A model that
+  // reads left to right computes those once. It needs causal routers, and gives no gradients.
+  std::vector<int64_t> shared;
+
   // All sequences have the same length.
   static ModelInput OfTokens(std::span<const int32_t> ids, int64_t length);
   static ModelInput OfImages(std::vector<int32_t> pixels, const ImageConfig& image);
@@ -37,6 +41,7 @@ struct Pass {
   bool recompute = false;
   SequenceCache* cache = nullptr;
   Dropouts dropouts = {};
+  const SharedPrefixes* prefixes = nullptr;
 };
 
 // What every family has: a head, and layers whose feed-forward part is dense or has experts.

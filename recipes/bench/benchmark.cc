@@ -128,7 +128,8 @@ void TimeSteps(Runner& runner, Device& device, const BenchmarkOptions& options,
     if (!meter) {  // The meter's matrices must not count in the peak.
       result.tensor_bytes = device.allocator().usage().held_bytes;
       result.resident_bytes = PeakResidentBytes();
-      meter.emplace(device, backend.HasNativeBf16() ? result.footprint.compute_type : DType::kF32);
+      const bool is_native = result.footprint.precision == backend.FastestPrecision();
+      meter.emplace(device, is_native ? StorageOf(result.footprint.precision) : DType::kF32);
     }
     meter->Sample();
     result.gemm = meter->Median();
@@ -168,7 +169,7 @@ BenchmarkResult Benchmark(Recipe recipe, const BenchmarkOptions& options) {
 
   BenchmarkResult result{backend.Description(), MeasureFootprint(recipe)};
   CheckFits(result.footprint, backend);
-  Runner runner(recipe, data, device, result.footprint.compute_type);
+  Runner runner(recipe, data, device, result.footprint.precision);
   runner.InitializeWeights();
   if (!options.weights_file.empty()) {
     // A peer reads the file at once, so it is not synced to disk.

@@ -152,7 +152,7 @@ void StoredModel::Load(const NamedParts& parts) const {
 // The routers are built alone, which takes next to no memory.
 LinearGates StoredModel::Gates() const {
   Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
-  Parameters parameters(device, DType::kF32);
+  Parameters parameters(device, Precision::kFp32);
   std::map<int64_t, std::unique_ptr<Router>> routers;
   for (const int64_t layer : config_.moe.layers) {
     routers[layer] = MoeLayer::NewRouter(config_.moe.OfLayer(layer), config_.vocab_size,

@@ -49,8 +49,8 @@ void Announce(const Recipe& recipe, const Footprint& footprint, const Device& de
   Inform("data: {}{} tokens, seen {:.2f} times in {} steps",
          !recipe.model.labels.empty() ? fmt::format("{} examples of ", data.samples) : "",
          HumanCount(data.tokens), epochs, recipe.train.steps);
-  Inform("device: {}; {}; {} of tensors", device.backend().Description(),
-         Name(footprint.compute_type), HumanBytes(footprint.bytes()));
+  Inform("device: {}; {}; {} of tensors", device.backend().Description(), Name(footprint.precision),
+         HumanBytes(footprint.bytes()));
   const Mesh& mesh = device.mesh();
   if (mesh.ranks == 1) return;
   Inform("ranks: {} of those over {}, {} to a set of experts; micro-batches of {}", mesh.ranks,
@@ -310,7 +310,7 @@ TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
                    const InputCheck& check_inputs) {
   const Mesh mesh = LayOut(recipe, launch.ranks, launch.rank);
   Device device(recipe.device.NewBackend(launch.local_rank));
-  recipe.device.SettlePrecision(device.backend());
+  recipe.device.Choose(recipe.device.PrecisionOn(device.backend()));  // The run records it.
   const auto folder =
       mesh.leads() ? std::make_unique<RunFolder>(recipe.out, recipe.WritesProbes()) : nullptr;
   if (folder && mesh.ranks > 1) folder->Create();  // The ranks find each other in it.

@@ -53,7 +53,7 @@ Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, D
   device.communicator().SuspendTimeout(true);  // Downloading and tokenizing may take hours.
   const EvaluationPlan plan = CheckEvaluation(config, stored, device.mesh()).plan(config, stored);
   const Runner runner(stored, device, config.device);
-  Inform("device: {}; {}", device.backend().Description(), Name(runner.compute_type()));
+  Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
   WaitForRanks(device);
   device.communicator().SuspendTimeout(false);
 
@@ -62,8 +62,7 @@ Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, D
     Warn("there is nothing to adapt in {}, so these scores are without adaptation",
          moe.layers.empty() ? "a dense model" : fmt::format("this {} router", moe.router.type()));
   }
-  Evaluation result{plan, runner.Evaluate(plan), std::nullopt, runner.compute_type(),
-                    moe.IsCausal()};
+  Evaluation result{plan, runner.Evaluate(plan), std::nullopt, runner.precision(), moe.IsCausal()};
   if (adapts) result.adapted = runner.Evaluate(plan, config.adaptation, config.adapt_carry);
   return result;
 }

@@ -10,7 +10,7 @@ struct Evaluation {
   EvaluationPlan plan;
   Scores frozen;
   std::optional<Scores> adapted;
-  DType compute_type;
+  Precision precision;
   bool causal;
 };
 

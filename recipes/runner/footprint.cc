@@ -2,11 +2,25 @@
 
 #include <algorithm>
 
+#include "engine/backend/watched.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "recipes/runner/runner.h"
 
 namespace starmoe {
+namespace {
+
+struct KernelTally final : KernelWatcher {
+  void Begin(const KernelCall& call) override {
+    ++work.kernel_calls;
+    work.traffic_bytes += static_cast<int64_t>(call.bytes);
+  }
+  void End(const KernelCall& /*call*/, const char* /*implementation*/) override {}
+
+  StepWork work;
+};
+
+}  // namespace
 
 Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   Device device(recipe.device.NewDryRun(), {mesh});
@@ -19,13 +33,32 @@ Footprint MeasureFootprint(const Recipe& recipe, const Mesh& mesh) {
   const int64_t state_bytes = usage.held_bytes, total = runner.parameters().count();
   runner.trainer().Step(/*diagnose=*/true);
   if (recipe.data->HasValid()) runner.Validate();  // A router may need more rows outside training.
-  return {.compute_type = runner.compute_type(),
+  return {.precision = runner.precision(),
           .total_parameters = total,
           .trained_parameters = runner.parameters().trained_count(),
           .active_parameters = total - runner.model().idle_parameters(),
           .flops_per_token = runner.model().FlopsPerToken(recipe.data->seq_len),
           .state_bytes = state_bytes,
           .activation_bytes = usage.held_bytes - state_bytes};
+}
+
+StepWork MeasureStepWork(const Recipe& recipe, const Mesh& mesh) {
+  KernelTally tally;
+  Device device(Watched(recipe.device.NewDryRun(), tally), {mesh});
+  const int64_t round = mesh.ranks * recipe.train.micro_batch_size;
+  const auto work_of = [&](int64_t micro_batches) {
+    Recipe brief = recipe;
+    brief.train.batch_size = micro_batches * round;
+    Runner runner(brief, brief.RandomData(), device);
+    tally.work = {};
+    runner.trainer().Step(/*diagnose=*/false);
+    return tally.work;
+  };
+  // Further micro-batches only repeat the second.
+  const int64_t more = recipe.train.batch_size / round - 1;
+  const StepWork one = work_of(1), two = more > 0 ? work_of(2) : one;
+  return {one.kernel_calls + more * (two.kernel_calls - one.kernel_calls),
+          one.traffic_bytes + more * (two.traffic_bytes - one.traffic_bytes)};
 }
 
 void CheckFits(const Footprint& footprint, const Backend& backend) {

@@ -12,32 +12,33 @@
 namespace starmoe {
 namespace {
 
-int64_t WeightBytes(const ModelConfig& config, DType dtype, const Mesh& mesh) {
-  Device device(NewDryRunBackend(/*native_bf16=*/false, /*logit_chunk_elements=*/1), {mesh});
-  Parameters parameters(device, dtype);
+int64_t WeightBytes(const ModelConfig& config, Precision precision, const Mesh& mesh) {
+  Device device(NewDryRunBackend(Precision::kFp32, /*logit_chunk_elements=*/1), {mesh});
+  Parameters parameters(device, precision);
   NewModel(config, Scope(parameters));
   parameters.Allocate(Parameters::Use::kInference);
   return device.allocator().usage().held_bytes;
 }
 
-DType ChooseType(const StoredModel& stored, Device& device, const DeviceConfig& config) {
+Precision ChoosePrecision(const StoredModel& stored, Device& device, const DeviceConfig& config) {
   // All ranks must choose alike.
   const auto own = static_cast<double>(device.backend().AvailableBytes());
   const auto available = static_cast<int64_t>(std::ranges::min(GatherFromRanks(device, own)));
-  const auto bytes = [&](DType type) { return WeightBytes(stored.config(), type, device.mesh()); };
-  const bool wants_bf16 = config.ComputeType(device.backend()) == DType::kBF16;
-  DType type = std::ranges::min(GatherFromRanks(device, wants_bf16 ? 1 : 0)) > 0 ? DType::kBF16
-                                                                                 : DType::kF32;
-  if (config.precision == DeviceConfig::Precision::kAuto &&
-      (bytes(type) > available / 4 * 3 || stored.IsBf16())) {
-    type = DType::kBF16;
+  const auto bytes = [&](Precision type) {
+    return WeightBytes(stored.config(), type, device.mesh());
+  };
+  const auto wanted = static_cast<double>(config.PrecisionOn(device.backend()));
+  const auto [least, most] = std::ranges::minmax(GatherFromRanks(device, wanted));
+  Precision type = least == most ? config.PrecisionOn(device.backend()) : Precision::kFp32;
+  if (!config.ChoosesPrecision() && (bytes(type) > available / 4 * 3 || stored.IsBf16())) {
+    type = Precision::kBf16;
   }
   if (bytes(type) <= available) return type;
   Fail(ErrorCode::kResourceExhausted,
        "the weights of {} take {} in {}, but {} is available ({}). {}", stored.name(),
        HumanBytes(bytes(type)), Name(type), HumanBytes(available), device.backend().Description(),
-       type == DType::kF32 ? "--precision bf16 halves that"
-                           : "eval can divide the experts among ranks, with --expert-ranks");
+       type != Precision::kBf16 ? "--precision bf16 halves that"
+                                : "eval can divide the experts among ranks, with --expert-ranks");
 }
 
 std::function<void(double)> ReportingAs(const std::string& task) {
@@ -55,17 +56,19 @@ std::function<void(double)> ReportingAs(const std::string& task) {
 }  // namespace
 
 Runner::Runner(const StoredModel& stored, Device& device, const DeviceConfig& config)
-    : parameters_(device, ChooseType(stored, device, config)),
+    : parameters_(device, ChoosePrecision(stored, device, config)),
       model_(NewModel(stored.config(), Scope(parameters_))) {
+  device.set_fusions(config.fuse);
   parameters_.Allocate(Parameters::Use::kInference);
   stored.Load(parameters_.Stored());
   parameters_.GatherValues();
 }
 
 Runner::Runner(const Recipe& recipe, const TaskData& data, Device& device,
-               std::optional<DType> compute_type)
-    : parameters_(device, compute_type.value_or(recipe.device.ComputeType(device.backend())),
+               std::optional<Precision> precision)
+    : parameters_(device, precision.value_or(recipe.device.PrecisionOn(device.backend())),
                   std::bind_front(&TrainConfig::Freezes, recipe.train)) {
+  device.set_fusions(recipe.device.fuse);
   const Recipe settled = recipe.SettledBy(data);
   model_ = NewModel(settled.model, Scope(parameters_));
   std::unique_ptr<ModelTask> task = data.new_task(*model_);

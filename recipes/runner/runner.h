@@ -21,7 +21,7 @@ class Runner {
   // Builds a recipe's model for training on `data`, in the recipe's precision unless another is
   // given. It has no weights until InitializeWeights, or trainer().Resume.
   Runner(const Recipe& recipe, const TaskData& data, Device& device,
-         std::optional<DType> compute_type = std::nullopt);
+         std::optional<Precision> precision = std::nullopt);
 
   // Draws the weights from the recipe's seed, or takes them from its model.init_from.
   void InitializeWeights();
@@ -44,7 +44,7 @@ class Runner {
 
   const Model& model() const { return *model_; }
   Parameters& parameters() { return parameters_; }
-  DType compute_type() const { return parameters_.compute_type(); }
+  Precision precision() const { return parameters_.precision(); }
 
   // These two, and the methods for training, need a runner that was built from a recipe.
   ModelTask& task() const { return *training().task; }

@@ -21,6 +21,9 @@ constexpr double kTimesBaselineError = 3, kShareOfNorm = 0x1p-6;
 // fp32 has 16 more bits. Half of them are left for long sums, which is still too tight for TF32.
 constexpr double kFp32OverBf16 = 0x1p-8;
 
+// The products of int16 are some sixteen times as exact as those of bf16.
+constexpr double kInt16OverBf16 = 0x1p-4;
+
 // Rounding flips near ties, so a step may reroute this many times the baseline's share, plus 2%.
 constexpr double kTimesBaselineRerouted = 3, kShareRerouted = 0.02;
 
@@ -34,17 +37,19 @@ struct Squares {
     baseline_error += (bf16 - fp32) * (bf16 - fp32);
   }
 
-  double ShareOfTolerance(DType compute_type) const {
+  double ShareOfTolerance(Precision precision) const {
     if (error == 0) return 0;
     const double tolerance =
         (kTimesBaselineError * std::sqrt(baseline_error) + kShareOfNorm * std::sqrt(expected)) *
-        (compute_type == DType::kF32 ? kFp32OverBf16 : 1);
+        (precision == Precision::kFp32    ? kFp32OverBf16
+         : precision == Precision::kInt16 ? kInt16OverBf16
+                                          : 1);
     const double share = std::sqrt(error) / tolerance;
     return std::isnan(share) ? HUGE_VAL : share;
   }
 };
 
-CaseResult CompareTensor(const std::string& name, const HostGradient& actual, DType compute_type,
+CaseResult CompareTensor(const std::string& name, const HostGradient& actual, Precision precision,
                          const GradientBaseline& baseline) {
   const std::vector<float>&fp32 = baseline.fp32.tensors.at(name).values,
         &bf16 = baseline.bf16.tensors.at(name).values;
@@ -61,7 +66,7 @@ CaseResult CompareTensor(const std::string& name, const HostGradient& actual, DT
     for (; at < std::min(end, (matrix * rows + end_row) * cols); ++at) {
       block.Add(actual.values[at - actual.first], fp32[at], bf16[at]);
     }
-    const double share = block.ShareOfTolerance(compute_type);
+    const double share = block.ShareOfTolerance(precision);
     if (share <= worst.error) continue;
     const std::string place =
         fmt::format("{}{}", shape.size() > 2 ? fmt::format(", expert {}", matrix) : "",
@@ -73,17 +78,17 @@ CaseResult CompareTensor(const std::string& name, const HostGradient& actual, DT
   return worst;
 }
 
-CaseResult CompareObjectives(double actual, DType compute_type, const GradientBaseline& baseline) {
+CaseResult CompareObjectives(double actual, Precision precision, const GradientBaseline& baseline) {
   Squares squares;
   squares.Add(actual, baseline.fp32.objective, baseline.bf16.objective);
-  const double share = squares.ShareOfTolerance(compute_type);
+  const double share = squares.ShareOfTolerance(precision);
   return {share <= 1, share,
           fmt::format("the loss is {}, not {}", actual, baseline.fp32.objective)};
 }
 
 // Pinned routes would otherwise hide a router that selects wrongly.
-CaseResult CompareRoutes(double rerouted, DType compute_type, const GradientBaseline& baseline) {
-  const double near_ties = compute_type == DType::kF32 ? 0 : baseline.bf16.rerouted;
+CaseResult CompareRoutes(double rerouted, Precision precision, const GradientBaseline& baseline) {
+  const double near_ties = precision == Precision::kFp32 ? 0 : baseline.bf16.rerouted;
   const double share = rerouted / (kTimesBaselineRerouted * near_ties + kShareRerouted);
   return {share <= 1, share,
           fmt::format("{:.1f}% of the tokens chose other experts", 100 * rerouted)};
@@ -96,13 +101,13 @@ Recipe WithTwoMicroBatches(Recipe recipe, int64_t ranks) {
 
 }  // namespace
 
-CaseResult CompareGradients(const StepGradients& actual, DType compute_type,
+CaseResult CompareGradients(const StepGradients& actual, Precision precision,
                             const GradientBaseline& baseline) {
   constexpr size_t kMostNamed = 8;
   CaseResult worst{true, 0, "exact"};
   std::vector<std::string> wrong;
   for (const auto& [name, gradient] : actual.tensors) {
-    CaseResult result = CompareTensor(name, gradient, compute_type, baseline);
+    CaseResult result = CompareTensor(name, gradient, precision, baseline);
     if (!result.passed) wrong.push_back(name);
     if (result.error > worst.error) worst = std::move(result);
   }
@@ -112,8 +117,8 @@ CaseResult CompareGradients(const StepGradients& actual, DType compute_type,
                     fmt::join(std::span(wrong).first(std::min(wrong.size(), kMostNamed)), ", "),
                     wrong.size() > kMostNamed ? ", ..." : "");
   }
-  for (const CaseResult& result : {CompareObjectives(actual.objective, compute_type, baseline),
-                                   CompareRoutes(actual.rerouted, compute_type, baseline)}) {
+  for (const CaseResult& result : {CompareObjectives(actual.objective, precision, baseline),
+                                   CompareRoutes(actual.rerouted, precision, baseline)}) {
     if (worst.passed && result.error > worst.error) worst = result;
   }
   return worst;
@@ -129,9 +134,9 @@ const GradientBaseline& GradientCheck::Baseline() {
   if (baseline_) return *baseline_;
   Recipe alone = recipe_;
   alone.train.micro_batch_size *= ranks_;
-  StepGradients fp32 = TakeFirstStep(alone, data_, trusted_, DType::kF32);
+  StepGradients fp32 = TakeFirstStep(alone, data_, trusted_, Precision::kFp32);
   trusted_.allocator().ReleaseCache();
-  StepGradients bf16 = TakeFirstStep(alone, data_, trusted_, DType::kBF16, &fp32.routes);
+  StepGradients bf16 = TakeFirstStep(alone, data_, trusted_, Precision::kBf16, &fp32.routes);
   trusted_.allocator().ReleaseCache();
   if (!std::isfinite(fp32.objective + bf16.objective)) {
     Reject("this recipe's first step is not finite, so its gradients cannot be checked");
@@ -139,15 +144,15 @@ const GradientBaseline& GradientCheck::Baseline() {
   return baseline_.emplace(std::move(fp32), std::move(bf16));
 }
 
-CaseResult GradientCheck::Run(Device& device, DType compute_type) {
+CaseResult GradientCheck::Run(Device& device, Precision precision) {
   device.communicator().SuspendTimeout(true);  // A large model's baseline may take minutes.
   const GradientBaseline& baseline = Baseline();
   WaitForRanks(device);
   device.communicator().SuspendTimeout(false);
-  StepGradients step = TakeFirstStep(recipe_, data_, device, compute_type, &baseline.fp32.routes);
+  StepGradients step = TakeFirstStep(recipe_, data_, device, precision, &baseline.fp32.routes);
   // Expert choice and a capacity select within each rank's tokens, where the baseline pools them.
   if (ranks_ > 1) step.rerouted = 0;
-  return CompareGradients(step, compute_type, baseline);
+  return CompareGradients(step, precision, baseline);
 }
 
 }  // namespace starmoe

@@ -34,7 +34,7 @@ struct StepGradients {
 // gradients far more than it does otherwise. So the step follows `pinned` if that is given: the
 // routes of one process that took all ranks' tokens at once.
 StepGradients TakeFirstStep(const Recipe& recipe, const TaskData& data, Device& device,
-                            DType compute_type, const StepRoutes* pinned = nullptr);
+                            Precision precision, const StepRoutes* pinned = nullptr);
 
 // One step on a trusted back end, in both types and with the same routes. How far the two differ
 // shows how much rounding each gradient suffers, whatever the model and the size of the gradient.
@@ -44,7 +44,7 @@ struct GradientBaseline {
 
 // Holds each tensor to the baseline in blocks of rows, so that a wrong head or expert cannot hide
 // among larger gradients. The detail names the worst block, and any other tensors that fail.
-CaseResult CompareGradients(const StepGradients& actual, DType compute_type,
+CaseResult CompareGradients(const StepGradients& actual, Precision precision,
                             const GradientBaseline& baseline);
 
 // Checks every tensor's gradient after a step of two micro-batches of random samples.
@@ -54,7 +54,7 @@ class GradientCheck {
   GradientCheck(Recipe recipe, std::unique_ptr<Backend> trusted, int64_t ranks);
 
   // Every rank must call it, and each judges its own shards.
-  CaseResult Run(Device& device, DType compute_type);
+  CaseResult Run(Device& device, Precision precision);
 
   // Computes the baseline on first use.
   const GradientBaseline& Baseline();

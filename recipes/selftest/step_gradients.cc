@@ -31,6 +31,7 @@ class RouteReplay {
       ++tokens_;
       if (!std::equal(&mask[at], &mask[at] + experts, &chosen[at])) ++rerouted_;
     }
+    if (std::ranges::equal(mask, chosen)) return own;  // A fused selection is then checked too.
     return {Tensor::FromFloats(device, own.mask.shape(), mask),
             std::max<int64_t>(own.most_pairs, std::ranges::count(mask, 1))};
   }
@@ -66,10 +67,10 @@ std::map<std::string, HostGradient> ReadGradients(const Parameters& parameters) 
 }  // namespace
 
 StepGradients TakeFirstStep(const Recipe& recipe, const TaskData& data, Device& device,
-                            DType compute_type, const StepRoutes* pinned) {
+                            Precision precision, const StepRoutes* pinned) {
   StepGradients step;
   RouteReplay replay(pinned != nullptr ? *pinned : step.routes);
-  Runner runner(recipe, data, device, compute_type);
+  Runner runner(recipe, data, device, precision);
   runner.InitializeWeights();
   LeaveStaleGradients(runner.parameters());
   runner.task().InterceptSelections([&](const Selection& own) {

@@ -68,23 +68,23 @@ CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& 
 
 using NewGradientCheck = std::function<std::unique_ptr<GradientCheck>(Device&)>;
 
-// The fp32 and bf16 cases share one baseline, which is made only if one of them runs.
+// The cases of all precisions share one baseline, which is made only if one of them runs.
 void AddGradientCases(const std::string& model, bool large, const NewGradientCheck& make,
                       std::vector<SelftestCase>& cases) {
   const auto shared = std::make_shared<std::unique_ptr<GradientCheck>>();
-  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+  for (const Precision precision : kPrecisions) {
     const auto run = [=](Device& device) {
       if (!*shared) *shared = make(device);
-      return FailingIfItThrows(device, [&] { return (*shared)->Run(device, dtype); });
+      return FailingIfItThrows(device, [&] { return (*shared)->Run(device, precision); });
     };
-    cases.push_back(
-        {kGradientFamily, fmt::format("Gradients_{}_{}", model, Name(dtype)), dtype, large, run});
+    cases.push_back({kGradientFamily, fmt::format("Gradients_{}_{}", model, Name(precision)),
+                     precision, large, run});
   }
 }
 
 void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trusted) {
   constexpr double kMostReferenceFlops = 1e11;  // The reference takes some minutes for this.
-  recipe.device.precision = DeviceConfig::Precision::kFp32;
+  recipe.device.Choose(Precision::kFp32);
   recipe.train.micro_batch_size *= ranks;
   recipe.train.batch_size = 2 * recipe.train.micro_batch_size;
   Footprint footprint = MeasureFootprint(recipe);
@@ -120,7 +120,7 @@ std::vector<SelftestCase> StandardCases(const Mesh& mesh) {
   }
   for (const KernelCase& kernel : KernelCases()) {
     cases.push_back(
-        {kernel.family, kernel.name, kernel.dtype, kernel.large,
+        {kernel.family, kernel.name, kernel.precision, kernel.large,
          [&kernel](Device& device) { return RunKernelCase(kernel, device.backend()); }});
   }
   for (const SelftestModel& model : SelftestModels()) {
@@ -129,11 +129,12 @@ std::vector<SelftestCase> StandardCases(const Mesh& mesh) {
     };
     AddGradientCases(model.name, model.large, make, cases);
   }
-  for (const DType dtype : {DType::kF32, DType::kBF16}) {
-    const auto run = [dtype](Device& device) {
-      return FailingIfItThrows(device, [&] { return CheckTraining(device, dtype); });
+  for (const Precision precision : {Precision::kFp32, Precision::kBf16}) {
+    const auto run = [precision](Device& device) {
+      return FailingIfItThrows(device, [&] { return CheckTraining(device, precision); });
     };
-    cases.push_back({"training", fmt::format("Training_{}", Name(dtype)), dtype, false, run});
+    cases.push_back(
+        {"training", fmt::format("Training_{}", Name(precision)), precision, false, run});
   }
   return cases;
 }

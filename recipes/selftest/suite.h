@@ -18,7 +18,7 @@ inline constexpr const char* kGradientFamily = "gradients";
 // Every rank must run each case that any does, in the same order.
 struct SelftestCase {
   std::string family, name;
-  std::optional<DType> dtype;
+  std::optional<Precision> precision;
   bool large;
   std::function<CaseResult(Device&)> run;
 };

@@ -22,14 +22,14 @@ optimizer: {lr: 0.01, eps: 1e-4}
 )";
 
 // Returns each step's loss, auxiliary loss and gradient norm.
-std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks) {
+std::vector<double> Trajectory(Device& device, Precision precision, int64_t ranks) {
   Recipe recipe;
   Fields::Read(ParseYaml(kTinyStar, "selftest"), recipe);
   // The reference takes in one pass what all the ranks take together.
   recipe.train.batch_size *= ranks;
   recipe.train.micro_batch_size *= ranks / device.mesh().ranks;
 
-  Runner runner(recipe, recipe.RandomData(), device, compute_type);
+  Runner runner(recipe, recipe.RandomData(), device, precision);
   runner.InitializeWeights();
   std::vector<double> figures;
   for (int64_t step = 0; step < recipe.train.steps; ++step) {
@@ -42,9 +42,9 @@ std::vector<double> Trajectory(Device& device, DType compute_type, int64_t ranks
 }  // namespace
 
 CaseResult CompareTrajectories(std::span<const double> actual, std::span<const double> expected,
-                               DType compute_type) {
+                               Precision precision) {
   // In bf16 a different rounding can send a token to another expert.
-  const double tolerance = compute_type == DType::kF32 ? 1e-4 : 3e-2;
+  const double tolerance = precision == Precision::kFp32 ? 1e-4 : 3e-2;
   CaseResult worst{.passed = true, .error = 0};
   for (size_t i = 0; i < expected.size(); ++i) {
     const double gap = std::abs(actual[i] / expected[i] - 1);
@@ -58,11 +58,11 @@ CaseResult CompareTrajectories(std::span<const double> actual, std::span<const d
   return worst;
 }
 
-CaseResult CheckTraining(Device& device, DType compute_type) {
+CaseResult CheckTraining(Device& device, Precision precision) {
   Device reference(NewReferenceBackend());
   const int64_t ranks = device.mesh().ranks;
-  const std::vector<double> expected = Trajectory(reference, compute_type, ranks);
-  return CompareTrajectories(Trajectory(device, compute_type, ranks), expected, compute_type);
+  const std::vector<double> expected = Trajectory(reference, precision, ranks);
+  return CompareTrajectories(Trajectory(device, precision, ranks), expected, precision);
 }
 
 }  // namespace starmoe

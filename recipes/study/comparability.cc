@@ -91,18 +91,17 @@ void CheckSameHeldOutData(const Path& file, const Study& study) {
 // `precision: auto` may mean one thing on one machine and another on the next, so the first cell to
 // be trained settles it for the rest.
 void SettlePrecision(Study& study) {
-  using Precision = DeviceConfig::Precision;
-  Precision settled = Precision::kAuto;
-  for (size_t cell = 0; cell < study.cells() && settled == Precision::kAuto; ++cell) {
+  DeviceConfig settled;
+  for (size_t cell = 0; cell < study.cells() && !settled.ChoosesPrecision(); ++cell) {
     const Recipe recipe = study.RecipeOf(cell);
-    if (recipe.device.precision != Precision::kAuto) continue;
-    if (!CheckpointsOf(recipe.out).HasAny()) continue;
-    settled = ValueAt<std::string>(ReadSavedRecipe(recipe.out), "precision") == "bf16"
-                  ? Precision::kBf16
-                  : Precision::kFp32;
+    if (recipe.device.ChoosesPrecision() || !CheckpointsOf(recipe.out).HasAny()) continue;
+    const auto saved = ValueAt<std::string>(ReadSavedRecipe(recipe.out), "precision");
+    for (const Precision precision : kPrecisions) {
+      if (saved == Name(precision)) settled.Choose(precision);
+    }
   }
   for (Arm& arm : study.arms) {
-    if (arm.recipe.device.precision == Precision::kAuto) arm.recipe.device.precision = settled;
+    if (!arm.recipe.device.ChoosesPrecision()) arm.recipe.device.precision = settled.precision;
   }
 }
 

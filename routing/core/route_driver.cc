@@ -25,6 +25,7 @@ RouteDriver::Choice Choose(const Router& router, const Tensor& scores, const Tok
   STARMOE_CHECK(selection.mask.shape() == scores.shape(), "a router gave a mask {} for scores {}",
                 ToString(selection.mask.shape()), ToString(scores.shape()));
   if (intercept) selection = intercept(selection);
+  if (!selection.gates.AreOf(scores, selection.mask)) selection.gates = {};
   Selection kept = tokens.training() ? WithinCapacity(router, scores, selection) : selection;
   if (intercept && router.setup().capacity_factor > 0) kept = intercept(kept);
   const Plan plan = BuildPlan(kept.mask, kept.most_pairs);
@@ -84,8 +85,13 @@ void RouteDriver::Adapt(Router& router, const Tokens& tokens) const {
 Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
                            const Sequences& sequences) {
   const bool first_pass = !choices_.contains(layer), training = step_ != nullptr;
-  Tokens tokens{Cast(x, DType::kF32),         sequences, purpose_,
-                training ? step_->seed() : 0, layer,     first_sample_};
+  const bool stays_narrow = router.ReadsBf16() && x.device().fusions().router;
+  Tokens tokens{stays_narrow ? x : Cast(x, DType::kF32),
+                sequences,
+                purpose_,
+                training ? step_->seed() : 0,
+                layer,
+                first_sample_};
   if (const auto found = frozen_.find(layer); found != frozen_.end()) {
     const auto& [selection, weights] = found->second;
     const Plan plan = BuildPlan(selection.mask, selection.most_pairs);
@@ -101,8 +107,10 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
   const Tensor scores = router.Score(tokens);
   if (first_pass) choices_[layer] = Choose(router, scores, tokens, interceptor_);
   Choice& choice = choices_[layer];
-  const Tensor weights = router.Weigh(scores, choice.selection);
-  Routing routing{tokens, scores, choice.selection, choice.plan, weights, choice.exchange};
+  Selection selection = choice.selection;
+  if (selection.gates.scores) selection.gates = selection.gates.OnTape(scores);
+  const Tensor weights = router.Weigh(scores, selection);
+  Routing routing{tokens, scores, selection, choice.plan, weights, choice.exchange};
   if (watcher_) watcher_(Cast(x, DType::kF32), routing);
   if (!training) return routing;
 

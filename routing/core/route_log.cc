@@ -28,7 +28,7 @@ double Total(const Tensor& counts) {
 
 // Sums what every router is measured by.
 Sums MeasureRouting(const Router& router, const Routing& routing) {
-  const Tensor &mask = routing.selection.mask, &x = routing.tokens.x;
+  const Tensor &mask = routing.selection.mask, x = Cast(routing.tokens.x, DType::kF32);
   const Tensor p = router.ExpertDistribution(routing.scores);
   Sums sums = {{"pairs", Sum(mask, 0)},
                {"unrouted", Sum(1 - Largest(mask, 1))},

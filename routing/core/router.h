@@ -9,6 +9,7 @@
 
 #include "engine/io/metrics.h"
 #include "engine/ops/exchange.h"
+#include "engine/ops/gates.h"
 #include "engine/ops/sequences.h"
 #include "engine/params/parameters.h"
 #include "routing/core/routing_config.h"
@@ -20,7 +21,7 @@ enum class Purpose { kTraining, kEvaluation, kGeneration };
 
 // What a router is shown: the T tokens of a pass, without padding.
 struct Tokens {
-  Tensor x;  // [T,D]
+  Tensor x;  // [T,D]; fp32 unless the router ReadsBf16.
   Sequences sequences;
   Purpose purpose;
 
@@ -39,6 +40,10 @@ struct Tokens {
 struct Selection {
   Tensor mask;         // [T,E]: 1 where a token goes to an expert, else 0.
   int64_t most_pairs;  // An upper bound on the mask's ones, known without reading the mask.
+
+  // What a fused selection found on the way. It is valid only where it AreOf the scores and the
+  // mask.
+  SoftmaxGates gates = {};
 };
 
 // One layer's routing of one micro-batch on this rank.
@@ -66,6 +71,10 @@ class Router {
   // The tensors that the recipe has frozen. Whatever an update writes to them is undone.
   const std::vector<Tensor>& frozen() const { return frozen_; }
   void set_frozen(std::vector<Tensor> frozen) { frozen_ = std::move(frozen); }
+
+  // A router that uses tokens.x only in Linear(x, ...) and HebbianSums can take it in bf16. That
+  // saves a copy, and the arithmetic is still fp32.
+  virtual bool ReadsBf16() const { return false; }
 
   // Returns what the other methods see as tokens.x. The experts still get the original.
   virtual Tensor Input(const Tokens& tokens) const { return tokens.x; }

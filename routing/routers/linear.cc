@@ -11,6 +11,7 @@ class LinearRouter final : public TopKRouter {
       : TopKRouter(options, setup, scope),
         gate_(scope.Parameter("gate", {setup.experts, setup.width}, Normal(setup.init_std))) {}
 
+  bool ReadsBf16() const override { return !has_jitter(); }
   Tensor Logits(const Tensor& x) const override { return Linear(x, gate_); }
   Tensor LinearGate() const override { return gate_; }
   void StartFrom(const Tensor& gate) override { gate_.Assign(gate); }

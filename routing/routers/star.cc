@@ -76,6 +76,8 @@ class StarRouter final : public TopKRouter {
     basis_ = scope.State("basis", {n.experts, n.width}, UnitRows());
   }
 
+  bool ReadsBf16() const override { return !has_jitter(); }
+
   // Blending the gates equals blending their logits, and reads x once.
   Tensor Logits(const Tensor& x) const override { return Linear(x, LinearGate()); }
 
@@ -118,12 +120,10 @@ class StarRouter final : public TopKRouter {
 
   // Sums Y^T X with Y = X V^T. The other sum that GHA needs, Y^T Y, is this one times V^T.
   Sums ObserveInputs(const Tokens& tokens) const override {
-    return {{"hebb", OuterSum(Linear(tokens.x, basis_), tokens.x)}};
+    return {{"hebb", HebbianSums(tokens.x, basis_)}};
   }
 
-  void UpdateBeforeRouting(const Totals& totals) override {
-    Learn(totals.PerToken("hebb"), totals);
-  }
+  void UpdateBeforeRouting(const Totals& totals) override { Learn(totals["hebb"], totals); }
 
   std::vector<Tensor> AdaptedState() const override {
     return config_.update == Update::kNever ? std::vector<Tensor>() : std::vector{basis_};
@@ -131,7 +131,7 @@ class StarRouter final : public TopKRouter {
 
   // Adaptation uses the scale-free rule, so that one rate suits every model and layer.
   void Adapt(const Totals& totals, double rate) override {
-    Learn(totals.PerToken("hebb"), StarConfig::Rule::kScaleFree, rate);
+    Learn(totals["hebb"], totals.tokens, StarConfig::Rule::kScaleFree, rate);
   }
 
   // Once the tokens are gone, a second iteration needs their whole second moment.
@@ -145,8 +145,8 @@ class StarRouter final : public TopKRouter {
   void UpdateAfterStep(const Totals& layer, const Totals& model) override {
     TopKRouter::UpdateAfterStep(layer, model);
     if (config_.update != Update::kPerStep) return;
-    if (config_.gha_iterations == 1) return Learn(layer.PerToken("hebb"), layer);
-    const Tensor moment = layer.PerToken("moment");
+    if (config_.gha_iterations == 1) return Learn(layer["hebb"], layer);
+    const Tensor& moment = layer["moment"];
     for (int64_t i = 0; i < config_.gha_iterations; ++i) Learn(MatMul(basis_, moment), layer);
   }
 
@@ -173,22 +173,23 @@ class StarRouter final : public TopKRouter {
   using Update = StarConfig::Update;
 
   static Sums SecondMoment(const Tokens& tokens) {
-    return {{"moment", OuterSum(tokens.x, tokens.x)}};
+    const Tensor x = Cast(tokens.x, DType::kF32);
+    return {{"moment", OuterSum(x, x)}};
   }
 
   Tensor MixedBasis() const { return mix_ ? MatMul(mix_, basis_) : basis_; }
   Tensor GateShare() const { return Reshape(Sigmoid(alpha_), {alpha_.size(), 1}); }
 
-  // Sanger's rule, with hebb = Y^T X / T: V += rate * (Y^T X - tril(Y^T Y) V) / T.
-  void Learn(const Tensor& hebb, StarConfig::Rule rule, double rate) {
-    Tensor change = hebb - MatMul(Tril(Linear(hebb, basis_)), basis_);
-    if (rule == StarConfig::Rule::kScaleFree) {
-      change = change / Maximum(Sum(hebb * basis_, 1), 1e-12);
-    }
-    basis_.Assign(NormalizeRows(basis_ + rate * change));
+  // Sanger's rule, with hebb = Y^T X: V += rate * (Y^T X - tril(Y^T Y) V) / T.
+  void Learn(const Tensor& hebb, int64_t tokens, StarConfig::Rule rule, double rate) {
+    const HebbianStep step = {1 / static_cast<float>(tokens), static_cast<float>(rate),
+                              rule == StarConfig::Rule::kScaleFree};
+    basis_.Assign(HebbianUpdate(step, hebb, basis_));
   }
 
-  void Learn(const Tensor& hebb, const Totals& at) { Learn(hebb, config_.gha_rule, Rate(at)); }
+  void Learn(const Tensor& hebb, const Totals& at) {
+    Learn(hebb, at.tokens, config_.gha_rule, Rate(at));
+  }
 
   double Rate(const Totals& at) const {
     const std::optional<double>& last = config_.gha_final_rate;

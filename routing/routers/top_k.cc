@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/message.h"
+#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "routing/routers/balance_losses.h"
 
@@ -78,16 +79,25 @@ Tensor TopKRouter::Score(const Tokens& tokens) const {
 }
 
 Selection TopKRouter::Select(const Tensor& scores, const Tokens& tokens) const {
+  const int64_t k = setup().top_k;
+  if (FusesSelection(scores)) {
+    // The Switch loss is then one product, if the step has only these tokens.
+    const auto scale = static_cast<float>(SwitchScale(tokens.count(), tokens.count()));
+    const SoftmaxGates gates = SoftmaxGates::Select(scores, {k, options_.normalize_weights, scale});
+    return {gates.mask, tokens.count() * k, gates};
+  }
   const bool grouped = options_.top_groups < options_.groups;
   // Logits rank as their affinities do, and stay apart where those saturate.
   Tensor merit = bias_ || grouped ? Affinities(scores) : scores;
   if (bias_) merit = merit + bias_;
   if (grouped) merit = WithinBestGroups(merit);
-  return {TopKMask(merit, setup().top_k), tokens.count() * setup().top_k};
+  return {TopKMask(merit, k), tokens.count() * k};
 }
 
 Tensor TopKRouter::Weigh(const Tensor& scores, const Selection& selection) const {
-  const Tensor weights = Gates(scores, selection.mask);
+  const Tensor weights = selection.gates.AreOf(scores, selection.mask)
+                             ? selection.gates.weights
+                             : Gates(scores, selection.mask);
   return options_.weight_scale == 1 ? weights : options_.weight_scale * weights;
 }
 
@@ -108,7 +118,15 @@ Tensor TopKRouter::ExpertDistribution(const Tensor& scores) const {
 Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
   const BalanceLossConfig& balance = setup().balance_loss;
   if (balance.IsOff()) return {};
-  return balance.weight * BalanceLoss(routing, so_far);
+  const SoftmaxGates& gates = routing.selection.gates;
+  const bool is_switch = balance.Is(Balance::kSwitch) || balance.Is(Balance::kGlobal);
+  if (!is_switch || !gates.AreOf(routing.scores, routing.selection.mask)) {
+    return balance.weight * BalanceLoss(routing, so_far);
+  }
+  const Totals& counted = balance.Is(Balance::kGlobal) ? so_far : routing.observed;
+  const Tensor loss = Reshape(Linear(gates.probability_sums, counted["chosen"]), {});
+  const auto scale = static_cast<float>(SwitchScale(routing.tokens.count(), counted.tokens));
+  return scale == gates.rule.sum_scale ? loss : scale / gates.rule.sum_scale * loss;
 }
 
 Sums TopKRouter::Observe(const Routing& routing) const {
@@ -117,7 +135,9 @@ Sums TopKRouter::Observe(const Routing& routing) const {
   const BalanceLossConfig& balance = setup().balance_loss;
   if (balance.Is(Balance::kGShard)) sums["chosen"] = Sum(TopKMask(routing.scores, 1), 0);
   if (balance.Is(Balance::kSwitch) || balance.Is(Balance::kGlobal)) {
-    sums["chosen"] = Sum(PlainTopK(routing), 0);
+    const Selection& selection = routing.selection;
+    const bool is_counted = selection.gates.AreOf(routing.scores, selection.mask);
+    sums["chosen"] = is_counted ? selection.gates.counts : Sum(PlainTopK(routing), 0);
   }
   return sums;
 }
@@ -126,6 +146,19 @@ void TopKRouter::UpdateAfterStep(const Totals& layer, const Totals& /*model*/) {
   if (!bias_) return;
   const Tensor counts = Reshape(layer["selected"], bias_.shape()), mean = Mean(counts);
   bias_.Assign(bias_ + options_.bias_rate * (Greater(mean, counts) - Greater(counts, mean)));
+}
+
+bool TopKRouter::FusesSelection(const Tensor& scores) const {
+  return scores.device().fusions().router && options_.score == TopKOptions::Score::kSoftmax &&
+         !options_.straight_through && !bias_ && options_.top_groups == options_.groups;
+}
+
+// The factor on the product of the probabilities' sums over `tokens` and the counts over
+// `counted_tokens`.
+double TopKRouter::SwitchScale(int64_t tokens, int64_t counted_tokens) const {
+  const RouterSetup& n = setup();
+  return n.balance_loss.weight * static_cast<double>(n.experts) /
+         static_cast<double>(n.top_k * tokens * counted_tokens);
 }
 
 Tensor TopKRouter::GateNoise(const Tokens& tokens) const {
@@ -163,11 +196,11 @@ Tensor TopKRouter::BalanceLoss(const Routing& routing, const Totals& so_far) con
   const int64_t k = setup().top_k;
   const Balance type = setup().balance_loss.type;
   if (type == Balance::kLoadImportance) {
-    const Tensor noise_free = ExpertDistribution(routing.scores - GateNoise(routing.tokens));
+    const Tensor noise_free = Softmax(LogAffinities(routing.scores - GateNoise(routing.tokens)));
     return LoadImportanceLoss(noise_free, routing.scores, k,
                               options_.noise / static_cast<double>(setup().experts));
   }
-  const Tensor probabilities = ExpertDistribution(routing.scores);
+  const Tensor probabilities = Softmax(LogAffinities(routing.scores));
   switch (type) {
     case Balance::kGShard:
       return SwitchLoss(probabilities, routing.observed.PerToken("chosen"), 1);

@@ -44,7 +44,12 @@ class TopKRouter : public Router {
   Sums Observe(const Routing& routing) const override;
   void UpdateAfterStep(const Totals& layer, const Totals& model) override;
 
+ protected:
+  bool has_jitter() const { return options_.jitter > 0; }
+
  private:
+  bool FusesSelection(const Tensor& scores) const;
+  double SwitchScale(int64_t tokens, int64_t counted_tokens) const;
   Tensor Gates(const Tensor& logits, const Tensor& mask) const;
   Tensor GateNoise(const Tokens& tokens) const;
   Tensor Affinities(const Tensor& logits) const;

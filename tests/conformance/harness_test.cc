@@ -159,13 +159,14 @@ class FaultyBackend final : public Backend {
     kernels_.elementwise = reference::NewElementwiseKernels();
     kernels_.encoder = reference::NewEncoderKernels();
     kernels_.routing = reference::NewRoutingKernels();
+    kernels_.gate = reference::NewGateKernels();
     kernels_.loss = reference::NewLossKernels();
     kernels_.optimizer = reference::NewOptimizerKernels();
   }
 
  private:
   std::string Description() const override { return "faulty"; }
-  bool HasNativeBf16() const override { return false; }
+  Precision FastestPrecision() const override { return Precision::kFp32; }
   int64_t AvailableBytes() const override { return right_->AvailableBytes(); }
   int64_t LogitChunkElements() const override { return right_->LogitChunkElements(); }
   void* Allocate(int64_t bytes) override { return right_->Allocate(bytes); }
@@ -183,7 +184,7 @@ class FaultyBackend final : public Backend {
 std::string FirstFailure(Fault fault, std::string_view prefix, DType dtype) {
   FaultyBackend backend(fault);
   for (const KernelCase& c : KernelCases()) {
-    if (c.large || c.dtype != dtype || !c.name.starts_with(prefix)) continue;
+    if (c.large || Name(c.precision) != Name(dtype) || !c.name.starts_with(prefix)) continue;
     const CaseResult result = RunKernelCase(c, backend);
     EXPECT_EQ(result.passed, result.error <= 1) << c.name;
     if (!result.passed) return c.name + ": " + result.detail;

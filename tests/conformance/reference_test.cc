@@ -135,7 +135,7 @@ TEST_F(Reference, PackedAttentionDropsTheElementsThatDropoutDoes) {
   const DropoutMask mask{0.5F, Rows(8, keys)};
   backend->attention().PackedAttention({Rows(1, starts), 4, 2, 4},
                                        {Rows(8, zeros), Rows(8, zeros), Rows(8, v)}, mask,
-                                       Rows(8, out), Rows(2, log_sum_exp));
+                                       Rows(8, out), Rows(1, log_sum_exp));
   backend->encoder().Dropout(Rows(8, dropped), mask, DropUnit::kElement, Rows(8, dropped), {});
   for (int i = 0; i < 64; ++i) {
     const int t = i / 8, head = i / 4 % 2, position = i % 4;
@@ -157,12 +157,12 @@ TEST_F(Reference, PackedAttentionGradient) {
     const auto forward = [&] {
       Floats out(48);
       backend->attention().PackedAttention(shape, split(qkv), mask, Rows(8, out),
-                                           Rows(2, log_sum_exp));
+                                           Rows(1, log_sum_exp));
       return out;
     };
     Floats out = forward();
     backend->attention().PackedAttentionBackward(
-        shape, split(qkv), mask, Rows(8, out), Rows(2, log_sum_exp), Rows(8, d_out), split(d_qkv));
+        shape, split(qkv), mask, Rows(8, out), Rows(1, log_sum_exp), Rows(8, d_out), split(d_qkv));
     ExpectGradient(forward, d_out, qkv, d_qkv);
   }
 }
@@ -219,7 +219,7 @@ TEST_F(Reference, LayerNormGradient) {
 TEST_F(Reference, BiasesAndSumsOfGroups) {
   Floats x{1, 2, 3, 4}, bias{10, 20, 30}, sums(3, -1), total(1);
   Indices offsets{0, 1, 1, 3};
-  backend->encoder().AddBias(Rows(4, x), Rows(3, bias), Rows(1, offsets));
+  backend->encoder().AddBias(Rows(4, x), {Rows(3, bias), Rows(1, offsets)}, {});
   EXPECT_THAT(x, ElementsAre(11, 32, 33, 4));
   backend->encoder().SumRows(Rows(4, x), Rows(1, offsets), Rows(3, sums), Write::kReplace);
   EXPECT_THAT(sums, ElementsAre(11, 0, 65));
@@ -231,11 +231,11 @@ TEST_F(Reference, GeluAndItsGradient) {
   Floats x{-2, -1, 0, 1, 3}, d_y = Normal("d_y", 5), d_x(5);
   const auto forward = [&] {
     Floats y(5);
-    backend->encoder().Gelu(Rows(1, x), Rows(1, y), {});
+    backend->encoder().Gelu(Rows(1, x), {}, DropPlace::kAfter, Rows(1, y));
     return y;
   };
   EXPECT_THAT(forward(), Near({-2 * 0.0227501F, -0.1586553F, 0, 0.8413447F, 3 * 0.9986501F}));
-  backend->encoder().GeluBackward(Rows(1, x), Rows(1, d_y), Rows(1, d_x), {});
+  backend->encoder().GeluBackward(Rows(1, x), {}, DropPlace::kAfter, Rows(1, d_y), Rows(1, d_x));
   ExpectGradient(forward, d_y, x, d_x);
 }
 

@@ -127,6 +127,20 @@ TEST_F(AttentionChoice, Fp32GenerationAndUnalignedRowsNeverReachTheLibrary) {
   EXPECT_THAT(compiled_batches_, IsEmpty());
 }
 
+TEST_F(AttentionChoice, PackedSequencesReachTheLibraryIfEvenAndWithoutDropout) {
+  const View x = Unwritten(DType::kBF16, 6, 8), out = Unwritten(DType::kBF16, 6, 8);
+  Fill(device_, x, 1);
+  const auto attend = [&](const std::vector<int32_t>& starts, int64_t longest, float rate) {
+    kernels_->PackedAttention({Uploaded(DType::kI32, 1, starts), longest, 1, 8}, {x, x, x},
+                              {rate, Filled(6, 2, 0.5F)}, out, Filled(1, 6, 0));
+    return std::string(device_.last_implementation());
+  };
+  EXPECT_EQ(attend({0, 3, 6}, 3, 0), "cuDNN");
+  EXPECT_EQ(attend({0, 3, 6}, 3, 0.1F), "plain");
+  EXPECT_EQ(attend({0, 2, 6}, 4, 0), "plain");
+  EXPECT_EQ(attend({0, 6}, 6, 0), "plain");
+}
+
 TEST_F(AttentionChoice, ARefusalIsPassedOnOnce) {
   kernels_ = NewAttentionKernels(device_, Refuse);
   EXPECT_EQ(Train(kShape),

@@ -6,12 +6,14 @@
 
 #include <cstdint>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "engine/base/error.h"
 #include "engine/cuda/cutlass/grouped_gemm.h"
 #include "engine/cuda/kernel_sets.h"
 #include "tests/cuda_host/fixture.h"
+#include "tests/cuda_host/shim/stream.h"
 
 namespace starmoe::cuda {
 namespace {
@@ -19,6 +21,10 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+
+const GroupedKernel kRight = [](Device& device, const GroupedLaunch& launch) {
+  CutlassKernels(device, GroupedVariant::kTall).front().kernel(device, launch);
+};
 
 class Grouped : public OnHost {
  protected:
@@ -33,7 +39,11 @@ class Grouped : public OnHost {
 
   // Runs a layer's matmuls twice, checks them, and returns the warnings.
   std::string Train(const GroupedKernel& kernel, int64_t width = 8) {
-    const auto gemm = NewGemmKernels(device_, kernel);
+    return Train({{"CUTLASS", kernel}}, width);
+  }
+
+  std::string Train(std::vector<NamedGroupedKernel> kernels, int64_t width = 8) {
+    const auto gemm = NewGemmKernels(device_, std::move(kernels));
     const Groups groups{Uploaded<int32_t>(DType::kI32, 1, {0, 2, 2, 3})};
     const View x = Bf16(4, width, 1), weights = Bf16(3 * width, width, 2);
     const View y = Bf16(4, width, 9), d_weights = Filled(3 * width, width, 9);
@@ -87,26 +97,70 @@ TEST_F(Grouped, TheTableHoldsEachGroupsSizesAndAddresses) {
 }
 
 TEST_F(Grouped, AKernelThatPassesItsTrialNeedsNoOffsetsOnTheHost) {
-  EXPECT_THAT(Train(CutlassGroupedGemm), IsEmpty());
+  EXPECT_THAT(Train(kRight), IsEmpty());
   EXPECT_EQ(reads_, 0);
 }
 
 TEST_F(Grouped, OddWidthsGoToCublasWithOneWarning) {
-  EXPECT_THAT(Train(CutlassGroupedGemm, 6),
-              testing::MatchesRegex("warning: [^\n]*multiples of 8\n"));
+  EXPECT_THAT(Train(kRight, 6), testing::MatchesRegex("warning: [^\n]*multiples of 8\n"));
   EXPECT_EQ(TheMachine().grouped_launches, 0);
 }
 
 TEST_F(Grouped, AKernelThatRefusesIsReplacedWithItsReason) {
   const auto refuse = [](Device&, const GroupedLaunch&) { Fail(ErrorCode::kInternal, "no room"); };
-  EXPECT_THAT(Train(refuse), testing::MatchesRegex("warning: [^\n]*slower: no room\n"));
+  EXPECT_THAT(Train(refuse), testing::MatchesRegex("warning: [^\n]*slower: CUTLASS: no room\n"));
+}
+
+// A slow kernel sleeps a thousand times as long as the other works.
+TEST_F(Grouped, TheFastestKernelThatPassesIsChosenForEachPass) {
+  const auto slow_in = [](GroupedPass pass, int64_t& calls) {
+    return [pass, &calls](Device& device, const GroupedLaunch& launch) {
+      kRight(device, launch);
+      if (launch.table.count != 3) return;
+      ++calls;
+      if (launch.pass == pass)
+        cuda_host::Enqueue(device.Stream(),
+                           [] { std::this_thread::sleep_for(std::chrono::milliseconds(30)); });
+    };
+  };
+  int64_t first = 0, second = 0;
+  const auto idle = [](Device&, const GroupedLaunch&) {};
+  EXPECT_THAT(Train({{"CUTLASS idle", idle},
+                     {"CUTLASS first", slow_in(GroupedPass::kForward, first)},
+                     {"CUTLASS second", slow_in(GroupedPass::kWeightGradient, second)}}),
+              HasSubstr("left out: CUTLASS idle"));
+  constexpr int64_t kTimed = 2 * 3, kChosen = 2;
+  EXPECT_EQ(first, kTimed + kChosen);
+  EXPECT_EQ(second, kTimed + kChosen);
+  EXPECT_STREQ(device_.last_implementation(), "CUTLASS first");
+  EXPECT_EQ(reads_, 0);
+}
+
+TEST_F(Grouped, OnlyHopperHasMoreThanTheAmpereKernel) {
+  EXPECT_EQ(CutlassKernels(device_, GroupedVariant::kTimed).size(), 4);
+  TheMachine().compute_capability = 80;
+  const Device ampere(0, /*staging_bytes=*/256);
+  EXPECT_EQ(CutlassKernels(ampere, GroupedVariant::kTimed).size(), 1);
+  EXPECT_THROW(CutlassKernels(ampere, GroupedVariant::kPingPong), Error);
+}
+
+TEST_F(Grouped, ExpertsOfLikeSizeShareOneAnswerOfCublasUnlessItDoesNotFit) {
+  for (const bool generalizes : {true, false}) {
+    TheMachine() = {.cublas_algorithms_generalize = generalizes};
+    const Groups groups{Uploaded<int32_t>(DType::kI32, 1, {0, 3, 8, 15, 24})};
+    const View y = Bf16(24, 128, 9);
+    NewGemmKernels(device_)->GroupedGemm(Bf16(24, 128, 1), Bf16(4 * 128, 128, 2), Transposed::kYes,
+                                         groups, y);
+    EXPECT_EQ(TheMachine().heuristic_queries, generalizes ? 1 : 5);
+    EXPECT_EQ(float{Downloaded<BF16>(y).back()}, 256);
+  }
 }
 
 TEST_F(Grouped, AKernelThatIsWrongInAnyPassIsReplaced) {
   const auto dropping_a_group = [](GroupedPass pass) {
     return [=](Device& device, GroupedLaunch launch) {
       if (launch.pass == pass) launch.table.count = 4;
-      CutlassGroupedGemm(device, launch);
+      kRight(device, launch);
     };
   };
   EXPECT_THAT(Train(dropping_a_group(GroupedPass::kForward)), HasSubstr("CUTLASS's output"));
@@ -114,7 +168,7 @@ TEST_F(Grouped, AKernelThatIsWrongInAnyPassIsReplaced) {
   for (const Write write : {Write::kReplace, Write::kAdd}) {
     const auto always = [=](Device& device, GroupedLaunch launch) {
       if (launch.pass == GroupedPass::kWeightGradient) launch.write = write;
-      CutlassGroupedGemm(device, launch);
+      kRight(device, launch);
     };
     EXPECT_THAT(Train(always), HasSubstr("of the weights"));
     EXPECT_GT(reads_, 0);

@@ -31,7 +31,7 @@ void ExpectCasesPass(const std::string& kernel, bool with_large) {
   const std::unique_ptr<Backend> backend(StarmoeNewCudaBackend(0));
   int count = 0;
   for (const KernelCase& kernel_case : KernelCases()) {
-    if (KernelOf(kernel_case) != kernel) continue;
+    if (KernelOf(kernel_case) != kernel || kernel_case.precision == Precision::kInt16) continue;
     if (kernel_case.large && !(with_large && (IsLongRun() || Hash(kernel_case.name) % 3 == 0)))
       continue;
     const CaseResult result = RunKernelCase(kernel_case, *backend);
@@ -49,7 +49,8 @@ TEST_P(CudaKernel, MatchesTheReference) {
   TheMachine().order = order;
   // The large cases send the grid-stride loops round. Those of matmuls would take minutes.
   const bool has_matmuls = kernel.find("Attention") != std::string::npos ||
-                           kernel.starts_with("Grouped") || kernel == "Gemm";
+                           kernel.starts_with("Grouped") || kernel.ends_with("Gemm") ||
+                           kernel == "HebbianSums";
   ExpectCasesPass(kernel, !has_matmuls && order == ThreadOrder::kForward);
 }
 

@@ -48,15 +48,40 @@ TEST_F(CudaStep, ReadsOneSetOfTotalsAndNeverDrainsTheStream) {
 }
 
 TEST_F(CudaStep, WithoutCutlassALayerWaitsOnceInEachMicroBatch) {
-  for (const bool switched_off : {true, false}) {
-    TheMachine() = {.compute_capability = switched_off ? 90 : 80};
-    const auto tiny = NewModel({.cutlass = !switched_off});
+  for (const bool cutlass : {true, false}) {
+    TheMachine() = {.compute_capability = 80};
+    const auto tiny = NewModel({.cutlass = cutlass});
     tiny->Train(2);
     TheMachine().stream_waits = 0;
     tiny->Train(1);
-    EXPECT_EQ(TheMachine().stream_waits, 2);
-    EXPECT_EQ(TheMachine().grouped_launches, 0);
+    EXPECT_EQ(TheMachine().stream_waits, cutlass ? 0 : 2);
+    EXPECT_EQ(TheMachine().grouped_launches > 0, cutlass);
   }
+}
+
+// Routing is all that a layer of experts launches beyond a dense one, except to move the tokens and
+// to describe the groups. Those are Dispatch and Combine in both passes, and six tables.
+TEST_F(CudaStep, ALayersRoutingTakesAtMost15Launches) {
+  const auto launches = [](const char* layers, int64_t micro_batches, bool fused) {
+    TinyModel tiny({"precision=bf16", "model.layers=2", "data.seq_len=8", layers,
+                    "model.moe.router={type: linear}",
+                    fmt::format("train={{batch_size: {}, micro_batch_size: 1}}", micro_batches),
+                    fused ? "fuse.router=true" : "fuse.router=false"},
+                   Rendezvous(), NewBackend({.grouped_kernel = GroupedVariant::kTall}));
+    tiny.Train(1);
+    TheMachine().launches = 0;
+    tiny.Train(1);
+    return TheMachine().launches;
+  };
+  const auto routing = [&](bool fused) {
+    const auto of_a_pass = [&](const char* layers) {
+      return launches(layers, 2, fused) - launches(layers, 1, fused);
+    };
+    // The six tables stand where the dense layer has its six matmuls.
+    return of_a_pass("model.moe.layers=[0, 1]") - of_a_pass("model.moe.layers=[0]") - 4;
+  };
+  EXPECT_LE(routing(true), 15);
+  EXPECT_GT(routing(false), 40);
 }
 
 TEST_F(CudaStep, GraphsAreMadeOnceAndLeaveTrainingBitForBit) {

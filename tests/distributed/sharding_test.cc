@@ -44,7 +44,7 @@ TEST_P(DifferentiableRouterAcrossRanks, TheTasksGradientMatchesFiniteDifferences
   const ModelConfig model = TinyRecipe(With({})).model;
   OnThreads(2, 2, [&](const Rendezvous& ranks) {
     Device device(TinyRecipe().device.NewBackend(), ranks);
-    Parameters parameters(device, DType::kF32);
+    Parameters parameters(device, Precision::kFp32);
     const MoeLayer layer(0, model.moe, model.vocab_size, {model.init_std, model.init_std},
                          Scope(parameters));
     parameters.Allocate(Parameters::Use::kTraining);

@@ -58,7 +58,7 @@ Overrides WithEveryRouter::With(const Overrides& more) {
   return all;
 }
 
-LoneRouter::LoneRouter(const Overrides& overrides) : parameters(CpuDevice(), DType::kBF16) {
+LoneRouter::LoneRouter(const Overrides& overrides) : parameters(CpuDevice(), Precision::kBf16) {
   Overrides all = {"model={heads: 1, kv_heads: 1, head_dim: 2}"};
   all.insert(all.end(), overrides.begin(), overrides.end());
   const ModelConfig model = TinyRecipe(all).model;

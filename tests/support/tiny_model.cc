@@ -54,11 +54,12 @@ TinyModel::TinyModel(const Overrides& overrides, const Rendezvous& ranks,
                      std::unique_ptr<Backend> backend)
     : recipe(TinyRecipe(overrides)),
       device(backend ? std::move(backend) : recipe.device.NewBackend(), ranks),
-      parameters(device, recipe.device.ComputeType(device.backend())),
+      parameters(device, recipe.device.PrecisionOn(device.backend())),
       model(recipe.model, Scope(parameters)),
       data(UniformTokens(recipe)),
       task(model, data, /*tokenizer=*/nullptr, recipe.seed),
       trainer(recipe.train, recipe.optimizer, parameters, task) {
+  device.set_fusions(recipe.device.fuse);
   parameters.Initialize(recipe.seed);
 }
 

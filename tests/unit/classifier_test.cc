@@ -54,7 +54,7 @@ class TinyBert : public testing::Test {
 
   ModelConfig config;
   Device device{TinyRecipe().device.NewBackend()};
-  Parameters parameters{device, DType::kF32};
+  Parameters parameters{device, Precision::kFp32};
   std::unique_ptr<Model> model;
   Examples texts{.size = 40};
 };

@@ -28,14 +28,15 @@ INSTANTIATE_TEST_SUITE_P(Selftest, EveryModelsGradients,
 // This shows that no tensor's gradient is zero, or so noisy that its tolerance passes anything.
 TEST_P(EveryModelsGradients, ASmallErrorInAnyOneTensorIsNamed) {
   const GradientBaseline baseline = BaselineOf(GetParam());
-  for (const auto& [dtype, factor] : {std::pair(DType::kF32, 1.002F), {DType::kBF16, 1.25F}}) {
-    const StepGradients& right = dtype == DType::kF32 ? baseline.fp32 : baseline.bf16;
-    ASSERT_TRUE(CompareGradients(right, dtype, baseline).passed);
+  for (const auto& [precision, factor] :
+       {std::pair(Precision::kFp32, 1.002F), {Precision::kBf16, 1.25F}}) {
+    const StepGradients& right = precision == Precision::kFp32 ? baseline.fp32 : baseline.bf16;
+    ASSERT_TRUE(CompareGradients(right, precision, baseline).passed);
     for (const auto& [name, gradient] : right.tensors) {
       StepGradients wrong{{{name, gradient}}, right.objective};
       for (float& value : wrong.tensors[name].values) value *= factor;
-      const CaseResult result = CompareGradients(wrong, dtype, baseline);
-      EXPECT_FALSE(result.passed) << name << " in " << Name(dtype) << ": " << result.error;
+      const CaseResult result = CompareGradients(wrong, precision, baseline);
+      EXPECT_FALSE(result.passed) << name << " in " << Name(precision) << ": " << result.error;
       EXPECT_THAT(result.detail, HasSubstr(name));
     }
   }
@@ -46,7 +47,7 @@ TEST(GradientCheck, FindsOneExpertOneHeadOrOneNan) {
   const auto verdict = [&](const std::string& name, int64_t first, int64_t count, float value) {
     StepGradients step = baseline.bf16;
     std::fill_n(step.tensors.at(name).values.begin() + first, count, value);
-    const CaseResult result = CompareGradients(step, DType::kBF16, baseline);
+    const CaseResult result = CompareGradients(step, Precision::kBf16, baseline);
     return result.passed ? "passed" : result.detail;
   };
   EXPECT_THAT(verdict("layers.0.moe.experts.down", 2 * 48 * 24, 48 * 24, 0),
@@ -60,12 +61,12 @@ TEST(GradientCheck, RightGradientsDoNotExcuseAWrongLossOrWrongRoutes) {
   const GradientBaseline baseline = BaselineOf("bert");
   StepGradients step = baseline.fp32;
   step.objective *= 1.001;
-  const CaseResult loss = CompareGradients(step, DType::kF32, baseline);
+  const CaseResult loss = CompareGradients(step, Precision::kFp32, baseline);
   EXPECT_FALSE(loss.passed);
   EXPECT_THAT(loss.detail, HasSubstr("the loss is"));
   step = baseline.fp32;
   step.rerouted = 0.1;
-  const CaseResult routes = CompareGradients(step, DType::kF32, baseline);
+  const CaseResult routes = CompareGradients(step, Precision::kFp32, baseline);
   EXPECT_FALSE(routes.passed);
   EXPECT_THAT(routes.detail, HasSubstr("10.0% of the tokens"));
 }
@@ -76,13 +77,13 @@ TEST(GradientCheck, PinnedRoutesAreFollowedAndCounted) {
   recipe.model.moe.top_k = 1;
   recipe.train.batch_size = recipe.train.micro_batch_size;
   Device device(NewCpuBackend());
-  const StepGradients free = TakeFirstStep(recipe, recipe.RandomData(), device, DType::kF32);
+  const StepGradients free = TakeFirstStep(recipe, recipe.RandomData(), device, Precision::kFp32);
   StepRoutes turned = free.routes;
   ASSERT_EQ(turned.size(), 1);
   for (auto row = turned[0].begin(); row != turned[0].end(); row += 4)
     std::rotate(row, row + 1, row + 4);
   const StepGradients pinned =
-      TakeFirstStep(recipe, recipe.RandomData(), device, DType::kF32, &turned);
+      TakeFirstStep(recipe, recipe.RandomData(), device, Precision::kFp32, &turned);
   EXPECT_EQ(pinned.rerouted, 1);
   EXPECT_NE(pinned.objective, free.objective);
 }

@@ -7,6 +7,7 @@
 #include "engine/ops/cross_entropy.h"
 #include "engine/ops/dispatch.h"
 #include "engine/ops/dropout.h"
+#include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
@@ -112,7 +113,7 @@ const GradientCase kCases[] = {
      [](In x) {
        const Plan plan = UnevenPlan();
        const Tensor inner = AddBias(Dispatch(x[0], plan), x[1], plan.offsets);
-       return Combine(Gelu(inner, plan.used_rows()), x[2], plan);
+       return Combine(Gelu(inner, {}, plan.offsets), x[2], plan);
      }},
     {"SwiGlu", {{3, 10}}, [](In x) { return SwiGlu(x[0]); }},
     {"SwiGluInPlace", {{3, 10}}, [](In x) { return SwiGlu(x[0] * 2); }},

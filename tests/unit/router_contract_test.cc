@@ -176,7 +176,7 @@ TEST_P(EveryRouter, AnExpertHasAGradientOnlyIfItHadAToken) {
 
 TEST_P(EveryRouter, ATokenWithNoExpertGetsZeroAndEveryPairIsAccountedFor) {
   const ModelConfig model = TinyRecipe(With({"model.moe.capacity_factor=0.3"})).model;
-  Parameters parameters(CpuDevice(), DType::kF32);
+  Parameters parameters(CpuDevice(), Precision::kFp32);
   const MoeLayer layer(0, model.moe, model.vocab_size, {model.init_std, model.init_std},
                        Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);

@@ -21,7 +21,7 @@ Json WithCost(Json json, const KernelCost& cost) {
 Json ToJson(const BenchmarkResult& result) {
   const Footprint& footprint = result.footprint;
   Json json = {{"device", result.device},
-               {"compute_type", Name(footprint.compute_type)},
+               {"compute_type", Name(footprint.precision)},
                {"total_parameters", footprint.total_parameters},
                {"active_parameters", footprint.active_parameters},
                {"tokens_per_step", result.tokens_per_step},
@@ -52,7 +52,7 @@ Json ToJson(const BenchmarkResult& result) {
 
 void PrintSummary(const BenchmarkResult& result) {
   const Footprint& footprint = result.footprint;
-  fmt::print("device    {}; {}\n", result.device, Name(footprint.compute_type));
+  fmt::print("device    {}; {}\n", result.device, Name(footprint.precision));
   fmt::print("model     {} parameters, {} active; {:.0f} tokens a step\n",
              HumanCount(footprint.total_parameters), HumanCount(footprint.active_parameters),
              result.tokens_per_step);

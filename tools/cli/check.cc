@@ -43,6 +43,7 @@ int RunCheck(const CheckArguments& arguments) {
     recipe.model.vocab_size = kDefaultVocabSize;
   }
   const Footprint footprint = MeasureFootprint(recipe, mesh);
+  const StepWork work = MeasureStepWork(recipe, mesh);
 
   Json figures = {{"total_parameters", footprint.total_parameters},
                   {"trained_parameters", footprint.trained_parameters},
@@ -51,19 +52,21 @@ int RunCheck(const CheckArguments& arguments) {
                   {"ranks", ranks},
                   {"memory_bytes_per_rank", footprint.bytes()},
                   {"state_bytes", footprint.state_bytes},
-                  {"activation_bytes", footprint.activation_bytes}};
+                  {"activation_bytes", footprint.activation_bytes},
+                  {"kernel_calls_per_step", work.kernel_calls},
+                  {"traffic_bytes_per_step", work.traffic_bytes}};
   if (!recipe.device.MayUseGpus()) {
     figures["resident_bytes_per_rank"] = footprint.bytes() + kProgramBytes;
   }
   if (arguments.json) {
-    figures["compute_type"] = Name(footprint.compute_type);
+    figures["compute_type"] = Name(footprint.precision);
     figures["recipe"] = ToJson(resolved);
     PrintJson(figures);
     return 0;
   }
   // The figures are printed as comments, so that the output is itself a recipe.
   fmt::print("{}\n# compute_type: {}\n", EmitYaml(resolved, WithHelp{arguments.explain}),
-             Name(footprint.compute_type));
+             Name(footprint.precision));
   for (const auto& [name, value] : figures.items()) {
     const auto human = name.find("bytes") != std::string::npos ? HumanBytes : HumanCount;
     fmt::print("# {}: {} ({})\n", name, value.dump(), human(value.get<double>()));

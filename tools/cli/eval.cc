@@ -121,7 +121,7 @@ Json AsJson(const Evaluation& evaluation, const EvaluationConfig& config) {
                             {"carry", config.adapt_carry}};
   }
   if (evaluation.plan.seq_len > 0) report["seq_len"] = evaluation.plan.seq_len;
-  report["precision"] = Name(evaluation.compute_type);
+  report["precision"] = Name(evaluation.precision);
   if (!evaluation.causal) report["non_causal"] = true;
   return report;
 }

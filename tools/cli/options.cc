@@ -53,7 +53,7 @@ struct SettingOptions {
 
   void DeviceAndPrecision() const {
     Text("device", kDeviceHelp);
-    Text("precision", "The precision: auto, fp32 or bf16.");
+    Text("precision", "The precision: auto, fp32, bf16 or int16.");
   }
 
   void TextFormat() const {

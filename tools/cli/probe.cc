@@ -116,7 +116,7 @@ int RunProbe(const ProbeArguments& arguments) {
   return team.Run(device, [&](const Team::Context&) {
     device.communicator().SuspendTimeout(true);  // Downloading may take hours.
     const Runner runner(stored, device, reading.device);
-    Inform("device: {}; {}", device.backend().Description(), Name(runner.compute_type()));
+    Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
     const Sources sources = DrawSources(runner.model(), samples, budget);
     ProbeResult result =
         ProbeModel(runner.model(), sources, config, Announce(config, sources.count()));

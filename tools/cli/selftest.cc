@@ -110,19 +110,18 @@ Implementations UnionOfRanks(Device& device, Implementations ran) {
 
 std::vector<SelftestCase> ChosenCases(std::vector<SelftestCase> cases,
                                       const SelftestArguments& arguments,
-                                      DeviceConfig::Precision precision) {
+                                      const DeviceConfig& device) {
   std::set<std::string> families;
   for (const SelftestCase& test : cases) families.insert(test.family);
   if (!arguments.family.empty() && !families.contains(arguments.family)) {
     Reject("there is no family '{}'; {}", arguments.family,
            Suggest(arguments.family, {families.begin(), families.end()}));
   }
-  using enum DeviceConfig::Precision;
   std::erase_if(cases, [&](const SelftestCase& test) {
     return (!arguments.family.empty() && test.family != arguments.family) ||
            (arguments.quick && test.large) || test.name.find(arguments.only) == std::string::npos ||
-           (precision == kFp32 && test.dtype == DType::kBF16) ||
-           (precision == kBf16 && test.dtype == DType::kF32);
+           (test.precision && device.PrecisionOr(*test.precision) != test.precision) ||
+           (test.precision == Precision::kInt16 && device.MayUseGpus());
   });
   if (cases.empty()) Reject("no case has '{}' in its name; --list shows them", arguments.only);
   return cases;
@@ -170,8 +169,8 @@ int RunSelftest(const SelftestArguments& arguments) {
   }
 
   const Mesh mesh = MeshFor(launch, recipe);
-  const std::vector<SelftestCase> cases = ChosenCases(
-      recipe ? RecipeCases(*recipe, mesh) : StandardCases(mesh), arguments, config.precision);
+  const std::vector<SelftestCase> cases =
+      ChosenCases(recipe ? RecipeCases(*recipe, mesh) : StandardCases(mesh), arguments, config);
   if (arguments.list) {
     ListCases(cases, arguments.json);
     return 0;

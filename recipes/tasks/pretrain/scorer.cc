@@ -18,34 +18,55 @@ constexpr int64_t kGranule = 8;
 // One sequence of a batch. Requests that differ only in their last token share it.
 struct Row {
   std::span<const int32_t> inputs;
+  int64_t shared;  // The first tokens that the row before has too, if they are computed once.
   std::vector<size_t> requests;
 };
 
-using Batch = std::vector<Row>;
+struct Batch {
+  std::vector<Row> rows;
+  int64_t longest = 0, distinct = 0;
 
-// The longest come first: like lengths need little padding, and a lack of memory shows at once.
-std::vector<Batch> PlanBatches(std::span<const ScoreRequest> requests, int64_t batch_tokens) {
+  int64_t padded() const { return std::ssize(rows) * RoundUp(longest, kGranule); }
+};
+
+// Sorting brings a question's choices together, so that they share its prompt. Only attention then
+// sees the padding and the repeats, and it may have a few times the tokens. Without sharing, the
+// longest come first: like lengths need little padding, and a lack of memory shows at once.
+std::vector<Batch> PlanBatches(std::span<const ScoreRequest> requests, int64_t batch_tokens,
+                               bool shares) {
+  constexpr int64_t kMostRepeats = 4;
   const auto inputs = [&](size_t i) {
     return std::span(requests[i].tokens).first(requests[i].tokens.size() - 1);
   };
   std::vector<size_t> order(requests.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, [&](size_t a, size_t b) {
-    if (inputs(a).size() != inputs(b).size()) return inputs(a).size() > inputs(b).size();
+    if (!shares && inputs(a).size() != inputs(b).size()) return inputs(a).size() > inputs(b).size();
     return std::ranges::lexicographical_compare(inputs(a), inputs(b));
   });
   std::vector<Batch> batches;
-  int64_t room = 0;
+  std::span<const int32_t> last;
   for (const size_t i : order) {
-    if (batches.empty() || !std::ranges::equal(inputs(i), batches.back().back().inputs)) {
-      if (room == 0) {
+    const std::span<const int32_t> own = inputs(i);
+    if (!std::ranges::equal(own, last)) {
+      int64_t shared = shares ? std::ranges::mismatch(own, last).in1 - own.begin() : 0;
+      const auto fits = [&](const Batch& batch) {
+        const int64_t padded = (std::ssize(batch.rows) + 1) *
+                               RoundUp(std::max(batch.longest, std::ssize(own)), kGranule);
+        return padded <= (shares ? kMostRepeats : 1) * batch_tokens &&
+               batch.distinct + std::ssize(own) - shared <= batch_tokens;
+      };
+      if (batches.empty() || !fits(batches.back())) {
         batches.emplace_back();
-        room = std::max<int64_t>(1, batch_tokens / RoundUp(std::ssize(inputs(i)), kGranule));
+        shared = 0;
       }
-      batches.back().push_back({inputs(i)});
-      --room;
+      Batch& batch = batches.back();
+      batch.rows.push_back({own, shared});
+      batch.longest = std::max(batch.longest, std::ssize(own));
+      batch.distinct += std::ssize(own) - shared;
+      last = own;
     }
-    batches.back().back().requests.push_back(i);
+    batches.back().rows.back().requests.push_back(i);
   }
   return batches;
 }
@@ -62,15 +83,19 @@ bool AreLikeliest(const Tensor& logits, std::span<const int32_t> targets) {
 // `results` has, for each request, its log-probability and then whether it is greedy. Only the
 // scored positions go through the head.
 void ScoreBatch(const Model& model, const Batch& batch, std::span<const ScoreRequest> requests,
-                RouteDriver& driver, std::vector<double>& results) {
+                bool shares, RouteDriver& driver, std::vector<double>& results) {
   Device& device = model.device();
   ModelInput input{.length_multiple = kGranule};
-  for (const Row& row : batch) input.AddSequence(row.inputs);
+  const bool repays_sharing = shares && batch.distinct < batch.padded() - batch.padded() / 16;
+  for (const Row& row : batch.rows) {
+    input.AddSequence(row.inputs);
+    if (repays_sharing) input.shared.push_back(row.shared);
+  }
   const Tensor hidden = model.Forward(input, {driver});
   std::vector<int32_t> places, targets;
   std::vector<size_t> owners;
-  for (int64_t b = 0, first = 0; b < std::ssize(batch); first += input.lengths[b++]) {
-    for (const size_t i : batch[b].requests) {
+  for (int64_t b = 0, first = 0; b < std::ssize(batch.rows); first += input.lengths[b++]) {
+    for (const size_t i : batch.rows[b].requests) {
       const auto& [tokens, scored, check_greedy] = requests[i];
       for (int64_t t = std::ssize(tokens) - scored; t < std::ssize(tokens); ++t) {
         places.push_back(static_cast<int32_t>(first + t - 1));
@@ -99,13 +124,15 @@ std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> re
     STARMOE_CHECK(request.scored > 0 && request.scored < std::ssize(request.tokens));
   }
   Device& device = model.device();
-  const std::vector<Batch> batches = PlanBatches(requests, batch_tokens);
+  // A router that adapts, or that is not causal, would notice that tokens are missing.
+  const bool shares = options.adaptation.rate == 0 && model.config().moe.IsCausal();
+  const std::vector<Batch> batches = PlanBatches(requests, batch_tokens, shares);
   const auto count = std::ssize(batches);
   const SampleOrder order(std::max<int64_t>(count, 1), /*shuffle=*/options.adaptation.rate > 0,
                           options.adaptation.seed);
   std::vector<double> results(2 * requests.size());
   RunPasses(model, count, options, [&](int64_t batch, RouteDriver& driver) {
-    ScoreBatch(model, batches[order.At(batch)], requests, driver, results);
+    ScoreBatch(model, batches[order.At(batch)], requests, shares, driver, results);
     return true;
   });
   // Batches of so many shapes leave blocks of every size.

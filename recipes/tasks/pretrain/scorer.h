@@ -23,7 +23,7 @@ struct Score {
 
 // Every rank gives all the requests and gets all the scores. The batches, and so the results, do
 // not depend on the number of ranks; but routers adapt to the batches of all ranks at once. A pass
-// has up to `batch_tokens`, unless a single sequence has more.
+// has up to `batch_tokens` distinct tokens, unless a single sequence has more.
 std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> requests,
                             int64_t batch_tokens, const PassOptions& options = {});
 

@@ -15,7 +15,8 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 // The call reads one packed projection. Validation reads only the layout.
-void Validate(const AttentionShape& s, bool backward, int compute_capability = 90) {
+void Validate(const AttentionShape& s, bool backward, int compute_capability = 90,
+              bool causal = true) {
   const int64_t tokens = s.batch * s.keys;
   const int64_t q_cols = s.heads * s.head_dim, kv_cols = s.kv_heads * s.head_dim;
   std::vector<BF16> row(q_cols + 2 * kv_cols);
@@ -24,7 +25,7 @@ void Validate(const AttentionShape& s, bool backward, int compute_capability = 9
   const Qkv qkv = {packed.Columns(0, q_cols), packed.Columns(q_cols, kv_cols),
                    packed.Columns(q_cols + kv_cols, kv_cols)};
   ValidateForCudnn({s, qkv, out, View::Of(row.data(), DType::kF32, s.batch * s.heads, s.keys),
-                    backward ? out : View(), backward ? qkv : Qkv()},
+                    backward ? out : View(), backward ? qkv : Qkv(), causal ? View() : out},
                    compute_capability);
 }
 
@@ -36,6 +37,14 @@ TEST(CudnnGraph, AcceptsTheShapesOfRealModels) {
                                        {1, 197, 197, 3, 1, 24}}) {
       EXPECT_NO_THROW(Validate(shape, false, capability)) << capability << " " << shape.keys;
       EXPECT_NO_THROW(Validate(shape, true, capability)) << capability << " " << shape.keys;
+    }
+  }
+}
+
+TEST(CudnnGraph, AcceptsAVitWithoutTheCausalMask) {
+  for (const int capability : {80, 90, 100}) {
+    for (const bool backward : {false, true}) {
+      EXPECT_NO_THROW(Validate({64, 197, 197, 12, 12, 64}, backward, capability, /*causal=*/false));
     }
   }
 }

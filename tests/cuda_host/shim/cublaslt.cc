@@ -36,6 +36,7 @@ struct Layout {  // Column-major.
 struct Operation {
   cublasOperation_t a = CUBLAS_OP_N;
   cublasOperation_t b = CUBLAS_OP_N;
+  int32_t multiprocessors = 0;
 };
 
 struct Preference {
@@ -44,7 +45,8 @@ struct Preference {
   std::array<uint32_t, 4> alignments = {256, 256, 256, 256};  // A, B, C and D, in bytes.
 };
 
-// It fits only the problem that it was chosen for, and relies on all that the preference promised.
+// It fits only the problem that it was chosen for, but perhaps with other numbers of columns, and
+// relies on all that the preference promised.
 struct Algorithm {
   uint64_t problem_hash;
   Preference preference;
@@ -80,7 +82,9 @@ struct Problem {
   uint64_t Hash() const {
     uint64_t hash = 2 * operation.a + operation.b;
     for (const Layout& layout : {a, b, c, d}) {
-      for (const int64_t part : {int64_t{layout.type}, layout.rows, layout.cols, layout.leading}) {
+      for (const int64_t part :
+           {int64_t{layout.type}, layout.rows,
+            TheMachine().cublas_algorithms_generalize ? 0 : layout.cols, layout.leading}) {
         hash = hash * 1000003 + part;
       }
     }
@@ -208,9 +212,13 @@ cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
                                               cublasLtMatmulDescAttributes_t attr, const void* buf,
                                               size_t sizeInBytes) {
+  auto operation = Unpack<Operation>(matmulDesc);
+  if (attr == CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET) {
+    SetAttribute(operation.multiprocessors, buf, sizeInBytes);
+    return Pack(operation, matmulDesc);
+  }
   Require(attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB,
           "cuBLASLt: that attribute of a matmul is not modelled");
-  auto operation = Unpack<Operation>(matmulDesc);
   SetAttribute(attr == CUBLASLT_MATMUL_DESC_TRANSA ? operation.a : operation.b, buf, sizeInBytes);
   return Pack(operation, matmulDesc);
 }
@@ -252,6 +260,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   return Pack(algorithm, &heuristicResultsArray[0].algo);
 }
 
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t lightHandle,
+                                       cublasLtMatmulDesc_t operationDesc,
+                                       cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,
+                                       cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+                                       const cublasLtMatmulAlgo_t* algo,
+                                       cublasLtMatmulHeuristicResult_t* result) {
+  const Problem problem = ValidProblem(lightHandle, operationDesc, {Adesc, Bdesc, Cdesc, Ddesc});
+  const auto [problem_hash, preference] = Unpack<Algorithm>(algo);
+  result->workspaceSize = preference.workspace_bytes;
+  return problem_hash == problem.Hash() ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
                               const void* alpha, const void* A, cublasLtMatrixLayout_t Adesc,
                               const void* B, cublasLtMatrixLayout_t Bdesc, const void* beta,
@@ -272,6 +292,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
           "cuBLASLt: the workspace is smaller than promised, or not aligned to 256 bytes");
   const float alpha_value = *static_cast<const float*>(alpha);
   const float beta_value = *static_cast<const float*>(beta);
+  ++TheMachine().launches;
   Enqueue(stream, [=] {
     UseWorkspace(workspace, workspaceSizeInBytes);
     Multiply(problem, alpha_value, A, B, beta_value, C, D);

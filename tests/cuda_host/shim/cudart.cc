@@ -90,7 +90,9 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPr
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* pStream, unsigned flags, int /*priority*/) {
-  return cudaStreamCreateWithFlags(pStream, flags);
+  const cudaError_t status = cudaStreamCreateWithFlags(pStream, flags);
+  host::MarkAsUrgent(*pStream);
+  return status;
 }
 
 struct CUevent_st {
@@ -143,7 +145,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  ++host::TheMachine().stream_waits;
+  if (!host::IsUrgent(stream)) ++host::TheMachine().stream_waits;
   host::Drain(stream);
   return cudaSuccess;
 }
@@ -168,6 +170,7 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
 }
 
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
+  ++host::TheMachine().launches;
   host::Enqueue(stream, [=] {
     host::CheckWrite("cudaMemsetAsync", devPtr, count);
     std::memset(devPtr, value, count);

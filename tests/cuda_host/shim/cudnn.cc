@@ -111,15 +111,17 @@ class FusedKernel {
     for (int64_t row = 0; row < s.batch * s.keys; ++row) {
       for (int64_t head = 0; head < s.heads; ++head) {
         const int64_t sequence = row / s.keys;
-        visit({row, head, head / (s.heads / s.kv_heads), sequence * s.keys,
-               call_.log_sum_exp.Row<float>(sequence * s.heads + head) + row % s.keys});
+        visit(
+            {row, head, head / (s.heads / s.kv_heads), sequence * s.keys,
+             call_.log_sum_exp.Row<float>() + (sequence * s.heads + head) * s.keys + row % s.keys});
       }
     }
   }
 
   std::vector<float> ScoresOf(const Query& query) {
     std::vector<float> scores;
-    for (int64_t key = query.first_key; key <= query.row; ++key) {
+    for (int64_t key = query.first_key;
+         key < (call_.causal() ? query.row + 1 : query.first_key + call_.shape.keys); ++key) {
       scores.push_back(scale_ * Dot(q_.At(query.row, query.head), k_.At(key, query.kv_head)));
     }
     return scores;
@@ -147,10 +149,11 @@ AttentionCompiler NewCudnnCompiler(Device& device) {
       Fail(ErrorCode::kUnimplemented, "cuDNN needs a head width that is a multiple of 8");
     }
     return [&device, like](const AttentionCall& call) {
-      cuda_host::Require(
-          call.shape.batch == like.shape.batch && call.shape.keys == like.shape.keys &&
-              call.in.q.stride == like.in.q.stride && call.backward() == like.backward(),
-          "cuDNN: the plan was built for another call");
+      cuda_host::Require(call.shape.batch == like.shape.batch &&
+                             call.shape.keys == like.shape.keys &&
+                             call.in.q.stride == like.in.q.stride &&
+                             call.backward() == like.backward() && call.causal() == like.causal(),
+                         "cuDNN: the plan was built for another call");
       cuda_host::Enqueue(device.Stream(), [call] {
         FusedKernel kernel(call);
         call.backward() ? kernel.Backward() : kernel.Forward();

@@ -77,15 +77,18 @@ void MultiplyGroup(const GroupedLaunch& launch, int64_t group, DType dtype,
 
 }  // namespace
 
-template <GroupedPass kPass>
+template <GroupedVariant kVariant, GroupedPass kPass>
 const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
-  Require(launch.pass == kPass && device.compute_capability() == 90,
+  Require(launch.pass == kPass &&
+              (kVariant == GroupedVariant::kSm80 || device.compute_capability() == 90),
           "CUTLASS: the kernel is for another pass or architecture");
   constexpr int64_t kTrialLaunches = 4;
   cuda_host::Machine& machine = cuda_host::TheMachine();
   if (machine.fault == PlantedFault::kCutlassCrash) std::abort();
-  const PlantedFault fault =
-      ++machine.grouped_launches > kTrialLaunches ? machine.fault : PlantedFault::kNone;
+  ++machine.grouped_launches;
+  const bool is_tried =
+      ++machine.launches_of_variant.at(static_cast<size_t>(kVariant)) > kTrialLaunches;
+  const PlantedFault fault = is_tried ? machine.fault : PlantedFault::kNone;
   cuda_host::Enqueue(device.Stream(), [=] {
     cuda_host::CheckAllocated(kCutlass, launch.workspace, GroupedLaunch::kWorkspaceBytes);
     for (int64_t group = 0; group < launch.table.count; ++group) {
@@ -97,8 +100,17 @@ const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
   return nullptr;
 }
 
-template const char* LaunchCutlass<GroupedPass::kForward>(Device&, const GroupedLaunch&);
-template const char* LaunchCutlass<GroupedPass::kInputGradient>(Device&, const GroupedLaunch&);
-template const char* LaunchCutlass<GroupedPass::kWeightGradient>(Device&, const GroupedLaunch&);
+#define STARMOE_INSTANTIATE(variant)                                                         \
+  template const char* LaunchCutlass<GroupedVariant::variant, GroupedPass::kForward>(        \
+      Device&, const GroupedLaunch&);                                                        \
+  template const char* LaunchCutlass<GroupedVariant::variant, GroupedPass::kInputGradient>(  \
+      Device&, const GroupedLaunch&);                                                        \
+  template const char* LaunchCutlass<GroupedVariant::variant, GroupedPass::kWeightGradient>( \
+      Device&, const GroupedLaunch&)
+
+STARMOE_INSTANTIATE(kTall);
+STARMOE_INSTANTIATE(kWide);
+STARMOE_INSTANTIATE(kPingPong);
+STARMOE_INSTANTIATE(kSm80);
 
 }  // namespace starmoe::cuda

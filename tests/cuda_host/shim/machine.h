@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 
@@ -35,13 +36,16 @@ struct Machine {
   cudaError_t driver_status = cudaSuccess;
   int compute_capability = 90;
   bool cublas_has_algorithms = true;
+  bool cublas_algorithms_generalize = true;  // Whether one also fits other numbers of rows.
   bool graphs_can_be_updated = true;
   unsigned cluster_blocks = 1;               // The cluster size of every node of a graph.
   std::chrono::seconds deadlock_after{120};  // The longest wait for another rank.
 
   int64_t downloads = 0;
   int64_t heuristic_queries = 0;
-  int64_t stream_waits = 0;
+  int64_t stream_waits = 0;  // Those for streams of high priority, which are NCCL's, do not count.
+  int64_t launches = 0;      // This counts our kernels, cuBLASLt and memsets.
+  std::array<int64_t, 4> launches_of_variant = {};
   int64_t grouped_launches = 0;
   int64_t graphs_made = 0, graph_launches = 0;
 };

@@ -29,6 +29,8 @@ struct ncclComm {
   int rank, size;
   std::string name = "world";
   int splits = 0;
+  bool is_limited = false;
+  cudaStream_t stream = nullptr;
   std::vector<pid_t> processes;
   std::map<int, int64_t> sent, received;  // The key is the peer's rank.
 };
@@ -126,19 +128,30 @@ struct Message {
 int group_depth = 0;
 std::vector<Message> group;
 
-// Two collectives that run at once, on different streams, may deadlock.
-void Launch(cudaStream_t stream, std::function<void()> work) {
-  static cudaStream_t only_stream = stream;
-  Require(stream == only_stream, "NCCL is used on more than one stream");
+// Collectives on different streams may deadlock unless all can be on the device at once, so only
+// one stream may have communicators of unlimited size. Here they run in the order of their
+// launches, so ranks that differ in that order deadlock.
+void Launch(ncclComm& comm, cudaStream_t stream, std::function<void()> work) {
+  static Mark last;
+  if (comm.stream == nullptr) comm.stream = stream;
+  Require(stream == comm.stream, "a communicator is used on more than one stream");
+  if (!comm.is_limited) {
+    static cudaStream_t only_stream = stream;
+    Require(stream == only_stream,
+            "communicators without maxCTAs are used on more than one stream");
+  }
   Require(group_depth == 0, "collectives inside a group are not modelled");
+  EnqueueWait(stream, last);
   Enqueue(stream, std::move(work));
+  last = MarkOf(stream);
 }
 
 void LaunchGroup() {
   if (group.empty()) return;
   cudaStream_t stream = group.front().stream;
   for (const Message& m : group) Require(m.stream == stream, "a group spans streams");
-  Launch(stream, [messages = std::exchange(group, {})] {
+  ncclComm& comm = *group.front().comm;
+  Launch(comm, stream, [messages = std::exchange(group, {})] {
     std::vector<Path> posted;
     for (const Message& m : messages) {
       if (m.is_send) posted.push_back(Post(*m.comm, m.peer, m.what, Read(m.data, m.bytes)));
@@ -197,8 +210,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
                            ncclConfig_t* config) {
-  host::Require(color >= 0 && config == nullptr, "that split is not modelled");
+  host::Require(color >= 0 && config != nullptr && config->size == sizeof(ncclConfig_t),
+                "that split is not modelled");
   *newcomm = new ncclComm{comm->folder, 0, 0};
+  (*newcomm)->is_limited = config->maxCTAs > 0;
+  (*newcomm)->processes = comm->processes;
   (*newcomm)->name = fmt::format("{}.{}.{}", comm->name, comm->splits++, color);
   int peer = 0;
   for (const std::string& text :
@@ -226,7 +242,7 @@ ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,
                            cudaStream_t stream) {
   host::Require(datatype == ncclFloat32 && op == ncclSum, "that reduction is not modelled");
   host::CheckInPlace(sendbuff, 4 * count, recvbuff, 4 * count, 0);
-  host::Launch(stream, [=] {
+  host::Launch(*comm, stream, [=] {
     const auto all = host::Share(*comm, host::Describe("ncclAllReduce", count, datatype),
                                  host::Read(sendbuff, 4 * count));
     host::Store(recvbuff, host::SumOf(all, 0, count));
@@ -240,7 +256,7 @@ ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recv
   host::Require(datatype == ncclFloat32 && op == ncclSum, "that reduction is not modelled");
   const size_t bytes = 4 * recvcount;
   host::CheckInPlace(recvbuff, bytes, sendbuff, bytes * comm->size, bytes * comm->rank);
-  host::Launch(stream, [=] {
+  host::Launch(*comm, stream, [=] {
     const host::PlantedFault fault = host::TheMachine().fault;
     if (fault == host::PlantedFault::kDeadRank && comm->rank == 1) std::_Exit(EXIT_FAILURE);
     auto all = host::Share(*comm, host::Describe("ncclReduceScatter", recvcount, datatype),
@@ -255,7 +271,7 @@ ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcoun
                            ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
   const size_t bytes = host::BytesOf(sendcount, datatype);
   host::CheckInPlace(sendbuff, bytes, recvbuff, bytes * comm->size, bytes * comm->rank);
-  host::Launch(stream, [=] {
+  host::Launch(*comm, stream, [=] {
     std::string joined;
     for (const std::string& part :
          host::Share(*comm, host::Describe("ncclAllGather", sendcount, datatype),

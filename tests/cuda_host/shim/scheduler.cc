@@ -189,6 +189,7 @@ void EnqueueKernel(const cudaLaunchConfig_t& config, void (*run)(const void*),
           "invalid block ({}, {}, {})", block.x, block.y, block.z);
   Require(config.dynamicSmemBytes == 0 && config.numAttrs == 0,
           "dynamic shared memory and launch attributes are not modelled");
+  ++TheMachine().launches;
   Enqueue(config.stream, [=, copy = std::vector(closure.begin(), closure.end())] {
     Scheduler::Get().RunGrid(grid, block, [&] { run(copy.data()); });
   });

@@ -18,6 +18,7 @@ struct CUstream_st {
 
   std::deque<Task> tasks;
   int64_t done = 0;
+  bool is_urgent = false;
   std::optional<starmoe::cuda_host::Tasks> captured;
 };
 
@@ -60,6 +61,9 @@ void DestroyStream(cudaStream_t stream) {
   Streams().erase(stream);
   delete stream;
 }
+
+void MarkAsUrgent(cudaStream_t stream) { stream->is_urgent = true; }
+bool IsUrgent(cudaStream_t stream) { return Streams().contains(stream) && stream->is_urgent; }
 
 void Enqueue(cudaStream_t stream, std::function<void()> task) {
   if (Streams().contains(stream) && stream->captured)

@@ -15,6 +15,10 @@ namespace starmoe::cuda_host {
 cudaStream_t CreateStream();
 void DestroyStream(cudaStream_t stream);
 
+// A stream of high priority. It runs no sooner for that.
+void MarkAsUrgent(cudaStream_t stream);
+bool IsUrgent(cudaStream_t stream);
+
 void Enqueue(cudaStream_t stream, std::function<void()> task);
 
 // The tasks that a stream has been given so far.

@@ -1,4 +1,4 @@
-#pragma once
+// Hopper's grouped kernels. The build compiles this once for each STARMOE_VARIANT and STARMOE_PASS.
 
 #include <cutlass/cutlass.h>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
@@ -13,14 +13,23 @@
 
 namespace starmoe::cuda {
 
-// Two warp groups share a tile, and two blocks share their loads of B. No other tile has been
-// timed.
-template <GroupedPass kPass>
+// In the tall and wide variants two warp groups share a tile. Two blocks lie one above the other
+// and share their loads of B, or side by side and share those of A. In ping-pong each warp group
+// has a smaller tile of its own, which leaves more stages and hides the epilogue.
+template <GroupedVariant kVariant, GroupedPass kPass>
 struct CutlassKernel {
+  static constexpr bool kPingPong = kVariant == GroupedVariant::kPingPong;
+  static constexpr bool kWide = kVariant == GroupedVariant::kWide;
   using Rows = cutlass::layout::RowMajor;
   using Columns = cutlass::layout::ColumnMajor;
-  using Tile = cute::Shape<cute::_128, cute::_256, cute::_64>;
-  using Cluster = cute::Shape<cute::_2, cute::_1, cute::_1>;
+  using Tile = cute::Shape<cute::_128, cute::Int<kPingPong ? 128 : 256>, cute::_64>;
+  using Cluster = cute::Shape<cute::Int<kWide ? 1 : 2>, cute::Int<kWide ? 2 : 1>, cute::_1>;
+  using Schedule =
+      std::conditional_t<kPingPong, cutlass::gemm::KernelPtrArrayTmaWarpSpecializedPingpong,
+                         cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>;
+  using EpilogueSchedule =
+      std::conditional_t<kPingPong, cutlass::epilogue::PtrArrayTmaWarpSpecializedPingpong,
+                         cutlass::epilogue::PtrArrayTmaWarpSpecializedCooperative>;
   using Sizes = cute::Shape<int, int, int>;
 
   static constexpr bool kOuter = kPass == GroupedPass::kWeightGradient;
@@ -35,13 +44,13 @@ struct CutlassKernel {
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Tile, Cluster,
       cutlass::epilogue::collective::EpilogueTileAuto, float, float, Addend, Rows*, kOutAlignment,
-      Out, Rows*, kOutAlignment, cutlass::epilogue::PtrArrayTmaWarpSpecializedCooperative,
+      Out, Rows*, kOutAlignment, EpilogueSchedule,
       cutlass::epilogue::fusion::LinearCombination<Out, float>>::CollectiveOp;
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, In, LayoutA*, kInAlignment, In, LayoutB*,
       kInAlignment, float, Tile, Cluster,
       cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>,
-      cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>::CollectiveOp;
+      Schedule>::CollectiveOp;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<cutlass::gemm::GroupProblemShape<Sizes>,
                                                       Mainloop, Epilogue>;
   using Adapter = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
@@ -50,16 +59,9 @@ struct CutlassKernel {
   static_assert(Kernel::SharedStorageSize <= kSharedBytesOfHopper);
 };
 
-// CUTLASS's tuples hold only their run-time members, so the table's plain arrays serve as they are.
-template <typename Target, typename Entry>
-void Point(Target*& target, Entry* array) {
-  static_assert(sizeof(Target) == sizeof(Entry));
-  target = static_cast<Target*>(static_cast<void*>(array));
-}
-
-template <GroupedPass kPass>
+template <GroupedVariant kVariant, GroupedPass kPass>
 const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
-  using Types = CutlassKernel<kPass>;
+  using Types = CutlassKernel<kVariant, kPass>;
   using Adapter = typename Types::Adapter;
   const GroupTable& table = launch.table;
   typename Adapter::Arguments arguments{};
@@ -82,7 +84,7 @@ const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
   if constexpr (!Types::kOuter) {
     arguments.scheduler.raster_order = decltype(arguments.scheduler.raster_order)::AlongN;
   }
-  arguments.hw_info.sm_count = device.multiprocessors();
+  arguments.hw_info.sm_count = device.free_multiprocessors() / 2 * 2;  // Whole clusters.
   cudaStream_t stream = device.Stream();
   Check(cudaGetDevice(&arguments.hw_info.device_id), "cudaGetDevice");
 
@@ -94,5 +96,8 @@ const char* LaunchCutlass(Device& device, const GroupedLaunch& launch) {
     status = Adapter().run(arguments, launch.workspace, stream);
   return status == cutlass::Status::kSuccess ? nullptr : cutlass::cutlassGetStatusString(status);
 }
+
+template const char* LaunchCutlass<GroupedVariant::STARMOE_VARIANT, GroupedPass::STARMOE_PASS>(
+    Device&, const GroupedLaunch&);
 
 }  // namespace starmoe::cuda

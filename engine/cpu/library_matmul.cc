@@ -1,15 +1,12 @@
-#include "engine/cpu/tile_matmul.h"
+#include "engine/cpu/library_matmul.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include <algorithm>
 #include <array>
 #include <memory>
 
-#include "engine/cpu/packed_matmul.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/tile_copy.h"
 
 namespace starmoe::cpu {
 namespace {
@@ -81,18 +78,9 @@ class DnnlMatMul {
   int64_t working_bytes_;
 };
 
-// Each instruction set's bits include those of the sets that it extends.
-bool Supports(dnnl::cpu_isa isa) {
-  static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
-  return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
-}
+}  // namespace
 
-bool HasAvx2Alone() {
-  return Supports(dnnl::cpu_isa::avx2) && !Supports(dnnl::cpu_isa::avx512_core);
-}
-
-void RunMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
-  if (IsWorthPacking(b, c)) return PackedMatMul(a, a_form, b, b_form, c, write);
+void LibraryMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
   constexpr size_t kMostMatMuls = 2048;  // Several times what a model needs.
   using Key = std::array<int64_t, 11>;
   thread_local absl::flat_hash_map<Key, DnnlMatMul> matmuls;
@@ -119,56 +107,10 @@ void RunMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Wri
   found->second.Run(a.data, b.data, c.data);
 }
 
-View Widened(View narrow, Scratch& scratch) {
-  const View wide = scratch.Matrix(DType::kF32, narrow.rows, narrow.cols);
-  CopyTile(narrow, wide);
-  return wide;
-}
-
-// Intel's AVX-512 bf16 instruction is slower than widening. Virtual machines often offer it alone.
-dnnl::cpu_isa LeastIsaForBf16() {
-#ifdef __x86_64__
-  if (__builtin_cpu_is("intel")) return dnnl::cpu_isa::avx512_core_amx;
-#endif
-  return dnnl::cpu_isa::avx512_core_bf16;
-}
-
-}  // namespace
-
-bool HasFastBf16() {
-  static const bool has = Supports(LeastIsaForBf16());
-  return has;
-}
-
-// With AVX2 packing is the faster for all but thin tiles. Elsewhere it is kept for a B that
-// outgrows L2, where oneDNN 2.6 can fall to half its rate.
-bool IsWorthPacking(View b, View c) {
-  if (b.dtype != DType::kF32) return false;
-  const int64_t side = std::min(c.rows, c.cols);
-  return HasAvx2Alone() ? side >= 12 && b.size() > 0 : side >= 64 && b.size() >= 1 << 19;
-}
-
 void WholeMatMul(View a, View b, Transposed b_form, View c) {
   DnnlMatMul(Layout(a, Transposed::kNo), Layout(b, b_form), Layout(c, Transposed::kNo),
              Write::kReplace)
       .Run(a.data, b.data, c.data);
-}
-
-void TileMatMul(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) {
-  if (c.size() == 0) return;
-  if (a.size() == 0) {
-    if (write == Write::kReplace) ZeroTile(c);
-    return;
-  }
-  if (a.dtype == DType::kF32 || HasFastBf16()) {
-    return RunMatMul(a, a_form, b, b_form, c, write);
-  }
-  thread_local Scratch a_memory, b_memory, c_memory;
-  const View wide_a = Widened(a, a_memory), wide_b = Widened(b, b_memory);
-  if (c.dtype == DType::kF32) return RunMatMul(wide_a, a_form, wide_b, b_form, c, write);
-  const View wide_c = c_memory.Matrix(DType::kF32, c.rows, c.cols);
-  RunMatMul(wide_a, a_form, wide_b, b_form, wide_c, Write::kReplace);
-  CopyTile(wide_c, c, write);
 }
 
 }  // namespace starmoe::cpu

@@ -1,0 +1,77 @@
+#include "engine/ops/gates.h"
+
+#include "engine/base/error.h"
+#include "engine/ops/linear.h"
+#include "engine/ops/math.h"
+#include "engine/tensor/tape.h"
+
+namespace starmoe {
+
+SoftmaxGates SoftmaxGates::Select(const Tensor& scores, const TopKRule& rule) {
+  const int64_t experts = scores.cols();
+  STARMOE_CHECK(scores.dtype() == DType::kF32 && rule.k >= 1 && rule.k <= experts,
+                "top {} of {} {}", rule.k, Name(scores.dtype()), ToString(scores.shape()));
+  const Tensor sums = Tensor::Empty(scores.device(), {2, experts});
+  SoftmaxGates gates{rule,
+                     StopGradient(scores),
+                     scores.EmptyLike(),
+                     scores.EmptyLike(),
+                     sums.Slice(0, {1, experts}),
+                     sums.Slice(experts, {1, experts})};
+  scores.backend().gate().SelectTopK(rule, scores.view(), gates.mask.view(), gates.weights.view(),
+                                     sums.view());
+  return gates;
+}
+
+SoftmaxGates SoftmaxGates::OnTape(const Tensor& same_scores) const {
+  SoftmaxGates gates = *this;
+  gates.scores = StopGradient(same_scores);
+  NoteUse(same_scores.gradient());
+  if (Tape::Current() == nullptr || !same_scores.gradient()) return gates;
+  for (Tensor* output : {&gates.weights, &gates.probability_sums})
+    output->set_gradient(std::make_shared<Gradient>(*output));
+  Tape::Current()->Push([gates, to = same_scores.gradient()] {
+    const Tensor d_weights = gates.weights.gradient()->Take(),
+                 d_sums = gates.probability_sums.gradient()->Take();
+    if (!d_weights && !d_sums) return;
+    const Gradient::Slot d_scores = to->Open();
+    gates.scores.backend().gate().SelectTopKBackward(
+        gates.rule, gates.scores.view(), gates.weights.view(), ViewOrNull(d_weights),
+        ViewOrNull(d_sums), d_scores.view, d_scores.write);
+  });
+  return gates;
+}
+
+bool SoftmaxGates::AreOf(const Tensor& some_scores, const Tensor& some_mask) const {
+  return scores && scores.IsSameAs(some_scores) && mask.IsSameAs(some_mask);
+}
+
+Tensor HebbianSums(const Tensor& x, const Tensor& basis) {
+  STARMOE_CHECK(x.cols() == basis.cols(), "a basis of {} for {}", ToString(basis.shape()),
+                ToString(x.shape()));
+  if (!x.device().fusions().hebbian) {
+    const Tensor wide = Cast(StopGradient(x), DType::kF32);
+    return OuterSum(Linear(wide, StopGradient(basis)), wide);
+  }
+  Tensor sums = basis.EmptyLike();
+  x.backend().gate().HebbianSums(x.view(), basis.view(), sums.view());
+  return sums;
+}
+
+Tensor HebbianUpdate(const HebbianStep& step, const Tensor& sums, const Tensor& basis) {
+  STARMOE_CHECK(sums.shape() == basis.shape(), "sums of {} for a basis of {}",
+                ToString(sums.shape()), ToString(basis.shape()));
+  if (!basis.device().fusions().hebbian) {
+    const NoTape no_tape;
+    const Tensor hebb = step.share * sums;
+    Tensor change = hebb - MatMul(Tril(Linear(hebb, basis)), basis);
+    if (step.scale_free)
+      change = change / Maximum(Sum(hebb * basis, 1), HebbianStep::kLeastVariance);
+    return NormalizeRows(basis + step.rate * change);
+  }
+  Tensor next = basis.EmptyLike();
+  basis.backend().gate().HebbianUpdate(step, sums.view(), basis.view(), next.view());
+  return next;
+}
+
+}  // namespace starmoe

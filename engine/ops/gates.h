@@ -1,0 +1,32 @@
+#pragma once
+
+// Fused ops for the top-k routers and STAR.
+
+#include "engine/backend/kernels.h"
+#include "engine/tensor/tensor.h"
+
+namespace starmoe {
+
+// A top-k selection, and all that follows from the same softmax. See the kernel SelectTopK.
+struct SoftmaxGates {
+  static SoftmaxGates Select(const Tensor& scores, const TopKRule& rule);
+
+  // The same values, with gradients that flow to `same_scores`, which must equal the scores.
+  SoftmaxGates OnTape(const Tensor& same_scores) const;
+
+  // Whether these gates were made from this very tensor, and gave this very mask.
+  bool AreOf(const Tensor& some_scores, const Tensor& some_mask) const;
+
+  TopKRule rule{};
+  Tensor scores, mask, weights;  // [T,E]
+  Tensor probability_sums;       // [1,E], times the rule's sum_scale.
+  Tensor counts;                 // [1,E]
+};
+
+// Y^T x with Y = x basis^T, for x[T,D] in fp32 or bf16. No gradient.
+Tensor HebbianSums(const Tensor& x, const Tensor& basis);
+
+// The basis after one step of Sanger's rule. No gradient.
+Tensor HebbianUpdate(const HebbianStep& step, const Tensor& sums, const Tensor& basis);
+
+}  // namespace starmoe
