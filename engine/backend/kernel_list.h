@@ -211,9 +211,9 @@ STARMOE_KERNEL_SET(GateKernels) {
                  (View a, Transposed a_form, View b, Transposed b_form, View c, Write write),
                  (a, a_form, b, b_form, c, write), GateCost(a, a_form, b, b_form, c, write));
 
-  // `mask` is as in TopK. weights[T,E] is the softmax p of each row, or if normalised, that of the
-  // selected scores alone. sums[2,E] gets sum_scale times the sum of p's rows, and the sum of the
-  // mask's.
+  // `mask` is as in TopK, unless it is given. weights[T,E] is the softmax p of each row, or if
+  // normalised, that of the selected scores alone. sums[2,E] gets sum_scale times the sum of p's
+  // rows, and the sum of the mask's.
   STARMOE_KERNEL(SelectTopK,
                  (const TopKRule& rule, View scores, View mask, View weights, View sums),
                  (rule, scores, mask, weights, sums), MemoryCost({scores, mask, weights}));

@@ -72,7 +72,7 @@ struct Qkv {
 enum class DropUnit : bool { kElement, kRow };
 
 struct TopKRule {
-  int64_t k;
+  int64_t k;  // 0 if the mask is given.
   bool normalized;
   float sum_scale;
 };

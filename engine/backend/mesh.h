@@ -36,6 +36,11 @@ struct Mesh {
     return Pick(peers, 0, rank / expert_ranks, rank % expert_ranks);
   }
 
+  // The rank of the peer at `index`.
+  int64_t RankOf(Peers peers, int64_t index) const {
+    return rank + (index - Index(peers)) * Pick(peers, 1, 1, expert_ranks);
+  }
+
   // Returns kAll for peers that are every rank, so that a transport connects them only once.
   Peers Canonical(Peers peers) const { return Size(peers) == ranks ? Peers::kAll : peers; }
 

@@ -68,12 +68,15 @@ struct Forwarder : Set {
     call.name = name;
     watcher->Begin(call);
     kernel();
-    watcher->End(call, call.may_fall_back ? backend->LastImplementation() : "");
+    watcher->End(call, call.may_fall_back && *fixed_implementation == 0
+                           ? backend->LastImplementation()
+                           : fixed_implementation);
   }
 
   Set* inner;
   const Backend* backend;
   KernelWatcher* watcher;
+  const char* fixed_implementation = "";
 };
 
 template <typename Set>
@@ -99,11 +102,13 @@ class WatchedBackend final : public Backend {
       watched->watcher = &watcher;
       return watched;
     };
+    auto int16_gemm = watch(inner_->gemm(Products::kInt16));
+    if (int16_gemm->inner != &inner_->gemm()) int16_gemm->fixed_implementation = "int16";
     kernels_ = {watch(inner_->gemm()),      watch(inner_->attention()),
                 watch(inner_->norm()),      watch(inner_->elementwise()),
                 watch(inner_->encoder()),   watch(inner_->routing()),
                 watch(inner_->gate()),      watch(inner_->loss()),
-                watch(inner_->optimizer()), watch(inner_->gemm(Products::kInt16))};
+                watch(inner_->optimizer()), std::move(int16_gemm)};
   }
 
   std::string Description() const override { return inner_->Description(); }

@@ -49,7 +49,7 @@ class CpuGate final : public GateKernels {
       for (int64_t t = job * kSummedTokens; t < std::min(scores.rows, (job + 1) * kSummedTokens);
            ++t) {
         float *selected = mask.Row<float>(t), *p = weights.Row<float>(t);
-        SelectRow(scores.Row<float>(t), n, rule.k, room, selected);
+        if (rule.k > 0) SelectRow(scores.Row<float>(t), n, rule.k, room, selected);
         SoftmaxRow(scores.Row<float>(t), p, n);
         AddScaledRow(p, rule.sum_scale, partial, n);
         AddScaledRow(selected, 1, partial + n, n);

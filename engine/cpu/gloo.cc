@@ -22,11 +22,14 @@ std::unique_ptr<starmoe::Communicator> starmoe::cpu::NewGlooCommunicator(const R
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstring>
 #include <future>
 #include <map>
+#include <random>
 #include <vector>
 
 #include "engine/cpu/host_address.h"
+#include "engine/cpu/shared_rings.h"
 #include "engine/cpu/tile_copy.h"
 
 namespace starmoe::cpu {
@@ -110,14 +113,48 @@ class GlooCommunicator final : public Communicator {
     // A rank that left at once would fail another that is still connecting.
     float nothing = 0;
     if (mesh().ranks > 1) DoAllReduce(Peers::kAll, View::Of(&nothing, DType::kF32, 1, 1));
+    if (mesh().ranks > 1 && ranks.one_machine()) rings_ = AgreeOnRings();
   }
 
   void FinishReductions() override {
+    for (const auto& [peers, x] : std::exchange(deferred_, {})) ReduceScatter(peers, x);
     if (reductions_.valid()) reductions_.get();
   }
 
  private:
+  // Returns null on every rank unless all share the memory.
+  std::unique_ptr<SharedRings> AgreeOnRings() {
+    const auto sum = [&](auto own) {
+      auto value = static_cast<float>(own);
+      DoAllReduce(Peers::kAll, View::Of(&value, DType::kF32, 1, 1));
+      return static_cast<int64_t>(value);
+    };
+    std::string name = "/starmoe";
+    for (int i = 0; i < 3; ++i)
+      name += fmt::format("-{:x}", sum(mesh().leads() ? std::random_device()() >> 8 : 0));
+    std::unique_ptr<SharedRings> rings = SharedRings::TryOpen(name, mesh());
+    sum(0);  // Every rank has now tried.
+    SharedRings::Unlink(name);
+    return sum(rings && rings->IsSharedByAll()) == mesh().ranks ? std::move(rings) : nullptr;
+  }
+
+  void Exchange(Peers peers, uint8_t slots, std::span<const Transfer> sends,
+                std::span<const Transfer> receives) {
+    if (rings_) return rings_->Exchange(peers, sends, receives);
+    Guarded([&] { SendAndReceive(*contexts_.at(peers), slots, sends, receives); });
+  }
+
+  // Every rank adds the same terms in the same order.
+  void AllReduceByGathering(Peers peers, View x) {
+    std::vector<float> terms(mesh().Size(peers) * x.cols);
+    const View all = View::Of(terms.data(), DType::kF32, 1, std::ssize(terms));
+    DoAllGather(peers, x, all);
+    for (int64_t i = 0; i < mesh().Size(peers); ++i)
+      CopyTile(PartOf(peers, all, i), x, i == 0 ? Write::kReplace : Write::kAdd);
+  }
+
   void DoAllReduce(Peers peers, View x) override {
+    if (rings_) return AllReduceByGathering(peers, x);
     gloo::AllreduceOptions options(contexts_.at(peers));
     options.setOutput(x.Row<float>(), x.size());
     options.setReduceFunction(
@@ -126,6 +163,16 @@ class GlooCommunicator final : public Communicator {
   }
 
   void DoAllGather(Peers peers, View own, View x) override {
+    if (rings_) {
+      std::vector<Transfer> sends, receives;
+      for (int64_t peer = 0; peer < mesh().Size(peers); ++peer) {
+        if (peer == mesh().Index(peers)) continue;
+        sends.push_back({peer, own});
+        receives.push_back({peer, PartOf(peers, x, peer)});
+      }
+      std::memmove(OwnPart(peers, x).data, own.data, own.size() * SizeOf(own.dtype));
+      return rings_->Exchange(peers, sends, receives);
+    }
     gloo::AllgatherOptions options(contexts_.at(peers));
     if (own.data != OwnPart(peers, x).data) {
       options.setInput(own.Row<uint8_t>(), own.size() * SizeOf(own.dtype));
@@ -136,15 +183,18 @@ class GlooCommunicator final : public Communicator {
 
   void DoAllToAll(Peers peers, std::span<const Transfer> sends,
                   std::span<const Transfer> receives) override {
-    Guarded([&] { SendAndReceive(*contexts_.at(peers), kAllToAllSlots, sends, receives); });
+    Exchange(peers, kAllToAllSlots, sends, receives);
   }
 
-  // Each reduction waits for the one before, and passes on its failure.
+  // Over a network each reduction waits for the one before, and passes on its failure. In shared
+  // memory there is no latency to hide, so all are left to the end, where the ranks wait for each
+  // other once.
   void DoStartReduceScatter(Peers peers, View x) override {
+    if (rings_) return deferred_.push_back({peers, x});
     reductions_ = std::async(std::launch::async,
                              [this, peers, x, earlier = std::move(reductions_)]() mutable {
                                if (earlier.valid()) earlier.get();
-                               Guarded([&] { ReduceScatter(peers, x); });
+                               ReduceScatter(peers, x);
                              });
   }
 
@@ -159,13 +209,15 @@ class GlooCommunicator final : public Communicator {
         const int64_t to = (index + distance) % size, from = (index + size - distance) % size;
         const Transfer send{to, PartOf(peers, x, to).Columns(first, count)};
         const Transfer receive{from, View::Of(arrived_.data(), DType::kF32, 1, count)};
-        SendAndReceive(*contexts_.at(peers), kReductionSlots, {&send, 1}, {&receive, 1});
+        Exchange(peers, kReductionSlots, {&send, 1}, {&receive, 1});
         CopyTile(receive.data, own.Columns(first, count), Write::kAdd);
       }
     }
   }
 
   std::map<Peers, std::shared_ptr<gloo::Context> > contexts_;
+  std::unique_ptr<SharedRings> rings_;  // Null across machines.
+  std::vector<std::pair<Peers, View> > deferred_;
   std::vector<float> arrived_ = std::vector<float>(kReductionChunk);
   std::future<void> reductions_;  // Declared last, as its destructor waits for the thread.
 };

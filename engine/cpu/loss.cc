@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "engine/cpu/kernel_sets.h"
@@ -15,18 +16,38 @@ HWY_BEFORE_NAMESPACE();
 namespace starmoe::cpu::HWY_NAMESPACE {
 namespace {
 
-// `exponentials` is fp32 working space for one row, so that each is computed once.
+constexpr int64_t kSegment = 1024;
+
+// The logits are read once. Each segment is shifted by its own largest while it is in L1, and the
+// next is fetched meanwhile. `room` is fp32 space for the row's exponentials, and then for each
+// segment's shift.
 template <typename T>
-float RowLoss(T* logits, int64_t classes, int32_t target, float gradient_scale,
-              float* exponentials) {
-  const float largest = RowMax(logits, classes);
-  const float sum = ExpRow(logits, 1, largest, exponentials, classes);
-  const float loss = std::log(sum) + (largest - float{logits[target]});
-  if (gradient_scale != 0) {
-    exponentials[target] -= sum;
-    ScaleRow(exponentials, gradient_scale / sum, logits, classes);
+float RowLoss(T* logits, int64_t classes, int32_t target, float gradient_scale, float* room) {
+  float *exponentials = room, *shifts = room + classes;
+  float largest = -FLT_MAX, sum = 0;  // Finite, so that logits of minus infinity give no NaN.
+  for (int64_t first = 0; first < classes; first += kSegment) {
+    const int64_t count = std::min(kSegment, classes - first);
+    const float shift = std::max(largest, RowMax(logits + first, count));
+    if (shift > largest) sum *= std::exp(largest - shift);
+    shifts[first / kSegment] = largest = shift;
+    Vector sums = Splat(0);
+    for (int64_t i = first; i < first + count; i += kLanes) {
+      __builtin_prefetch(logits + i + 2 * kSegment, 1, 2);
+      const Vector value =
+          ExpOfNonPositive(hn::Sub(Load(logits + i, classes - i, -INFINITY), Splat(shift)));
+      sums = hn::Add(sums, value);
+      Store(value, exponentials + i, classes - i);
+    }
+    sum += SumOf(sums);
   }
-  return loss;
+  const float log_likelihood = float{logits[target]} - largest - std::log(sum);
+  if (gradient_scale == 0) return -log_likelihood;
+  for (int64_t first = 0; first < classes; first += kSegment) {
+    const float scale = gradient_scale / sum * std::exp(shifts[first / kSegment] - largest);
+    ScaleRow(exponentials + first, scale, logits + first, std::min(kSegment, classes - first));
+  }
+  logits[target] = static_cast<T>(gradient_scale * std::expm1(log_likelihood));
+  return -log_likelihood;
 }
 
 class CpuLoss final : public LossKernels {
@@ -34,14 +55,14 @@ class CpuLoss final : public LossKernels {
   void CrossEntropy(View logits, View targets, float gradient_scale, View losses) override {
     ParallelRanges(logits.rows, logits.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       thread_local Scratch scratch;
-      auto* exponentials = scratch.Matrix(DType::kF32, 1, logits.cols).Row<float>();
+      auto* room =
+          scratch.Matrix(DType::kF32, 1, logits.cols + CeilDiv(logits.cols, kSegment)).Row<float>();
       WithElement(logits.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t t = begin; t < end; ++t) {
           const int32_t target = targets.Row<int32_t>()[t];
           if (target < 0 && gradient_scale != 0) ZeroTile(logits.Rows(t, 1));
-          losses.Row<float>()[t] = target < 0 ? 0
-                                              : RowLoss(logits.Row<T>(t), logits.cols, target,
-                                                        gradient_scale, exponentials);
+          losses.Row<float>()[t] =
+              target < 0 ? 0 : RowLoss(logits.Row<T>(t), logits.cols, target, gradient_scale, room);
         }
       });
     });

@@ -121,6 +121,13 @@ HWY_NOINLINE void MultiplyPatch(StripWork& work, int64_t row, int64_t column) {
   CopyTile(edge, c.Rows(row, rows).Columns(column, cols));
 }
 
+// Whether the rows can serve as a strip where they lie.
+template <typename Format>
+bool IsPacked(View rows) {
+  return !Format::kScaled && rows.rows == kRows &&
+         (rows.cols | rows.stride) % Format::kPerWord == 0;
+}
+
 template <Instruction kInstruction>
 void MultiplyBlock(const Block& block, Transposed a_form, BPanels panels, const Block& next) {
   using Format = FormatOf<kInstruction>;
@@ -140,14 +147,16 @@ void MultiplyBlock(const Block& block, Transposed a_form, BPanels panels, const 
         std::ranges::fill(scales, 0);
       }
       Format::Across(slab_of(block, first), APanels{words, scales, panels.depth});
+      work.a = {words, 1, kSlabRows};
+    } else if (const View rows = slab_of(block, first); IsPacked<Format>(rows)) {
+      work.a = {rows.Row<float>(), rows.stride / Format::kPerWord, 1};
     } else {
-      PackRows<Format>(slab_of(block, first), kRows, words, scales);
+      PackRows<Format>(rows, kRows, words, scales);
+      work.a = {words, kRowStep, 1};
     }
     work.next_a = {end < all_rows ? slab_of(block, end) : slab_of(next, 0),
                    CeilDiv(end - first, kRows) * turns_of_strip};
-    for (int64_t row = first; row < end; row += kRows) {
-      work.a = a_form == Transposed::kYes ? Strip{words + (row - first), 1, kSlabRows}
-                                          : Strip{words, kRowStep, 1};
+    for (int64_t row = first; row < end; row += kRows, work.a.words += kRows * work.a.row_step) {
       work.a_scales = scales + (row - first);
       for (int64_t column = 0; column < cols; column += kColumns) {
         WithVectorsFor(cols - column, [&]<int64_t kUsed>() HWY_ATTR {
@@ -227,6 +236,7 @@ HWY_EXPORT(Multiply);
 
 void PackedMatMul(Instruction instruction, View a, Transposed a_form, View b, Transposed b_form,
                   View c, Write write) {
+  STARMOE_CHECK(Has(instruction));
   HWY_DYNAMIC_DISPATCH(Multiply)(instruction, a, a_form, b, b_form, c, write);
 }
 

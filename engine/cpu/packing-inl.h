@@ -92,13 +92,22 @@ struct Bf16Format {
 
   template <int64_t kWidth>
   static void Across(View x, Panels<kWidth> to) {
+    const int64_t step = to.step();
     for (int64_t k = 0; k < x.rows; k += 2) {
-      const BF16 *even = x.Row<BF16>(k), *odd = k + 1 < x.rows ? x.Row<BF16>(k + 1) : nullptr;
-      for (int64_t j = 0; j < x.cols; j += kLanes) {
-        const auto low = hn::ShiftRight<16>(hn::BitCast(Words(), Load(even + j, x.cols - j)));
-        const Vector high = odd != nullptr ? Load(odd + j, x.cols - j) : Splat(0);
-        StoreWhole(hn::Or(hn::BitCast(Floats(), low), high), to.At(k / 2, j));
+      const BF16 *even = x.Row<BF16>(k), *odd = x.Row<BF16>(std::min(k + 1, x.rows - 1));
+      const auto kept = hn::Set(Words(), k + 1 < x.rows ? ~0U : 0);
+      const auto join = [kept](Vector low, Vector high) HWY_ATTR {
+        return hn::BitCast(Floats(), hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(Words(), low)),
+                                               hn::BitCast(Words(), high), kept));
+      };
+      int64_t j = 0;
+      for (float* row = to.At(k / 2, 0); j + kWidth <= x.cols; j += kWidth, row += step) {
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < kWidth; i += kLanes)
+          StoreWhole(join(LoadWhole(even + j + i), LoadWhole(odd + j + i)), row + i);
       }
+      for (; j < x.cols; j += kLanes)
+        StoreWhole(join(Load(even + j, x.cols - j), Load(odd + j, x.cols - j)), to.At(k / 2, j));
     }
   }
 

@@ -39,8 +39,8 @@ int64_t WidestTarget() {
 std::string LimitInstructionSets() { return hwy::TargetName(WidestTarget()); }
 
 bool Has(Instruction instruction) {
-  if (instruction == Instruction::kFma || instruction == Instruction::kInt16Madd) return true;
   const int64_t target = WidestTarget();
+  if (instruction == Instruction::kFma || instruction == Instruction::kInt16Madd) return true;
   const bool wide = (target & (HWY_AVX3 | HWY_AVX3_DL)) != 0;
   if (instruction == Instruction::kBf16Dot) return wide && Supports(Isa::avx512_core_bf16);
   return wide ? Supports(Isa::avx512_core_vnni) : target == HWY_AVX2 && Supports(Isa::avx2_vnni);

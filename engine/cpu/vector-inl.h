@@ -104,11 +104,16 @@ HWY_INLINE float RowMax(const T* x, int64_t n) {
 
 template <typename T>
 HWY_INLINE float Dot(const T* a, const T* b, int64_t n) {
-  Vector sum = Splat(0);
-  for (int64_t i = 0; i < n; i += kLanes) {
-    sum = hn::MulAdd(Load(a + i, n - i), Load(b + i, n - i), sum);
+  constexpr int64_t kRun = 256 * kLanes;  // A longer sum in one register would lose digits.
+  Vector total = Splat(0);
+  for (int64_t first = 0; first < n; first += kRun) {
+    Vector sum = Splat(0);
+    for (int64_t i = first; i < std::min(n, first + kRun); i += kLanes) {
+      sum = hn::MulAdd(Load(a + i, n - i), Load(b + i, n - i), sum);
+    }
+    total = hn::Add(total, sum);
   }
-  return SumOf(sum);
+  return SumOf(total);
 }
 
 // y = scale * x

@@ -34,7 +34,7 @@ __global__ void SelectTopKKernel(TopKRule rule, Matrix<float> scores, Matrix<flo
   for (const int64_t e : AcrossWarp(experts)) own[e] = own[experts + e] = 0;
   for (const int64_t token : AmongWarps(scores.rows)) {
     float* selected = mask.At(token);
-    SelectRow(scores.At(token), experts, rule.k, selected);
+    if (rule.k > 0) SelectRow(scores.At(token), experts, rule.k, selected);
     const RowSoftmax p(scores.At(token), experts);
     float share = 0;
     for (const int64_t e : AcrossWarp(experts)) share += p[e] * selected[e];

@@ -81,6 +81,8 @@ class Queue {
     }
   }
 
+  void Adopt(Peers peers, Comm communicator) { communicators_[peers] = std::move(communicator); }
+
   ncclComm_t Of(Peers peers) const { return communicators_.at(peers).get(); }
   cudaStream_t stream() const { return stream_.get(); }
   const std::map<Peers, Comm>& communicators() const { return communicators_; }
@@ -110,10 +112,11 @@ class NcclCommunicator final : public Communicator {
     CheckNccl(ncclCommInitRank(&all, static_cast<int>(mesh().ranks), SharedId(ranks),
                                static_cast<int>(mesh().rank)),
               "ncclCommInitRank");
-    parent_.reset(all);
-    queues_.emplace_back(all, mesh(), kEveryKindOfPeers, /*most_blocks=*/0);
+    queues_
+        .emplace_back(all, mesh(), std::array{Peers::kExperts, Peers::kReplicas}, /*most_blocks=*/0)
+        .Adopt(Peers::kAll, Comm(all));
     if (!overlaps_) return;
-    queues_.emplace_back(all, mesh(), std::array{Peers::kAll, Peers::kReplicas}, reserved_);
+    queues_.emplace_back(all, mesh(), kEveryKindOfPeers, reserved_);
     queues_.emplace_back(all, mesh(), std::array{Peers::kAll}, /*most_blocks=*/1);
     host_numbers_ = device_.Allocate(mesh().ranks * kMostHostBytes);
   }
@@ -246,7 +249,6 @@ class NcclCommunicator final : public Communicator {
   int reserved_, in_flight_ = 0;
   Event event_;
   DeviceBuffer host_numbers_;
-  Comm parent_;  // The queues' communicators are split from it.
   std::vector<Queue> queues_;
 };
 

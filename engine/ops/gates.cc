@@ -6,31 +6,41 @@
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
+namespace {
 
-SoftmaxGates SoftmaxGates::Select(const Tensor& scores, const TopKRule& rule) {
+SoftmaxGates ComputeGates(const Tensor& scores, const TopKRule& rule, const Tensor& mask) {
   const int64_t experts = scores.cols();
-  STARMOE_CHECK(scores.dtype() == DType::kF32 && rule.k >= 1 && rule.k <= experts,
-                "top {} of {} {}", rule.k, Name(scores.dtype()), ToString(scores.shape()));
+  STARMOE_CHECK(
+      scores.dtype() == DType::kF32 && scores.shape() == mask.shape() && rule.k <= experts,
+      "top {} of {} {}", rule.k, Name(scores.dtype()), ToString(scores.shape()));
   const Tensor sums = Tensor::Empty(scores.device(), {2, experts});
   SoftmaxGates gates{rule,
                      StopGradient(scores),
-                     scores.EmptyLike(),
+                     mask,
                      scores.EmptyLike(),
                      sums.Slice(0, {1, experts}),
                      sums.Slice(experts, {1, experts})};
-  scores.backend().gate().SelectTopK(rule, scores.view(), gates.mask.view(), gates.weights.view(),
+  scores.backend().gate().SelectTopK(rule, scores.view(), mask.view(), gates.weights.view(),
                                      sums.view());
   return gates;
 }
 
-SoftmaxGates SoftmaxGates::OnTape(const Tensor& same_scores) const {
-  SoftmaxGates gates = *this;
-  gates.scores = StopGradient(same_scores);
-  NoteUse(same_scores.gradient());
-  if (Tape::Current() == nullptr || !same_scores.gradient()) return gates;
+}  // namespace
+
+SoftmaxGates SoftmaxGates::Select(const Tensor& scores, const TopKRule& rule) {
+  STARMOE_CHECK(rule.k >= 1);
+  return ComputeGates(scores, rule, scores.EmptyLike());
+}
+
+SoftmaxGates SoftmaxGates::OnTape(const Tensor& new_scores) const {
+  SoftmaxGates gates = scores.IsSameAs(new_scores)
+                           ? *this
+                           : ComputeGates(new_scores, {0, rule.normalized, rule.sum_scale}, mask);
+  NoteUse(new_scores.gradient());
+  if (Tape::Current() == nullptr || !new_scores.gradient()) return gates;
   for (Tensor* output : {&gates.weights, &gates.probability_sums})
     output->set_gradient(std::make_shared<Gradient>(*output));
-  Tape::Current()->Push([gates, to = same_scores.gradient()] {
+  Tape::Current()->Push([gates, to = new_scores.gradient()] {
     const Tensor d_weights = gates.weights.gradient()->Take(),
                  d_sums = gates.probability_sums.gradient()->Take();
     if (!d_weights && !d_sums) return;

@@ -9,10 +9,12 @@ namespace starmoe {
 
 // A top-k selection, and all that follows from the same softmax. See the kernel SelectTopK.
 struct SoftmaxGates {
+  // This records nothing, as selecting is done off the tape.
   static SoftmaxGates Select(const Tensor& scores, const TopKRule& rule);
 
-  // The same values, with gradients that flow to `same_scores`, which must equal the scores.
-  SoftmaxGates OnTape(const Tensor& same_scores) const;
+  // The gates of the same mask, with gradients that flow to the scores. They are computed again
+  // unless those are the very ones that were selected from.
+  SoftmaxGates OnTape(const Tensor& new_scores) const;
 
   // Whether these gates were made from this very tensor, and gave this very mask.
   bool AreOf(const Tensor& some_scores, const Tensor& some_mask) const;

@@ -26,7 +26,7 @@ class Gates final : public GateKernels {
   }
 
   void SelectTopK(const TopKRule& rule, View scores, View mask, View weights, View sums) override {
-    NewRoutingKernels()->TopK(scores, rule.k, mask);
+    if (rule.k > 0) NewRoutingKernels()->TopK(scores, rule.k, mask);
     std::vector<double> totals(scores.cols);
     for (int64_t t = 0; t < scores.rows; ++t) {
       const std::vector<double> p = SoftmaxOf(RowOf(scores, t));

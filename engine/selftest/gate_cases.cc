@@ -58,6 +58,16 @@ void AddSelection(Cases& cases, GateShape s, TopKRule rule, int reach) {
                {.relative = error + PositiveSumError(s.tokens), .absolute = 1e-30});
     t->gate().SelectTopK(rule, scores, mask, weights, sums);
   });
+  cases.Add(s.Named("SelectTopK_given") + how, kFp32 | s.variants, [=](Trial& t) {
+    Matrix scores = draw_scores(t), mask = scores;
+    NewReferenceBackend()->routing().TopK(scores.Wide(), std::max<int64_t>(1, rule.k - 1),
+                                          mask.Wide());
+    const View in = t.Input(scores), given = t.Input(mask),
+               weights = t.Output(kF32, s.tokens, s.experts, {.relative = error});
+    const View sums = t.Output(kF32, 2, s.experts,
+                               {.relative = error + PositiveSumError(s.tokens), .absolute = 1e-30});
+    t->gate().SelectTopK({0, rule.normalized, rule.sum_scale}, in, given, weights, sums);
+  });
   for (const std::string_view from : {"_weights", "_sums", "_both_add"}) {
     cases.Add(
         s.Named("SelectTopKBackward") + how + std::string(from), kFp32 | s.variants, [=](Trial& t) {

@@ -108,7 +108,9 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
   if (first_pass) choices_[layer] = Choose(router, scores, tokens, interceptor_);
   Choice& choice = choices_[layer];
   Selection selection = choice.selection;
-  if (selection.gates.scores) selection.gates = selection.gates.OnTape(scores);
+  if (selection.gates.mask) selection.gates = selection.gates.OnTape(scores);
+  choice.selection.gates = {
+      selection.gates.rule, {}, selection.gates.mask};  // A replay needs no more.
   const Tensor weights = router.Weigh(scores, selection);
   Routing routing{tokens, scores, selection, choice.plan, weights, choice.exchange};
   if (watcher_) watcher_(Cast(x, DType::kF32), routing);

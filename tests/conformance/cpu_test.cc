@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <memory>
 #include <set>
 #include <string>
 
+#include "engine/base/hash.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/selftest/selftest.h"
 #include "tests/support/program.h"
@@ -27,7 +29,9 @@ TEST_P(CpuKernel, MatchesTheReference) {
   for (const KernelCase& c : KernelCases()) {
     if (KernelOf(c) != GetParam()) continue;
     // The reference is slow under the sanitizers, so their short form has no large cases.
-    if (c.large && kSanitized && !IsLongRun()) continue;
+    // Under a lower instruction set one in four of them runs.
+    const bool is_repeat = std::getenv("ONEDNN_MAX_CPU_ISA") != nullptr && Hash(c.name) % 4 != 0;
+    if (c.large && (kSanitized || is_repeat) && !IsLongRun()) continue;
     const CaseResult result = RunKernelCase(c, *cpu);
     EXPECT_TRUE(result.passed) << c.name << ": " << result.detail << "; " << result.error
                                << " times the tolerance";

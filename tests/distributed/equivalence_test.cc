@@ -198,7 +198,7 @@ TEST_F(Equivalence, SelftestFindsEveryShardsGradientsRight) {
   const nlohmann::json report = work.RunForJson(
       {"selftest", "--device", "cpu", "--ranks", "2", "--family", "gradients", "--quick"});
   EXPECT_EQ(report["ranks"], 2);
-  EXPECT_EQ(report["passed"], 6);
+  EXPECT_EQ(report["passed"], 9);
   for (const char* own : {"model.moe.router.type=expert_choice", "model.moe.capacity_factor=0.6"}) {
     EXPECT_THAT(work.Run({"selftest", "--recipe", "tiny.yaml", "--ranks", "2", own}), Exits(0));
   }
@@ -228,6 +228,11 @@ TEST_F(OnNccl, KernelsOnTheHostAndTheDoubleTrainAsOneCpuRankDoes) {
         Exits(0, "over NCCL"));
     ExpectSameRun(out, "one");
   }
+  ASSERT_THAT(
+      work.Train(recipe + On(2, 1) + Arguments{"device=cuda", "cuda.overlap=false", "out=in-turn"},
+                 on_host),
+      Exits(0));
+  ExpectSameRun("in-turn", "one");
 }
 
 // The survivor is waiting for its stream, and the time-out is ten minutes away.

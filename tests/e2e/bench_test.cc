@@ -47,7 +47,9 @@ TEST_F(Bench, TheOpsArithmeticAddsUpToTheModels) {
     flops += op["flops"].get<double>();
     calls[op["name"]] = op["calls"];
   }
-  EXPECT_EQ(flops, 8 * 12 * result["flops_per_token"].get<double>());
+  constexpr double kBalanceLosses =
+      3 * 2 * 2 * 8;  // In each layer and pass, one product over the experts.
+  EXPECT_EQ(flops, 8 * 12 * result["flops_per_token"].get<double>() + kBalanceLosses);
   EXPECT_EQ(calls["GroupedOuterProduct"], 3 * 2);
   EXPECT_EQ(calls["AddRmsNorm"], 3 * 2);
   EXPECT_EQ(result["experts_per_token"], 2);
@@ -67,7 +69,7 @@ TEST_F(Bench, TheProfileTellsTheHeadFromTheOtherMatmuls) {
   }
   EXPECT_EQ(shapes.at("Gemm NT 96x50x32 bf16")["flops"], 2 * 96 * 50 * 32);
   EXPECT_EQ(shapes.at("Gemm TN 50x32x96 bf16")["calls"], 1);
-  EXPECT_EQ(shapes.at("Gemm NT 96x8x32 fp32")["calls"], 3);  // The routers.
+  EXPECT_EQ(shapes.at("GateGemm NT 96x8x32 bf16")["calls"], 3);  // The routers.
   EXPECT_EQ(shapes.at("GroupedGemm NT 8x192x16x32 bf16")["calls"], 3);
   EXPECT_EQ(shapes.at("SwiGlu 192x16 bf16")["bytes"], 3 * 192 * (16 + 8) * 2);
 }

@@ -165,15 +165,41 @@ TEST_F(Commands, WithNoGpuAutoTakesTheCpuAndCudaSaysWhyNot) {
   EXPECT_THAT(work.Train({"device=auto"}, hide), Exits(0, "device: CPU"));
 }
 
-// Held to AVX2, oneDNN has no bf16 matmuls, as on most processors.
-TEST_F(Commands, SelftestPassesWhereBf16MustBeWidened) {
-  const std::string older = "export ONEDNN_MAX_CPU_ISA=AVX2";
-  Arguments selftest = {"selftest", "--device", "cpu", "--only", "bf16"};
-  if (!IsLongRun()) selftest.emplace_back("--quick");
-  const json report = work.RunForJson(selftest, older);
-  EXPECT_GT(report["passed"], 100);
-  EXPECT_EQ(report["failed"], 0);
-  EXPECT_EQ(work.RunForJson({"check", "quickstart", "device=cpu"}, older)["compute_type"], "fp32");
+// Without AVX2 nothing multiplies faster than fp32.
+TEST_F(Commands, AutoTakesInt16OnlyWhereItIsFasterAndRecordsIt) {
+#ifdef __x86_64__
+  const auto chosen = [&](const char* isa) {
+    return work.RunForJson({"check", "quickstart", "device=cpu"},
+                           fmt::format("export ONEDNN_MAX_CPU_ISA={}", isa))["compute_type"];
+  };
+  EXPECT_EQ(chosen("SSE41"), "fp32");
+  const bool is_slow = __builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam15h") ||
+                       !__builtin_cpu_supports("avx2");
+  EXPECT_EQ(chosen("AVX2"), is_slow ? "fp32" : "int16");
+  ASSERT_THAT(work.Train({"precision=auto", "train.steps=2"}, "export ONEDNN_MAX_CPU_ISA=AVX2"),
+              Exits(0));
+  EXPECT_THAT(ReadFile(work / "run/recipe.yaml"),
+              testing::HasSubstr(is_slow ? "precision: fp32" : "precision: int16"));
+#endif
+  EXPECT_THAT(work.Train({"precision=int16", "device=cuda"}), Exits(2, "int16 is for a CPU"));
+}
+
+TEST_F(Commands, CheckCountsAStepsKernelsAndTraffic) {
+  const auto work_of = [&](const Arguments& more) {
+    Arguments command = {"check", "bench_182m", "device=cuda", "model.layers=1"};
+    command.insert(command.end(), more.begin(), more.end());
+    const json figures = work.RunForJson(command);
+    return std::array<int64_t, 2>{figures["kernel_calls_per_step"],
+                                  figures["traffic_bytes_per_step"]};
+  };
+  const auto two = work_of({}), three = work_of({"train.batch_size=96"}),
+             four = work_of({"train.batch_size=128"});
+  const auto composed = work_of({"fuse.router=false"});
+  for (const int i : {0, 1}) {
+    EXPECT_GT(three[i], two[i]);
+    EXPECT_EQ(four[i] - three[i], three[i] - two[i]);
+    EXPECT_GT(composed[i], two[i]);
+  }
 }
 
 }  // namespace

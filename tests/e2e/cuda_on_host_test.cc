@@ -148,25 +148,26 @@ TEST_F(CudaOnHost, SelftestChecksGradientsAndSaysWhatRan) {
     return nlohmann::json{kernels.at("AttentionBackward"), kernels.at("GroupedOuterProduct")}
         .dump();
   };
-  EXPECT_EQ(ran({"cuda.graphs=true"}), R"([["cuDNN"],["CUTLASS"]])");
+  EXPECT_EQ(ran({"cuda={graphs: true, grouped_kernel: sm80}"}), R"([["cuDNN"],["CUTLASS sm80"]])");
   EXPECT_EQ(ran({"cuda={cudnn: false, cutlass: false}"}), R"([["plain"],["cuBLASLt"]])");
   EXPECT_EQ(ran({"model.head_dim=6", "model.moe.expert_width=10"}), R"([["plain"],["cuBLASLt"]])");
 }
 
 TEST_F(CudaOnHost, BenchTimesKernelsByEvents) {
   const nlohmann::json result = work.RunForJson(
-      {"bench", "tiny.yaml", "device=cuda", "precision=bf16", "cuda.graphs=true",
-       "model={layers: 1, vocab_size: 64}", "data.seq_len=8", "--steps", "1", "--warmup", "1"},
+      {"bench", "tiny.yaml", "device=cuda", "precision=bf16",
+       "cuda={graphs: true, grouped_kernel: wide}", "model={layers: 1, vocab_size: 64}",
+       "data.seq_len=8", "--steps", "1", "--warmup", "1"},
       on_host);
   std::map<std::string, std::string> implementations;
   for (const nlohmann::json& op : result["ops"]) {
     EXPECT_GT(op["seconds"], 0) << op["name"];
     implementations[op["name"]] = op["shapes"][0]["implementation"];
   }
-  EXPECT_THAT(implementations,
-              testing::IsSupersetOf(
-                  {testing::Pair("Attention", "cuDNN"), testing::Pair("GroupedGemm", "CUTLASS"),
-                   testing::Pair("Gemm", "cuBLASLt"), testing::Pair("AdamW", "")}));
+  EXPECT_THAT(implementations, testing::IsSupersetOf({testing::Pair("Attention", "cuDNN"),
+                                                      testing::Pair("GroupedGemm", "CUTLASS wide"),
+                                                      testing::Pair("Gemm", "cuBLASLt"),
+                                                      testing::Pair("AdamW", "")}));
 }
 
 }  // namespace

@@ -28,9 +28,10 @@ INSTANTIATE_TEST_SUITE_P(Selftest, EveryModelsGradients,
 // This shows that no tensor's gradient is zero, or so noisy that its tolerance passes anything.
 TEST_P(EveryModelsGradients, ASmallErrorInAnyOneTensorIsNamed) {
   const GradientBaseline baseline = BaselineOf(GetParam());
-  for (const auto& [precision, factor] :
-       {std::pair(Precision::kFp32, 1.002F), {Precision::kBf16, 1.25F}}) {
-    const StepGradients& right = precision == Precision::kFp32 ? baseline.fp32 : baseline.bf16;
+  for (const auto& [precision, factor] : {std::pair(Precision::kFp32, 1.002F),
+                                          {Precision::kInt16, 1.02F},
+                                          {Precision::kBf16, 1.25F}}) {
+    const StepGradients& right = precision == Precision::kBf16 ? baseline.bf16 : baseline.fp32;
     ASSERT_TRUE(CompareGradients(right, precision, baseline).passed);
     for (const auto& [name, gradient] : right.tensors) {
       StepGradients wrong{{{name, gradient}}, right.objective};

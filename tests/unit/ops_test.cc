@@ -8,6 +8,7 @@
 #include "engine/ops/dispatch.h"
 #include "engine/ops/dropout.h"
 #include "engine/ops/epilogue.h"
+#include "engine/ops/gates.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
@@ -103,6 +104,22 @@ const GradientCase kCases[] = {
      {{3, 7}, {7}, {7}},
      [](In x) { return x[0] + LayerNorm(x[0], x[1], x[2], 1e-5F); }},
     {"Gelu", {{3, 10}}, [](In x) { return Gelu(x[0]) + Gelu(x[0] * 2); }},
+    {"GeluWithBiasAndDropout",
+     {{6, 5}, {5}},
+     [](In x) {
+       return Gelu(x[0], x[1], {}, HalfOfRagged(), DropPlace::kBefore) +
+              Gelu(x[0] * 2, x[1], {}, HalfOfRagged());
+     }},
+    {"AddBranch",
+     {{6, 5}, {6, 5}, {5}},
+     [](In x) { return AddBranch(x[0], x[1] * x[0], x[2], HalfOfRagged()) * x[1]; }},
+    {"SoftmaxGates",
+     {{3, 5}},
+     [](In x) {
+       const SoftmaxGates gates =
+           SoftmaxGates::Select(x[0], {2, /*normalized=*/true, 0.7F}).OnTape(x[0]);
+       return gates.weights + gates.probability_sums;
+     }},
     {"Dropout", {{6, 5}}, [](In x) { return Drop(x[0], HalfOfRagged()) * x[0]; }},
     {"TakeRows", {{4, 3}}, [](In x) { return TakeRows(x[0], std::array{2, -1, 0}); }},
     {"PackedAttentionWithDropout",

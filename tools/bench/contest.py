@@ -80,6 +80,7 @@ class FineTuning:
     batch_size: int
     steps: int
     device: str
+    precision: str = "fp32"  # For the peer, bf16 means autocast.
     seq_len: int = 128
     optimizer: Optimizer = Optimizer(3e-5, "constant", betas=(0.9, 0.999), weight_decay=0.01)
 
@@ -104,7 +105,8 @@ def contenders(router: str, device: str) -> list[Contender]:
                 peers.append(replace(peers[-1], cast_experts=True))
     if device == "cpu":  # It comes last, so that it is stopped early where bf16 is slow.
         peers.append(BF16_PEER)
-    entrants = [Contender("starmoe", precision) for precision in ("fp32", "bf16")]
+    precisions = ("fp32", "bf16", "int16") if device == "cpu" else ("fp32", "bf16")
+    entrants = [Contender("starmoe", precision) for precision in precisions]
     entrants += [replace(peer, compiled=compiled) for peer in peers for compiled in (False, True)]
     if device == "cpu":  # Plain malloc is slower, but takes less memory.
         entrants.append(Contender("torch_moe", "fp32", plain_malloc=True))

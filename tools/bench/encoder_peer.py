@@ -72,7 +72,8 @@ def _time_steps(
     for batch, count in zip(batches, tokens, strict=True):
         start = time.perf_counter()
         optimizer.zero_grad()
-        loss = model(**{name: values.to(job.device) for name, values in batch.items()}).loss
+        with torch.autocast(job.device, torch.bfloat16, enabled=job.precision == "bf16"):
+            loss = model(**{name: values.to(job.device) for name, values in batch.items()}).loss
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), job.optimizer.clip_norm)
         optimizer.step()
@@ -81,7 +82,7 @@ def _time_steps(
     return steps
 
 
-def fine_tune(job: FineTuning, equal_lengths: bool) -> list[Step]:
+def fine_tune(job: FineTuning, equal_lengths: bool, compiled: bool) -> list[Step]:
     options = {
         "attn_implementation": "sdpa",
         "dtype": torch.float32,
@@ -104,6 +105,8 @@ def fine_tune(job: FineTuning, equal_lengths: bool) -> list[Step]:
         batches = _image_batches(job, classes)
         patches = (model.config.image_size // model.config.patch_size) ** 2
         tokens = [job.batch_size * (1 + patches)] * job.steps
+    if compiled:
+        model.compile(dynamic=job.family == "bert")
     return _time_steps(model, batches, tokens, job)
 
 

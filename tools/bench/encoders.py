@@ -1,17 +1,21 @@
-"""Times whole steps of fine-tuning in fp32, of BERT on MRPC or of a ViT on photos: starmoe and
+"""Times whole steps of fine-tuning, of BERT on MRPC or of a ViT on photos: starmoe and
 transformers, each in its own process, on the same batches. Prints a Markdown table.
 
 starmoe decodes photos while it is timed, whereas transformers gets its batches ready-made.
+BERT's peers get the same tokens in rows of one length, and one more gets them padded. Every
+contender runs once, and then starmoe and the fastest peer take further turns.
 """
 
 import argparse
 import json
 import os
 import pickle
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,7 +32,7 @@ def time_starmoe(starmoe: Program, job: FineTuning, tokens: list[int], folder: P
     recipe = {
         "out": folder / "run",
         "device": job.device,
-        "precision": "fp32",
+        "precision": job.precision,
         "model": {"init_from": job.model},
         "data": {**data, **(texts if job.family == "bert" else photos)},
         "train": {
@@ -41,19 +45,26 @@ def time_starmoe(starmoe: Program, job: FineTuning, tokens: list[int], folder: P
         "checkpoint": {"every": job.steps},
     }
     (folder / "recipe.json").write_text(json.dumps(recipe, default=str))
+    shutil.rmtree(folder / "run", ignore_errors=True)
     starmoe("train", folder / "recipe.json")
     rates = Run(folder / "run").curves()["tokens_per_second"].values()
     return [Step(count, count / rate) for count, rate in zip(tokens, rates, strict=True)]
 
 
-def time_transformers(job: FineTuning, folder: Path, equal_lengths: bool = False) -> list[Step]:
+def time_transformers(
+    job: FineTuning, folder: Path, equal_lengths: bool, compiled: bool
+) -> list[Step]:
     request, result = folder / "job", folder / "result"
-    request.write_bytes(pickle.dumps((job, equal_lengths)))
+    request.write_bytes(pickle.dumps((job, equal_lengths, compiled)))
     peer = Path(__file__).with_name("encoder_peer.py")
     environment = os.environ | PEER_ENVIRONMENT
     subprocess.run([sys.executable, peer, request, result], env=environment, check=True)
     steps: list[Step] = pickle.loads(result.read_bytes())
     return steps
+
+
+def _rate(steps: list[Step]) -> float:
+    return statistics.median(step.tokens / step.seconds for step in steps)
 
 
 def report(results: dict[str, list[Step]]) -> None:
@@ -62,7 +73,7 @@ def report(results: dict[str, list[Step]]) -> None:
     rates = {}
     for name, steps in results.items():
         seconds = [step.seconds for step in steps]
-        rates[name] = statistics.median(step.tokens / step.seconds for step in steps)
+        rates[name] = _rate(steps)
         print(
             f"| {name} | {statistics.median(seconds):.3f} "
             f"| {min(seconds):.3f} to {max(seconds):.3f} | {rates[name]:,.0f} |"
@@ -71,6 +82,35 @@ def report(results: dict[str, list[Step]]) -> None:
     ours = rates.pop("starmoe")
     for name, rate in rates.items():
         print(f"- starmoe: {ours / rate:.2f} times the tokens/s of {name}")
+
+
+def contest(options: argparse.Namespace, job: FineTuning, folder: Path) -> dict[str, list[Step]]:
+    """Returns each contender's timed steps."""
+    timed = slice(options.warmup, None)
+    peers = {
+        f"transformers, {precision}{', compiled' * compiled}": (precision, compiled)
+        for precision in options.peers
+        for compiled in (False, True)[: 1 + options.compiled]
+    }
+
+    def turn_of(name: str, equal_lengths: bool = True) -> list[Step]:
+        precision, compiled = peers[name]
+        return time_transformers(replace(job, precision=precision), folder, equal_lengths, compiled)
+
+    firsts = {name: turn_of(name) for name in peers}
+    results = {name: steps[timed] for name, steps in firsts.items()}
+    best = max(results, key=lambda name: _rate(results[name]))
+    whole = firsts[best]  # Its steps have all of each batch's tokens.
+    if job.family == "bert":
+        whole = turn_of(best, equal_lengths=False)
+        results[f"{best}, padded"] = whole[timed]
+    ours, tokens = replace(job, precision=options.precision), [step.tokens for step in whole]
+    results["starmoe"] = []
+    for round_number in range(options.rounds):
+        if round_number > 0:
+            results[best] += turn_of(best)[timed]
+        results["starmoe"] += time_starmoe(options.starmoe, ours, tokens, folder)[timed]
+    return results
 
 
 def _options() -> argparse.Namespace:
@@ -84,6 +124,10 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--steps", type=int, default=5, help="steps that are timed")
     parser.add_argument("--warmup", type=int, default=2, help="steps before the timed ones")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of starmoe and the best peer")
+    parser.add_argument("--precision", default="auto", help="starmoe's precision")
+    parser.add_argument("--peers", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument("--compiled", action="store_true", help="also try each peer compiled")
     options = parser.parse_args()
     if min(options.batch_size, options.steps) < 1 or options.warmup < 0:
         parser.error("--batch-size and --steps must be at least 1, and --warmup at least 0")
@@ -96,19 +140,13 @@ def main() -> None:
     steps = options.warmup + options.steps
     job = FineTuning(options.family, model, options.data, options.batch_size, steps, options.device)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        theirs = time_transformers(job, folder)
-        ours = time_starmoe(options.starmoe, job, [s.tokens for s in theirs], folder)
-        results = {"starmoe": ours, "transformers": theirs}
-        if job.family == "bert":
-            evened = time_transformers(job, folder, equal_lengths=True)
-            results["transformers, equal lengths"] = evened
+        results = contest(options, job, Path(name))
     print(
         f"{model}: {options.steps} steps of {job.batch_size} examples after {options.warmup} of "
         f"warm-up, on {job.device} with {len(os.sched_getaffinity(0))} cores; "
         f"torch {version('torch')}, transformers {version('transformers')}.\n"
     )
-    report({name: timed[options.warmup :] for name, timed in results.items()})
+    report(results)
 
 
 if __name__ == "__main__":

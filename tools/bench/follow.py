@@ -1,5 +1,5 @@
-"""Trains one STAR model three times, from the same weights on the same batches of real text:
-in PyTorch in fp32, and in starmoe in fp32 and bf16. Prints the validation loss by step.
+"""Trains one STAR model four times, from the same weights on the same batches of real text:
+in PyTorch in fp32, and in starmoe in each precision. Prints the validation loss by step.
 """
 
 import tempfile
@@ -40,7 +40,7 @@ def follow(
 ) -> dict[str, Curves]:
     start = starmoe.initialize(folder / f"start-{seed}", MODEL, training, corpus, seed)
     curves = {"PyTorch fp32": train(LlamaMoe(MODEL, start), training, corpus)}
-    for precision in ("fp32", "bf16"):
+    for precision in ("fp32", "bf16", "int16"):
         run = starmoe.train(
             folder / f"{precision}-{seed}",
             MODEL.recipe() | {"init_from": start},
@@ -62,8 +62,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         corpus = corpus_for(options.text, folder, training)
-        print("| Seed | Step | PyTorch fp32 | starmoe fp32 | starmoe bf16 |")
-        print("|--:|--:|--:|--:|--:|")
+        print("| Seed | Step | PyTorch fp32 | starmoe fp32 | starmoe bf16 | starmoe int16 |")
+        print("|--:|--:|--:|--:|--:|--:|")
         for seed in options.seeds:
             curves = follow(options.starmoe, folder, training, corpus, seed)
             for step in curves["PyTorch fp32"]["valid_loss"]:

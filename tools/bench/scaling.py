@@ -39,7 +39,7 @@ def measure(
 
 def main() -> None:
     parser = training_parser(__doc__)
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16", "int16"], default="auto")
     parser.add_argument("--ranks", type=int, choices=[2, 4, 8], default=2)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()

@@ -26,6 +26,8 @@ def variants_of(recipe: dict[str, Any]) -> dict[str, list[str]]:
         "skewed": ["model.init_std=0", "optimizer.lr=0"],
         "star": ["model.moe.router.type=star"],
         "bf16": ["precision=bf16"],
+        "int16": ["precision=int16"],
+        "composed": ["fuse={router: false, hebbian: false, epilogues: false, aligned_head: false}"],
         "thread": [],
         "cublas": ["cuda.cutlass=false"],
         "graphs": ["cuda.graphs=true"],
@@ -45,8 +47,8 @@ def main() -> None:
         "--only",
         default="sequences,length,short,experts,skewed,star,bf16,thread",
         help="ten times the `sequences`, their `length` or the `experts`; ten times as many "
-        "`short` sequences; `skewed` routing; `star`; `bf16`; one `thread`; and on a GPU, "
-        "`cublas` or `graphs`",
+        "`short` sequences; `skewed` routing; `star`; `bf16`; `int16`; `composed` ops; one "
+        "`thread`; and on a GPU, `cublas` or `graphs`",
     )
     parser.add_argument("--steps", type=int, default=5, help="the steps to time in each turn")
     parser.add_argument("--rounds", type=int, default=3)

@@ -107,8 +107,7 @@ class Selftest:
         for case in cases:
             if case.startswith("Gradients_") and case.endswith("_bf16"):
                 ran = report["implementations"].get(case, {})
-                is_decoder = not case.startswith(("Gradients_bert", "Gradients_vit"))
-                fallbacks = self.target.fallbacks(report["device"], ran, is_decoder)
+                fallbacks = self.target.fallbacks(ran, family=case.split("_")[1])
                 faults += [f"{case}: {fallback}" for fallback in fallbacks]
         return faults
 

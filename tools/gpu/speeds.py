@@ -24,7 +24,7 @@ _REHEARSED = Timing(warmup=1, steps=2, seconds=0.05)
 _BUDGETS = {"182m": (50, 20, 80), "olmoe": (60, 25, 80), "469m": (75, 35, 90)}
 
 # Whether each variant computes the same function as the plain recipe.
-_VARIANTS = {"graphs": True, "cublas": True, "star": False, "skewed": False}
+_VARIANTS = {"graphs": True, "cublas": True, "composed": True, "star": False, "skewed": False}
 
 
 def _rate(tokens: float, step_seconds: list[float]) -> float:
@@ -43,13 +43,13 @@ def _keep(work: Work, report: dict[str, Any]) -> str:
     return f"{speed}, {report['flops_per_second'] / 1e12:.0f} TFLOP/s"
 
 
-def _check_implementations(target: Target, report: dict[str, Any], is_decoder: bool) -> None:
+def _check_implementations(target: Target, report: dict[str, Any], family: str = "decoder") -> None:
     target.check_device(report["device"])
     ran = {
         op["name"]: sorted({shape["implementation"] for shape in op["shapes"]} - {""})
         for op in report["ops"]
     }
-    if fallbacks := target.fallbacks(report["device"], ran, is_decoder):
+    if fallbacks := target.fallbacks(ran, family):
         raise Failure("; ".join(fallbacks))
 
 
@@ -89,7 +89,7 @@ class Race:
         turn = starmoe_turn(starmoe, "bf16", self.task, save_weights=True)
         self._enter(work, self.task, turn)
         speed = _keep(work, turn.report)
-        _check_implementations(target, turn.report, is_decoder=True)
+        _check_implementations(target, turn.report)
         return speed
 
     def _peer(self, work: Work, compiled: bool = False) -> str:
@@ -131,7 +131,7 @@ def _encoder(target: Target, work: Work) -> str:
     cut = tiny.ENCODERS[work.step] if target.rehearsal else []
     report = _bench(target, work, f"bench_{work.step}", cut)
     speed = work.results.findings[f"Speed of bench_{work.step}"] = _keep(work, report)
-    _check_implementations(target, report, is_decoder=False)
+    _check_implementations(target, report, work.step)
     return speed
 
 
@@ -166,7 +166,7 @@ class Variants:
             ratio = report["tokens_per_second"] / self.plain["tokens_per_second"]
             remarks.append(f"{ratio:.3f} times as fast as the plain recipe")
         work.results.findings[f"Variant {name}"] = "; ".join(remarks)
-        _check_implementations(replace(target, overrides=target.overrides + change), report, True)
+        _check_implementations(replace(target, overrides=target.overrides + change), report)
         if _VARIANTS.get(name):
             remarks.append(_check_losses(report["losses"], self.plain["losses"], "the plain ones"))
         return "; ".join(remarks)

@@ -32,18 +32,20 @@ class Target:
         if is_cuda != (self.device == "cuda") or (EMULATION in description and not self.rehearsal):
             raise Failure(f"it ran on the wrong device: {description}")
 
-    def fallbacks(self, description: str, ran: dict[str, list[str]], is_decoder: bool) -> list[str]:
-        """Describes each kernel of a bf16 step that did not run as it should on that device."""
+    def fallbacks(self, ran: dict[str, list[str]], family: str) -> list[str]:
+        """Describes each kernel of a bf16 step that did not run as it should."""
         if self.device != "cuda":
             return []
-        on_hopper = "compute capability 9.0" in description
-        grouped = "CUTLASS" if on_hopper and self.is_on("cuda.cutlass") else "cuBLASLt"
+        grouped = "CUTLASS" if self.is_on("cuda.cutlass") else "cuBLASLt"
         attention = "cuDNN" if self.is_on("cuda.cudnn") else "plain"
         expected = {"Gemm": "cuBLASLt", "GroupedGemm": grouped, "GroupedOuterProduct": grouped}
-        if is_decoder:
-            expected |= {"Attention": attention, "AttentionBackward": attention}
+        if family != "bert":  # Its dropout keeps attention from cuDNN.
+            name = "PackedAttention" if family == "vit" else "Attention"
+            expected |= {name: attention, f"{name}Backward": attention}
+        # A library's name may be followed by that of its variant.
+        libraries = {kernel: {x.split()[0] for x in ran.get(kernel, [])} for kernel in expected}
         return [
-            f"{kernel} ran as {' and '.join(ran.get(kernel, [])) or 'nothing'}, not {name}"
+            f"{kernel} ran as {' and '.join(sorted(libraries[kernel])) or 'nothing'}, not {name}"
             for kernel, name in expected.items()
-            if set(ran.get(kernel, [])) != {name}
+            if libraries[kernel] != {name}
         ]

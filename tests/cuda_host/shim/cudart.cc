@@ -45,7 +45,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   prop->major = host::TheMachine().compute_capability / 10;
   prop->minor = host::TheMachine().compute_capability % 10;
   prop->totalGlobalMem = host::DeviceMemory::kCapacity;
-  prop->multiProcessorCount = 1;  // Small problems then go round the grid-stride loops.
+  prop->multiProcessorCount = host::TheMachine().multiprocessors;
   return cudaSetDevice(device);
 }
 

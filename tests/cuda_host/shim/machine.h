@@ -35,6 +35,7 @@ struct Machine {
   PlantedFault fault = PlantedFaultOfEnvironment();
   cudaError_t driver_status = cudaSuccess;
   int compute_capability = 90;
+  int multiprocessors = 1;  // Small problems then go round the grid-stride loops.
   bool cublas_has_algorithms = true;
   bool cublas_algorithms_generalize = true;  // Whether one also fits other numbers of rows.
   bool graphs_can_be_updated = true;
