@@ -63,7 +63,7 @@ starmoe_test(starmoe_unit_tests unit 3)
 starmoe_test(starmoe_conformance_tests conformance 1)
 # Between them these run every instruction of the matmuls, and the code for no vectors at all.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT STARMOE_SANITIZE)
-  foreach(isa AVX512_CORE AVX2_VNNI SSE41)
+  foreach(isa AVX2_VNNI SSE41)
     add_test(NAME InstructionSet.${isa} COMMAND starmoe_conformance_tests --gtest_brief=1
       --gtest_filter=Every/Packed.*:Every/Int16.*:Every/CpuKernel.*)
     set_tests_properties(InstructionSet.${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})

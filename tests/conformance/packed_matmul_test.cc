@@ -78,12 +78,17 @@ struct Exact {
   double Int16Bound() const { return 0x1.01p-11 * std::sqrt(a_squares * b_squares); }
 };
 
+auto ThoseHere(std::vector<Instruction> instructions) {
+  std::erase_if(instructions, std::not_fn(Has));
+  return testing::ValuesIn(instructions);
+}
+
+std::string NameOf(const testing::TestParamInfo<Instruction>& test) {
+  return std::array{"Fma", "Bf16Dot", "Int16Madd", "Int16Dot"}[static_cast<size_t>(test.param)];
+}
+
 class Packed : public testing::TestWithParam<Instruction> {
  protected:
-  void SetUp() override {
-    if (!Has(GetParam())) GTEST_SKIP() << "the processor lacks the instruction";
-  }
-
   static DType InputType() {
     return GetParam() == Instruction::kBf16Dot ? DType::kBF16 : DType::kF32;
   }
@@ -139,8 +144,9 @@ TEST_P(Packed, ARowDependsOnNoOtherToTheBit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, Packed,
-                         testing::Values(Instruction::kFma, Instruction::kBf16Dot,
-                                         Instruction::kInt16Madd, Instruction::kInt16Dot));
+                         ThoseHere({Instruction::kFma, Instruction::kBf16Dot,
+                                    Instruction::kInt16Madd, Instruction::kInt16Dot}),
+                         NameOf);
 
 class Int16 : public Packed {};
 
@@ -199,8 +205,8 @@ TEST_P(Int16, PassesOnWhatIsNotFiniteToItsRowAlone) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Int16,
-                         testing::Values(Instruction::kInt16Madd, Instruction::kInt16Dot));
+INSTANTIATE_TEST_SUITE_P(Every, Int16, ThoseHere({Instruction::kInt16Madd, Instruction::kInt16Dot}),
+                         NameOf);
 
 // How many rows an expert has depends on later tokens.
 TEST(GroupedGemm, ATokensResultDoesNotDependOnItsExpertsLoad) {

@@ -17,8 +17,9 @@ class ClassifiersOnRanks : public WithRanks {
                              "optimizer={lr: 0, betas: [0, 0.95], clip_norm: 0}"};
     ASSERT_THAT(work.Run(train + Arguments{"out=one"}), Exits(0));
     // 21 examples in fours leave the last batch with one, and a rank without any.
-    const Arguments eval =
-        Arguments{"eval", "one", "--adapt", "--adapt-rate", "0.2", "--batch-size", "4"} + task;
+    const Arguments eval = Arguments{"eval",         "one", "--adapt",     "--adapt-rate", "0.2",
+                                     "--batch-size", "4",   "--precision", "fp32"} +
+                           task;
     const nlohmann::json expected = work.RunForJson(eval);
     ASSERT_GT(std::abs(expected["adapted"]["loss"].get<double>() - expected["loss"].get<double>()),
               1e-5);

@@ -4,6 +4,7 @@
 KERNEL_CASES = {"attention": "q5_k5_h4_kv2_d64_bf16", "elementwise": "Copy_7x13", "routing": "TopK"}
 
 _BATCH = "train={batch_size: 2, micro_batch_size: 1}"
+_IMAGES = "train={batch_size: 2, micro_batch_size: 2}"  # A lone image is kept from cuDNN.
 _EXPERTS = "model.moe.expert_width=8"
 _ENCODER = ["model={layers: 1, width: 16, heads: 2, ffn_width: 16}", "model.moe.layers=[0]"]
 
@@ -16,7 +17,7 @@ DECODER = [
 ]
 ENCODERS = {
     "bert": [*_ENCODER, _EXPERTS, "model={vocab_size: 32, context: 8}", "data.seq_len=8", _BATCH],
-    "vit": [*_ENCODER, _EXPERTS, "model.image={size: 8, patch: 4, resize: 8}", _BATCH],
+    "vit": [*_ENCODER, _EXPERTS, "model.image={size: 8, patch: 4, resize: 8}", _IMAGES],
 }
 
 # A tokenizer needs a piece for each byte, and trains quickly only on little text.
