@@ -22,6 +22,8 @@ class Backend {
   // The precision in which the hardware multiplies fastest. The others work too.
   virtual Precision FastestPrecision() const = 0;
 
+  bool HasInt16Products() const { return kernels_.int16_gemm != nullptr; }
+
   // The bytes that Allocate could hand out now.
   virtual int64_t AvailableBytes() const = 0;
 

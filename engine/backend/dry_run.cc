@@ -15,13 +15,14 @@ void Ignore(const auto&... /*arguments*/) {}
 
 class DryRunBackend final : public Backend {
  public:
-  DryRunBackend(Precision fastest, int64_t logit_chunk_elements)
+  DryRunBackend(Precision fastest, int64_t logit_chunk_elements, bool has_int16)
       : fastest_(fastest), chunk_(logit_chunk_elements) {
     kernels_ = {std::make_unique<IdleGemmKernels>(),     std::make_unique<IdleAttentionKernels>(),
                 std::make_unique<IdleNormKernels>(),     std::make_unique<IdleElementwiseKernels>(),
                 std::make_unique<IdleEncoderKernels>(),  std::make_unique<IdleRoutingKernels>(),
                 std::make_unique<IdleGateKernels>(),     std::make_unique<IdleLossKernels>(),
                 std::make_unique<IdleOptimizerKernels>()};
+    if (has_int16) kernels_.int16_gemm = std::make_unique<IdleGemmKernels>();
   }
 
   std::string Description() const override { return "dry run"; }
@@ -45,8 +46,9 @@ class DryRunBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> NewDryRunBackend(Precision fastest, int64_t logit_chunk_elements) {
-  return std::make_unique<DryRunBackend>(fastest, logit_chunk_elements);
+std::unique_ptr<Backend> NewDryRunBackend(Precision fastest, int64_t logit_chunk_elements,
+                                          bool has_int16) {
+  return std::make_unique<DryRunBackend>(fastest, logit_chunk_elements, has_int16);
 }
 
 }  // namespace starmoe

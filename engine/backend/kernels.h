@@ -16,6 +16,11 @@ enum class Transposed : bool { kNo, kYes };
 // Whether a kernel replaces its output or adds to it.
 enum class Write : bool { kReplace, kAdd };
 
+// Whether a matmul's operands have the mix of types that only GateGemm takes.
+inline bool IsGateGemm(View a, View b, View c) {
+  return a.dtype != b.dtype || (a.dtype == DType::kF32 && c.dtype != DType::kF32);
+}
+
 // Consecutive runs of rows, one for each expert. Rows from offsets[count] on belong to none.
 struct Groups {
   View offsets;  // int32 [1, count + 1], ascending from 0.
@@ -50,6 +55,8 @@ enum class DropPlace : bool { kBefore, kAfter };
 struct AttentionShape {
   int64_t batch, queries, keys;
   int64_t heads, kv_heads, head_dim;
+  bool is_one_off =
+      false;  // The shape is unlikely to come again, so no kernel is worth compiling for it.
 };
 
 // Attention in both directions, with the same scale, within sequences that lie end to end.

@@ -102,13 +102,14 @@ class WatchedBackend final : public Backend {
       watched->watcher = &watcher;
       return watched;
     };
+    kernels_ = {
+        watch(inner_->gemm()),        watch(inner_->attention()), watch(inner_->norm()),
+        watch(inner_->elementwise()), watch(inner_->encoder()),   watch(inner_->routing()),
+        watch(inner_->gate()),        watch(inner_->loss()),      watch(inner_->optimizer())};
+    if (!inner_->HasInt16Products()) return;
     auto int16_gemm = watch(inner_->gemm(Products::kInt16));
-    if (int16_gemm->inner != &inner_->gemm()) int16_gemm->fixed_implementation = "int16";
-    kernels_ = {watch(inner_->gemm()),      watch(inner_->attention()),
-                watch(inner_->norm()),      watch(inner_->elementwise()),
-                watch(inner_->encoder()),   watch(inner_->routing()),
-                watch(inner_->gate()),      watch(inner_->loss()),
-                watch(inner_->optimizer()), std::move(int16_gemm)};
+    int16_gemm->fixed_implementation = "int16";
+    kernels_.int16_gemm = std::move(int16_gemm);
   }
 
   std::string Description() const override { return inner_->Description(); }

@@ -27,7 +27,7 @@ struct Method {
 };
 
 // `side` is the result's shorter side, for a group of average size. The method thus depends on
-// shapes alone, and a token's result on no other token's route.
+// shapes alone, and not on how many tokens chose an expert.
 Method ChooseMethod(Products products, DType dtype, int64_t side) {
   constexpr int64_t kLeastPackedSide = 12;  // A thinner matmul does not repay the packing.
   const bool is_bf16 = IsBf16Float(dtype);
@@ -109,7 +109,7 @@ class CpuGemm final : public GemmKernels {
   void Gemm(View a, Transposed a_form, View b, Transposed b_form, View c, Write write) override {
     if (c.size() == 0) return;
     // Beyond its contract, this also serves GateGemm, whose one bf16 operand is widened.
-    const bool is_mixed = a.dtype != b.dtype || (a.dtype == DType::kF32 && c.dtype != a.dtype);
+    const bool is_mixed = IsGateGemm(a, b, c);
     Method method =
         ChooseMethod(products_, is_mixed ? DType::kF32 : a.dtype, std::min(c.rows, c.cols));
     method.widens |= is_mixed;

@@ -146,11 +146,14 @@ class GlooCommunicator final : public Communicator {
 
   // Every rank adds the same terms in the same order.
   void AllReduceByGathering(Peers peers, View x) {
-    std::vector<float> terms(mesh().Size(peers) * x.cols);
-    const View all = View::Of(terms.data(), DType::kF32, 1, std::ssize(terms));
-    DoAllGather(peers, x, all);
-    for (int64_t i = 0; i < mesh().Size(peers); ++i)
-      CopyTile(PartOf(peers, all, i), x, i == 0 ? Write::kReplace : Write::kAdd);
+    const int64_t size = mesh().Size(peers), each = kReductionChunk / size;
+    for (int64_t first = 0; first < x.cols; first += each) {
+      const View part = x.Columns(first, std::min(each, x.cols - first));
+      const View all = View::Of(arrived_.data(), DType::kF32, 1, size * part.cols);
+      DoAllGather(peers, part, all);
+      for (int64_t i = 0; i < size; ++i)
+        CopyTile(PartOf(peers, all, i), part, i == 0 ? Write::kReplace : Write::kAdd);
+    }
   }
 
   void DoAllReduce(Peers peers, View x) override {

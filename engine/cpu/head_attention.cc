@@ -346,7 +346,25 @@ void WithAttention(const QueryHead& head, const KeyHead& keys, const AttentionMa
   body(HeadAttention<Instruction::kFma>(keys, mask, head.q.rows));
 }
 
+// In generation one query sees each key once, so packing them would cost more than using them.
+template <typename T>
+void AttendOneQuery(const QueryHead& head, const KeyHead& keys) {
+  thread_local Scratch scratch;
+  const int64_t count = keys.k.rows, dim = keys.k.cols;
+  float *sums = scratch.Matrix(DType::kF32, 1, dim + count).Row<float>(), *weights = sums + dim;
+  for (int64_t j = 0; j < count; ++j) weights[j] = Dot(head.q.Row<T>(), keys.k.Row<T>(j), dim);
+  const float scale = 1 / std::sqrt(static_cast<float>(dim)), largest = RowMax(weights, count);
+  const float total = ExpRow(weights, scale, largest, weights, count);
+  std::fill_n(sums, dim, 0.0F);
+  for (int64_t j = 0; j < count; ++j) AddScaledRow(keys.v.Row<T>(j), weights[j], sums, dim);
+  ScaleRow(sums, 1 / total, head.out.Row<T>(), dim);
+  *head.log_sum_exp = scale * largest + std::log(total);
+}
+
 void Attend(const QueryHead& head, const KeyHead& keys, const AttentionMask& mask) {
+  if (head.q.rows == 1 && mask.causal) {
+    return WithElement(head.q.dtype, [&]<typename T>() HWY_ATTR { AttendOneQuery<T>(head, keys); });
+  }
   WithAttention(head, keys, mask, [&](const auto& attention) HWY_ATTR { attention.Forward(head); });
 }
 

@@ -24,7 +24,7 @@ namespace {
 
 using BPanels = Panels<kColumns>;
 
-// A block takes half of the smallest L2 that comes with such vectors.
+// A block takes 512 KiB with AVX-512, and otherwise 256: half of a usual L2.
 constexpr int64_t kBlockWords = (kLanes == 16 ? 8 : 16) * BPanels::Step(kMostWords);
 
 // A transposed strip is narrower than a cache line, so eight are packed together as a slab.

@@ -8,24 +8,33 @@ namespace {
 
 using Isa = dnnl::cpu_isa;
 
+// Highway numbers AVX-512 and all that extend it up to HWY_AVX3.
+constexpr int64_t kAvx512Targets = 2 * HWY_AVX3 - 1;
+
+#ifdef __x86_64__
 // Each instruction set's bits include those of the sets that it extends.
 bool Supports(Isa isa) {
   static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
   return (present & static_cast<unsigned>(isa)) == static_cast<unsigned>(isa);
 }
 
-#ifdef __x86_64__
 bool IsIntel() { return __builtin_cpu_is("intel"); }
-bool IsBeforeZen3() { return __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h"); }
+
+// These have half as many ports for vpmaddwd as for FMA.
+bool HasSlowMadd() {
+  return __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h") ||
+         __builtin_cpu_is("haswell") || __builtin_cpu_is("broadwell");
+}
 #else
+bool Supports(Isa /*isa*/) { return false; }  // oneDNN reuses x86's numbers for other sets.
 bool IsIntel() { return false; }
-bool IsBeforeZen3() { return false; }
+bool HasSlowMadd() { return true; }
 #endif
 
 int64_t WidestTarget() {
   static const int64_t widest = [] {
     int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
-    if (!Supports(Isa::avx512_core)) targets &= ~(HWY_AVX3 | HWY_AVX3_DL);
+    if (!Supports(Isa::avx512_core)) targets &= ~kAvx512Targets;
     if (!Supports(Isa::avx2)) targets &= ~HWY_AVX2;
     targets |= HWY_STATIC_TARGET;
     hwy::GetChosenTarget().Update(targets);
@@ -41,7 +50,7 @@ std::string LimitInstructionSets() { return hwy::TargetName(WidestTarget()); }
 bool Has(Instruction instruction) {
   const int64_t target = WidestTarget();
   if (instruction == Instruction::kFma || instruction == Instruction::kInt16Madd) return true;
-  const bool wide = (target & (HWY_AVX3 | HWY_AVX3_DL)) != 0;
+  const bool wide = (target & kAvx512Targets) != 0;
   if (instruction == Instruction::kBf16Dot) return wide && Supports(Isa::avx512_core_bf16);
   return wide ? Supports(Isa::avx512_core_vnni) : target == HWY_AVX2 && Supports(Isa::avx2_vnni);
 }
@@ -56,11 +65,10 @@ bool HasFastBf16Dot() {
   return has;
 }
 
-// vpmaddwd gains only if its addition finds a spare port, which with AVX-512 it does not. Zen 1 and
-// 2 have half as many ports for it as for FMA.
+// vpmaddwd gains only if its addition finds a spare port, which on Intel with AVX-512 it does not.
 bool HasFastInt16() {
   if (Supports(Isa::avx512_core)) return Supports(Isa::avx512_core_vnni);
-  return Supports(Isa::avx2) && !IsBeforeZen3();
+  return Supports(Isa::avx2) && !HasSlowMadd();
 }
 
 }  // namespace starmoe::cpu

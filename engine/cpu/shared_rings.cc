@@ -12,6 +12,8 @@
 #include <map>
 #include <vector>
 
+#include "engine/base/error.h"
+
 namespace starmoe::cpu {
 namespace {
 
@@ -19,6 +21,11 @@ namespace {
 int64_t RingBytes(const Mesh& mesh) {
   const auto share = static_cast<uint64_t>((int64_t{32} << 20) / (mesh.ranks * mesh.ranks));
   return std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(share)), 4 << 10, 1 << 20);
+}
+
+// A rank holds a lock on its byte of the file, which ends with its process.
+struct flock LockOf(int64_t rank) {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
 }
 
 }  // namespace
@@ -47,18 +54,43 @@ std::unique_ptr<SharedRings> SharedRings::TryOpen(const std::string& name, const
   void* data = posix_fallocate(file, 0, bytes) == 0
                    ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                    : MAP_FAILED;
-  close(file);
-  if (data == MAP_FAILED) return nullptr;
+  if (data == MAP_FAILED) {
+    close(file);
+    return nullptr;
+  }
   std::unique_ptr<SharedRings> rings(
-      new SharedRings(mesh, {static_cast<std::byte*>(data), static_cast<size_t>(bytes)}));
+      new SharedRings(mesh, file, {static_cast<std::byte*>(data), static_cast<size_t>(bytes)}));
   Doorbell& own = rings->DoorbellOf(mesh.rank);
-  own.is_installed = sem_init(&own.semaphore, /*pshared=*/1, 0) == 0;
+  struct flock lock = LockOf(mesh.rank);
+  own.is_installed =
+      sem_init(&own.semaphore, /*pshared=*/1, 0) == 0 && fcntl(file, F_OFD_SETLK, &lock) == 0;
   return rings;
 }
 
 void SharedRings::Unlink(const std::string& name) { shm_unlink(name.c_str()); }
 
-SharedRings::~SharedRings() { munmap(memory_.data(), memory_.size()); }
+SharedRings::~SharedRings() {
+  munmap(memory_.data(), memory_.size());
+  close(file_);
+}
+
+bool SharedRings::IsGone(int64_t rank) const {
+  struct flock lock = LockOf(rank);
+  return fcntl(file_, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+}
+
+bool SharedRings::AwaitBell() const {
+  // Falling asleep takes longer than a peer needs for its next part.
+  constexpr int kTries = 20'000;
+  sem_t* bell = &DoorbellOf(mesh_.rank).semaphore;
+  for (int i = 0; i < kTries; ++i) {
+    if (sem_trywait(bell) == 0) return true;
+  }
+  timespec deadline{};
+  clock_gettime(CLOCK_MONOTONIC, &deadline);
+  ++deadline.tv_sec;
+  return sem_clockwait(bell, CLOCK_MONOTONIC, &deadline) == 0;
+}
 
 bool SharedRings::IsSharedByAll() const {
   for (int64_t rank = 0; rank < mesh_.ranks; ++rank) {
@@ -107,18 +139,19 @@ void SharedRings::Exchange(Peers peers, std::span<const Transfer> sends,
     }
   }
   sem_t* bell = &DoorbellOf(mesh_.rank).semaphore;
-  while (!queues.empty()) {
+  for (bool is_quiet = false; !queues.empty();) {
     while (sem_trywait(bell) == 0) continue;  // Whatever has rung so far will be seen below.
     bool moved = false;
     for (auto& [key, queue] : queues) {
-      moved |= Move(key.first, key.second, queue.back());
+      const bool is_gone =
+          is_quiet && IsGone(key.first);  // Asked first, as it may leave a last message.
+      const bool has_moved = Move(key.first, key.second, queue.back());
+      if (is_gone && !has_moved) Fail(ErrorCode::kCancelled, "rank {} has left", key.first);
+      moved |= has_moved;
       if (queue.back().empty()) queue.pop_back();
     }
     std::erase_if(queues, [](const auto& entry) { return entry.second.empty(); });
-    // Falling asleep takes longer than a peer needs for its next part.
-    constexpr int kTries = 20'000;
-    for (int i = 0; !moved && i < kTries; ++i) moved = sem_trywait(bell) == 0;
-    if (!moved) sem_wait(bell);
+    is_quiet = !moved && !AwaitBell();
   }
 }
 

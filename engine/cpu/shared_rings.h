@@ -27,15 +27,15 @@ class SharedRings {
   // Whether every rank has opened this very memory, which containers may keep them from doing.
   bool IsSharedByAll() const;
 
-  // As Communicator::AllToAll. It waits for as long as it takes: noticing a death is the Watchdog's
-  // job.
+  // As Communicator::AllToAll. It waits for as long as the peers are alive.
   void Exchange(Peers peers, std::span<const Transfer> sends, std::span<const Transfer> receives);
 
  private:
   struct Doorbell;
   struct Ring;
 
-  SharedRings(const Mesh& mesh, std::span<std::byte> memory) : mesh_(mesh), memory_(memory) {}
+  SharedRings(const Mesh& mesh, int file, std::span<std::byte> memory)
+      : mesh_(mesh), file_(file), memory_(memory) {}
 
   static int64_t BytesFor(const Mesh& mesh);
   Doorbell& DoorbellOf(int64_t rank) const;
@@ -45,7 +45,11 @@ class SharedRings {
   // anything.
   bool Move(int64_t peer, bool is_send, std::span<std::byte>& rest) const;
 
+  bool IsGone(int64_t rank) const;
+  bool AwaitBell() const;  // Returns false after a second of silence.
+
   Mesh mesh_;
+  int file_;
   std::span<std::byte> memory_;
 };
 

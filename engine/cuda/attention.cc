@@ -92,7 +92,8 @@ class CudaAttention final : public AttentionKernels {
   const FusedAttention* FusedKernelFor(const AttentionCall& call) {
     // In generation the keys grow at every call, and each would compile a kernel.
     const bool generating = call.shape.queries != call.shape.keys || call.shape.queries == 1;
-    if (!compiler_ || call.out.dtype != DType::kBF16 || generating) return nullptr;
+    if (!compiler_ || call.out.dtype != DType::kBF16 || generating || call.shape.is_one_off)
+      return nullptr;
     if (!IsAligned(call)) {
       WarnOnce(call, "its rows are not aligned to 16 bytes");
       return nullptr;

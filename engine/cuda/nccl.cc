@@ -93,9 +93,9 @@ class Queue {
 };
 
 // With cuda.overlap there are three queues: for what the kernels wait on at once, for the gradients
-// and weights that travel beside them, and for the host's numbers. Queues can run at once without
-// deadlock, since every rank launches in the same order and two of them are small. Otherwise one
-// queue does everything.
+// and weights that travel beside them, and for the host's numbers. NCCL does not promise that they
+// can run at once. That relies on every rank launching in one order, and on all three fitting the
+// device, for which two are kept small. Without the option one queue does everything.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(Device& device, const Rendezvous& ranks, const CudaOptions& options)

@@ -14,11 +14,13 @@ __global__ void TopKKernel(Matrix<float> scores, int64_t k, Matrix<float> mask) 
     SelectRow(scores.At(token), scores.cols, k, mask.At(token));
 }
 
+constexpr int kMostThreads = 1024;
+
 // A block for each column finds, bit by bit, a key that exactly k reach. The keys are first copied
 // to scratch[E,T], since they are read some twenty times. Each thread reads only those that it
 // wrote.
-__global__ void TopKOfColumnsKernel(Matrix<float> scores, int64_t k, uint64_t* scratch,
-                                    Matrix<float> mask) {
+__global__ void __launch_bounds__(kMostThreads)
+    TopKOfColumnsKernel(Matrix<float> scores, int64_t k, uint64_t* scratch, Matrix<float> mask) {
   for (const int64_t col : AmongBlocks(scores.cols)) {
     uint64_t* keys = scratch + col * scores.rows;
     for (const int64_t row : AcrossBlock(scores.rows))
@@ -196,7 +198,6 @@ class CudaRouting final : public RoutingKernels {
   }
 
   void TopKOfColumns(View scores, int64_t k, View mask) override {
-    constexpr int kMostThreads = 1024;
     const auto threads =
         static_cast<int>(Min(RoundUp(CeilDiv(scores.rows, 8), kWarpLanes), kMostThreads));
     auto* scratch = static_cast<uint64_t*>(device_.Scratch(scores.size() * sizeof(uint64_t)));

@@ -62,11 +62,12 @@ Tensor Rope(Tensor qkv, const Tensor& table, const HeadLayout& layout) {
   return y;
 }
 
-Tensor CausalAttention(const Tensor& qkv, int64_t sequences, const HeadLayout& layout) {
+Tensor CausalAttention(const Tensor& qkv, int64_t sequences, const HeadLayout& layout,
+                       bool is_one_off) {
   STARMOE_CHECK(qkv.rows() % sequences == 0, "{} rows in {} sequences", qkv.rows(), sequences);
   const int64_t length = qkv.rows() / sequences;
-  const AttentionShape shape{sequences,    length,          length,
-                             layout.heads, layout.kv_heads, layout.head_dim};
+  const AttentionShape shape{sequences,       length,          length,    layout.heads,
+                             layout.kv_heads, layout.head_dim, is_one_off};
   const std::pair<Tensor, Tensor> saved = Attend(qkv, shape, Unpack(qkv, layout));
   Tensor out = saved.first;
   Record(out, {qkv.gradient()}, [qkv, saved, shape, layout](const Tensor& d_out) {

@@ -23,8 +23,10 @@ Tensor RopeTable(Device& device, int64_t positions, std::span<const double> freq
 // when given the only handle.
 Tensor Rope(Tensor qkv, const Tensor& table, const HeadLayout& layout);
 
-// Causal attention within each of the sequences in qkv[sequences * S, packed_width].
-Tensor CausalAttention(const Tensor& qkv, int64_t sequences, const HeadLayout& layout);
+// Causal attention within each of the sequences in qkv[sequences * S, packed_width]. See
+// AttentionShape for `is_one_off`.
+Tensor CausalAttention(const Tensor& qkv, int64_t sequences, const HeadLayout& layout,
+                       bool is_one_off = false);
 
 // Causal attention for one sequence that continues at `position`. cache[capacity, 2 * key_width]
 // has the keys and values so far, and receives the new ones. No gradient.

@@ -12,9 +12,11 @@ namespace {
 constexpr int64_t kAlignment = 64;
 
 int64_t ChunkRows(const Backend& backend, int64_t tokens, const Tensor& head, bool trains) {
-  // Each chunk packs the head again, and passes over its gradient. So a chunk is never much smaller
-  // than that gradient, though it then outgrows a CPU's cache.
-  const int64_t least = trains ? std::clamp<int64_t>(3 * head.cols(), 512, 2048) : 512;
+  // Each chunk packs the head again, and passes over its gradient. So a chunk is about as large as
+  // that gradient, within limits, though it then outgrows a CPU's cache.
+  const int64_t wanted =
+      std::min({3 * head.cols(), int64_t{2048}, (int64_t{1} << 27) / head.rows()});
+  const int64_t least = std::max<int64_t>(512, trains ? wanted : 0);
   const int64_t most = std::max(least, backend.LogitChunkElements() / head.rows());
   return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), kAlignment));
 }
@@ -45,9 +47,12 @@ Tensor LinearCrossEntropy(const Tensor& x, const Tensor& head, const Tensor& tar
   Backend& backend = x.backend();
   GemmKernels& gemm = backend.gemm(head.products());
   Tape* tape = objective_weight != 0 ? Tape::Current() : nullptr;
-  const int64_t chunk = ChunkRows(backend, tokens, head, tape != nullptr);
+  const int64_t chunk = ChunkRows(backend, tokens, head, tape != nullptr && head.gradient());
   const auto parts = PartsOfHead(head);
-  const int64_t stride = parts.size() > 1 ? RoundUp(head.rows(), kAlignment) : head.rows();
+  // An odd number of such units also keeps the rows from all falling in a few sets of a CPU's
+  // cache.
+  const int64_t units = CeilDiv(head.rows(), kAlignment) | 1;
+  const int64_t stride = x.device().fusions().aligned_head ? units * kAlignment : head.rows();
   const Tensor buffer = Tensor::Empty(x.device(), {chunk, stride}, x.dtype());
   const Tensor d_x = tape != nullptr && x.gradient() ? x.EmptyLike() : Tensor();
   Tensor losses = Tensor::Empty(x.device(), {tokens});

@@ -15,7 +15,7 @@ SoftmaxGates ComputeGates(const Tensor& scores, const TopKRule& rule, const Tens
       "top {} of {} {}", rule.k, Name(scores.dtype()), ToString(scores.shape()));
   const Tensor sums = Tensor::Empty(scores.device(), {2, experts});
   SoftmaxGates gates{rule,
-                     StopGradient(scores),
+                     scores,
                      mask,
                      scores.EmptyLike(),
                      sums.Slice(0, {1, experts}),
@@ -33,7 +33,7 @@ SoftmaxGates SoftmaxGates::Select(const Tensor& scores, const TopKRule& rule) {
 }
 
 SoftmaxGates SoftmaxGates::OnTape(const Tensor& new_scores) const {
-  SoftmaxGates gates = scores.IsSameAs(new_scores)
+  SoftmaxGates gates = AreOf(new_scores, mask)
                            ? *this
                            : ComputeGates(new_scores, {0, rule.normalized, rule.sum_scale}, mask);
   NoteUse(new_scores.gradient());
@@ -53,7 +53,8 @@ SoftmaxGates SoftmaxGates::OnTape(const Tensor& new_scores) const {
 }
 
 bool SoftmaxGates::AreOf(const Tensor& some_scores, const Tensor& some_mask) const {
-  return scores && scores.IsSameAs(some_scores) && mask.IsSameAs(some_mask);
+  return scores && scores.IsSameAs(some_scores) && scores.gradient() == some_scores.gradient() &&
+         mask.IsSameAs(some_mask);
 }
 
 Tensor HebbianSums(const Tensor& x, const Tensor& basis) {

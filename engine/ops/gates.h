@@ -16,7 +16,8 @@ struct SoftmaxGates {
   // unless those are the very ones that were selected from.
   SoftmaxGates OnTape(const Tensor& new_scores) const;
 
-  // Whether these gates were made from this very tensor, and gave this very mask.
+  // Whether these gates were made from this very tensor, with its gradient, and gave this very
+  // mask.
   bool AreOf(const Tensor& some_scores, const Tensor& some_mask) const;
 
   TopKRule rule{};

@@ -19,11 +19,9 @@ struct Operand {
   Operand Transpose() const { return {view, transposed() ? Transposed::kNo : Transposed::kYes}; }
 };
 
-// A router's matmuls have one bf16 operand among fp32 ones.
 void Multiply(Backend& backend, Products products, Operand left, Operand right, View c,
               Write write) {
-  const DType type = left.view.dtype;
-  if (type != right.view.dtype || (type == DType::kF32 && c.dtype != type)) {
+  if (IsGateGemm(left.view, right.view, c)) {
     return backend.gate().GateGemm(left.view, left.form, right.view, right.form, c, write);
   }
   backend.gemm(products).Gemm(left.view, left.form, right.view, right.form, c, write);

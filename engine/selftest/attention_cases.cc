@@ -184,6 +184,7 @@ void AddPacked(Cases& cases) {
       {"sharp", {70, 3}, 2, 8, 0, 32},
       {"no_sequences", {}, 2, 8},
       {"sentences", {10, 128, 47, 33, 81, 112}, 12, 64, kLarge},
+      {"vit", {197, 197}, 2, 64, kLarge},
       {"long", {577, 2, 512}, 2, 22, kLarge},
   };
   for (const PackedCase& c : packings) {

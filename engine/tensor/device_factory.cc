@@ -48,16 +48,15 @@ bool HasNvidiaDriver() { return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) !
 }  // namespace
 
 void DeviceConfig::Describe(Fields& f) {
-  f.Choice("device", kind, {"auto", "cpu", "cuda"},
-           "The device. auto takes a GPU if there is one, unless the precision is int16. "
-           "OMP_NUM_THREADS limits the CPU's threads.")
+  f.Choice(
+       "device", kind, {"auto", "cpu", "cuda"},
+       "The device. auto takes a GPU if there is one. OMP_NUM_THREADS limits the CPU's threads.")
       .Affects(Impact::kInvocation);
-  f.Choice("precision", precision, {"fp32", "bf16", "int16", "auto"},
-           "How the model multiplies. bf16 keeps fp32 master weights. int16, on a CPU, rounds only "
-           "inside matmuls. auto takes the fastest that the hardware has.")
+  f.Choice(
+       "precision", precision, {"fp32", "bf16", "int16", "auto"},
+       "How the model multiplies. bf16 keeps fp32 master weights. int16 rounds only inside a CPU's "
+       "matmuls, and on a GPU means fp32. auto takes the fastest that the hardware has.")
       .Affects(Impact::kResult);
-  f.Require(precision != PrecisionChoice::kInt16 || kind != Kind::kCuda, "precision",
-            "int16 is for a CPU; on a GPU, use bf16 or fp32");
   f.Section("cuda", cuda).Affects(Impact::kInvocation);
   f.Section("fuse", fuse).Affects(Impact::kInvocation);
 }
@@ -89,8 +88,7 @@ void DeviceConfig::Cuda::Describe(Fields& f) {
 }
 
 bool DeviceConfig::MayUseGpus() const {
-  return kind == Kind::kCuda ||
-         (kind == Kind::kAuto && precision != PrecisionChoice::kInt16 && HasNvidiaDriver());
+  return kind == Kind::kCuda || (kind == Kind::kAuto && HasNvidiaDriver());
 }
 
 int64_t DeviceConfig::DefaultRanks() const { return MayUseGpus() ? std::max(1, GpuCount()) : 1; }
@@ -111,7 +109,14 @@ std::unique_ptr<Backend> DeviceConfig::NewBackend(int64_t local_rank) const {
 std::unique_ptr<Backend> DeviceConfig::NewDryRun() const {
   if (kind == Kind::kCuda) return NewDryRunBackend(Precision::kBf16, kCudaLogitChunkElements);
   const std::unique_ptr<Backend> real = NewBackend();
-  return NewDryRunBackend(real->FastestPrecision(), real->LogitChunkElements());
+  return NewDryRunBackend(real->FastestPrecision(), real->LogitChunkElements(),
+                          real->HasInt16Products());
+}
+
+// A run that began on a CPU can thus continue on a GPU, with the same tensors.
+Precision DeviceConfig::PrecisionOn(const Backend& backend) const {
+  const Precision wanted = PrecisionOr(backend.FastestPrecision());
+  return wanted == Precision::kInt16 && !backend.HasInt16Products() ? Precision::kFp32 : wanted;
 }
 
 std::unique_ptr<Backend> NewBaselineFor(const Backend& checked) {

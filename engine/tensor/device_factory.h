@@ -47,9 +47,9 @@ struct DeviceConfig {
   Precision PrecisionOr(Precision otherwise) const {
     return ChoosesPrecision() ? static_cast<Precision>(precision) : otherwise;
   }
-  Precision PrecisionOn(const Backend& backend) const {
-    return PrecisionOr(backend.FastestPrecision());
-  }
+
+  // What a model computes in on this back end.
+  Precision PrecisionOn(const Backend& backend) const;
 };
 
 // The fastest back end that shares no kernel with `checked`: the CPU's, or else the reference.

@@ -16,7 +16,10 @@ class Tensor::Storage {
   Storage(Device& device, int64_t bytes)
       : device_(device), data_(device.allocator().Allocate(bytes)), bytes_(bytes) {}
   ~Storage() {
-    if (wait_) wait_();
+    try {
+      if (wait_) wait_();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device writes nothing more.
+    }
     if (owns_block()) device_.allocator().Free(data_, bytes_);
   }
   Storage(const Storage&) = delete;

@@ -30,11 +30,12 @@ class SelfAttention final : public Mixer {
   }
 
   Tensor Forward(const Tensor& x, const Sequences& sequences) const override {
-    return Output(Attend(Project(x), sequences));
+    return Output(Attend(Project(x), sequences, /*is_one_off=*/false));
   }
 
   Tensor ForwardShared(const Tensor& x, const SharedPrefixes& prefixes) const override {
-    return Output(prefixes.Fold(Attend(prefixes.Unfold(Project(x)), prefixes.whole())));
+    return Output(
+        prefixes.Fold(Attend(prefixes.Unfold(Project(x)), prefixes.whole(), /*is_one_off=*/true)));
   }
 
   Cache NewCache(int64_t max_length) const override {
@@ -67,10 +68,10 @@ class SelfAttention final : public Mixer {
     return Cast(Minimum(Maximum(Cast(qkv, DType::kF32), -clip), clip), x.dtype());
   }
 
-  Tensor Attend(Tensor qkv, const Sequences& sequences) const {
+  Tensor Attend(Tensor qkv, const Sequences& sequences, bool is_one_off) const {
     const Tensor rope = setup_.rope->Get(0, sequences.rows_each());
     return CausalAttention(Rope(std::move(qkv), rope, setup_.heads), sequences.count(),
-                           setup_.heads);
+                           setup_.heads, is_one_off);
   }
 
   Tensor Output(const Tensor& attended) const {

@@ -196,11 +196,11 @@ Tensor TopKRouter::BalanceLoss(const Routing& routing, const Totals& so_far) con
   const int64_t k = setup().top_k;
   const Balance type = setup().balance_loss.type;
   if (type == Balance::kLoadImportance) {
-    const Tensor noise_free = Softmax(LogAffinities(routing.scores - GateNoise(routing.tokens)));
+    const Tensor noise_free = ExpertDistribution(routing.scores - GateNoise(routing.tokens));
     return LoadImportanceLoss(noise_free, routing.scores, k,
                               options_.noise / static_cast<double>(setup().experts));
   }
-  const Tensor probabilities = Softmax(LogAffinities(routing.scores));
+  const Tensor probabilities = ExpertDistribution(routing.scores);
   switch (type) {
     case Balance::kGShard:
       return SwitchLoss(probabilities, routing.observed.PerToken("chosen"), 1);

@@ -39,7 +39,7 @@ class TopKRouter : public Router {
   Tensor Score(const Tokens& tokens) const override;
   Selection Select(const Tensor& scores, const Tokens& tokens) const override;
   Tensor Weigh(const Tensor& scores, const Selection& selection) const override;
-  Tensor ExpertDistribution(const Tensor& scores) const override;
+  Tensor ExpertDistribution(const Tensor& scores) const final;
   Tensor Loss(const Routing& routing, const Totals& so_far) const override;
   Sums Observe(const Routing& routing) const override;
   void UpdateAfterStep(const Totals& layer, const Totals& model) override;

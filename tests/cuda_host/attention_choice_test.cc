@@ -123,6 +123,7 @@ TEST_F(AttentionChoice, TheKernelsKeptAreBounded) {
 TEST_F(AttentionChoice, Fp32GenerationAndUnalignedRowsNeverReachTheLibrary) {
   EXPECT_THAT(Train(kShape, DType::kF32), IsEmpty());
   EXPECT_THAT(Train({3, 2, 9, 2, 1, 8}), IsEmpty());
+  EXPECT_THAT(Train({3, 9, 9, 2, 1, 8, /*is_one_off=*/true}), IsEmpty());
   EXPECT_THAT(Train(kShape, DType::kBF16, 4), HasSubstr("not aligned"));
   EXPECT_THAT(compiled_batches_, IsEmpty());
 }

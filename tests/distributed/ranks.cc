@@ -42,12 +42,13 @@ void AwaitOrFail(const std::function<bool()>& done) {
   ADD_FAILURE() << "it did not happen within a minute";
 }
 
-void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work) {
+void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work,
+               bool apart) {
   const ScratchFolder folder;
   std::vector<std::jthread> threads(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    threads[rank] =
-        std::jthread(work, Rendezvous{{rank, ranks, expert_ranks}, ranks, folder.path()});
+    threads[rank] = std::jthread(
+        work, Rendezvous{{rank, ranks, expert_ranks}, apart ? 1 : ranks, folder.path()});
   }
 }
 

@@ -24,8 +24,10 @@ HostTensors SavedTensors(const Path& run);
 // Polls for up to a minute.
 void AwaitOrFail(const std::function<bool()>& done);
 
-// Runs `work` as each rank at once, on threads that Gloo can connect.
-void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work);
+// Runs `work` as each rank at once, on threads that Gloo can connect. Unless they are `apart`, as
+// on several machines, they share memory.
+void OnThreads(int ranks, int expert_ranks, const std::function<void(const Rendezvous&)>& work,
+               bool apart = false);
 
 class WithRanks : public testing::Test {
  protected:

@@ -186,14 +186,28 @@ TEST(Sharding, ReductionsStartWhileTheLastBackwardPassGoesOn) {
   EXPECT_THAT(reductions, testing::IsSupersetOf({19, 21, 23}));
 }
 
+TEST(Collectives, ARankThatLeavesSharedMemoryEndsTheWait) {
+  OnThreads(2, 1, [](const Rendezvous& ranks) {
+    Device device(TinyRecipe().device.NewBackend(), ranks);
+    if (ranks.mesh.leads()) {
+      EXPECT_THAT([&] { WaitForRanks(device); },
+                  testing::ThrowsMessage<Error>(testing::HasSubstr("rank 1 has left")));
+    }
+  });
+}
+
 TEST(Collectives, TheSelftestPassesOnGlooAndFailsWhereNothingMoves) {
-  OnThreads(6, 3, [](const Rendezvous& ranks) {
+  const auto check_all = [](const Rendezvous& ranks) {
     Device device(TinyRecipe().device.NewBackend(), ranks);
     for (const CollectiveCase& collective : CollectiveCases(ranks.mesh)) {
       EXPECT_EQ(collective.check(device).detail, "") << collective.name;
     }
     WaitForRanks(device);
-  });
+  };
+  OnThreads(6, 3, check_all);
+  setenv("GLOO_SOCKET_IFNAME", "lo", /*replace=*/1);
+  OnThreads(6, 3, check_all, /*apart=*/true);
+  unsetenv("GLOO_SOCKET_IFNAME");
   Device device(TinyRecipe().device.NewBackend());
   device.Connect(std::make_unique<Communicator>(Rendezvous{{0, 4, 2}}));
   ASSERT_EQ(CollectiveCases(device.mesh()).size(), 24);

@@ -174,6 +174,7 @@ TEST_F(Commands, AutoTakesInt16OnlyWhereItIsFasterAndRecordsIt) {
   };
   EXPECT_EQ(chosen("SSE41"), "fp32");
   const bool is_slow = __builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam15h") ||
+                       __builtin_cpu_is("haswell") || __builtin_cpu_is("broadwell") ||
                        !__builtin_cpu_supports("avx2");
   EXPECT_EQ(chosen("AVX2"), is_slow ? "fp32" : "int16");
   ASSERT_THAT(work.Train({"precision=auto", "train.steps=2"}, "export ONEDNN_MAX_CPU_ISA=AVX2"),
@@ -181,7 +182,9 @@ TEST_F(Commands, AutoTakesInt16OnlyWhereItIsFasterAndRecordsIt) {
   EXPECT_THAT(ReadFile(work / "run/recipe.yaml"),
               testing::HasSubstr(is_slow ? "precision: fp32" : "precision: int16"));
 #endif
-  EXPECT_THAT(work.Train({"precision=int16", "device=cuda"}), Exits(2, "int16 is for a CPU"));
+  EXPECT_EQ(
+      work.RunForJson({"check", "quickstart", "precision=int16", "device=cuda"})["compute_type"],
+      "fp32");
 }
 
 TEST_F(Commands, CheckCountsAStepsKernelsAndTraffic) {

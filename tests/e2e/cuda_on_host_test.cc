@@ -153,6 +153,14 @@ TEST_F(CudaOnHost, SelftestChecksGradientsAndSaysWhatRan) {
   EXPECT_EQ(ran({"model.head_dim=6", "model.moe.expert_width=10"}), R"([["plain"],["cuBLASLt"]])");
 }
 
+TEST_F(CudaOnHost, ARunInInt16ContinuesOnAGpuInFp32) {
+  ASSERT_THAT(work.Train({"precision=int16", "model.layers=1",
+                          "data={seq_len: 4, valid_samples: 1}", "train.steps=1"}),
+              Exits(0));
+  EXPECT_THAT(work.Run({"train", "run/recipe.yaml", "device=cuda", "train.steps=2"}, on_host),
+              Exits(0, "int16 -> fp32"));
+}
+
 TEST_F(CudaOnHost, BenchTimesKernelsByEvents) {
   const nlohmann::json result = work.RunForJson(
       {"bench", "tiny.yaml", "device=cuda", "precision=bf16",

@@ -8,10 +8,11 @@
 #include "engine/backend/watched.h"
 #include "engine/cpu/cpu_backend.h"
 #include "engine/ops/math.h"
+#include "engine/tensor/tape.h"
 #include "recipes/selftest/gradient_check.h"
 #include "recipes/selftest/suite.h"
 #include "recipes/tasks/pretrain/scorer.h"
-#include "routing/routers/top_k.h"
+#include "tests/support/routers.h"
 #include "tests/support/tensors.h"
 #include "tests/support/tiny_model.h"
 
@@ -105,6 +106,15 @@ TEST(Fusions, ATopKRouterWeighsTheMaskAndScoresThatItIsGiven) {
   EXPECT_THAT(router.Weigh(others, selection).ToFloats(), testing::ElementsAre(0, 1, 0, 0));
   selection.mask = 1 - selection.mask;
   EXPECT_THAT(router.Weigh(scores, selection).ToFloats(), testing::ElementsAre(0, 0, 0.5, 0.5));
+}
+
+TEST(Fusions, WeighingStoppedScoresGivesNoGradient) {
+  LoneRouter lone({"model.moe.router={type: linear}"});
+  const Tape tape;
+  const Routing routing = lone.Route(RandomTensor("x", {3, 32}), {3});
+  EXPECT_NE(lone.router->Weigh(routing.scores, routing.selection).gradient(), nullptr);
+  EXPECT_EQ(lone.router->Weigh(StopGradient(routing.scores), routing.selection).gradient(),
+            nullptr);
 }
 
 TEST(Int16, ServesTheWeightsButNoRouterAndNeverFp32) {

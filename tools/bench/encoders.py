@@ -79,9 +79,9 @@ def report(results: dict[str, list[Step]]) -> None:
             f"| {min(seconds):.3f} to {max(seconds):.3f} | {rates[name]:,.0f} |"
         )
     print("\nPadding does not count as tokens.\n")
-    ours = rates.pop("starmoe")
+    own_name, ours = rates.popitem()  # starmoe comes last.
     for name, rate in rates.items():
-        print(f"- starmoe: {ours / rate:.2f} times the tokens/s of {name}")
+        print(f"- {own_name}: {ours / rate:.2f} times the tokens/s of {name}")
 
 
 def contest(options: argparse.Namespace, job: FineTuning, folder: Path) -> dict[str, list[Step]]:
@@ -104,12 +104,14 @@ def contest(options: argparse.Namespace, job: FineTuning, folder: Path) -> dict[
     if job.family == "bert":
         whole = turn_of(best, equal_lengths=False)
         results[f"{best}, padded"] = whole[timed]
-    ours, tokens = replace(job, precision=options.precision), [step.tokens for step in whole]
-    results["starmoe"] = []
+    settings = (f"device={job.device}", f"precision={options.precision}")
+    precision = json.loads(options.starmoe("check", "bench_small", *settings, "--json"))["compute_type"]
+    ours, tokens = replace(job, precision=precision), [step.tokens for step in whole]
+    timings = results[f"starmoe, {precision}"] = []
     for round_number in range(options.rounds):
         if round_number > 0:
             results[best] += turn_of(best)[timed]
-        results["starmoe"] += time_starmoe(options.starmoe, ours, tokens, folder)[timed]
+        timings += time_starmoe(options.starmoe, ours, tokens, folder)[timed]
     return results
 
 
@@ -126,11 +128,11 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--warmup", type=int, default=2, help="steps before the timed ones")
     parser.add_argument("--rounds", type=int, default=3, help="turns of starmoe and the best peer")
     parser.add_argument("--precision", default="auto", help="starmoe's precision")
-    parser.add_argument("--peers", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument("--peers", nargs="+", choices=["fp32", "bf16"], default=["fp32"], help="the peers' precisions; add bf16 where the hardware has it")
     parser.add_argument("--compiled", action="store_true", help="also try each peer compiled")
     options = parser.parse_args()
-    if min(options.batch_size, options.steps) < 1 or options.warmup < 0:
-        parser.error("--batch-size and --steps must be at least 1, and --warmup at least 0")
+    if min(options.batch_size, options.steps, options.rounds) < 1 or options.warmup < 0:
+        parser.error("--batch-size, --steps and --rounds must be positive, and --warmup at least 0")
     return options
 
 

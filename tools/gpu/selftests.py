@@ -56,7 +56,7 @@ class Selftest:
         self.target.check_device(report["device"])
         if report["ranks"] != self.ranks:
             raise Failure(f"{report['ranks']} of {self.ranks} ranks took part")
-        if faults := self._faults(report):
+        if faults := self._faults(report) + _left_out(endings):
             more = f"; and {len(faults) - _NAMED_FAILURES} more" * (len(faults) > _NAMED_FAILURES)
             kind = Broke if None in report["worst"].values() else Failure  # JSON has no infinity.
             raise kind("; ".join(faults[:_NAMED_FAILURES]) + more)
@@ -110,6 +110,12 @@ class Selftest:
                 fallbacks = self.target.fallbacks(ran, family=case.split("_")[1])
                 faults += [f"{case}: {fallback}" for fallback in fallbacks]
         return faults
+
+
+def _left_out(endings: list[Ended]) -> list[str]:
+    """A grouped kernel that fails its trial only causes a warning, as another takes its place."""
+    lines = [line for ended in endings for line in ended.output.splitlines()]
+    return [line for line in lines if "grouped kernels are left out" in line]
 
 
 def _complaints(endings: list[Ended]) -> str:
