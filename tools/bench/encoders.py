@@ -105,7 +105,9 @@ def contest(options: argparse.Namespace, job: FineTuning, folder: Path) -> dict[
         whole = turn_of(best, equal_lengths=False)
         results[f"{best}, padded"] = whole[timed]
     settings = (f"device={job.device}", f"precision={options.precision}")
-    precision = json.loads(options.starmoe("check", "bench_small", *settings, "--json"))["compute_type"]
+    precision = json.loads(options.starmoe("check", "bench_small", *settings, "--json"))[
+        "compute_type"
+    ]
     ours, tokens = replace(job, precision=precision), [step.tokens for step in whole]
     timings = results[f"starmoe, {precision}"] = []
     for round_number in range(options.rounds):
@@ -128,7 +130,13 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--warmup", type=int, default=2, help="steps before the timed ones")
     parser.add_argument("--rounds", type=int, default=3, help="turns of starmoe and the best peer")
     parser.add_argument("--precision", default="auto", help="starmoe's precision")
-    parser.add_argument("--peers", nargs="+", choices=["fp32", "bf16"], default=["fp32"], help="the peers' precisions; add bf16 where the hardware has it")
+    parser.add_argument(
+        "--peers",
+        nargs="+",
+        choices=["fp32", "bf16"],
+        default=["fp32"],
+        help="the peers' precisions; add bf16 where the hardware has it",
+    )
     parser.add_argument("--compiled", action="store_true", help="also try each peer compiled")
     options = parser.parse_args()
     if min(options.batch_size, options.steps, options.rounds) < 1 or options.warmup < 0:
