@@ -3,7 +3,8 @@ file(GLOB task_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ta
 list(TRANSFORM task_sources REPLACE "/[^/]+$" "" OUTPUT_VARIABLE task_folders)
 list(REMOVE_DUPLICATES task_folders)
 starmoe_library(starmoe_recipes
-  tasks ${task_folders} model probe callbacks recipe runner run selftest bench study report)
+  tasks ${task_folders} model probe callbacks recipe runner run selftest bench study report
+  routes shrink)
 target_link_libraries(starmoe_recipes PUBLIC starmoe_layers starmoe_data)
 target_compile_definitions(starmoe_recipes PRIVATE STARMOE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(starmoe_recipes REUSE_FROM starmoe_base)

@@ -1,6 +1,8 @@
 #include "engine/io/safetensors.h"
 
+#include <fcntl.h>
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -202,12 +204,12 @@ void ReadFloats(const StoredTensor& tensor, int64_t first, std::span<float> out)
 }
 
 SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>& entries)
-    : file_(path) {
+    : path_(path), file_(path, O_WRONLY | O_CREAT | O_TRUNC, "write") {
   Json header;
   header[std::string(kMetadata)]["format"] = "pt";
   for (const Entry& entry : entries) {
     STARMOE_CHECK(!header.contains(entry.name), "'{}' is named twice", entry.name);
-    const int64_t begin = missing_bytes_;
+    const int64_t begin = next_of_entry_[entry.name] = missing_bytes_;
     missing_bytes_ += ElementCount(entry.shape) * SizeOf(entry.dtype);
     header[entry.name] = {{"dtype", ByDType(entry.dtype, "F32", "BF16", "I32")},
                           {"shape", std::vector(entry.shape.begin(), entry.shape.end())},
@@ -216,19 +218,37 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>&
   std::string text = header.dump();
   const uint64_t length = RoundUp(std::ssize(text), 8);  // Aligns the data.
   text.resize(length, ' ');
-  file_.Write(std::as_bytes(std::span(&length, 1)));
-  file_.Write(text);
+  WriteAt(next_, std::as_bytes(std::span(&length, 1)));
+  WriteAt(next_, std::as_bytes(std::span(text)));
+  for (auto& [name, next] : next_of_entry_) next += next_;
+}
+
+void SafetensorsWriter::WriteAt(int64_t& offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(file_.get(), bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno != EINTR) FailOnFile("write", path_);
+    if (count <= 0) continue;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void SafetensorsWriter::Append(std::string_view entry, std::span<const std::byte> bytes) {
+  const auto found = next_of_entry_.find(entry);
+  STARMOE_CHECK(found != next_of_entry_.end(), "there is no entry '{}'", entry);
+  WriteAt(found->second, bytes);
+  missing_bytes_ -= std::ssize(bytes);
 }
 
 void SafetensorsWriter::Append(std::span<const std::byte> bytes) {
   STARMOE_CHECK(std::ssize(bytes) <= missing_bytes_, "more data than the entries hold");
-  file_.Write(bytes);
+  WriteAt(next_, bytes);
   missing_bytes_ -= std::ssize(bytes);
 }
 
 void SafetensorsWriter::Finish() {
   STARMOE_CHECK(missing_bytes_ == 0, "{} bytes never came", missing_bytes_);
-  file_.Sync();
+  if (fsync(file_.get()) != 0) FailOnFile("write", path_);
 }
 
 }  // namespace starmoe

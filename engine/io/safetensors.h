@@ -59,11 +59,19 @@ class SafetensorsWriter {
   // Takes the data in entry order, in pieces of any size.
   void Append(std::span<const std::byte> bytes);
 
+  // Takes the next piece of one entry, so that several can be filled in turn.
+  void Append(std::string_view entry, std::span<const std::byte> bytes);
+
   // Checks that all the data came, and syncs it to disk.
   void Finish();
 
  private:
-  OutputFile file_;
+  void WriteAt(int64_t& offset, std::span<const std::byte> bytes);  // Advances the offset.
+
+  Path path_;
+  Descriptor file_;
+  int64_t next_ = 0;
+  std::map<std::string, int64_t, std::less<>> next_of_entry_;
   int64_t missing_bytes_ = 0;
 };
 

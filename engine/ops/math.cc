@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/ops/stopped_values.h"
 #include "engine/tensor/tape.h"
 
 namespace starmoe {
@@ -117,7 +118,7 @@ Tensor Reshape(const Tensor& x, Shape shape) {
       [old = x.shape()](const Tensor& d_y, const Tensor&) { return d_y.Slice(0, old); });
 }
 
-Tensor StopGradient(const Tensor& x) { return x.Slice(0, x.shape()); }
+Tensor StopGradient(const Tensor& x) { return StoppedValues::Hold(x.Slice(0, x.shape())); }
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) {

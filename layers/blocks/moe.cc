@@ -1,12 +1,33 @@
 #include "layers/blocks/moe.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <numeric>
 
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
+#include "engine/reference/reference_backend.h"
+#include "routing/core/trials.h"
 
 namespace starmoe {
+namespace {
+
+// An entry of model.moe.leave_out. Without a layer, it is meant for all.
+struct LeftOut {
+  std::optional<int64_t> layer;
+  int64_t expert = -1;  // Negative if the entry is malformed.
+
+  explicit LeftOut(const std::string& entry) {
+    const std::vector<std::string> parts = absl::StrSplit(entry, ':');
+    const bool is_read = parts.size() <= 2 && absl::SimpleAtoi(parts.back(), &expert) &&
+                         (parts.size() == 1 || absl::SimpleAtoi(parts[0], &layer.emplace()));
+    if (!is_read) expert = -1;
+  }
+};
+
+}  // namespace
 
 void MoeConfig::DescribeCounts(Fields& f) {
   constexpr int64_t kMostExperts = 1 << 14;
@@ -44,6 +65,27 @@ void MoeConfig::DescribeCounts(Fields& f) {
       "start from it. Default: 2, or 1 with a single expert.");
 }
 
+void MoeConfig::DescribeLeftOut(Fields& f) {
+  f.Add("leave_out", leave_out,
+        "Experts that no token may visit: 3 for expert 3 of every layer, and 1:3 for that of layer "
+        "1. Both count from 0.");
+  for (const std::string& entry : leave_out) {
+    const LeftOut left(entry);
+    const bool has_layer = !layers.empty() && (!left.layer || Has(*left.layer));
+    f.Require(left.expert >= 0, "leave_out", "has '{}', which is neither EXPERT nor LAYER:EXPERT",
+              entry);
+    f.Require(has_layer && left.expert < (left.layer ? OfLayer(*left.layer).experts : experts),
+              "leave_out", "has '{}', but the model has no such expert", entry);
+  }
+  for (const int64_t layer : leave_out.empty() ? std::vector<int64_t>() : layers) {
+    const MoeConfig own = OfLayer(layer);
+    const int64_t left = own.experts - std::ranges::count(own.offered, 0);
+    f.Require(left >= own.top_k, "leave_out",
+              "leaves {} experts in layer {}, fewer than model.moe.top_k ({})", left, layer,
+              own.top_k);
+  }
+}
+
 void MoeConfig::Describe(Fields& f) {
   std::vector<int64_t> all(model_layers);
   std::iota(all.begin(), all.end(), 0);
@@ -52,6 +94,7 @@ void MoeConfig::Describe(Fields& f) {
   DescribeCounts(f);
   f.Require(std::ranges::includes(all, layers), "layers", "must list different layers from 0 to {}",
             model_layers - 1);
+  DescribeLeftOut(f);
   DescribeLossesAndCapacity(f);
   const Impact shapes = layers.empty() ? Impact::kRun : Impact::kShapes;
   if (ExpertShape().gated()) {
@@ -91,7 +134,7 @@ void MoeConfig::Describe(Fields& f) {
       .Otherwise(model_init_std)
       .ChangesLogits(false);
   f.Section("router", router);
-  for (const int64_t layer : IsUniform() ? std::vector<int64_t>{0} : layers) {
+  for (const int64_t layer : IsUniform() && leave_out.empty() ? std::vector<int64_t>{0} : layers) {
     const MoeConfig own = OfLayer(layer);
     f.Require(own.top_k <= own.experts, "top_k", "({}) cannot exceed model.moe.experts ({})",
               own.top_k, own.experts);
@@ -105,7 +148,29 @@ MoeConfig MoeConfig::OfLayer(int64_t layer) const {
   if (!experts_by_layer.empty()) own.experts = experts_by_layer.at(index);
   if (!top_k_by_layer.empty()) own.top_k = top_k_by_layer.at(index);
   own.experts_by_layer = own.top_k_by_layer = {};
+  for (const std::string& entry : leave_out) {
+    const LeftOut left(entry);
+    if (left.layer.value_or(layer) != layer || left.expert < 0 || left.expert >= own.experts)
+      continue;
+    own.offered.resize(own.experts, 1);
+    own.offered[left.expert] = 0;
+  }
   return own;
+}
+
+// The trial has a device of its own, so that it takes none of the model's memory, and no
+// collective.
+bool MoeConfig::ProvesCausal(int64_t vocab_size) const {
+  if (vocab_size == 0) vocab_size = 256;  // A recipe may leave it to the data.
+  if (layers.empty() || !router->IsCausal()) return layers.empty();
+  Device device(NewReferenceBackend());
+  Parameters parameters(device, Precision::kFp32);
+  const std::unique_ptr<Router> tried =
+      MoeLayer::NewRouter(OfLayer(layers[0]), vocab_size, Scope(parameters));
+  parameters.Allocate(Parameters::Use::kInference);
+  parameters.Initialize(/*seed=*/0);
+  ScatterWeights(parameters, /*seed=*/0);
+  return !LooksAhead(*tried, device);
 }
 
 int64_t MoeConfig::CommonDivisor() const {
@@ -127,7 +192,11 @@ std::unique_ptr<Router> MoeLayer::NewRouter(const MoeConfig& config, int64_t voc
   const Scope own = scope.Child("moe.router").As(Role::kRouter);
   std::unique_ptr<Router> router = config.router->NewRouter(
       {config, config.model_width, vocab_size, config.router_init_std}, own);
+  router->set_type(config.router.type());
   router->set_frozen(own.Frozen());
+  if (!config.offered.empty()) {
+    router->set_offered(Tensor::FromFloats(scope.device(), {config.experts}, config.offered));
+  }
   return router;
 }
 

@@ -26,6 +26,7 @@ struct MoeConfig : RoutingConfig {
 
   std::vector<int64_t> layers;
   std::vector<int64_t> experts_by_layer, top_k_by_layer;  // Each is empty if all layers agree.
+  std::vector<std::string> leave_out;                     // Each is EXPERT or LAYER:EXPERT.
   int64_t expert_width = 0;
   int64_t shared_width = 0;
   bool shared_gate = false;
@@ -38,8 +39,11 @@ struct MoeConfig : RoutingConfig {
 
   bool Has(int64_t layer) const { return std::ranges::binary_search(layers, layer); }
   bool IsUniform() const { return experts_by_layer.empty() && top_k_by_layer.empty(); }
-  bool IsCausal() const { return layers.empty() || router->IsCausal(); }
   MoeConfig OfLayer(int64_t layer) const;
+
+  // The first is the router's word. The second builds one, and tries it too.
+  bool ClaimsCausality() const { return layers.empty() || router->IsCausal(); }
+  bool ProvesCausal(int64_t vocab_size) const;
 
   // The largest number that divides every layer's count of experts.
   int64_t CommonDivisor() const;
@@ -52,6 +56,7 @@ struct MoeConfig : RoutingConfig {
 
  private:
   void DescribeCounts(Fields& f);
+  void DescribeLeftOut(Fields& f);
 };
 
 // Computes every (token, expert) pair that the router selects, however uneven the load. Padding

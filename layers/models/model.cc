@@ -37,6 +37,11 @@ Tensor Model::Logits(const Tensor& states) const {
   return head_bias_ ? AddBias(std::move(logits), head_bias_) : logits;
 }
 
+bool Model::IsCausal() const {
+  if (!is_causal_) is_causal_ = config_.moe.ProvesCausal(config_.vocab_size);
+  return *is_causal_;
+}
+
 Model::Ffn Model::NewFfn(const LayerSpec& spec, const Scope& scope) {
   ffn_weights_per_token_ += spec.moe ? spec.moe->WeightsPerToken() : spec.dense.weights();
   const InitStd init_std{config_.init_std, config_.output_init_std};

@@ -66,6 +66,9 @@ class Model {
   // The FLOPs of forward and backward: 6 for each weight that multiplies a token, and the mixers'.
   virtual int64_t FlopsPerToken(int64_t seq_len) const = 0;
 
+  // Whether its routes in evaluation are independent of later tokens. The first call tries that.
+  bool IsCausal() const;
+
   // The parameters of the experts that a token does not visit.
   int64_t idle_parameters() const { return idle_parameters_; }
 
@@ -94,6 +97,7 @@ class Model {
  private:
   ModelConfig config_;
   Device& device_;
+  mutable std::optional<bool> is_causal_;
   std::map<int64_t, Router*> routers_;
   std::map<int64_t, FeedForward> experts_;  // They share the layers' tensors.
   int64_t ffn_weights_per_token_ = 0, idle_parameters_ = 0;

@@ -1,16 +1,14 @@
 #include "recipes/model/export.h"
 
-#include <unistd.h>
-
-#include "data/core/file_system.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/tensor/device_factory.h"
+#include "recipes/model/new_folder.h"
+#include "routing/core/trials.h"
 
 namespace starmoe {
 namespace {
 
-namespace fs = std::filesystem;
 using nlohmann::json;
 
 json TokenId(int32_t id) { return id >= 0 ? json(id) : json(); }
@@ -28,7 +26,7 @@ void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
   GenerationSettings generation = stored.generation();
   // Training here ends each document with the tokenizer's token, so generation must stop at it.
   if (tokenizer != nullptr && tokenizer->end_of_text() >= 0 &&
-      (!stored.is_imported() || generation.EndTokens().empty())) {
+      (!stored.ReadsSpecialTokens() || generation.EndTokens().empty())) {
     generation.AddEndToken(tokenizer->end_of_text());
   }
   generation.Export(folder, described);
@@ -40,6 +38,18 @@ void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
                      static_cast<int64_t>(config.shard_gb * 1e9), device,
                      [&](const NamedParts& parts) { stored.Load(parts); });
   SyncFolder(folder);
+}
+
+void CheckRoutesAsExported(const StoredModel& stored) {
+  const RouterChoice& choice = stored.config().moe.router;
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  Parameters parameters(device, Precision::kFp32);
+  for (const auto& [layer, router] : stored.LoadRouters(parameters)) {
+    const std::string difference = DifferenceFrom(choice->AsSoftmaxTopK(), *router, device);
+    if (difference.empty()) continue;
+    Reject("the export would be another model: in layer {} of this {} router, {}", layer,
+           choice.type(), difference);
+  }
 }
 
 std::unique_ptr<Tokenizer> TokenizerToExport(const StoredModel& stored, const std::string& named) {
@@ -68,25 +78,14 @@ void ExportConfig::Describe(Fields& f) {
 }
 
 std::string ExportModel(const StoredModel& stored, const ExportConfig& config, const Path& out) {
-  Path target = fs::weakly_canonical(fs::absolute(out));
-  if (!target.has_filename()) target = target.parent_path();
-  if (fs::exists(target) && !(fs::is_directory(target) && fs::is_empty(target))) {
-    Reject("{} exists and is not an empty folder; choose another", out.string());
-  }
+  CheckIsNewFolder(out);
   stored.CheckLength(config.context);
   const HfExport model(stored.config(), stored.Gates());
+  CheckRoutesAsExported(stored);
   const std::unique_ptr<Tokenizer> tokenizer = TokenizerToExport(stored, config.tokenizer);
 
-  const Path draft = fmt::format("{}.unfinished-{}", target.string(), getpid());
-  CreateFolder(draft);
-  try {
-    Fill(draft, stored, model, tokenizer.get(), config);
-    Publish(draft, target);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove_all(draft, ignored);
-    throw;
-  }
+  WriteNewFolder(out,
+                 [&](const Path& draft) { Fill(draft, stored, model, tokenizer.get(), config); });
   return model.family().model_type;
 }
 

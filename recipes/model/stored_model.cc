@@ -1,5 +1,7 @@
 #include "recipes/model/stored_model.h"
 
+#include <fmt/ranges.h>
+
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/hub/hub.h"
@@ -78,6 +80,43 @@ void StoredModel::Import() {
   Merge(model_, Nest("tie_embeddings", std::move(untied)));
 }
 
+void StoredModel::Override(const std::vector<std::string>& overrides) {
+  if (overrides.empty()) return;
+  ConfigNode keys = Nest("model", model_);
+  for (const std::string& argument : overrides) {
+    Merge(keys, ParseOverride(argument));
+    if (keys.children.size() == 1 && keys.children[0].kind == ConfigNode::Kind::kMap) continue;
+    Reject("{}: only keys under `model` can be changed here, such as model.moe.top_k", argument);
+  }
+  ModelConfig changed;
+  Fields::Read(keys.children[0], changed, "model");
+  const ConfigNode before = Fields::Write(config_), after = Fields::Write(changed);
+  for (const auto& [key, was, is] : Differences(before, after)) {
+    const KeyMeaning meaning = after.MeaningOf(key);
+    if (meaning.impact == Impact::kShapes || key == "moe.router.type") {
+      Reject("model.{} cannot be {}, since the weights of {} were made for {}", key, is, name_,
+             was);
+    }
+    const auto names_it = [&, &key = key](const std::string& argument) {
+      return ParseOverride(argument).Find("model." + key) != nullptr;
+    };
+    if (!meaning.changes_logits && key != "context" && std::ranges::any_of(overrides, names_it)) {
+      Reject("model.{} changes nothing that {} computes outside training", key, name_);
+    }
+  }
+  const std::vector<ParameterInfo> stored = ListParameters(config_);
+  for (const ParameterInfo& needed : ListParameters(changed)) {
+    const auto found = std::ranges::find(stored, needed.name, &ParameterInfo::name);
+    if (found != stored.end() && found->shape == needed.shape) continue;
+    Reject("with {}, the model needs a tensor {} of {}, which {} does not have",
+           fmt::join(overrides, " "), needed.name, ToString(needed.shape), name_);
+  }
+  if (imported_) Weights();  // The files are checked against the config that came with them.
+  model_ = keys.children[0];
+  config_ = changed;
+  overrides_ = overrides;
+}
+
 void StoredModel::CheckLength(int64_t seq_len) const {
   const int64_t window = imported_ ? imported_->sliding_window.value_or(seq_len) : seq_len;
   if (seq_len <= window) return;
@@ -99,7 +138,8 @@ void StoredModel::CheckTokenizer(const Tokenizer& tokenizer, const std::string& 
 
 std::string StoredModel::Description() const {
   const int64_t step = checkpoint_ ? checkpoint_->CounterOr("step", 0) : 0;
-  return step > 0 ? fmt::format("{} at step {}", name_, step) : name_;
+  return (step > 0 ? fmt::format("{} at step {}", name_, step) : name_) +
+         (overrides_.empty() ? "" : fmt::format(" with {}", fmt::join(overrides_, " ")));
 }
 
 uint64_t StoredModel::Fingerprint() const {
@@ -149,19 +189,35 @@ void StoredModel::Load(const NamedParts& parts) const {
   checkpoint_ ? checkpoint_->Load(parts) : Weights().Load(parts);
 }
 
-// The routers are built alone, which takes next to no memory.
-LinearGates StoredModel::Gates() const {
-  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
-  Parameters parameters(device, Precision::kFp32);
+std::map<int64_t, std::unique_ptr<Router>> StoredModel::LoadRouters(Parameters& empty) const {
   std::map<int64_t, std::unique_ptr<Router>> routers;
   for (const int64_t layer : config_.moe.layers) {
     routers[layer] = MoeLayer::NewRouter(config_.moe.OfLayer(layer), config_.vocab_size,
-                                         Scope(parameters).Layer(layer));
+                                         Scope(empty).Layer(layer));
   }
-  parameters.Allocate(Parameters::Use::kInference);
-  Load(parameters.Stored());
+  empty.Allocate(Parameters::Use::kInference);
+  Load(empty.Stored());
+  return routers;
+}
+
+ConfigNode StoredModel::RecipeWith(ModelConfig model) const {
+  ConfigNode recipe = recipe_;
+  if (imported_) {
+    model.context = std::min(model.context, imported_->sliding_window.value_or(model.context));
+    recipe = Nest("data.seq_len", Encode(std::min(UsualLength(), model.context)));
+  }
+  model.init_from.clear();
+  EraseKey(recipe, "out");
+  EraseKey(recipe, "model");
+  Merge(recipe, Nest("model", Fields::Write(model)));
+  return recipe;
+}
+
+LinearGates StoredModel::Gates() const {
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  Parameters parameters(device, Precision::kFp32);
   LinearGates gates;
-  for (const auto& [layer, router] : routers) {
+  for (const auto& [layer, router] : LoadRouters(parameters)) {
     const Tensor gate = router->LinearGate();
     gates[layer] = gate ? gate.ToFloats() : std::vector<float>();
   }

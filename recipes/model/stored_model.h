@@ -28,11 +28,23 @@ class StoredModel {
   explicit StoredModel(const std::string& location,
                        DownloadWeights download = DownloadWeights::kYes);
 
+  // Changes keys under `model`, each given as KEY=VALUE. Rejects a change that the weights do not
+  // fit, or that would act only in training.
+  void Override(const std::vector<std::string>& overrides);
+  const std::vector<std::string>& overrides() const { return overrides_; }
+
   const std::string& name() const { return name_; }
   Path folder() const { return folder_.path(); }  // A run gives its checkpoint's folder.
   bool is_imported() const { return imported_.has_value(); }
 
-  // The model's name, with the step if it is a checkpoint.
+  // Whether its texts begin with the tokenizer's special tokens. A model that was trained here has
+  // never seen those; one that was only pruned or merged here keeps its habit in a counter.
+  static constexpr const char* kSpecialTokensCounter = "special_tokens";
+  bool ReadsSpecialTokens() const {
+    return !checkpoint_ || checkpoint_->CounterOr(kSpecialTokensCounter, 0) != 0;
+  }
+
+  // The model's name, with the step if it is a checkpoint, and any overrides.
   std::string Description() const;
 
   // A hash of the weights.
@@ -50,6 +62,12 @@ class StoredModel {
 
   // The length that it was trained on; 0 if it is imported, or reads images.
   int64_t seq_len() const { return seq_len_; }
+
+  // The length at which it is scored by default. An imported model's context can be far longer than
+  // the text that it is scored on.
+  int64_t UsualLength() const {
+    return is_imported() ? std::min<int64_t>(context(), 2048) : seq_len_;
+  }
 
   // Rejects a length at which we would compute another model than its makers did.
   void CheckLength(int64_t seq_len) const;
@@ -74,7 +92,13 @@ class StoredModel {
   bool IsBf16() const { return is_imported() && Weights().IsBf16(); }
   bool Has(const std::string& tensor) const;
   void Load(const NamedParts& parts) const;
+
+  // Builds and loads the routers alone, which takes next to no memory.
+  std::map<int64_t, std::unique_ptr<Router>> LoadRouters(Parameters& empty) const;
   LinearGates Gates() const;
+
+  // The recipe that a checkpoint must hold to be this model with another `model` section.
+  ConfigNode RecipeWith(ModelConfig model) const;
 
  private:
   void Import();
@@ -82,6 +106,7 @@ class StoredModel {
   const HfWeights& Weights() const;
 
   std::string name_;
+  std::vector<std::string> overrides_;
   HfFolder folder_;
   DownloadWeights download_;
   GenerationSettings generation_;

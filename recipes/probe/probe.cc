@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "engine/base/error.h"
 #include "recipes/probe/frozen_route.h"
-#include "recipes/probe/host_routing.h"
+#include "recipes/probe/redundancy.h"
 
 namespace starmoe {
 namespace {
@@ -18,40 +17,6 @@ using geometry::ProbeConfig;
 using geometry::ProbedLayer;
 using geometry::RoutedTokens;
 using geometry::SourceSplit;
-
-// One pass over the sources serves all layers.
-std::map<int64_t, RoutedTokens> Capture(const Subject& subject, const ProbeConfig& config) {
-  const ModelConfig& model = subject.model().config();
-  const std::vector<int64_t>& lengths = subject.sources().lengths;
-  const geometry::Thinning thinning(std::reduce(lengths.begin(), lengths.end()), config.tokens,
-                                    config.seed);
-  const int64_t kept = thinning.Kept();
-  std::map<int64_t, RoutedTokens> layers;
-  for (const int64_t layer : config.layers) {
-    (layers[layer] = {model.width, model.moe.OfLayer(layer).experts}).Reserve(kept);
-  }
-  std::vector<int64_t> all(lengths.size());
-  std::iota(all.begin(), all.end(), 0);
-  int64_t done = 0;
-  for (const auto batch : subject.Batches(all)) {
-    std::vector<int64_t> source_of;
-    for (const int64_t source : batch) source_of.insert(source_of.end(), lengths[source], source);
-    const auto keep = [&](const Tensor& x, const Routing& routing) {
-      const auto found = layers.find(routing.tokens.layer);
-      if (found == layers.end()) return;
-      const std::vector<float> inputs = x.ToFloats();
-      const HostRouting host(routing);
-      for (int64_t t = 0; t < host.tokens(); ++t) {
-        if (!thinning.Keeps(done + t)) continue;
-        found->second.Add(source_of[t], std::span(inputs).subspan(t * model.width, model.width),
-                          host.Scores(t), host.RouteOf(t));
-      }
-    };
-    subject.Run(batch, RouteDriver::ForWatching(keep), Sources::Scored::kNo);
-    done += std::ssize(source_of);
-  }
-  return layers;
-}
 
 // Does what models and captures have in common. `probe` gets each layer in turn.
 ProbeResult Survey(const ProbeConfig& c, const geometry::ProbedShape& shape, int64_t sources,
@@ -109,9 +74,11 @@ ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeCo
     };
     ProbeLayer(layer, run_expert, findings);
     if (config.Measures("frozen_route")) ProbeFrozenRoutes(subject, layer, findings);
+    if (config.Measures("redundancy")) ProbeRedundancy(subject, layer, run_expert, findings);
   };
   return ProbeResult::parse(subject.Lead([&] {
-    std::map<int64_t, RoutedTokens> layers = Capture(subject, config);
+    std::map<int64_t, RoutedTokens> layers =
+        subject.KeepTokens(config.layers, config.tokens, config.seed);
     const auto take = [&](int64_t layer) { return std::move(layers.at(layer)); };
     const auto top_k = [&](int64_t layer) { return model.router(layer).setup().top_k; };
     return Survey(config, ProbedShapeOf(model.config(), 0), sources.count(), top_k, take, probe,
@@ -127,6 +94,8 @@ ProbeResult ProbeCapture(const CaptureFile& capture, const ProbeConfig& config,
     ProbeLayer(layer, {}, findings);
     if (config.Measures("frozen_route"))
       ReportNoLosses(layer.layer, geometry::kNeedsModel, findings);
+    if (config.Measures("redundancy"))
+      findings.Unmeasured({layer.layer}, "redundancy", geometry::kNeedsModel);
   };
   const auto top_k = [&](int64_t) { return capture.shape().top_k; };
   return Survey(config, capture.shape(), capture.sources(), top_k, read, probe, progress);

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "engine/ops/collectives.h"
+#include "recipes/probe/host_routing.h"
 #include "recipes/tasks/passes.h"
+#include "routing/geometry/sampling.h"
 
 namespace starmoe {
 namespace {
@@ -68,6 +71,42 @@ std::vector<Sources::Loss> Subject::Run(std::span<const int64_t> batch, RouteDri
                                         Sources::Scored scored) const {
   Share(kPass);
   return sources_.run(batch, driver, scored);
+}
+
+void Subject::WatchAll(const Watch& watch) const {
+  std::vector<int64_t> all(sources_.count());
+  std::iota(all.begin(), all.end(), 0);
+  int64_t done = 0;
+  for (const auto batch : Batches(all)) {
+    Run(batch, RouteDriver::ForWatching(std::bind_front(watch, batch, done)), Sources::Scored::kNo);
+    for (const int64_t source : batch) done += sources_.lengths[source];
+  }
+}
+
+std::map<int64_t, geometry::RoutedTokens> Subject::KeepTokens(std::span<const int64_t> layers,
+                                                              int64_t budget, uint64_t seed) const {
+  const ModelConfig& model = model_.config();
+  const std::vector<int64_t>& lengths = sources_.lengths;
+  const geometry::Thinning thinning(std::reduce(lengths.begin(), lengths.end()), budget, seed);
+  const int64_t count = thinning.Kept();
+  std::map<int64_t, geometry::RoutedTokens> kept;
+  for (const int64_t layer : layers) {
+    (kept[layer] = {model.width, model.moe.OfLayer(layer).experts}).Reserve(count);
+  }
+  WatchAll([&](auto batch, int64_t before, const Tensor& x, const Routing& routing) {
+    const auto found = kept.find(routing.tokens.layer);
+    if (found == kept.end()) return;
+    const std::vector<float> inputs = x.ToFloats();
+    const HostRouting host(routing);
+    for (int64_t t = 0; const int64_t source : batch) {
+      for (const int64_t end = t + lengths[source]; t < end; ++t) {
+        if (!thinning.Keeps(before + t)) continue;
+        found->second.Add(source, std::span(inputs).subspan(t * model.width, model.width),
+                          host.Scores(t), host.RouteOf(t));
+      }
+    }
+  });
+  return kept;
 }
 
 std::vector<float> Subject::RunExpert(int64_t layer, int32_t expert,

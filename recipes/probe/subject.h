@@ -1,11 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "recipes/tasks/samples.h"
+#include "routing/geometry/routed_tokens.h"
 
 namespace starmoe {
 
@@ -28,6 +30,16 @@ class Subject {
 
   std::vector<Sources::Loss> Run(std::span<const int64_t> batch, RouteDriver driver,
                                  Sources::Scored scored) const;
+
+  // Passes all sources through the model. `watch` sees each layer of each pass, and the number of
+  // tokens in the passes before it.
+  using Watch = std::function<void(std::span<const int64_t> batch, int64_t tokens_before,
+                                   const Tensor& x, const Routing& routing)>;
+  void WatchAll(const Watch& watch) const;
+
+  // Keeps about `budget` of the tokens, and the same ones in each of `layers`, in one WatchAll.
+  std::map<int64_t, geometry::RoutedTokens> KeepTokens(std::span<const int64_t> layers,
+                                                       int64_t budget, uint64_t seed) const;
 
   // Takes and gives [n,D].
   std::vector<float> RunExpert(int64_t layer, int32_t expert, std::span<const float> inputs) const;

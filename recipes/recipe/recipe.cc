@@ -198,7 +198,7 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out, DownloadWeights d
   for (const int64_t k : recipe.model.moe.top_k_by_layer)
     sparsest.top_k = std::min(sparsest.top_k, k);
   recipe.model.moe.router->Advise(sparsest);
-  if (!recipe.model.moe.IsCausal()) {
+  if (!recipe.model.moe.ClaimsCausality()) {
     Warn("this router evaluates non-causally: routes see later tokens, which flatters valid_loss");
   }
   return recipe;

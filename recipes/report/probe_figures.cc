@@ -191,12 +191,28 @@ std::string CoreFigure(const Json& probes) {
                 "Dashed lines are for shuffled routes.");
 }
 
+std::string RedundancyFigure(const Json& probes) {
+  std::map<std::string, std::vector<double>> by_score;
+  for (const Json& layer : ListAt(probes, "layers")) {
+    const Json& correlations = Member(Member(layer, "redundancy"), "rank_correlation");
+    for (const auto& entry : correlations.items())
+      by_score[entry.key()].push_back(AsNumber(entry.value()));
+  }
+  Forest forest{"rank correlation with damage", 0, {{"", {Colour(0)}}}, {}};
+  for (const auto& [score, layers] : by_score) {
+    forest.rows.push_back({score, {{.value = Summarize(layers).mean, .seeds = layers}}});
+  }
+  return Figure("Does overlap predict redundancy?", ForestChart(forest),
+                "At 1, a pruning score ranks a layer's experts just as the rise in loss from "
+                "removing each does. Small dots are layers, and the large one is their mean.");
+}
+
 std::string RunGeometry(const RunRecord& run) {
   const Json& probes = run.probes;
   if (probes.is_null()) return "";
   const View view = ByLayer(probes);
   return Table("Probes", LayerTable(probes), ProbeScale(probes)) +
-         Grid(Forests(view) + CoreFigure(probes) +
+         Grid(Forests(view) + CoreFigure(probes) + RedundancyFigure(probes) +
               PositionFigures(PositionsByLayer(probes, "frozen_route", "gain"),
                               PositionsByLayer(probes, "naive", "contrast"), view.bars)) +
          Table("The factorial's entries", FactorialTable(probes),

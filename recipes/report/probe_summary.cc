@@ -44,6 +44,9 @@ const Json& AtPosition(const Json& layer, const char* list, const std::string& p
 std::string ProbeScale(const Json& probes) {
   std::string subject =
       probes.contains("step") ? "At step " + TextAt(probes, "step") : TextAt(probes, "model");
+  for (const Json& change : ListAt(probes, "overrides")) {
+    if (change.is_string()) subject += " " + change.get<std::string>();
+  }
   const Json& data = ListAt(probes, "data");
   if (!data.empty() && data[0].is_string()) {
     subject += " on " + data[0].get<std::string>() +
@@ -113,6 +116,21 @@ TextTable SensitivityTable(const Json& probes) {
   return rows;
 }
 
+TextTable RedundancyTable(const Json& probes) {
+  TextTable rows = {{"layer"}};
+  for (const Json& layer : ListAt(probes, "layers")) {
+    const Json& correlations = Member(Member(layer, "redundancy"), "rank_correlation");
+    if (!correlations.is_object()) continue;
+    if (rows.size() == 1) {
+      for (const auto& entry : correlations.items()) rows[0].push_back(entry.key());
+    }
+    std::vector<std::string> row = {TextAt(layer, "layer")};
+    for (size_t c = 1; c < rows[0].size(); ++c) row.push_back(Plain(correlations, rows[0][c]));
+    rows.push_back(row);
+  }
+  return rows;
+}
+
 TextTable UnmeasuredTable(const Json& probes) {
   TextTable rows = {{"where", "what", "why"}};
   const auto add = [&](const std::string& place, const Json& entry, const std::string& list) {
@@ -153,6 +171,10 @@ std::string ProbeSummary(const Json& probes) {
   std::string text = ProbeScale(probes) + "\n\n" + Markdown(LayerTable(probes));
   if (const TextTable entries = FactorialTable(probes); entries.size() > 1)
     text += "\n" + Markdown(entries);
+  if (const TextTable scores = RedundancyTable(probes); scores.size() > 1) {
+    text += "\nRank correlation of each score with the damage of removing an expert:\n\n" +
+            Markdown(scores);
+  }
   const TextTable missing = UnmeasuredTable(probes);
   for (size_t i = 1; i < missing.size(); ++i) {
     text += fmt::format("{}Not measured: {} ({}): {}\n", i == 1 ? "\n" : "", missing[i][1],

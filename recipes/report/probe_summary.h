@@ -13,6 +13,7 @@ std::string ProbeScale(const Json& probes);  // A sentence on how much was probe
 TextTable LayerTable(const Json& probes);
 TextTable FactorialTable(const Json& probes);
 TextTable SensitivityTable(const Json& probes);
+TextTable RedundancyTable(const Json& probes);
 TextTable UnmeasuredTable(const Json& probes);
 
 // Returns all the tables but the sensitivity table, as Markdown.

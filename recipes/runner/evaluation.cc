@@ -49,11 +49,12 @@ EvaluationKind CheckEvaluation(const EvaluationConfig& config, const StoredModel
 
 Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, Device& device) {
   const MoeConfig& moe = stored.config().moe;
-  if (!moe.IsCausal()) Warn("this router evaluates non-causally, which flatters every score");
   device.communicator().SuspendTimeout(true);  // Downloading and tokenizing may take hours.
   const EvaluationPlan plan = CheckEvaluation(config, stored, device.mesh()).plan(config, stored);
   const Runner runner(stored, device, config.device);
   Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
+  const bool causal = runner.model().IsCausal();
+  if (!causal) Warn("this router evaluates non-causally, which flatters every score");
   WaitForRanks(device);
   device.communicator().SuspendTimeout(false);
 
@@ -62,7 +63,7 @@ Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, D
     Warn("there is nothing to adapt in {}, so these scores are without adaptation",
          moe.layers.empty() ? "a dense model" : fmt::format("this {} router", moe.router.type()));
   }
-  Evaluation result{plan, runner.Evaluate(plan), std::nullopt, runner.precision(), moe.IsCausal()};
+  Evaluation result{plan, runner.Evaluate(plan), std::nullopt, runner.precision(), causal};
   if (adapts) result.adapted = runner.Evaluate(plan, config.adaptation, config.adapt_carry);
   return result;
 }

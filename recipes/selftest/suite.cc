@@ -56,16 +56,6 @@ Recipe RecipeFrom(const char* yaml) {
   return recipe;
 }
 
-// A lone rank can go on after a fault. Among several, the others are waiting in a collective.
-CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& check) {
-  try {
-    return check();
-  } catch (const Error& error) {
-    if (device.mesh().ranks > 1 || error.input_at_fault()) throw;
-    return {false, HUGE_VAL, error.what()};
-  }
-}
-
 using NewGradientCheck = std::function<std::unique_ptr<GradientCheck>(Device&)>;
 
 // The cases of all precisions share one baseline, which is made only if one of them runs.
@@ -105,6 +95,16 @@ void CheckBaselineIsAffordable(Recipe recipe, int64_t ranks, const Backend& trus
 }
 
 }  // namespace
+
+// A lone rank can go on after a fault. Among several, the others are waiting in a collective.
+CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    if (device.mesh().ranks > 1 || error.input_at_fault()) throw;
+    return {false, HUGE_VAL, error.what()};
+  }
+}
 
 std::vector<SelftestModel> SelftestModels() {
   return {{"decoder", false, RecipeFrom(kDecoder)},

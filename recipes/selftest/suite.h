@@ -23,6 +23,8 @@ struct SelftestCase {
   std::function<CaseResult(Device&)> run;
 };
 
+CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& check);
+
 std::vector<SelftestCase> StandardCases(const Mesh& mesh);
 
 // These cases compare the gradients of the recipe's own model with the CPU's. The CPU itself is

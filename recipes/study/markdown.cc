@@ -26,7 +26,7 @@ std::vector<size_t> FurtherMetrics(const Comparison& c) {
 }
 
 std::string CausalityMark(const Arm& arm) {
-  return arm.recipe.model.moe.IsCausal() ? "" : " (non-causal)";
+  return arm.recipe.model.moe.ProvesCausal(arm.recipe.model.vocab_size) ? "" : " (non-causal)";
 }
 
 std::string ArmsTable(const Comparison& c) {

@@ -31,7 +31,7 @@ ordered_json ArmEntry(const Comparison& c, size_t arm) {
   const Summary loss = Summarize(result.values[0]);
   ordered_json entry = {{"name", described.name},
                         {"router", moe.router.type()},
-                        {"causal", moe.IsCausal()},
+                        {"causal", moe.ProvesCausal(described.recipe.model.vocab_size)},
                         {"experts", counts(moe.experts, moe.experts_by_layer)},
                         {"top_k", counts(moe.top_k, moe.top_k_by_layer)},
                         {"expert_width", moe.expert_width},
@@ -119,12 +119,14 @@ std::string AsCsv(const Comparison& comparison) {
   for (const std::string& metric : comparison.metrics) csv += "," + CsvText(metric);
   csv += ",causal";
   for (size_t arm = 0; arm < study.arms.size(); ++arm) {
+    const ModelConfig& model = study.arms[arm].recipe.model;
+    const bool is_causal = model.moe.ProvesCausal(model.vocab_size);
     for (size_t seed = 0; seed < study.seeds.size(); ++seed) {
       csv += fmt::format("\n{},{}", CsvText(study.arms[arm].name), study.seeds[seed]);
       for (const std::vector<double>& values : comparison.arms[arm].values) {
         csv += std::isnan(values[seed]) ? "," : fmt::format(",{}", values[seed]);
       }
-      csv += study.arms[arm].recipe.model.moe.IsCausal() ? ",true" : ",false";
+      csv += is_causal ? ",true" : ",false";
     }
   }
   return csv + "\n";

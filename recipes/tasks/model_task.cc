@@ -25,7 +25,8 @@ void ModelTask::Forward(const MicroBatch& batch) {
 
 void ModelTask::ReportRouting(double experts_per_token, Metrics& metrics) const {
   if (!model_.routers().empty()) metrics.Set("valid_experts_per_token", experts_per_token);
-  if (!model_.config().moe.IsCausal()) metrics.Set("non_causal", 1.0);
+  // A dry run selects no expert, and may be of a router too large to try.
+  if (experts_per_token > 0 && !model_.IsCausal()) metrics.Set("non_causal", 1.0);
 }
 
 Task::StepResult ModelTask::CollectLosses() {

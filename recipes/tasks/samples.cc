@@ -19,6 +19,11 @@ Sources DrawSources(const Model& model, const Samples& samples, SourceBudget bud
   return sources;
 }
 
+Sources SourcesInOrder(const Model& model, Samples samples, int64_t most) {
+  samples.order = Samples::StoredOrder::kChosen;
+  return DrawSources(model, samples, {.sources = most > 0 ? most : samples.count, .tokens = 0});
+}
+
 void ReadRoutes(const Model& model, const Samples& samples, int64_t tokens,
                 const RouteReader& read) {
   const SampleOrder order(samples.count, samples.order == Samples::StoredOrder::kByClass,

@@ -59,6 +59,9 @@ struct Samples {
 // Always draws the same samples.
 Sources DrawSources(const Model& model, const Samples& samples, SourceBudget budget);
 
+// Takes the first `most` samples in their stored order, or all if that is 0.
+Sources SourcesInOrder(const Model& model, Samples samples, int64_t most = 0);
+
 // Sees one layer of one sample: the sample's tokens, the router's fp32 input [T,D] and its routing.
 using RouteReader = std::function<void(const TokenBatch& sample, const Tensor& x, const Routing&)>;
 

@@ -44,6 +44,11 @@ void TaskConfig::DescribeEncoding(Fields& f, std::string& encoding) {
 
 Samples TaskConfig::OpenProbeInputs(const EvaluationConfig& config, const StoredModel& stored,
                                     SourceBudget) const {
+  return OpenScoredSamples(config, stored);
+}
+
+Samples TaskConfig::OpenScoredSamples(const EvaluationConfig& config,
+                                      const StoredModel& stored) const {
   const std::optional<EvaluationKind> kind = FindEvaluation(config.tasks.at(0));
   STARMOE_CHECK(kind.has_value());
   return kind->plan(config, stored).jobs.at(0).samples;

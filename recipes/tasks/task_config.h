@@ -90,6 +90,9 @@ class TaskConfig {
   // Fills in what the options of `starmoe probe` leave open: the evaluation and the length.
   virtual void PrepareProbe(EvaluationConfig& config, const StoredModel& stored) const = 0;
 
+  // Opens the samples that the evaluation scores.
+  Samples OpenScoredSamples(const EvaluationConfig& config, const StoredModel& stored) const;
+
   // Opens the data to probe on. By default it is that of the evaluation.
   virtual Samples OpenProbeInputs(const EvaluationConfig& config, const StoredModel& stored,
                                   SourceBudget budget) const;

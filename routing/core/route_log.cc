@@ -7,6 +7,7 @@
 #include "engine/ops/collectives.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
+#include "routing/core/router_call.h"
 
 namespace starmoe {
 namespace {
@@ -69,7 +70,8 @@ double MeanShare(const Totals& routed) {
 
 void RouteLog::Add(const Router& router, const Routing& routing, int64_t all_tokens) {
   Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
-  layer.measured.Add(router.Measure(routing), all_tokens);
+  layer.measured.Add(STARMOE_ROUTER_CALL(router, routing.tokens.layer, Measure, routing),
+                     all_tokens);
   layer.selected.Add(MeasureRouting(router, routing), all_tokens);
   layer.offsets.push_back(routing.plan.offsets);
 }
@@ -97,7 +99,8 @@ void RouteLog::Report(Metrics& metrics) const {
     if (selected.sums.contains("margin")) own.Set("margin", Total(selected["margin"]) / tokens);
     own.Set("coactivation", LargestCoactivation(selected));
     own.Set("input_mean_share", MeanShare(selected));
-    layer.router->Report(layer.measured.OverAllRanks(), own);
+    const Totals measured = layer.measured.OverAllRanks();
+    STARMOE_ROUTER_CALL(*layer.router, index, Report, measured, own);
     for (const auto& [name, value] : own.entries()) {
       metrics.Set(fmt::format("router/{}/{}", index, name), value);
     }

@@ -4,6 +4,7 @@
 
 #include "engine/tensor/snapshot.h"
 #include "engine/tensor/tape.h"
+#include "routing/core/router_call.h"
 
 namespace starmoe {
 
@@ -24,11 +25,16 @@ void RouteStep::BeforeRouting(Router& router, const Tokens& tokens, int64_t all_
   const NoTape no_tape;
   const Snapshot frozen(router.frozen());
   if (empty_.step == 1 && !layers_.contains(tokens.layer)) {
-    Sums first = router.ObserveFirstInputs(tokens);
-    if (!first.empty()) router.UpdateFromFirstInputs(Over(all_tokens, std::move(first)));
+    Sums first = STARMOE_ROUTER_CALL(router, tokens.layer, ObserveFirstInputs, tokens);
+    if (!first.empty()) {
+      const Totals totals = Over(all_tokens, std::move(first));
+      STARMOE_ROUTER_CALL(router, tokens.layer, UpdateFromFirstInputs, totals);
+    }
   }
   for (int64_t i = 0; i < router.UpdatesBeforeRouting(); ++i) {
-    router.UpdateBeforeRouting(Over(all_tokens, router.ObserveInputs(tokens)));
+    const Totals totals =
+        Over(all_tokens, STARMOE_ROUTER_CALL(router, tokens.layer, ObserveInputs, tokens));
+    STARMOE_ROUTER_CALL(router, tokens.layer, UpdateBeforeRouting, totals);
   }
   frozen.Restore();
 }
@@ -36,7 +42,8 @@ void RouteStep::BeforeRouting(Router& router, const Tokens& tokens, int64_t all_
 Totals RouteStep::AfterRouting(Router& router, const Routing& routing, int64_t all_tokens) {
   const NoTape no_tape;
   Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, empty_}).first->second;
-  Totals observed = Over(all_tokens, router.Observe(routing));
+  Totals observed =
+      Over(all_tokens, STARMOE_ROUTER_CALL(router, routing.tokens.layer, Observe, routing));
   layer.totals.Add(observed.sums, all_tokens);
   if (log_) log_->Add(router, routing, all_tokens);
   return observed;
@@ -57,7 +64,7 @@ void RouteStep::UpdateRouters() const {
   }
   for (const auto& [index, layer] : layers_) {
     const Snapshot frozen(layer.router->frozen());
-    layer.router->UpdateAfterStep(layer.totals, model);
+    STARMOE_ROUTER_CALL(*layer.router, index, UpdateAfterStep, layer.totals, model);
     frozen.Restore();
   }
 }

@@ -68,9 +68,18 @@ class Router {
 
   const RouterSetup& setup() const { return setup_; }
 
+  // The name that recipes know it by.
+  const std::string& type() const { return type_; }
+  void set_type(std::string type) { type_ = std::move(type); }
+
   // The tensors that the recipe has frozen. Whatever an update writes to them is undone.
   const std::vector<Tensor>& frozen() const { return frozen_; }
   void set_frozen(std::vector<Tensor> frozen) { frozen_ = std::move(frozen); }
+
+  // [E]: 0 for an expert that is left out, else 1; empty if none is. Such an expert's scores are
+  // Masked before Select sees them, and it is struck from the selection.
+  const Tensor& offered() const { return offered_; }
+  void set_offered(Tensor offered) { offered_ = std::move(offered); }
 
   // A router that uses tokens.x only in Linear(x, ...) and HebbianSums can take it in bf16. That
   // saves a copy, and the arithmetic is still fp32.
@@ -129,7 +138,9 @@ class Router {
 
  private:
   RouterSetup setup_;
+  std::string type_;
   std::vector<Tensor> frozen_;
+  Tensor offered_;
 };
 
 // The routing that other programs support: the top k of a softmax, weighted by that softmax.
@@ -153,13 +164,17 @@ class RouterConfig {
   // which has no effect unless the router adds it.
   virtual void Advise(const RoutingConfig& layer) const;
 
-  // Whether a token's route in evaluation is independent of later tokens and other sequences.
+  // Whether a token's route in evaluation is independent of later tokens and other sequences. A
+  // router that says so is still tried.
   virtual bool IsCausal() const { return true; }
 
   // Describes the routing for export, which also needs Router::LinearGate.
   virtual SoftmaxTopK AsSoftmaxTopK() const {
     return {"it does not send each token to the top k of a softmax, weighted by that softmax"};
   }
+
+  // The experts form this many equal, consecutive groups, which pruning and merging keep equal.
+  virtual int64_t ExpertGroups() const { return 1; }
 
   // Counts the weights that multiply each token, for the estimate of FLOPs.
   virtual int64_t WeightsPerToken(int64_t width, int64_t experts) const { return width * experts; }

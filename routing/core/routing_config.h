@@ -28,6 +28,7 @@ struct RoutingConfig {
   DropOrder drop_order = DropOrder::kWeight;
   BalanceLossConfig balance_loss;
   double z_loss_weight = 0;
+  std::vector<float> offered;  // One layer's values for Router::offered.
 
   void DescribeLossesAndCapacity(Fields& f);
 };

@@ -29,8 +29,9 @@ void Default(int64_t& value, int64_t otherwise) {
 }  // namespace
 
 void ProbeConfig::Describe(Fields& f) {
-  const std::vector<std::string> known = ProbeConfig().measures;
-  f.Add("measures", measures, "Which probes to run.");
+  std::vector<std::string> known = ProbeConfig().measures;
+  known.emplace_back("redundancy");
+  f.Add("measures", measures, "Which probes to run. There is also redundancy, which is slow.");
   f.Require(!measures.empty(), "measures", "must name a probe");
   for (std::string& measure : measures) {
     absl::AsciiStrToLower(&measure);

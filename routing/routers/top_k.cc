@@ -1,6 +1,7 @@
 #include "routing/routers/top_k.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "engine/base/message.h"
 #include "engine/ops/linear.h"
@@ -41,6 +42,16 @@ void TopKConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f)
   f.Require(eligible >= layer.top_k, "router.top_groups",
             "({}) leaves {} experts, fewer than model.moe.top_k ({})", top_groups, eligible,
             layer.top_k);
+  if (!layer.offered.empty() && layer.experts % groups == 0) {
+    std::vector<float> in_groups(groups);
+    for (int64_t e = 0; e < layer.experts; ++e)
+      in_groups[e * groups / layer.experts] += layer.offered[e];
+    std::ranges::sort(in_groups);
+    const float fewest = std::reduce(in_groups.begin(), in_groups.begin() + top_groups);
+    f.Require(fewest >= static_cast<float>(layer.top_k), "leave_out",
+              "leaves {} experts in the groups that a token may choose, fewer than model.moe.top_k",
+              fewest);
+  }
   f.Require(noise > 0 || !layer.balance_loss.Is(Balance::kLoadImportance), "balance_loss.type",
             "load_importance needs model.moe.router.noise above 0; the usual value is 1");
 }
@@ -90,7 +101,9 @@ Selection TopKRouter::Select(const Tensor& scores, const Tokens& tokens) const {
   // Logits rank as their affinities do, and stay apart where those saturate.
   Tensor merit = bias_ || grouped ? Affinities(scores) : scores;
   if (bias_) merit = merit + bias_;
+  if (bias_ && offered() && grouped) merit = merit * offered();
   if (grouped) merit = WithinBestGroups(merit);
+  if (offered()) merit = Masked(merit, offered());
   return {TopKMask(merit, k), tokens.count() * k};
 }
 
@@ -144,8 +157,10 @@ Sums TopKRouter::Observe(const Routing& routing) const {
 
 void TopKRouter::UpdateAfterStep(const Totals& layer, const Totals& /*model*/) {
   if (!bias_) return;
-  const Tensor counts = Reshape(layer["selected"], bias_.shape()), mean = Mean(counts);
-  bias_.Assign(bias_ + options_.bias_rate * (Greater(mean, counts) - Greater(counts, mean)));
+  const Tensor counts = Reshape(layer["selected"], bias_.shape());
+  const Tensor mean = offered() ? Sum(counts) / Sum(offered()) : Mean(counts);
+  const Tensor direction = Greater(mean, counts) - Greater(counts, mean);
+  bias_.Assign(bias_ + options_.bias_rate * (offered() ? direction * offered() : direction));
 }
 
 bool TopKRouter::FusesSelection(const Tensor& scores) const {

@@ -24,6 +24,7 @@ struct TopKConfig : RouterConfig, TopKOptions {
   void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
   void Advise(const RoutingConfig& layer) const override;
   SoftmaxTopK AsSoftmaxTopK() const override;
+  int64_t ExpertGroups() const override { return groups; }
 };
 
 // Sends each token to the k experts with the highest logits. A subclass says what the logits are,

@@ -34,7 +34,7 @@ const std::map<std::string, Library> kLibraries = {
       {"engine"}}},
     {"recipes",
      {{"model", "tasks", "probe", "callbacks", "recipe", "runner", "run", "selftest", "bench",
-       "study", "report"},
+       "study", "report", "routes", "shrink"},
       {"engine", "routing", "layers", "data"}}},
     {"tools", {{"cli", "manual"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };

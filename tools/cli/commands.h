@@ -71,8 +71,12 @@ int RunPrepare(const PrepareArguments& arguments);
 // Options that mean what a recipe key means, as KEY=VALUE, so that the same code checks them.
 using Settings = std::vector<std::string>;
 
-struct GenerateArguments {
+struct ModelArguments {
   std::string model;
+  std::vector<std::string> overrides;
+};
+
+struct GenerateArguments : ModelArguments {
   std::string prompt;
   std::string tokenizer;
   Settings device;
@@ -82,8 +86,7 @@ struct GenerateArguments {
 
 int RunGenerate(const GenerateArguments& arguments);
 
-struct EvalArguments {
-  std::string model;
+struct EvalArguments : ModelArguments {
   std::vector<std::string> tasks;
   std::vector<std::string> data;
   std::string tokenizer;
@@ -99,23 +102,45 @@ struct EvalArguments {
 
 int RunEval(const EvalArguments& arguments);
 
-struct ProbeArguments {
-  std::string model;
+// What the commands have in common that watch a model's routers on some data.
+struct WatchArguments : ModelArguments {
   std::vector<std::string> data;
   std::string out;
   std::string task;
   std::string tokenizer;
   std::vector<std::string> text_columns;
   Settings reading;  // The options that are shared with eval, on how to read the data.
-  std::string settings_file;
   Settings settings;
-  int64_t top_k = 0;
-  std::optional<int64_t> ranks;
-  bool overwrite = false;
   bool json = false;
 };
 
+struct ProbeArguments : WatchArguments {
+  std::string settings_file;
+  int64_t top_k = 0;
+  std::optional<int64_t> ranks;
+  bool overwrite = false;
+};
+
 int RunProbe(const ProbeArguments& arguments);
+
+struct RoutesArguments : WatchArguments {
+  std::optional<std::string> text;
+  bool overwrite = false;
+};
+
+int RunRoutes(const RoutesArguments& arguments);
+
+struct MergeArguments : WatchArguments {
+  int64_t keep = 0;
+};
+
+int RunMerge(const MergeArguments& arguments);
+
+struct PruneArguments : MergeArguments {
+  std::string scores_file;
+};
+
+int RunPrune(const PruneArguments& arguments);
 
 struct ReportArguments {
   std::vector<std::string> folders;
@@ -138,6 +163,7 @@ struct SelftestArguments : RecipeArguments {
   Settings device;
   std::optional<int64_t> ranks;
   std::string folder = ".";
+  std::string router;
   std::string family;
   std::string only;
   bool quick = false;

@@ -13,6 +13,7 @@
 #include "tools/cli/json_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
+#include "tools/cli/watched_model.h"
 
 namespace starmoe::cli {
 namespace {
@@ -170,7 +171,7 @@ int RunEval(const EvalArguments& arguments) {
   config.keeps_examples = !arguments.examples.empty();
   const Launch launch = TakeRank(arguments.ranks);
   const int64_t to_start = RanksToStart(launch, arguments.ranks, config.device);
-  const StoredModel stored(arguments.model);
+  const StoredModel stored = OpenModel(arguments);
   const Mesh mesh{launch.rank, std::max(launch.ranks, to_start), config.expert_ranks};
   const EvaluationKind kind = CheckEvaluation(config, stored, mesh);
   if (!arguments.predictions.empty() && (!kind.writes_predictions || config.tasks.size() > 1)) {
@@ -191,7 +192,9 @@ int RunEval(const EvalArguments& arguments) {
                   settings, Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Team::Context&) {
     const Evaluation evaluation = Evaluate(config, stored, device);
-    arguments.json ? PrintJson(AsJson(evaluation, config)) : PrintTable(evaluation, config);
+    Json report = AsJson(evaluation, config);
+    if (!arguments.overrides.empty()) report["overrides"] = arguments.overrides;
+    arguments.json ? PrintJson(report) : PrintTable(evaluation, config);
     if (!mesh.leads()) return 0;
     if (!arguments.examples.empty())
       WriteFileAtomically(arguments.examples, ExampleLines(evaluation));

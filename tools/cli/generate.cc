@@ -4,13 +4,14 @@
 #include "recipes/runner/runner.h"
 #include "tools/cli/json_output.h"
 #include "tools/cli/settings.h"
+#include "tools/cli/watched_model.h"
 
 namespace starmoe::cli {
 
 int RunGenerate(const GenerateArguments& arguments) {
   const auto device_config = ReadSettings<DeviceConfig>(arguments.device);
   const auto sampling = ReadSettings<SamplingConfig>(arguments.sampling);
-  const StoredModel stored(arguments.model);
+  const StoredModel stored = OpenModel(arguments);
   if (!stored.config().PredictsTokens())
     Reject("{} is a classifier, which writes no text", stored.name());
   const auto tokenizer = stored.RequireTokenizer(arguments.tokenizer);

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
@@ -21,6 +22,8 @@ constexpr const char* kTokenizerHelp = "The tokenizer. Default: the model's own.
 constexpr const char* kDeviceHelp = "The device: auto, cpu or cuda.";
 constexpr const char* kClassesHelp = "A file with a class for each output of the head.";
 constexpr const char* kExpertRanksHelp = "Ranks that share one set of experts (1).";
+constexpr const char* kCutHelp =
+    "Cut documents to this many tokens. Default: the model's context, up to 1024.";
 constexpr const char* kFolderHelp = "The rendezvous folder, which all ranks must see (.).";
 
 // Declares options that stand for the keys of a config. Each adds its KEY=VALUE to `settings`.
@@ -95,6 +98,41 @@ void AddRanks(CLI::App& command, std::optional<int64_t>& ranks,
   command.add_option("--ranks", ranks, help)->check(CLI::Range(int64_t{1}, kMostRanks));
 }
 
+// --data takes every word after it, so the overrides among those are moved to their place.
+void AddModel(CLI::App& command, ModelArguments& arguments, std::vector<std::string>* data,
+              const char* help = kModelHelp) {
+  AddRequired(command, "model", arguments.model, help);
+  command.add_option("overrides", arguments.overrides,
+                     "Changes to the model's keys, such as model.moe.top_k=1 or "
+                     "model.moe.leave_out=[3,1:5].");
+  if (data == nullptr) return;
+  command.parse_complete_callback([data, &arguments] {
+    const auto overrides = std::ranges::stable_partition(*data, [](const std::string& word) {
+      std::error_code too_long;
+      return !word.starts_with("model.") || !absl::StrContains(word, '=') ||
+             std::filesystem::exists(word, too_long);
+    });
+    arguments.overrides.insert(arguments.overrides.end(), overrides.begin(), overrides.end());
+    data->erase(overrides.begin(), overrides.end());
+    if (data->empty() && !overrides.empty()) Reject("--data must name a file or folder");
+  });
+}
+
+void AddReading(CLI::App& command, WatchArguments& arguments, const char* length_help) {
+  command.add_option("--data", arguments.data,
+                     "Documents or shards; a GLUE task's folder or a table; or class folders.");
+  const SettingOptions reading{command, arguments.reading};
+  reading.Integer("seq_len", length_help);
+  command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
+  reading.TextFormat();
+  command.add_option(
+      "--task", arguments.task,
+      "The task of a text classifier: a GLUE task, or table. Default: as in training.");
+  AddTableColumns(reading, arguments.text_columns);
+  reading.Text("classes", kClassesHelp);
+  reading.DeviceAndPrecision();
+}
+
 void Declare(CLI::App& command, TrainArguments& arguments) {
   AddRecipe(command, arguments);
   AddRanks(command, arguments.ranks);
@@ -134,7 +172,7 @@ void Declare(CLI::App& command, PrepareArguments& arguments) {
 }
 
 void Declare(CLI::App& command, GenerateArguments& arguments) {
-  AddRequired(command, "model", arguments.model, kModelHelp);
+  AddModel(command, arguments, nullptr);
   command.add_option("--prompt", arguments.prompt, "The text to continue.");
   command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
   const SettingOptions sampling{command, arguments.sampling};
@@ -146,7 +184,7 @@ void Declare(CLI::App& command, GenerateArguments& arguments) {
 }
 
 void Declare(CLI::App& command, EvalArguments& arguments) {
-  AddRequired(command, "model", arguments.model, kModelHelp);
+  AddModel(command, arguments, &arguments.data);
   AddCommaSeparated(command, "--task", arguments.tasks,
                     "A language model takes perplexity; any of arc_easy, arc_challenge, boolq, "
                     "hellaswag, piqa, race and lambada_openai; or zero_shot for all seven. A "
@@ -182,11 +220,10 @@ void Declare(CLI::App& command, EvalArguments& arguments) {
 }
 
 void Declare(CLI::App& command, ProbeArguments& arguments) {
-  AddRequired(command, "model", arguments.model,
-              "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
-              "file of captured router inputs.");
-  command.add_option("--data", arguments.data,
-                     "Documents or shards; a GLUE task's folder or a table; or class folders.");
+  AddModel(command, arguments, &arguments.data,
+           "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
+           "file of captured router inputs.");
+  AddReading(command, arguments, kCutHelp);
   AddRequired(command, "--out", arguments.out, "The folder for probes.json and report.html.");
   command.add_flag("--overwrite", arguments.overwrite, "Replace those files if they exist.");
   command.add_option("--settings", arguments.settings_file,
@@ -194,8 +231,8 @@ void Declare(CLI::App& command, ProbeArguments& arguments) {
   const SettingOptions settings{command, arguments.settings};
   settings.List(
       "measures",
-      "The probes to run: any of essi, output_essi, coherence, factorial and frozen_route "
-      "(all).");
+      "The probes to run: any of essi, output_essi, coherence, factorial, frozen_route and "
+      "redundancy (all but the last).");
   settings.List("layers",
                 "The layers to probe, from 0. Default: all of up to four, and otherwise three.");
   settings.Integer("tokens", "The router inputs to keep for each layer.");
@@ -213,19 +250,46 @@ void Declare(CLI::App& command, ProbeArguments& arguments) {
   command
       .add_option("--top-k", arguments.top_k, "The experts per token, if a capture has no routes.")
       ->check(CLI::PositiveNumber);
-  const SettingOptions reading{command, arguments.reading};
-  reading.Integer("seq_len",
-                  "Cut documents to this many tokens. Default: the model's context, up to 1024.");
-  command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
-  reading.TextFormat();
-  command.add_option(
-      "--task", arguments.task,
-      "The task of a text classifier: a GLUE task, or table. Default: as in training.");
-  AddTableColumns(reading, arguments.text_columns);
-  reading.Text("classes", kClassesHelp);
-  reading.DeviceAndPrecision();
   AddRanks(command, arguments.ranks, "Processes to start here. Default: --expert-ranks.");
-  reading.Integer("expert_ranks", kExpertRanksHelp);
+  SettingOptions{command, arguments.reading}.Integer("expert_ranks", kExpertRanksHelp);
+}
+
+void Declare(CLI::App& command, RoutesArguments& arguments) {
+  AddModel(command, arguments, &arguments.data);
+  command.add_option("--text", arguments.text, "One text to route, in place of --data.");
+  AddReading(command, arguments, kCutHelp);
+  command.add_option("--out", arguments.out,
+                     "Also write a page (.html) or a capture (.safetensors).");
+  command.add_flag("--overwrite", arguments.overwrite, "Replace that file if it exists.");
+  SettingOptions{command, arguments.reading}.Integer("limit",
+                                                     "Route only this many samples of each input.");
+  const SettingOptions settings{command, arguments.settings};
+  settings.List("layers", "The layers to show and to capture, from 0. Default: all.");
+  settings.Integer("show",
+                   "How many samples of each input a page or --json has token by token (3).");
+}
+
+void Declare(CLI::App& command, MergeArguments& arguments) {
+  AddModel(command, arguments, &arguments.data);
+  command.add_option("--keep", arguments.keep, "The experts that each layer is left with.")
+      ->required()
+      ->check(CLI::PositiveNumber);
+  AddRequired(command, "--out", arguments.out, "A new or empty folder.");
+  AddReading(command, arguments, "The length of a sample. Default: as in eval.");
+  SettingOptions{command, arguments.reading}.Integer("limit", "Read only this many samples.");
+}
+
+void Declare(CLI::App& command, PruneArguments& arguments) {
+  Declare(command, static_cast<MergeArguments&>(arguments));
+  const SettingOptions settings{command, arguments.settings};
+  settings.Text("score",
+                "What an expert is worth: frequency, gate_mass, activation_norm, reap (the "
+                "default), overlap, damage or random.");
+  settings.Integer("seed",
+                   "The seed of the random score, and of the tokens that overlap keeps (0).");
+  command.add_option(
+      "--scores", arguments.scores_file,
+      "A model that was pruned from this one, or its scores.json, in place of --data.");
 }
 
 void Declare(CLI::App& command, ReportArguments& arguments) {
@@ -280,6 +344,10 @@ void Declare(CLI::App& command, SelftestArguments& arguments) {
   command.add_option(
       "--recipe", arguments.recipe,
       "Check only the gradients of this recipe's model. Any KEY=VALUE overrides a key.");
+  command
+      .add_option("--router", arguments.router,
+                  "Check only that this type of router keeps the contract.")
+      ->excludes("--recipe");
   AddOverrides(command, arguments);
   SettingOptions{command, arguments.device}.Text("device", kDeviceHelp);
   AddRanks(command, arguments.ranks);
@@ -330,6 +398,12 @@ int ParseAndRun(int argc, char** argv) {
       "runs/quickstart --task perplexity --data heldout.txt");
   add("probe", RunProbe, "Measure the geometry of a model's routing.",
       "runs/quickstart --data heldout.jsonl --out probes/quickstart");
+  add("routes", RunRoutes, "Show which experts each token visits, or capture that for probe.",
+      "runs/quickstart --text 'The secret of life' --out routes.html");
+  add("prune", RunPrune, "Write a model that has only each layer's best experts.",
+      "runs/quickstart --data sample.txt --keep 4 --score reap --out pruned");
+  add("merge", RunMerge, "Write a model whose similar experts are averaged.",
+      "runs/quickstart --data sample.txt --keep 4 --out merged");
   add("report", RunReport, "Write one HTML page of runs, studies and probes.",
       "runs/quickstart runs/linear --out report.html");
   add("export", RunExport, "Write a folder that transformers loads.",

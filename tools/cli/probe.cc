@@ -16,6 +16,7 @@
 #include "tools/cli/json_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
+#include "tools/cli/watched_model.h"
 
 namespace starmoe::cli {
 namespace {
@@ -49,6 +50,7 @@ ProbeProgress Announce(const ProbeConfig& config, int64_t sources) {
 void Deliver(const ProbeArguments& arguments, const ProbeResult& found) {
   ProbeResult result = {{"model", arguments.model}};
   if (!arguments.data.empty()) result["data"] = arguments.data;
+  if (!arguments.overrides.empty()) result["overrides"] = arguments.overrides;
   result.update(found);
   const Path out = arguments.out;
   WriteFileAtomically(out / kProbesFile,
@@ -62,26 +64,14 @@ int ProbeCaptured(const ProbeArguments& arguments, ProbeConfig config) {
   if (!arguments.data.empty() || ReadSettings<ProbeConfig>(arguments.settings).sources != 0) {
     Reject("a capture has its own sources, so it takes neither --data nor --sources");
   }
+  if (!arguments.overrides.empty())
+    Reject("a capture has no keys to change: {}", arguments.overrides[0]);
   const CaptureFile capture(arguments.model, arguments.top_k);
   config = config.Settled(capture.shape());
   CheckOut(arguments);
   CreateFolder(arguments.out);
   Deliver(arguments, ProbeCapture(capture, config, Announce(config, capture.sources())));
   return 0;
-}
-
-EvaluationConfig ReadingOf(const ProbeArguments& arguments, const StoredModel& stored) {
-  if (stored.config().moe.layers.empty())
-    Reject("{} is dense, so it has no routes to probe", stored.name());
-  if (arguments.data.empty()) Reject("--data must name what to run {} on", stored.name());
-  if (arguments.top_k != 0) Reject("--top-k is for a capture; a model routes as it was made to");
-  auto reading = ReadSettings<EvaluationConfig>(arguments.reading);
-  if (!arguments.task.empty()) reading.tasks = {arguments.task};
-  reading.data = arguments.data;
-  reading.tokenizer = arguments.tokenizer;
-  reading.text_columns = arguments.text_columns;
-  TaskChoice::Of(stored)->PrepareProbe(reading, stored);
-  return reading;
 }
 
 }  // namespace
@@ -92,8 +82,10 @@ int RunProbe(const ProbeArguments& arguments) {
   if (CaptureFile::IsOne(arguments.model))
     return launch.rank == 0 ? ProbeCaptured(arguments, config) : 0;
 
-  const StoredModel stored(arguments.model);
+  const StoredModel stored = OpenModel(arguments);
   const EvaluationConfig reading = ReadingOf(arguments, stored);
+  if (arguments.data.empty()) Reject("--data must name what to run {} on", stored.name());
+  if (arguments.top_k != 0) Reject("--top-k is for a capture; a model takes model.moe.top_k=N");
   config = config.Settled(ProbedShapeOf(stored.config(), reading.seq_len));
   // The default is one rank for each share of the experts, as further ranks would only wait.
   const auto asked =

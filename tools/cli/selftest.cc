@@ -9,7 +9,7 @@
 #include "engine/base/message.h"
 #include "engine/comm/team.h"
 #include "engine/ops/collectives.h"
-#include "recipes/selftest/suite.h"
+#include "recipes/selftest/router_contract.h"
 #include "tools/cli/json_output.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
@@ -161,16 +161,24 @@ int RunSelftest(const SelftestArguments& arguments) {
   settings.insert(settings.end(), arguments.device.begin(), arguments.device.end());
   std::optional<Recipe> recipe;
   if (!arguments.recipe.empty()) recipe = LoadRecipe(arguments.recipe, settings);
+  const bool of_router = !arguments.router.empty();
+  if (of_router) recipe = RouterContractRecipe(arguments.router, settings);
+  if (of_router && arguments.ranks.value_or(launch.ranks) > 1) {
+    Reject("--router needs one rank; --recipe compares a model's gradients on several");
+  }
   const DeviceConfig config = recipe ? recipe->device : ReadSettings<DeviceConfig>(settings);
   if (arguments.list) {
     launch.ranks = arguments.ranks.value_or(launch.ranks);
-  } else if (const int64_t ranks = RanksToStart(launch, arguments.ranks, config); ranks > 1) {
+  } else if (const int64_t ranks = RanksToStart(launch, arguments.ranks, config);
+             ranks > 1 && !of_router) {
     return RunLocalRanks(ranks, OwnArguments());
   }
 
   const Mesh mesh = MeshFor(launch, recipe);
-  const std::vector<SelftestCase> cases =
-      ChosenCases(recipe ? RecipeCases(*recipe, mesh) : StandardCases(mesh), arguments, config);
+  const std::vector<SelftestCase> cases = ChosenCases(of_router ? RouterContractCases(recipe->model)
+                                                      : recipe  ? RecipeCases(*recipe, mesh)
+                                                                : StandardCases(mesh),
+                                                      arguments, config);
   if (arguments.list) {
     ListCases(cases, arguments.json);
     return 0;

@@ -8,9 +8,6 @@
 namespace starmoe {
 namespace {
 
-// An imported model's context can be far longer than the text that it is scored on.
-constexpr int64_t kUsualSeqLen = 2048;
-
 int64_t SettleLength(const EvaluationConfig& config, const StoredModel& stored, int64_t otherwise) {
   const int64_t seq_len = config.seq_len > 0 ? config.seq_len : otherwise;
   if (seq_len > stored.context()) {
@@ -65,9 +62,7 @@ std::vector<double> SampleLosses(const Model& model, const Corpus& corpus, int64
 }
 
 EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel& stored) {
-  const int64_t seq_len = SettleLength(
-      config, stored,
-      stored.is_imported() ? std::min(stored.context(), kUsualSeqLen) : stored.seq_len());
+  const int64_t seq_len = SettleLength(config, stored, stored.UsualLength());
   const ScoredCorpus opened = OpenCorpus(config, stored);
   const Corpus& corpus = opened.corpus;
   int64_t samples = corpus.Samples(seq_len);
@@ -92,7 +87,8 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
     for (const double value : losses) scores.examples.push_back({{"loss", value}});
     return scores;
   };
-  return {.jobs = {{"perplexity", run}}, .seq_len = seq_len, .batches_by_tokens = true};
+  const Samples scored = StretchesOf(corpus, samples, seq_len, stored.config().vocab_size);
+  return {.jobs = {{"perplexity", run, scored}}, .seq_len = seq_len, .batches_by_tokens = true};
 }
 
 EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& stored) {
@@ -113,6 +109,14 @@ EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& s
 }
 
 }  // namespace
+
+Samples StretchesOf(const Corpus& corpus, int64_t count, int64_t length, int64_t vocab_size) {
+  return TextSamples(count, [=](int64_t index) {
+    std::vector<int32_t> ids(length + 1);
+    corpus.Read(index * length, ids, vocab_size);
+    return TokenBatch{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
+  });
+}
 
 ScoredCorpus OpenCorpus(const EvaluationConfig& config, const StoredModel& stored) {
   const std::vector<Input> inputs = FindInputs(config.data);

@@ -67,6 +67,9 @@ TaskData OpenFiles(const PretrainConfig& config, const TaskContext& context,
 TaskData GenerateGinc(const PretrainConfig& config, const TaskContext& context,
                       PretrainData& batches);
 
+// A corpus's first `count` samples, cut as in training.
+Samples StretchesOf(const Corpus& corpus, int64_t count, int64_t length, int64_t vocab_size);
+
 // The text or shards that `config` names, in the model's tokens.
 struct ScoredCorpus {
   Corpus corpus;

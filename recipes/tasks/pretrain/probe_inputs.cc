@@ -65,10 +65,10 @@ class DocumentCutter {
     return texts;
   }
 
-  // A model of ours has never seen a start token.
   TokenBatch Cut(const std::string& text) const {
-    std::vector<int32_t> ids =
-        stored_.is_imported() ? tokenizer_.EncodeWithSpecialTokens(text) : tokenizer_.Encode(text);
+    std::vector<int32_t> ids = stored_.ReadsSpecialTokens()
+                                   ? tokenizer_.EncodeWithSpecialTokens(text)
+                                   : tokenizer_.Encode(text);
     if (ids.empty()) return {};
     ids.resize(std::min(std::ssize(ids), length_));
     if (const int32_t id = std::ranges::max(ids); id >= stored_.config().vocab_size) {
@@ -102,11 +102,11 @@ Samples PretrainConfig::OpenProbeInputs(const EvaluationConfig& config, const St
   };
   if (std::ranges::none_of(inputs, &Input::is_shard) &&
       (inputs.size() >= kLeastDocuments || std::ranges::any_of(inputs, has_rows))) {
-    const std::vector<TokenBatch> texts =
-        DocumentCutter(config, stored, *stored.RequireTokenizer(config.tokenizer)).Read(budget);
-    if (texts.empty())
+    const auto texts = std::make_shared<const std::vector<TokenBatch>>(
+        DocumentCutter(config, stored, *stored.RequireTokenizer(config.tokenizer)).Read(budget));
+    if (texts->empty())
       Reject("{} has no document of two tokens or more", fmt::join(config.data, ", "));
-    Samples documents = TextSamples(std::ssize(texts), [texts](int64_t i) { return texts[i]; });
+    Samples documents = TextSamples(std::ssize(*texts), [texts](int64_t i) { return (*texts)[i]; });
     documents.order = Samples::StoredOrder::kChosen;
     return documents;
   }
@@ -119,12 +119,7 @@ Samples PretrainConfig::OpenProbeInputs(const EvaluationConfig& config, const St
   }
   Inform("{} is not divided into documents, so each stretch of {} tokens counts as a source",
          corpus.name(), length);
-  const auto sample = [=](int64_t index) {
-    std::vector<int32_t> ids(length + 1);
-    corpus.Read(index * length, ids, vocab_size);
-    return TokenBatch{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
-  };
-  return TextSamples(corpus.Samples(length), sample);
+  return StretchesOf(corpus, corpus.Samples(length), length, vocab_size);
 }
 
 }  // namespace starmoe

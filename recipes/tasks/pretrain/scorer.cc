@@ -125,7 +125,7 @@ std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> re
   }
   Device& device = model.device();
   // A router that adapts, or that is not causal, would notice that tokens are missing.
-  const bool shares = options.adaptation.rate == 0 && model.config().moe.IsCausal();
+  const bool shares = options.adaptation.rate == 0 && model.IsCausal();
   const std::vector<Batch> batches = PlanBatches(requests, batch_tokens, shares);
   const auto count = std::ssize(batches);
   const SampleOrder order(std::max<int64_t>(count, 1), /*shuffle=*/options.adaptation.rate > 0,

@@ -1,0 +1,30 @@
+#pragma once
+
+// These try what a router says of itself, on the router alone and outside training.
+
+#include "routing/core/router.h"
+
+namespace starmoe {
+
+// Seeded normal inputs, which are as large as a norm's output, for sequences of one length.
+struct TrialBatch {
+  TrialBatch(const RouterSetup& setup, int64_t sequences, int64_t length, uint64_t seed = 0);
+
+  // Each sequence is padded by so many rows.
+  Tokens On(Device& device, int64_t padding = 0) const;
+
+  int64_t length;
+  std::vector<int32_t> ids;  // [T]
+  std::vector<float> x;      // [T,D]
+};
+
+// Gives every trained tensor random values, so that no part of a router is idle for starting at 0.
+void ScatterWeights(const Parameters& parameters, uint64_t seed);
+
+// Whether a token's experts or weights change with later tokens, or with other sequences.
+bool LooksAhead(Router& router, Device& device);
+
+// Says how the routes differ from those of the LinearGate under `rule`; empty if they do not.
+std::string DifferenceFrom(const SoftmaxTopK& rule, Router& router, Device& device);
+
+}  // namespace starmoe

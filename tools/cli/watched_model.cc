@@ -1,0 +1,26 @@
+#include "tools/cli/watched_model.h"
+
+#include "engine/base/error.h"
+#include "recipes/tasks/registry.h"
+#include "tools/cli/settings.h"
+
+namespace starmoe::cli {
+
+StoredModel OpenModel(const ModelArguments& arguments) {
+  StoredModel stored(arguments.model);
+  stored.Override(arguments.overrides);
+  return stored;
+}
+
+EvaluationConfig ReadingOf(const WatchArguments& arguments, const StoredModel& stored) {
+  if (stored.config().moe.layers.empty()) Reject("{} is dense, so it has no routes", stored.name());
+  auto reading = ReadSettings<EvaluationConfig>(arguments.reading);
+  if (!arguments.task.empty()) reading.tasks = {arguments.task};
+  reading.data = arguments.data;
+  reading.tokenizer = arguments.tokenizer;
+  reading.text_columns = arguments.text_columns;
+  TaskChoice::Of(stored)->PrepareProbe(reading, stored);
+  return reading;
+}
+
+}  // namespace starmoe::cli

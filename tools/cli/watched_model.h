@@ -1,0 +1,13 @@
+#pragma once
+
+#include "recipes/tasks/evaluation_plan.h"
+#include "tools/cli/commands.h"
+
+namespace starmoe::cli {
+
+StoredModel OpenModel(const ModelArguments& arguments);
+
+// Says how to read the arguments' data, as a probe would. Rejects a model without experts.
+EvaluationConfig ReadingOf(const WatchArguments& arguments, const StoredModel& stored);
+
+}  // namespace starmoe::cli
