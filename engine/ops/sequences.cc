@@ -112,7 +112,7 @@ Tensor Sequences::DrawAt(const Noise& noise, const Tensor& positions, int64_t co
 SharedPrefixes::SharedPrefixes(Device& device, std::span<const int32_t> padded_ids,
                                int64_t rows_each, std::span<const int64_t> lengths,
                                std::span<const int64_t> shared)
-    : whole_(device, padded_ids, rows_each, lengths) {
+    : whole_(device, padded_ids, rows_each, lengths), distinct_(whole_) {
   STARMOE_CHECK(Tape::Current() == nullptr && shared.size() == lengths.size() &&
                 shared.front() == 0);
   std::vector<int32_t> ids, row_of_token, token_of_row(padded_ids.size(), -1);

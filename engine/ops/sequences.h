@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "engine/backend/formulas.h"
@@ -65,15 +64,14 @@ class SharedPrefixes {
                  std::span<const int64_t> lengths, std::span<const int64_t> shared);
 
   const Sequences& whole() const { return whole_; }
-  const Sequences& distinct() const { return *distinct_; }  // Packed.
+  const Sequences& distinct() const { return distinct_; }  // Packed.
 
   // Unfold turns [U,D] into the whole sequences' [B * S, D], and Fold turns it back.
   Tensor Unfold(const Tensor& tokens) const;
   Tensor Fold(const Tensor& rows) const;
 
  private:
-  Sequences whole_;
-  std::optional<Sequences> distinct_;
+  Sequences whole_, distinct_;
   Tensor token_of_row_, row_of_token_;
 };
 

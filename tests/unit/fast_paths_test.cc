@@ -167,6 +167,7 @@ TEST(SharedPrompts, AreComputedOnceAndScoreAsIfApart) {
     SeenKernels seen;
     const TinyModel tiny({router}, {}, Watched(NewCpuBackend(), seen));
     std::vector<Score> apart;
+    apart.reserve(requests.size());
     for (const ScoreRequest& request : requests)
       apart.push_back(ScoreAll(tiny.model, {&request, 1}, 1)[0]);
     for (const int64_t batch_tokens : {45, 1000}) {

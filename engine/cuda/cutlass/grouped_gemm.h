@@ -19,7 +19,7 @@ const char* LaunchCutlass(Device& device, const GroupedLaunch& launch);
 template <typename Target, typename Entry>
 void Point(Target*& target, Entry* array) {
   static_assert(sizeof(Target) == sizeof(Entry));
-  target = static_cast<Target*>(static_cast<void*>(array));
+  target = reinterpret_cast<Target*>(array);
 }
 
 }  // namespace starmoe::cuda
