@@ -19,7 +19,8 @@ const char* LaunchCutlass(Device& device, const GroupedLaunch& launch);
 template <typename Target, typename Entry>
 void Point(Target*& target, Entry* array) {
   static_assert(sizeof(Target) == sizeof(Entry));
-  target = reinterpret_cast<Target*>(array);
+  void* const untyped = array;  // A cast would have to spell out the const of each pointer within.
+  target = static_cast<Target*>(untyped);
 }
 
 }  // namespace starmoe::cuda
