@@ -34,10 +34,6 @@ int64_t IntegerAt(const StoredTensor& tensor, int64_t index) {
   return tensor.dtype == "I32" ? Element<int32_t>(tensor, index) : Element<int64_t>(tensor, index);
 }
 
-std::string NameOf(int64_t layer, const std::string& name) {
-  return fmt::format("layers.{}.{}", layer, name);
-}
-
 // A route to the top k experts, with their softmax for gates.
 geometry::Route PlainRoute(std::span<const float> scores, int64_t top_k) {
   const std::vector<float> all(scores.size(), 1);
@@ -51,6 +47,10 @@ geometry::Route PlainRoute(std::span<const float> scores, int64_t top_k) {
 }
 
 }  // namespace
+
+std::string CapturedName(int64_t layer, std::string_view what) {
+  return fmt::format("layers.{}.{}", layer, what);
+}
 
 bool CaptureFile::IsOne(const Path& path) {
   return absl::EndsWithIgnoreCase(path.string(), ".safetensors");
@@ -82,7 +82,7 @@ CaptureFile::CaptureFile(const Path& path, int64_t top_k) : file_(path) {
   if (HasRoutes(first) && top_k != 0)
     Reject("{} has its routes, so it takes no --top-k", path.string());
   if (shape_.top_k == 0)
-    Reject("{} has no {}, so it needs --top-k", path.string(), NameOf(first, "experts"));
+    Reject("{} has no {}, so it needs --top-k", path.string(), CapturedName(first, "experts"));
   if (shape_.top_k > shape_.experts) {
     Reject("{} has scores for {} experts, too few for routes of {}", path.string(), shape_.experts,
            shape_.top_k);
@@ -109,35 +109,35 @@ void CaptureFile::ReadSources() {
 }
 
 bool CaptureFile::HasRoutes(int64_t layer) const {
-  return file_.tensors().contains(NameOf(layer, "experts"));
+  return file_.tensors().contains(CapturedName(layer, "experts"));
 }
 
 // Rejects what is not [tokens, cols]. 0 stands for any number of columns.
 const StoredTensor& CaptureFile::Get(int64_t layer, const std::string& name, int64_t cols,
                                      bool integers) const {
-  const StoredTensor& tensor = file_.Get(NameOf(layer, name));
+  const StoredTensor& tensor = file_.Get(CapturedName(layer, name));
   const Shape& shape = tensor.shape;
   if (shape.size() == 2 && shape[0] == tokens() && shape[1] > 0 &&
       (cols == 0 || shape[1] == cols) && (integers ? HasIntegers(tensor) : HasFloats(tensor))) {
     return tensor;
   }
-  Reject("{}: {} must be {} [{}, {}], but is {} {}", file_.path().string(), NameOf(layer, name),
-         integers ? "I32 or I64" : "F32, F16 or BF16", tokens(),
+  Reject("{}: {} must be {} [{}, {}], but is {} {}", file_.path().string(),
+         CapturedName(layer, name), integers ? "I32 or I64" : "F32, F16 or BF16", tokens(),
          cols == 0 ? "N" : std::to_string(cols), tensor.dtype, ToString(shape));
 }
 
 geometry::Route CaptureFile::StoredRoute(int64_t layer, int64_t token,
                                          std::span<const float> scores) const {
-  const StoredTensor& experts = file_.Get(NameOf(layer, "experts"));
+  const StoredTensor& experts = file_.Get(CapturedName(layer, "experts"));
   std::vector<float> given(shape_.top_k), mask(shape_.experts), gates(shape_.experts);
-  ReadFloats(file_.Get(NameOf(layer, "weights")), token * shape_.top_k, given);
+  ReadFloats(file_.Get(CapturedName(layer, "weights")), token * shape_.top_k, given);
   for (int64_t j = 0; j < shape_.top_k; ++j) {
     const int64_t e = IntegerAt(experts, token * shape_.top_k + j);
     if (e == -1) continue;
     if (e < 0 || e >= shape_.experts || mask[e] != 0) {
       Reject(
           "{}: row {} of {} has {}, but must have different experts from 0 to {}, or -1 for none",
-          file_.path().string(), token, NameOf(layer, "experts"), e, shape_.experts - 1);
+          file_.path().string(), token, CapturedName(layer, "experts"), e, shape_.experts - 1);
     }
     mask[e] = 1;
     gates[e] = given[j];
@@ -146,8 +146,8 @@ geometry::Route CaptureFile::StoredRoute(int64_t layer, int64_t token,
 }
 
 geometry::RoutedTokens CaptureFile::Read(int64_t layer, int64_t budget, uint64_t seed) const {
-  const StoredTensor &all_inputs = file_.Get(NameOf(layer, "inputs")),
-                     &all_scores = file_.Get(NameOf(layer, "scores"));
+  const StoredTensor &all_inputs = file_.Get(CapturedName(layer, "inputs")),
+                     &all_scores = file_.Get(CapturedName(layer, "scores"));
   const geometry::Thinning thinning(tokens(), budget, seed);
   geometry::RoutedTokens routed{shape_.width, shape_.experts};
   routed.Reserve(thinning.Kept());

@@ -9,6 +9,9 @@
 
 namespace starmoe {
 
+// The name of one of a layer's tensors in a capture, such as layers.3.inputs.
+std::string CapturedName(int64_t layer, std::string_view what);
+
 // Router inputs, scores and sources that another program has saved. docs/probes.md has the format.
 class CaptureFile {
  public:

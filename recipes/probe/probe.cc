@@ -5,7 +5,6 @@
 #include <map>
 #include <utility>
 
-#include "engine/base/error.h"
 #include "recipes/probe/frozen_route.h"
 #include "recipes/probe/redundancy.h"
 
@@ -61,15 +60,11 @@ ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeCo
                        const ProbeProgress& progress) {
   const Subject subject(model, sources);
   const auto probe = [&](const ProbedLayer& layer, Findings& findings) {
-    const auto require_finite = [&](bool is_finite) {
-      if (is_finite) return;
-      Fail(ErrorCode::kAborted, "the model has diverged: layer {} has values that are not finite",
-           layer.layer);
-    };
-    require_finite(layer.routed.IsFinite());
+    RequireFinite(layer.routed.IsFinite(), layer.layer);
     const auto run_expert = [&](int32_t expert, std::span<const float> inputs) {
       std::vector<float> outputs = subject.RunExpert(layer.layer, expert, inputs);
-      require_finite(std::ranges::all_of(outputs, [](float y) { return std::isfinite(y); }));
+      RequireFinite(std::ranges::all_of(outputs, [](float y) { return std::isfinite(y); }),
+                    layer.layer);
       return outputs;
     };
     ProbeLayer(layer, run_expert, findings);

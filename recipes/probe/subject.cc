@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/base/error.h"
 #include "engine/ops/collectives.h"
 #include "recipes/probe/host_routing.h"
 #include "recipes/tasks/passes.h"
@@ -53,6 +54,12 @@ void Subject::Follow() const {
   }
 }
 
+std::vector<int64_t> Subject::AllSources() const {
+  std::vector<int64_t> all(sources_.count());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
 std::vector<std::span<const int64_t>> Subject::Batches(std::span<const int64_t> chosen) const {
   std::vector<std::span<const int64_t>> batches;
   while (!chosen.empty()) {
@@ -74,8 +81,7 @@ std::vector<Sources::Loss> Subject::Run(std::span<const int64_t> batch, RouteDri
 }
 
 void Subject::WatchAll(const Watch& watch) const {
-  std::vector<int64_t> all(sources_.count());
-  std::iota(all.begin(), all.end(), 0);
+  const std::vector<int64_t> all = AllSources();
   int64_t done = 0;
   for (const auto batch : Batches(all)) {
     Run(batch, RouteDriver::ForWatching(std::bind_front(watch, batch, done)), Sources::Scored::kNo);
@@ -123,6 +129,12 @@ std::vector<float> Subject::RunExpert(int64_t layer, int32_t expert,
     outputs.insert(outputs.end(), y.begin(), y.end());
   }
   return outputs;
+}
+
+void RequireFinite(bool is_finite, int64_t layer) {
+  if (is_finite) return;
+  Fail(ErrorCode::kAborted, "the model has diverged: layer {} has values that are not finite",
+       layer);
 }
 
 }  // namespace starmoe

@@ -25,6 +25,8 @@ class Subject {
   const Model& model() const { return model_; }
   const Sources& sources() const { return sources_; }
 
+  std::vector<int64_t> AllSources() const;
+
   // Cuts the `chosen` sources into batches of one pass each.
   std::vector<std::span<const int64_t>> Batches(std::span<const int64_t> chosen) const;
 
@@ -52,5 +54,8 @@ class Subject {
   const Model& model_;
   const Sources& sources_;
 };
+
+// Says that the model has diverged, unless the layer's values were found to be finite.
+void RequireFinite(bool is_finite, int64_t layer);
 
 }  // namespace starmoe

@@ -7,23 +7,20 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/probe/capture_file.h"
 
 namespace starmoe {
 namespace {
-
-std::string NameOf(int64_t layer, const char* what) {
-  return fmt::format("layers.{}.{}", layer, what);
-}
 
 std::vector<SafetensorsWriter::Entry> EntriesThatFit(const CaptureWriter::Layout& n,
                                                      const Path& path) {
   std::vector<SafetensorsWriter::Entry> entries = {{"sources", DType::kI32, {n.tokens}},
                                                    {"tokens", DType::kI32, {n.tokens}}};
   for (const int64_t layer : n.layers) {
-    entries.push_back({NameOf(layer, "inputs"), DType::kF32, {n.tokens, n.width}});
-    entries.push_back({NameOf(layer, "scores"), DType::kF32, {n.tokens, n.experts}});
-    entries.push_back({NameOf(layer, "experts"), DType::kI32, {n.tokens, n.longest_route}});
-    entries.push_back({NameOf(layer, "weights"), DType::kF32, {n.tokens, n.longest_route}});
+    entries.push_back({CapturedName(layer, "inputs"), DType::kF32, {n.tokens, n.width}});
+    entries.push_back({CapturedName(layer, "scores"), DType::kF32, {n.tokens, n.experts}});
+    entries.push_back({CapturedName(layer, "experts"), DType::kI32, {n.tokens, n.longest_route}});
+    entries.push_back({CapturedName(layer, "weights"), DType::kF32, {n.tokens, n.longest_route}});
   }
   double bytes = 0;
   for (const auto& entry : entries) bytes += 4 * static_cast<double>(ElementCount(entry.shape));
@@ -65,10 +62,10 @@ void CaptureWriter::AddLayer(int64_t layer, std::span<const float> inputs,
     std::ranges::transform(routes[t].gates, &weights[t * longest],
                            [](double gate) { return static_cast<float>(gate); });
   }
-  file_.Append(NameOf(layer, "inputs"), std::as_bytes(inputs));
-  file_.Append(NameOf(layer, "scores"), std::as_bytes(std::span(scores)));
-  file_.Append(NameOf(layer, "experts"), std::as_bytes(std::span(experts)));
-  file_.Append(NameOf(layer, "weights"), std::as_bytes(std::span(weights)));
+  file_.Append(CapturedName(layer, "inputs"), std::as_bytes(inputs));
+  file_.Append(CapturedName(layer, "scores"), std::as_bytes(std::span(scores)));
+  file_.Append(CapturedName(layer, "experts"), std::as_bytes(std::span(experts)));
+  file_.Append(CapturedName(layer, "weights"), std::as_bytes(std::span(weights)));
 }
 
 void CaptureWriter::Finish() {

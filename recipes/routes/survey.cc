@@ -83,11 +83,10 @@ class Survey {
     Pass pass{.capture = capture, .longest_route = longest_route};
     for (; pass.data < std::ssize(data_); ++pass.data) {
       const Sources& sources = sources_[pass.data];
-      std::vector<int64_t> all(sources.count());
-      std::iota(all.begin(), all.end(), 0);
       pass.first_shown = std::ssize(shown_);
       for (int64_t i = 0; i < std::min(config_.show, sources.count()); ++i) Show(pass.data, i);
       const Subject subject(model_, sources);
+      const std::vector<int64_t> all = subject.AllSources();
       for (const auto batch : subject.Batches(all)) {
         pass.samples = batch;
         const auto see = [&](const Tensor& x, const Routing& routing) { See(x, routing, pass); };

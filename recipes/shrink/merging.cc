@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/base/error.h"
 #include "engine/ops/math.h"
 #include "routing/geometry/dense.h"
 
@@ -86,10 +85,7 @@ LayerBlends ClusterExperts(const Subject& subject, int64_t keep) {
   const int64_t groups = subject.model().config().moe.router->ExpertGroups();
   LayerBlends blends;
   for (const auto& [layer, totals] : Totalled(subject)) {
-    if (!totals.outputs.allFinite()) {
-      Fail(ErrorCode::kAborted, "the model has diverged: layer {} has values that are not finite",
-           layer);
-    }
+    RequireFinite(totals.outputs.allFinite(), layer);
     const int64_t size = totals.outputs.cols() / groups;
     for (int64_t first = 0; first < totals.outputs.cols(); first += size) {
       for (Cluster cluster :

@@ -49,14 +49,12 @@ void AddOverlap(const Subject& subject, uint64_t seed, LayerScores& scores) {
 }
 
 void AddDamage(const Subject& subject, LayerScores& scores) {
-  std::vector<int64_t> all(subject.sources().count());
-  std::iota(all.begin(), all.end(), 0);
   for (auto& [layer, own] : scores) {
     if (const std::string why = WhyNoDamage(subject, layer); !why.empty()) {
       Reject("damage cannot be measured, since {}", why);
     }
     WriteStatus(fmt::format("removing each expert of layer {}", layer));
-    own["damage"] = RemovalDamage(subject, layer, all);
+    own["damage"] = RemovalDamage(subject, layer, subject.AllSources());
   }
 }
 
@@ -78,9 +76,8 @@ void PruningConfig::Describe(Fields& f) {
 LayerScores ScoreExperts(const Subject& subject, const PruningConfig& config) {
   LayerScores scores = ActivityScores(subject);
   for (const auto& [layer, own] : scores) {
-    if (std::ranges::all_of(own.at("reap"), [](double x) { return std::isfinite(x); })) continue;
-    Fail(ErrorCode::kAborted, "the model has diverged: layer {} has values that are not finite",
-         layer);
+    RequireFinite(std::ranges::all_of(own.at("reap"), [](double x) { return std::isfinite(x); }),
+                  layer);
   }
   if (config.score == "overlap") AddOverlap(subject, config.seed, scores);
   if (config.score == "damage") AddDamage(subject, scores);
