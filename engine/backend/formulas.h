@@ -10,7 +10,7 @@
 
 namespace starmoe {
 
-enum class UnaryOp { kExp, kLog, kSqrt, kSigmoid, kLogSigmoid, kNormalCdf };
+enum class UnaryOp { kExp, kLog, kSqrt, kSigmoid, kLogSigmoid, kNormalCdf, kTanh };
 enum class BinaryOp { kAdd, kSubtract, kMultiply, kDivide, kMaximum, kGreater };
 
 STARMOE_HOST_DEVICE inline float Apply(UnaryOp op, float x) {
@@ -27,6 +27,8 @@ STARMOE_HOST_DEVICE inline float Apply(UnaryOp op, float x) {
       return (x < 0 ? x : 0) - log1pf(expf(-fabsf(x)));
     case UnaryOp::kNormalCdf:  // Unlike 1 + erf, erfc keeps its precision in the lower tail.
       return 0.5F * erfcf(-0.70710678F * x);
+    case UnaryOp::kTanh:
+      return tanhf(x);
   }
   return NAN;
 }

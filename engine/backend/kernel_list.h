@@ -161,6 +161,9 @@ STARMOE_KERNEL_SET(ElementwiseKernels) {
   STARMOE_KERNEL(Softmax, (View x, View y, View log_sum_exp), (x, y, log_sum_exp),
                  MemoryCost({x, y}));
 
+  // Each element of y is the sum of x's up to and including it.
+  STARMOE_KERNEL(CumulativeSum, (Scan scan, View x, View y), (scan, x, y), MemoryCost({x, y}));
+
   // Keeps the diagonal and what lies below it.
   STARMOE_KERNEL(Tril, (View x, View y), (x, y), MemoryCost({x, y}));
 };
@@ -173,6 +176,20 @@ STARMOE_KERNEL_SET(RoutingKernels) {
   // This is TopK within each column, with 1 <= k <= T. Here k may be most of a large T.
   STARMOE_KERNEL(TopKOfColumns, (View scores, int64_t k, View mask), (scores, k, mask),
                  MemoryCost({scores, mask}));
+
+  // order[t,j] is the column of the fp32 scores[T,E] that comes j-th in row t by RanksBefore, and
+  // rank[t,e] is the place of column e. Both are int32 [T,E].
+  STARMOE_KERNEL(RankColumns, (View scores, View order, View rank), (scores, order, rank),
+                 MemoryCost({scores, order, rank}));
+
+  // y[t,j] = x[t, index[t,j]], with x and y fp32 and index int32, all [T,E].
+  STARMOE_KERNEL(GatherColumns, (View x, View index, View y), (x, index, y),
+                 MemoryCost({x, index, y}));
+
+  // counts[e,j] = the sum over t of positions[t,e] - j, each clamped to [0, 1], in a fixed order.
+  // positions is fp32 [T,E] and counts fp32 [E,B]. A NaN counts as 0.
+  STARMOE_KERNEL(CountAbove, (View positions, View counts), (positions, counts),
+                 MemoryCost({positions, counts}));
 
   // Fills the plan from the non-zero entries of the fp32 mask[T,E], of which there are at most R.
   STARMOE_KERNEL(BuildPlan, (View mask, const PlanViews& plan), (mask, plan),

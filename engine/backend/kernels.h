@@ -86,6 +86,12 @@ struct TopKRule {
 
 enum class ReduceOp { kSum, kMax };
 
+// The way that a running sum takes through a matrix.
+struct Scan {
+  int axis;  // 0 runs down each column, and 1 along each row.
+  bool reversed;
+};
+
 // Selected (token, expert) pairs as rows, sorted by expert and then by token. All int32.
 struct PlanViews {
   View offsets;       // [1, E + 1]: where each expert's rows start.

@@ -11,6 +11,9 @@
 #define HWY_TARGET_INCLUDE "engine/cpu/elementwise.cc"
 #include <hwy/foreach_target.h>
 
+// This must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
 #include "engine/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -55,20 +58,33 @@ void ForTiles(const Body& body, View first, Views... others) {
   }
 }
 
-// The op is a template argument so that the switch in Apply leaves the loop.
-template <BinaryOp kOp>
-void Broadcast(View a, View b, View y) {
-  const int64_t a_step = a.cols == 1 ? 0 : 1, b_step = b.cols == 1 ? 0 : 1;
+// The op and the steps are template arguments, so that the compiler can vectorize the loop.
+template <BinaryOp kOp, int kStepOfA, int kStepOfB>
+void BroadcastRows(View a, View b, View y) {
+  const auto apply = [](const float* from_a, const float* from_b, float* to, int64_t n) HWY_ATTR {
+    for (int64_t c = 0; c < n; ++c) to[c] = Apply(kOp, from_a[c * kStepOfA], from_b[c * kStepOfB]);
+  };
+  const auto is_flat = [&](View x, int step) { return x.size() == (step == 1 ? y.size() : 1); };
+  if (is_flat(a, kStepOfA) && is_flat(b, kStepOfB)) {
+    return ParallelRanges(y.size(), 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+      apply(a.Row<float>() + begin * kStepOfA, b.Row<float>() + begin * kStepOfB,
+            y.Row<float>() + begin, end - begin);
+    });
+  }
   ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t r = begin; r < end; ++r) {
-      const float* a_row = a.Row<float>(a.rows == 1 ? 0 : r);
-      const float* b_row = b.Row<float>(b.rows == 1 ? 0 : r);
-      auto* y_row = y.Row<float>(r);
-      for (int64_t c = 0; c < y.cols; ++c) {
-        y_row[c] = Apply(kOp, a_row[c * a_step], b_row[c * b_step]);
-      }
+      apply(a.Row<float>(a.rows == 1 ? 0 : r), b.Row<float>(b.rows == 1 ? 0 : r), y.Row<float>(r),
+            y.cols);
     }
   });
+}
+
+template <BinaryOp kOp>
+void Broadcast(View a, View b, View y) {
+  const auto repeats = [&](View x) { return x.cols < y.cols || x.size() == 1; };
+  if (repeats(a) && repeats(b)) return BroadcastRows<kOp, 0, 0>(a, b, y);
+  if (repeats(b)) return BroadcastRows<kOp, 1, 0>(a, b, y);
+  repeats(a) ? BroadcastRows<kOp, 0, 1>(a, b, y) : BroadcastRows<kOp, 1, 1>(a, b, y);
 }
 
 class CpuElementwise final : public ElementwiseKernels {
@@ -119,7 +135,17 @@ class CpuElementwise final : public ElementwiseKernels {
 
   void Unary(UnaryOp op, View x, View y) override {
     ParallelRanges(y.size(), 8, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t i = begin; i < end; ++i) y.Row<float>()[i] = Apply(op, x.Row<float>()[i]);
+      const float* from = x.Row<float>();
+      auto* to = y.Row<float>();
+      if (op != UnaryOp::kSigmoid && op != UnaryOp::kTanh) {
+        for (int64_t i = begin; i < end; ++i) to[i] = Apply(op, from[i]);
+        return;
+      }
+      for (int64_t i = begin; i < end; i += kLanes) {
+        const Vector v = Load(from + i, end - i);
+        const Vector result = op == UnaryOp::kTanh ? hn::Tanh(Floats(), v) : Sigmoid(v);
+        Store(hn::IfThenElse(hn::IsNaN(v), v, result), to + i, end - i);
+      }
     });
   }
 
@@ -170,6 +196,21 @@ class CpuElementwise final : public ElementwiseKernels {
         const float sum = ExpRow(x.Row<float>(r), 1, largest, y.Row<float>(r), x.cols);
         ScaleRow(y.Row<float>(r), 1 / sum, y.Row<float>(r), x.cols);
         *log_sum_exp.Row<float>(r) = largest + std::log(sum);
+      }
+    });
+  }
+
+  void CumulativeSum(Scan scan, View x, View y) override {
+    const int64_t lines = scan.axis == 0 ? x.cols : x.rows,
+                  length = scan.axis == 0 ? x.rows : x.cols;
+    ParallelRanges(lines, 4 * length, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t line = begin; line < end; ++line) {
+        double sum = 0;
+        for (int64_t i = 0; i < length; ++i) {
+          const int64_t along = scan.reversed ? length - 1 - i : i;
+          const int64_t at = scan.axis == 0 ? along * x.cols + line : line * x.cols + along;
+          y.Row<float>()[at] = static_cast<float>(sum += x.Row<float>()[at]);
+        }
       }
     });
   }

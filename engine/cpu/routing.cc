@@ -78,6 +78,61 @@ class CpuRouting final : public RoutingKernels {
     });
   }
 
+  // Counting those before each score needs no branch, which beats sorting in short rows.
+  void RankColumns(View scores, View order, View rank) override {
+    constexpr int64_t kMostCounted = 64;
+    const int64_t experts = scores.cols;
+    ParallelRanges(scores.rows, 8 * experts, [&](int64_t begin, int64_t end) HWY_ATTR {
+      thread_local Scratch scratch;
+      const std::span keys(static_cast<uint64_t*>(scratch.Bytes(8 * experts)), experts);
+      for (int64_t t = begin; t < end; ++t) {
+        for (int64_t e = 0; e < experts; ++e) keys[e] = RankKey(scores.Row<float>(t)[e], e);
+        if (experts > kMostCounted) std::ranges::sort(keys, std::greater());
+        for (int32_t i = 0; i < experts; ++i) {
+          const auto e = static_cast<int32_t>(~keys[i]);
+          int32_t place = experts > kMostCounted ? i : 0;
+          if (experts <= kMostCounted) {
+            for (const uint64_t other : keys) place += other > keys[i] ? 1 : 0;
+          }
+          order.Row<int32_t>(t)[place] = e;
+          rank.Row<int32_t>(t)[e] = place;
+        }
+      }
+    });
+  }
+
+  void GatherColumns(View x, View index, View y) override {
+    ParallelRanges(y.rows, y.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t t = begin; t < end; ++t) {
+        for (int64_t j = 0; j < y.cols; ++j)
+          y.Row<float>(t)[j] = x.Row<float>(t)[index.Row<int32_t>(t)[j]];
+      }
+    });
+  }
+
+  // Each position is shared between the two bins beside it, which are then summed from the top.
+  void CountAbove(View positions, View counts) override {
+    const auto top = static_cast<float>(counts.cols);
+    const int64_t cost = 4 * positions.rows + counts.cols;
+    ParallelRanges(counts.rows, cost, [&](int64_t begin, int64_t end) HWY_ATTR {
+      thread_local Scratch scratch;
+      auto* bins = static_cast<double*>(scratch.Bytes(8 * (counts.cols + 2)));
+      for (int64_t e = begin; e < end; ++e) {
+        std::fill_n(bins, counts.cols + 2, 0.0);
+        for (int64_t t = 0; t < positions.rows; ++t) {
+          const float given = positions.Row<float>(t)[e], at = given > 0 ? std::min(given, top) : 0;
+          const auto below = static_cast<int64_t>(at);
+          const double part = double{at} - static_cast<double>(below);
+          bins[below] += 1 - part;
+          bins[below + 1] += part;
+        }
+        double above = 0;
+        for (int64_t j = counts.cols - 1; j >= 0; --j)
+          counts.Row<float>(e)[j] = static_cast<float>(above += bins[j + 1]);
+      }
+    });
+  }
+
   // A counting sort.
   void BuildPlan(View mask, const PlanViews& plan) override {
     const int64_t experts = mask.cols;

@@ -101,6 +101,25 @@ __global__ void SoftmaxKernel(Matrix<float> x, Matrix<float> y, float* log_sum_e
   }
 }
 
+// A warp for each row or column, which it takes 32 elements at a time.
+__global__ void CumulativeSumKernel(Scan scan, Matrix<float> x, Matrix<float> y) {
+  const int64_t length = scan.axis == 0 ? x.rows : x.cols;
+  for (const int64_t line : AmongWarps(scan.axis == 0 ? x.cols : x.rows)) {
+    float total = 0;
+    for (const int64_t i : AcrossWarp(RoundUp(length, kWarpLanes))) {
+      const int64_t along = scan.reversed ? length - 1 - i : i;
+      const int64_t row = scan.axis == 0 ? along : line, col = scan.axis == 0 ? line : along;
+      float sum = i < length ? *x.At(row, col) : 0;
+      for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+        const float before = __shfl_up_sync(kAllLanes, sum, distance);
+        if (Lane() >= distance) sum += before;
+      }
+      if (i < length) *y.At(row, col) = total + sum;
+      total += __shfl_sync(kAllLanes, sum, kWarpLanes - 1);
+    }
+  }
+}
+
 __global__ void TrilKernel(Matrix<float> x, Matrix<float> y) {
   ForEachCell(y.rows, y.cols, [&](int64_t row, int64_t col) {
     *y.At(row, col) = col <= row ? *x.At(row, col) : 0;
@@ -168,6 +187,11 @@ class CudaElementwise final : public ElementwiseKernels {
 
   void Softmax(View x, View y, View log_sum_exp) override {
     Launch(device_, SoftmaxKernel, WarpForEach(device_, x.rows), x, y, log_sum_exp.Row<float>());
+  }
+
+  void CumulativeSum(Scan scan, View x, View y) override {
+    Launch(device_, CumulativeSumKernel, WarpForEach(device_, scan.axis == 0 ? x.cols : x.rows),
+           scan, x, y);
   }
 
   void Tril(View x, View y) override { Launch(device_, TrilKernel, Cells(y), x, y); }

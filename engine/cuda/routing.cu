@@ -39,6 +39,38 @@ __global__ void __launch_bounds__(kMostThreads)
   }
 }
 
+// Each thread counts the scores that come before its own, which the cache serves well.
+__global__ void RankColumnsKernel(Matrix<float> scores, Matrix<int32_t> order,
+                                  Matrix<int32_t> rank) {
+  ForEachCell(scores.rows, scores.cols, [&](int64_t token, int64_t expert) {
+    const float* row = scores.At(token);
+    int32_t place = 0;
+    for (int64_t e = 0; e < scores.cols; ++e) place += RanksBefore(row[e], e, row[expert], expert);
+    *order.At(token, place) = static_cast<int32_t>(expert);
+    *rank.At(token, expert) = place;
+  });
+}
+
+__global__ void GatherColumnsKernel(Matrix<float> x, Matrix<int32_t> index, Matrix<float> y) {
+  ForEachCell(y.rows, y.cols,
+              [&](int64_t row, int64_t col) { *y.At(row, col) = *x.At(row, *index.At(row, col)); });
+}
+
+// A thread for each count needs no atomics, and a warp's threads all read the same position. Whole
+// and partial terms are summed apart, since a large count would swallow small parts.
+__global__ void CountAboveKernel(Matrix<float> positions, Matrix<float> counts) {
+  ForEachCell(counts.rows, counts.cols, [&](int64_t expert, int64_t bin) {
+    int32_t wholes = 0;
+    float parts = 0;
+    for (int64_t token = 0; token < positions.rows; ++token) {
+      const float excess = *positions.At(token, expert) - static_cast<float>(bin);
+      wholes += excess >= 1;
+      if (excess > 0 && excess < 1) parts += excess;
+    }
+    *counts.At(expert, bin) = static_cast<float>(wholes) + parts;
+  });
+}
+
 // The plan is a counting sort. One thread walks, in order, the tokens of one tile for one expert,
 // which makes it stable without atomics. `tiles` is [E, number of tiles].
 constexpr int kTileTokens = 32;
@@ -203,6 +235,18 @@ class CudaRouting final : public RoutingKernels {
     auto* scratch = static_cast<uint64_t*>(device_.Scratch(scores.size() * sizeof(uint64_t)));
     Launch(device_, TopKOfColumnsKernel, BlockForEach(device_, scores.cols, threads), scores, k,
            scratch, mask);
+  }
+
+  void RankColumns(View scores, View order, View rank) override {
+    Launch(device_, RankColumnsKernel, ThreadForEach(device_, scores.size()), scores, order, rank);
+  }
+
+  void GatherColumns(View x, View index, View y) override {
+    Launch(device_, GatherColumnsKernel, ThreadForEach(device_, y.size()), x, index, y);
+  }
+
+  void CountAbove(View positions, View counts) override {
+    Launch(device_, CountAboveKernel, ThreadForEach(device_, counts.size()), positions, counts);
   }
 
   void BuildPlan(View mask, const PlanViews& plan) override {

@@ -57,9 +57,19 @@ bool SoftmaxGates::AreOf(const Tensor& some_scores, const Tensor& some_mask) con
          mask.IsSameAs(some_mask);
 }
 
+Tensor CountAbove(const Tensor& positions, int64_t bins) {
+  STARMOE_CHECK(positions.dtype() == DType::kF32 && bins >= 1);
+  KeepGradients::Check(positions, "CountAbove", "it belongs in Observe");
+  Tensor counts = Tensor::Empty(positions.device(), {positions.cols(), bins});
+  positions.backend().routing().CountAbove(positions.view(), counts.view());
+  return counts;
+}
+
 Tensor HebbianSums(const Tensor& x, const Tensor& basis) {
   STARMOE_CHECK(x.cols() == basis.cols(), "a basis of {} for {}", ToString(basis.shape()),
                 ToString(x.shape()));
+  for (const Tensor* input : {&x, &basis})
+    KeepGradients::Check(*input, "HebbianSums", "OuterSum and Linear keep it");
   if (!x.device().fusions().hebbian) {
     const Tensor wide = Cast(StopGradient(x), DType::kF32);
     return OuterSum(Linear(wide, StopGradient(basis)), wide);
@@ -72,6 +82,8 @@ Tensor HebbianSums(const Tensor& x, const Tensor& basis) {
 Tensor HebbianUpdate(const HebbianStep& step, const Tensor& sums, const Tensor& basis) {
   STARMOE_CHECK(sums.shape() == basis.shape(), "sums of {} for a basis of {}",
                 ToString(sums.shape()), ToString(basis.shape()));
+  for (const Tensor* input : {&sums, &basis})
+    KeepGradients::Check(*input, "HebbianUpdate", "it belongs in an update");
   if (!basis.device().fusions().hebbian) {
     const NoTape no_tape;
     const Tensor hebb = step.share * sums;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Fused ops for the top-k routers and STAR.
+// Fused ops for the routers.
 
 #include "engine/backend/kernels.h"
 #include "engine/tensor/tensor.h"
@@ -25,6 +25,10 @@ struct SoftmaxGates {
   Tensor probability_sums;       // [1,E], times the rule's sum_scale.
   Tensor counts;                 // [1,E]
 };
+
+// [E, bins]: for each column of positions[T,E], how many lie above each of 0.5, 1.5 and so on. One
+// within 0.5 of such a level counts in part, so the counts are continuous. No gradient.
+Tensor CountAbove(const Tensor& positions, int64_t bins);
 
 // Y^T x with Y = x basis^T, for x[T,D] in fp32 or bf16. No gradient.
 Tensor HebbianSums(const Tensor& x, const Tensor& basis);

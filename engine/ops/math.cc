@@ -47,7 +47,7 @@ Tensor Compute(BinaryOp op, const Tensor& a, const Tensor& b) {
 // Sums over the dimensions that `shape` lacks or has as 1: the reverse of a broadcast.
 Tensor SumTo(const Tensor& x, const Shape& shape) {
   CheckSmall(x);
-  if (ElementCount(shape) == x.size()) return x.Slice(0, shape);
+  if (ElementCount(shape) == x.size()) return x.Detached().Slice(0, shape);
   if (x.size() == 0) return Tensor::Full(x.device(), shape, 0);
   Tensor y = Tensor::Empty(x.device(), shape);
   x.backend().elementwise().Reduce(ReduceOp::kSum, x.view(), y.view());
@@ -85,6 +85,13 @@ Tensor Reduced(const Tensor& x, const Shape& shape) {
   });
 }
 
+Tensor ComputeScan(Scan scan, const Tensor& x) {
+  CheckSmall(x);
+  Tensor y = x.EmptyLike();
+  x.backend().elementwise().CumulativeSum(scan, x.view(), y.view());
+  return y;
+}
+
 // Returns the softmax and the log-sum-exp.
 std::pair<Tensor, Tensor> ComputeSoftmax(const Tensor& x) {
   CheckSmall(x);
@@ -106,7 +113,7 @@ Tensor Identity(Device& device, int64_t size) {
 Tensor Cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   Tensor y = Tensor::Empty(x.device(), x.shape(), dtype);
-  y.Assign(x);
+  y.Assign(x.Detached());
   Record(y, {x.gradient()}, [to = x.gradient()](Tensor d_y) { to->Add(std::move(d_y)); });
   return y;
 }
@@ -114,11 +121,11 @@ Tensor Cast(const Tensor& x, DType dtype) {
 Tensor Reshape(const Tensor& x, Shape shape) {
   STARMOE_CHECK(ElementCount(shape) == x.size(), "{} as {}", ToString(x.shape()), ToString(shape));
   return WithBackward(
-      x.Slice(0, std::move(shape)), x,
+      x.Detached().Slice(0, std::move(shape)), x,
       [old = x.shape()](const Tensor& d_y, const Tensor&) { return d_y.Slice(0, old); });
 }
 
-Tensor StopGradient(const Tensor& x) { return StoppedValues::Hold(x.Slice(0, x.shape())); }
+Tensor StopGradient(const Tensor& x) { return StoppedValues::Hold(x.Detached()); }
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) {
@@ -201,6 +208,13 @@ Tensor NormalCdf(const Tensor& x) {
   });
 }
 
+Tensor Tanh(const Tensor& x) {
+  return WithBackward(Compute(UnaryOp::kTanh, x), x,
+                      [](const Tensor& d, const Tensor& y) { return d * (1 - y * y); });
+}
+
+Tensor Abs(const Tensor& x) { return x * (Greater(x, 0) - Greater(Scalar(x, 0), x)); }
+
 Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight) {
   // This form gives exactly `to` at a weight of 1.
   const Tensor kept = (1 - weight) * from;
@@ -222,7 +236,17 @@ Tensor Largest(const Tensor& x, int axis) {
   CheckSmall(x);
   Tensor y = Tensor::Empty(x.device(), ShapeWithout(axis, x));
   x.backend().elementwise().Reduce(ReduceOp::kMax, x.view(), y.view());
-  return y;
+  return WithBackward(y, x, [x, axis](const Tensor& d, const Tensor& largest) {
+    const Tensor is_largest = 1 - Greater(largest, x);
+    return is_largest * (d / Sum(is_largest, axis));
+  });
+}
+
+Tensor CumulativeSum(const Tensor& x, int axis) {
+  ShapeWithout(axis, x);
+  return WithBackward(
+      ComputeScan({axis, /*reversed=*/false}, x), x,
+      [axis](const Tensor& d, const Tensor&) { return ComputeScan({axis, /*reversed=*/true}, d); });
 }
 
 Tensor Softmax(const Tensor& x) {

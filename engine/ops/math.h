@@ -3,6 +3,8 @@
 // Small differentiable ops, from which a router is composed without a backward pass or a kernel of
 // its own. They take fp32 tensors of at most two dimensions, and broadcast as NumPy does.
 
+#include "engine/ops/epilogue.h"  // Gelu(x) is one of these ops too.
+#include "engine/ops/rearrange.h"
 #include "engine/tensor/tensor.h"
 
 namespace starmoe {
@@ -45,6 +47,8 @@ Tensor Sqrt(const Tensor& x);
 Tensor Sigmoid(const Tensor& x);
 Tensor LogSigmoid(const Tensor& x);  // Accurate where the sigmoid underflows.
 Tensor NormalCdf(const Tensor& x);
+Tensor Tanh(const Tensor& x);
+Tensor Abs(const Tensor& x);
 
 // from + weight * (to - from)
 Tensor Lerp(const Tensor& from, const Tensor& to, const Tensor& weight);
@@ -54,7 +58,10 @@ Tensor Sum(const Tensor& x);
 Tensor Sum(const Tensor& x, int axis);
 Tensor Mean(const Tensor& x);
 Tensor Mean(const Tensor& x, int axis);
-Tensor Largest(const Tensor& x, int axis);  // No gradient.
+Tensor Largest(const Tensor& x, int axis);  // Equal values share the gradient.
+
+// The running sums of x[R,C], down each column (axis 0) or along each row (axis 1).
+Tensor CumulativeSum(const Tensor& x, int axis);
 
 // These work on each row.
 Tensor Softmax(const Tensor& x);

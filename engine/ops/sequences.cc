@@ -92,7 +92,10 @@ Tensor Sequences::SumWithinEach(const Tensor& x) const {
   STARMOE_CHECK(x.dtype() == DType::kF32 && x.rows() == ids_.size());
   const Tensor sums = Tensor::Full(x.device(), {count(), x.cols()}, 0);
   x.backend().routing().ScatterAddRows(x.view(), sequence_.view(), sums.view());
-  return Gathered(sums, sequence_);
+  Tensor y = Gathered(sums, sequence_);
+  Record(y, {x.gradient()},
+         [to = x.gradient(), *this](const Tensor& d_y) { to->Add(SumWithinEach(d_y)); });
+  return y;
 }
 
 Tensor Sequences::Draw(const Noise& noise, int64_t cols) const {

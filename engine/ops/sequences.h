@@ -35,7 +35,7 @@ class Sequences {
   Tensor Strip(const Tensor& rows) const;
   Tensor Pad(const Tensor& tokens) const;
 
-  // Gives each token the sum of the fp32 x[T,C] over its sequence. No gradient.
+  // Gives each token the sum of the fp32 x[T,C] over its sequence.
   Tensor SumWithinEach(const Tensor& x) const;
 
   // Draws fp32 [T, cols] of noise, a row for each token.

@@ -260,6 +260,26 @@ Scope Scope::As(Role role) const {
   return same;
 }
 
+Scope Scope::ForAllLayers() const {
+  Scope shared = *this;
+  const size_t own = layer_ ? Scope(*parameters_).Layer(*layer_).prefix_.size() : 0;
+  if (!is_for_all_layers_) shared.prefix_.replace(0, own, "all_layers.");
+  shared.layer_.reset();
+  shared.is_for_all_layers_ = true;
+  return shared;
+}
+
+Tensor Scope::Declare(ParameterInfo info, Precision precision, Initializer initializer) const {
+  if (is_for_all_layers_ && parameters_->names_.contains(info.name)) {
+    const auto first = std::ranges::find(declared(), info.name,
+                                         [](const auto& member) { return member.info.name; });
+    STARMOE_CHECK(first->info.shape == info.shape, "{} is {} in one layer and {} in another",
+                  info.name, ToString(first->info.shape), ToString(info.shape));
+    return first->value;
+  }
+  return parameters_->Declare(std::move(info), precision, std::move(initializer));
+}
+
 Tensor Scope::Weight(std::string_view name, const Shape& shape, Initializer initializer,
                      std::vector<int64_t> matrix_rows) const {
   ParameterInfo info = InfoOf(name, shape, /*is_state=*/false);
@@ -269,14 +289,15 @@ Tensor Scope::Weight(std::string_view name, const Shape& shape, Initializer init
     STARMOE_CHECK(std::reduce(matrix_rows.begin(), matrix_rows.end()) == rows, "{}", info.name);
     info.matrix_rows = std::move(matrix_rows);
   }
-  return parameters_->Declare(std::move(info), parameters_->precision(), std::move(initializer));
+  return Declare(std::move(info), parameters_->precision(), std::move(initializer));
 }
 
 std::vector<Tensor> Scope::Frozen() const {
   std::vector<Tensor> frozen;
-  for (const Parameters::Member& member : parameters_->declared()) {
-    if (member.info.is_frozen && member.info.name.starts_with(prefix_))
-      frozen.push_back(member.value);
+  const std::string shared = ForAllLayers().prefix_;
+  for (const auto& [info, value, initializer, first, offset] : declared()) {
+    if (info.is_frozen && (info.name.starts_with(prefix_) || info.name.starts_with(shared)))
+      frozen.push_back(value);
   }
   return frozen;
 }

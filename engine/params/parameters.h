@@ -164,6 +164,10 @@ class Scope {
   Scope Layer(int64_t layer) const;
   Scope As(Role role) const;
 
+  // Every layer that declares a name here gets the same tensor, which belongs to no layer. Its
+  // name starts with "all_layers." in place of "layers.N.".
+  Scope ForAllLayers() const;
+
   // Declares a tensor that is trained, and read in the model's precision. One that fuses several
   // matrices lists their rows.
   Tensor Weight(std::string_view name, const Shape& shape, Initializer initializer,
@@ -171,26 +175,31 @@ class Scope {
 
   // Declares a tensor that is trained, and read in fp32.
   Tensor Parameter(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/false), Precision::kFp32,
-                                std::move(initializer));
+    return Declare(InfoOf(name, shape, /*is_state=*/false), Precision::kFp32,
+                   std::move(initializer));
   }
 
   // Declares an fp32 tensor that is checkpointed but not trained: its layer updates it.
   Tensor State(std::string_view name, const Shape& shape, Initializer initializer) const {
-    return parameters_->Declare(InfoOf(name, shape, /*is_state=*/true), Precision::kFp32,
-                                std::move(initializer));
+    return Declare(InfoOf(name, shape, /*is_state=*/true), Precision::kFp32,
+                   std::move(initializer));
   }
 
-  // The frozen tensors among those declared so far within this scope.
+  // The frozen tensors among those declared so far within this scope, or for all its layers.
   std::vector<Tensor> Frozen() const;
+
+  // All the model's tensors that have been declared so far.
+  const std::vector<Parameters::Member>& declared() const { return parameters_->declared(); }
 
  private:
   ParameterInfo InfoOf(std::string_view name, const Shape& shape, bool is_state) const;
+  Tensor Declare(ParameterInfo info, Precision precision, Initializer initializer) const;
 
   Parameters* parameters_;
   std::string prefix_;
   Role role_ = Role::kEmbedding;
   std::optional<int64_t> layer_;
+  bool is_for_all_layers_ = false;
 };
 
 }  // namespace starmoe

@@ -78,6 +78,16 @@ class Elementwise final : public ElementwiseKernels {
     }
   }
 
+  void CumulativeSum(Scan scan, View x, View y) override {
+    Define(y, [&](int64_t i, int64_t j) {
+      const int64_t own = scan.axis == 0 ? i : j;
+      return Sum(scan.axis == 0 ? x.rows : x.cols, [&](int64_t other) {
+        if (scan.reversed ? other < own : other > own) return 0.0;
+        return scan.axis == 0 ? Get(x, other, j) : Get(x, i, other);
+      });
+    });
+  }
+
   void Tril(View x, View y) override {
     Define(y, [&](int64_t i, int64_t j) { return j <= i ? Get(x, i, j) : 0; });
   }
@@ -88,6 +98,7 @@ class Elementwise final : public ElementwiseKernels {
     if (op == UnaryOp::kSqrt) return std::sqrt(x);
     if (op == UnaryOp::kLogSigmoid) return -std::log1p(std::exp(-x));
     if (op == UnaryOp::kNormalCdf) return NormalCdf(x);
+    if (op == UnaryOp::kTanh) return std::tanh(x);
     STARMOE_CHECK(op == UnaryOp::kSigmoid);
     return Sigmoid(x);
   }

@@ -35,6 +35,28 @@ class Routing final : public RoutingKernels {
     }
   }
 
+  void RankColumns(View scores, View order, View rank) override {
+    for (int64_t t = 0; t < scores.rows; ++t) {
+      for (int64_t j = 0; const int64_t e : Ranking(RowOf(scores, t))) {
+        Index(order, t, j) = e;
+        Index(rank, t, e) = j++;
+      }
+    }
+  }
+
+  void GatherColumns(View x, View index, View y) override {
+    Define(y, [&](int64_t t, int64_t j) { return Get(x, t, Index(index, t, j)); });
+  }
+
+  void CountAbove(View positions, View counts) override {
+    Define(counts, [&](int64_t e, int64_t j) {
+      return Sum(positions.rows, [&](int64_t t) {
+        const double excess = Get(positions, t, e) - static_cast<double>(j);
+        return excess > 0 ? std::min(excess, 1.0) : 0;
+      });
+    });
+  }
+
   void BuildPlan(View mask, const PlanViews& plan) override {
     Define(plan.token_of_row, [](int64_t, int64_t) { return -1; });
     Define(plan.row_of, [](int64_t, int64_t) { return -1; });

@@ -113,6 +113,7 @@ void AddUnary(Cases& cases, Extent e) {
       {"Unary_sigmoid", UnaryOp::kSigmoid, -10, 10, -200, ExpError(10)},
       {"Unary_log_sigmoid", UnaryOp::kLogSigmoid, -10, 10, -200, ExpError(10)},
       {"Unary_normal_cdf", UnaryOp::kNormalCdf, -4, 4, -200, ExpError(8)},
+      {"Unary_tanh", UnaryOp::kTanh, -5, 5, 1e-10F, 16 * kFp32Rounding},
   };
   for (const Function& f : functions) {
     cases.Add(e.Named(f.name), kFp32 | e.variants, [=](Trial& t) {
@@ -154,6 +155,10 @@ void AddBinaries(Cases& cases) {
   }
   AddBinary(cases, full, full, full);
   AddBinary(cases, row, column, full);
+  AddBinary(cases, scalar, row, row);
+  AddBinary(cases, scalar, column, column);
+  AddBinary(cases, column, column, column);
+  AddBinary(cases, scalar, scalar, scalar);
   AddBinary(cases, scalar, row, full);
   AddBinary(cases, {8, 1}, {8, 8}, {8, 8, kUnaligned});
   AddBinary(cases, {0, 8}, {1, 8}, {0, 8});
@@ -182,6 +187,18 @@ void AddSoftmax(Cases& cases, Extent e, int reach) {
               const View y = t.Output(kF32, e.rows, e.cols, {.relative = error});
               t->elementwise().Softmax(x, y, t.Output(kF32, e.rows, 1, {.absolute = error}));
             });
+}
+
+void AddCumulativeSum(Cases& cases, Extent e) {
+  for (const Scan scan : {Scan{0, false}, {0, true}, {1, false}, {1, true}}) {
+    const std::string name = fmt::format("{}_axis{}{}", e.Named("CumulativeSum"), scan.axis,
+                                         scan.reversed ? "_reversed" : "");
+    cases.Add(name, kFp32 | e.variants, [=](Trial& t) {
+      const View x = t.Input(t.Uniform(kF32, e.rows, e.cols));
+      const Tolerance tolerance = SignedSum(scan.axis == 0 ? e.rows : e.cols);
+      t->elementwise().CumulativeSum(scan, x, t.Output(kF32, e.rows, e.cols, tolerance));
+    });
+  }
 }
 
 }  // namespace
@@ -217,6 +234,8 @@ void AddElementwiseCases(Cases& cases) {
     AddSoftmax(cases, e, 4);
     AddSoftmax(cases, e, 200);
   }
+  for (const Extent e : {Extent{7, 13}, {33, 70, kUnaligned}, {1, 1}, {0, 8}, {700, 67, kLarge}})
+    AddCumulativeSum(cases, e);
   for (const Extent e : {Extent{8, 8, kUnaligned}, {5, 9}, {9, 5}, {1, 1}, {0, 0}, {67, 67}}) {
     cases.Add(e.Named("Tril"), kFp32 | e.variants, [=](Trial& t) {
       const View x = t.Input(t.Uniform(kF32, e.rows, e.cols));

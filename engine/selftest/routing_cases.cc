@@ -5,24 +5,56 @@
 namespace starmoe::selftest {
 namespace {
 
+Matrix Scores(Trial& t, Extent e, bool hostile) {
+  Matrix scores = t.Uniform(kF32, e.rows, e.cols);
+  const float few[] = {kNaN, kNaN, -kInfinity, -kInfinity, -1, -0.0F, 0, kInfinity};
+  for (int64_t i = 0; hostile && i < e.rows; ++i) {
+    // Row 0 is all NaN; later rows draw on more of the values.
+    for (int64_t j = 0; j < e.cols; ++j) scores(i, j) = few[t.DrawIndex(1 + i % 8)];
+  }
+  return scores;
+}
+
 void AddTopK(Cases& cases, Extent e, int64_t k, bool of_columns = false) {
   const std::string kernel = e.Named(of_columns ? "TopKOfColumns" : "TopK");
   for (const bool hostile : {false, true}) {
     const std::string name = fmt::format("{}_k{}{}", kernel, k, hostile ? "_ties" : "");
     cases.Add(name, kFp32 | e.variants, [=](Trial& t) {
-      Matrix scores = t.Uniform(kF32, e.rows, e.cols);
-      if (hostile && e.rows > 0) {
-        const float few[] = {kNaN, kNaN, -kInfinity, -kInfinity, -1, -0.0F, 0, kInfinity};
-        for (int64_t i = 0; i < e.rows; ++i) {
-          // Row 0 is all NaN; later rows draw on more of the values.
-          for (int64_t j = 0; j < e.cols; ++j) scores(i, j) = few[t.DrawIndex(1 + i % 8)];
-        }
-      }
-      const View in = t.Input(scores);
+      const View in = t.Input(Scores(t, e, hostile));
       const View mask = t.Output(kF32, e.rows, e.cols, kExact);
       of_columns ? t->routing().TopKOfColumns(in, k, mask) : t->routing().TopK(in, k, mask);
     });
   }
+}
+
+void AddSorting(Cases& cases, Extent e) {
+  for (const bool hostile : {false, true}) {
+    cases.Add(e.Named(hostile ? "RankColumns_ties" : "RankColumns"), kFp32 | e.variants,
+              [=](Trial& t) {
+                const View in = t.Input(Scores(t, e, hostile));
+                const View order = t.Output(kI32, e.rows, e.cols, kExact);
+                t->routing().RankColumns(in, order, t.Output(kI32, e.rows, e.cols, kExact));
+              });
+  }
+  cases.Add(e.Named("GatherColumns"), kFp32 | e.variants, [=](Trial& t) {
+    Matrix columns(kI32, e.rows, e.cols);
+    for (float& column : columns.values) column = t.DrawIndex(e.cols);
+    const View x = t.Input(t.Uniform(kF32, e.rows, e.cols)), index = t.Input(columns);
+    t->routing().GatherColumns(x, index, t.Output(kF32, e.rows, e.cols, kExact));
+  });
+}
+
+void AddCountAbove(Cases& cases, Extent e, int bins) {
+  cases.Add(fmt::format("{}_bins{}", e.Named("CountAbove"), bins), kFp32 | e.variants,
+            [=](Trial& t) {
+              Matrix positions = t.Uniform(kF32, e.rows, e.cols, -2, bins + 2);
+              const float edges[] = {kNaN, -kInfinity, kInfinity, 0, 1, static_cast<float>(bins)};
+              if (positions.values.size() > std::size(edges))
+                std::ranges::copy(edges, positions.values.begin());
+              const View in = t.Input(positions);
+              const Tolerance tolerance{.relative = PositiveSumError(e.rows)};
+              t->routing().CountAbove(in, t.Output(kF32, e.cols, bins, tolerance));
+            });
 }
 
 // Each pair is selected with the given chance, so tokens have differing numbers of experts.
@@ -166,6 +198,12 @@ void AddRoutingCases(Cases& cases) {
   AddTopK(cases, {700, 2}, 175, /*of_columns=*/true);
   AddTopK(cases, {9000, 2, kLarge}, 2251, /*of_columns=*/true);
   AddTopK(cases, {40, 300, kLarge}, 5, /*of_columns=*/true);
+
+  for (const Extent e :
+       {Extent{33, 8, kUnaligned}, {9, 1}, {9, 64}, {8, 131}, {0, 8}, {2100, 67, kLarge}}) {
+    AddSorting(cases, e);
+    AddCountAbove(cases, e, e.cols > 8 ? 5 : 70);
+  }
 
   const Selection selections[] = {
       {"sparse", 37, 5, 13, 0.3F, 4},

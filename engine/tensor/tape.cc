@@ -1,10 +1,13 @@
 #include "engine/tensor/tape.h"
 
+#include "engine/base/error.h"
+
 namespace starmoe {
 namespace {
 
 thread_local Tape* current_tape = nullptr;
 thread_local Tape* outermost_tape = nullptr;  // Seen even where recording is suspended.
+thread_local bool keeps_gradients = false;
 
 }  // namespace
 
@@ -22,9 +25,24 @@ Tape* Tape::Current() { return current_tape; }
 NoTape::NoTape() : outer_(std::exchange(current_tape, nullptr)) {}
 NoTape::~NoTape() { current_tape = outer_; }
 
+KeepGradients::KeepGradients() : outer_(std::exchange(keeps_gradients, true)) {}
+KeepGradients::~KeepGradients() { keeps_gradients = outer_; }
+
+void KeepGradients::Check(const Tensor& x, const char* call, const char* remedy) {
+  if (!keeps_gradients || current_tape == nullptr || !x.gradient()) return;
+  Fail(ErrorCode::kInternal,
+       "{} would drop the gradient of a tensor of {}; {}, and StopGradient drops it on purpose",
+       call, ToString(x.shape()), remedy);
+}
+
 void Tape::Backward() {
   const NoTape no_tape;  // Backward steps are written with ordinary ops.
-  for (; !steps_.empty(); steps_.pop_back()) steps_.back()();
+  while (!steps_.empty()) {
+    // A step may push another, through NoteUse.
+    const std::function<void()> step = std::move(steps_.back());
+    steps_.pop_back();
+    step();
+  }
 }
 
 // Inside Recompute the action lands just before that one step, and so runs just after it.
@@ -36,7 +54,7 @@ void NoteUse(const std::shared_ptr<Gradient>& gradient) {
 Tensor Writable(Tensor x) {
   if (!x.IsSoleOwner()) {
     const Tensor shared = std::exchange(x, x.EmptyLike());
-    x.Assign(shared);
+    x.Assign(shared.Detached());
   }
   x.set_gradient(nullptr);
   return x;

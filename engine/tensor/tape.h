@@ -46,6 +46,21 @@ class NoTape {
   Tape* outer_;
 };
 
+// While it exists, a call that would lose a gradient on its way to the tape is an error.
+class KeepGradients {
+ public:
+  KeepGradients();
+  ~KeepGradients();
+  KeepGradients(const KeepGradients&) = delete;
+  KeepGradients& operator=(const KeepGradients&) = delete;
+
+  // Whatever reads x and records no backward step calls this first.
+  static void Check(const Tensor& x, const char* call, const char* remedy);
+
+ private:
+  bool outer_;
+};
+
 // An op calls this for each input before it pushes its step. Backward is done with a parameter when
 // it comes back to its first use, and runs its WhenComplete there.
 void NoteUse(const std::shared_ptr<Gradient>& gradient);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/tensor/tape.h"
 
 namespace starmoe {
 
@@ -125,6 +126,7 @@ View Tensor::view() const {
 Tensor Tensor::Slice(int64_t first, Shape shape) const {
   STARMOE_CHECK(first >= 0 && first + ElementCount(shape) <= size(), "{} from element {} of {}",
                 ToString(shape), first, ToString(shape_));
+  KeepGradients::Check(*this, "Slice", "SliceRows, SliceColumns and Reshape keep it");
   return {storage_, offset_ + first, std::move(shape), dtype_};
 }
 
@@ -137,6 +139,7 @@ bool Tensor::IsSoleOwner() const { return storage_.use_count() == 1 && storage_-
 
 void Tensor::Assign(const Tensor& other) const {
   STARMOE_CHECK(other.shape_ == shape_, "{} into {}", ToString(other.shape_), ToString(shape_));
+  KeepGradients::Check(other, "Assign", "Concatenate keeps it");
   backend().elementwise().Copy(other.view(), view(), Write::kReplace);
 }
 
@@ -147,6 +150,7 @@ void Tensor::Upload(std::span<const float> values) const {
 }
 
 std::vector<float> Tensor::ToFloats() const {
+  KeepGradients::Check(*this, "Reading values with ToFloats or Item", "tensor ops keep it");
   if (!IsBf16Float(dtype_)) return Download<float>(*this);
   return Converted<float, BF16>(Download<BF16>(*this));
 }

@@ -46,6 +46,9 @@ class Tensor {
   // The same memory, from element `first` on, without the gradient.
   Tensor Slice(int64_t first, Shape shape) const;
 
+  // The same elements without the gradient, for an op that records its own backward step.
+  Tensor Detached() const { return {storage_, offset_, shape_, dtype_}; }
+
   // Whether the other handle is to the very same elements.
   bool IsSameAs(const Tensor& other) const {
     return storage_ == other.storage_ && offset_ == other.offset_ && shape_ == other.shape_;
@@ -60,7 +63,7 @@ class Tensor {
 
   // Room for a result of this shape when these values are needed no longer: their own memory, which
   // is warm in the cache, if it is not shared.
-  Tensor ReuseOrAllocate() const { return IsSoleOwner() ? Slice(0, shape_) : EmptyLike(); }
+  Tensor ReuseOrAllocate() const { return IsSoleOwner() ? Detached() : EmptyLike(); }
 
   // The products that a matmul may use where this is its weight, in both passes.
   Products products() const { return products_; }

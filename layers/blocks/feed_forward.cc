@@ -2,12 +2,13 @@
 
 #include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
+#include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
 
 namespace starmoe {
 namespace {
 
-Tensor Project(const Tensor& x, const Tensor& weight, const Plan* groups) {
+Tensor Times(const Tensor& x, const Tensor& weight, const Plan* groups) {
   return groups != nullptr ? GroupedLinear(x, weight, *groups) : Linear(x, weight);
 }
 
@@ -45,9 +46,13 @@ Tensor FeedForward::Unbiased(const Tensor& x, const Plan* groups, const Dropout&
       activation_ == Activation::kDroppedGelu ? DropPlace::kBefore : DropPlace::kAfter;
   const Tensor inner =
       activation_ == Activation::kSwiGlu
-          ? SwiGlu(Project(x, up_, groups), groups != nullptr ? groups->used_rows() : Tensor())
-          : Gelu(Project(x, up_, groups), up_bias_, OffsetsOf(groups), dropout, place);
-  return Project(inner, down_, groups);
+          ? SwiGlu(Times(x, up_, groups), groups != nullptr ? groups->used_rows() : Tensor())
+          : Gelu(Times(x, up_, groups), up_bias_, OffsetsOf(groups), dropout, place);
+  return Times(inner, down_, groups);
+}
+
+Tensor FeedForward::Project(const Tensor& x, const Plan& groups) const {
+  return SliceColumns(Cast(GroupedLinear(x, up_, groups), DType::kF32), 0, down_.cols());
 }
 
 }  // namespace starmoe

@@ -41,6 +41,9 @@ class FeedForward {
   Tensor Unbiased(const Tensor& x, const Plan* groups = nullptr, const Dropout& dropout = {}) const;
   const Tensor& output_bias() const { return down_bias_; }
 
+  // [R,W] in fp32: the rows of x times their experts' first matrices, before any bias.
+  Tensor Project(const Tensor& x, const Plan& groups) const;
+
   DType dtype() const { return up_.dtype(); }
 
  private:

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
@@ -25,6 +26,34 @@ struct LeftOut {
                          (parts.size() == 1 || absl::SimpleAtoi(parts[0], &layer.emplace()));
     if (!is_read) expert = -1;
   }
+};
+
+// A plan that sends each of `tokens` to each of `experts`.
+Plan EveryPair(Device& device, int64_t tokens, int64_t experts) {
+  return BuildPlan(Tensor::Full(device, {tokens, experts}, 1), tokens * experts);
+}
+
+class ExpertsOfPass final : public LayerExperts {
+ public:
+  ExpertsOfPass(const FeedForward& networks, const Plan& plan, const Tensor& outputs)
+      : networks_(networks), plan_(plan), outputs_(outputs) {}
+
+  Tensor Outputs(const Tensor& weights) const override {
+    const Tensor of_real = SliceColumns(weights, 0, plan_.row_of.cols());
+    return Cast(Combine(outputs_, of_real, plan_), DType::kF32);
+  }
+
+  Tensor Project(const Tensor& x) const override {
+    const Plan plan = EveryPair(x.device(), x.rows(), plan_.row_of.cols());
+    const Exchange exchange(plan);
+    const Tensor sent = exchange.Send(Dispatch(Cast(x, networks_.dtype()), plan));
+    return exchange.Return(networks_.Project(sent, exchange.arrivals()));
+  }
+
+ private:
+  const FeedForward& networks_;
+  const Plan& plan_;
+  const Tensor& outputs_;
 };
 
 }  // namespace
@@ -160,17 +189,26 @@ MoeConfig MoeConfig::OfLayer(int64_t layer) const {
 
 // The trial has a device of its own, so that it takes none of the model's memory, and no
 // collective.
-bool MoeConfig::ProvesCausal(int64_t vocab_size) const {
+bool MoeConfig::ProvesCausal(int64_t vocab_size,
+                             std::span<const Parameters::Member> trained) const {
   if (vocab_size == 0) vocab_size = 256;  // A recipe may leave it to the data.
   if (layers.empty() || !router->IsCausal()) return layers.empty();
   Device device(NewReferenceBackend());
   Parameters parameters(device, Precision::kFp32);
-  const std::unique_ptr<Router> tried =
-      MoeLayer::NewRouter(OfLayer(layers[0]), vocab_size, Scope(parameters));
+  std::vector<std::unique_ptr<Router>> tried;
+  for (const int64_t layer : layers | std::views::take(2))
+    tried.push_back(
+        MoeLayer::NewRouter(OfLayer(layer), vocab_size, Scope(parameters).Layer(layer)));
   parameters.Allocate(Parameters::Use::kInference);
   parameters.Initialize(/*seed=*/0);
   ScatterWeights(parameters, /*seed=*/0);
-  return !LooksAhead(*tried, device);
+  if (LooksAhead(tried, device)) return false;
+  const NamedParts copies = parameters.Stored();
+  for (const Parameters::Member& member : trained) {
+    const auto copy = copies.find(member.info.name);
+    if (copy != copies.end()) copy->second.values.Upload(member.value.ToFloats());
+  }
+  return trained.empty() || !LooksAhead(tried, device);
 }
 
 int64_t MoeConfig::CommonDivisor() const {
@@ -179,8 +217,9 @@ int64_t MoeConfig::CommonDivisor() const {
 }
 
 int64_t MoeConfig::WeightsPerToken() const {
-  return router->WeightsPerToken(model_width, experts) + top_k * ExpertShape().weights() +
-         SharedShape().weights() + (shared_gate ? model_width : 0);
+  return router->WeightsPerToken(model_width, experts + router->Free().count()) +
+         top_k * ExpertShape().weights() + SharedShape().weights() +
+         (shared_gate ? model_width : 0);
 }
 
 int64_t MoeConfig::IdleParameters() const {
@@ -190,12 +229,15 @@ int64_t MoeConfig::IdleParameters() const {
 std::unique_ptr<Router> MoeLayer::NewRouter(const MoeConfig& config, int64_t vocab_size,
                                             const Scope& scope) {
   const Scope own = scope.Child("moe.router").As(Role::kRouter);
-  std::unique_ptr<Router> router = config.router->NewRouter(
-      {config, config.model_width, vocab_size, config.router_init_std}, own);
+  RouterSetup setup = {config, config.model_width, vocab_size, config.router_init_std,
+                       config.router->Free()};
+  setup.experts += setup.free.count();
+  if (!setup.offered.empty()) setup.offered.resize(setup.experts, 1);
+  std::unique_ptr<Router> router = config.router->NewRouter(setup, own);
   router->set_type(config.router.type());
   router->set_frozen(own.Frozen());
-  if (!config.offered.empty()) {
-    router->set_offered(Tensor::FromFloats(scope.device(), {config.experts}, config.offered));
+  if (!setup.offered.empty()) {
+    router->set_offered(Tensor::FromFloats(scope.device(), {setup.experts}, setup.offered));
   }
   return router;
 }
@@ -222,9 +264,12 @@ Tensor MoeLayer::Forward(const Tensor& rows, const Sequences& sequences, RouteDr
     return exchange.Send(Dispatch(tokens, routing.plan));
   };
   if (dropout.keys) dropout.keys = send(dropout.keys);
-  const Tensor y =
-      Combine(exchange.Return(experts_.Forward(send(x), &exchange.arrivals(), dropout)),
-              routing.weights, routing.plan);
+  const Tensor outputs = exchange.Return(experts_.Forward(send(x), &exchange.arrivals(), dropout));
+  Tensor y = Combine(outputs, driver.WeightsToUse(*router_, routing), routing.plan);
+  driver.AfterExperts(*router_, routing, ExpertsOfPass(experts_, routing.plan, outputs));
+  if (routing.identity_weights) {
+    y = y + Combine(x, routing.identity_weights, EveryPair(x.device(), x.rows(), /*experts=*/1));
+  }
   return sequences.Pad(shared_ ? y + Shared(*shared_, x) : y);
 }
 

@@ -41,9 +41,10 @@ struct MoeConfig : RoutingConfig {
   bool IsUniform() const { return experts_by_layer.empty() && top_k_by_layer.empty(); }
   MoeConfig OfLayer(int64_t layer) const;
 
-  // The first is the router's word. The second builds one, and tries it too.
+  // The first is the router's word. The second tries copies of the first layers' routers too: with
+  // random weights, and with the values of a model's `trained` tensors if those are given.
   bool ClaimsCausality() const { return layers.empty() || router->IsCausal(); }
-  bool ProvesCausal(int64_t vocab_size) const;
+  bool ProvesCausal(int64_t vocab_size, std::span<const Parameters::Member> trained = {}) const;
 
   // The largest number that divides every layer's count of experts.
   int64_t CommonDivisor() const;

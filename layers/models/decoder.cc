@@ -103,7 +103,7 @@ Decoder::Decoder(const ModelConfig& c, const Scope& scope) : Model(c, scope) {
   }
 }
 
-Tensor Decoder::Forward(const ModelInput& input, const Pass& pass) const {
+Tensor Decoder::States(const ModelInput& input, const Pass& pass) const {
   const int64_t rows_each = RoundUp(std::ranges::max(input.lengths), input.length_multiple);
   std::vector<int32_t> padded(input.lengths.size() * rows_each);
   for (int64_t b = 0, first = 0; b < std::ssize(input.lengths); first += input.lengths[b++]) {

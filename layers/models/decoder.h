@@ -10,7 +10,7 @@ class Decoder final : public Model {
  public:
   Decoder(const ModelConfig& config, const Scope& scope);
 
-  Tensor Forward(const ModelInput& input, const Pass& pass) const override;
+  using Model::Forward;
 
   // Gives a row for each token and for the padding. No token sees the padding, which follows it.
   Tensor Forward(const Sequences& sequences, const Pass& pass) const;
@@ -32,6 +32,7 @@ class Decoder final : public Model {
     Tensor sum, pending;
   };
 
+  Tensor States(const ModelInput& input, const Pass& pass) const override;
   static Residual RunLayer(const Layer& layer, const Residual& x, const Sequences& sequences,
                            const Pass& pass);
 

@@ -46,7 +46,7 @@ int64_t Encoder::FlopsPerToken(int64_t seq_len) const {
   return ffn_flops() + 6 * c.layers * c.width * (4 * c.width + 2 * seq_len);
 }
 
-Tensor Encoder::Forward(const ModelInput& input, const Pass& pass) const {
+Tensor Encoder::States(const ModelInput& input, const Pass& pass) const {
   const ModelConfig& c = config();
   const Rows all{Sequences::Packed(device(), input.ids, input.lengths)}, firsts = FirstRows(input);
   Tensor x = Drop(Embeddings(input, all.sequences),
@@ -56,7 +56,7 @@ Tensor Encoder::Forward(const ModelInput& input, const Pass& pass) const {
   for (const Block& block : blocks_) {
     const Rows& wanted = narrows && &block == &blocks_.back() ? firsts : all;
     const auto run = [this, &block, x, sequences = all.sequences, wanted, pass] {
-      return Forward(block, x, sequences, wanted, pass);
+      return RunBlock(block, x, sequences, wanted, pass);
     };
     x = pass.recompute ? Recompute(run) : run();
   }
@@ -74,8 +74,8 @@ Encoder::Rows Encoder::FirstRows(const ModelInput& input) const {
   return {Sequences::Packed(device(), ids, std::vector<int64_t>(ids.size(), 1)), places};
 }
 
-Tensor Encoder::Forward(const Block& block, const Tensor& x, const Sequences& sequences,
-                        const Rows& wanted, const Pass& pass) const {
+Tensor Encoder::RunBlock(const Block& block, const Tensor& x, const Sequences& sequences,
+                         const Rows& wanted, const Pass& pass) const {
   const ModelConfig& c = config();
   const Dropouts& dropouts = pass.dropouts;
   const auto named = [&](const char* what) { return fmt::format("{}/{}", block.layer, what); };

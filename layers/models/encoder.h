@@ -12,7 +12,6 @@ namespace starmoe {
 // tokens lie end to end, so there is no padding to compute or to route.
 class Encoder : public Model {
  public:
-  Tensor Forward(const ModelInput& input, const Pass& pass) const final;
   int64_t FlopsPerToken(int64_t seq_len) const override;
 
   // Declares the keys that all encoders have.
@@ -46,9 +45,10 @@ class Encoder : public Model {
     Tensor Of(const Tensor& x) const { return places.empty() ? x : TakeRows(x, places); }
   };
 
+  Tensor States(const ModelInput& input, const Pass& pass) const final;
   Rows FirstRows(const ModelInput& input) const;
-  Tensor Forward(const Block& block, const Tensor& x, const Sequences& sequences,
-                 const Rows& wanted, const Pass& pass) const;
+  Tensor RunBlock(const Block& block, const Tensor& x, const Sequences& sequences,
+                  const Rows& wanted, const Pass& pass) const;
 
   NormPlace norm_place_;
   std::vector<Block> blocks_;

@@ -31,6 +31,11 @@ void ModelInput::AddSequence(std::span<const int32_t> tokens) {
   ids.insert(ids.end(), tokens.begin(), tokens.end());
 }
 
+Tensor Model::Forward(const ModelInput& input, const Pass& pass) const {
+  if (replay_ && !pass.driver.is_idle()) replay_(input, pass);
+  return States(input, pass);
+}
+
 Tensor Model::Logits(const Tensor& states) const {
   STARMOE_CHECK(head_, "this model has no labels");
   Tensor logits = Linear(Cast(states, head_.dtype()), head_);
@@ -38,7 +43,7 @@ Tensor Model::Logits(const Tensor& states) const {
 }
 
 bool Model::IsCausal() const {
-  if (!is_causal_) is_causal_ = config_.moe.ProvesCausal(config_.vocab_size);
+  if (!is_causal_) is_causal_ = config_.moe.ProvesCausal(config_.vocab_size, scope_.declared());
   return *is_causal_;
 }
 
@@ -54,10 +59,10 @@ Model::Ffn Model::NewFfn(const LayerSpec& spec, const Scope& scope) {
 }
 
 Tensor Model::RunExpert(int64_t layer, int64_t expert, const Tensor& x) const {
-  const int64_t count = router(layer).setup().experts;
+  const int64_t count = router(layer).setup().real_experts();
   std::vector<float> mask(x.rows() * count);
   for (int64_t t = 0; t < x.rows(); ++t) mask[t * count + expert] = 1;
-  const Plan plan = BuildPlan(Tensor::FromFloats(device_, {x.rows(), count}, mask), x.rows());
+  const Plan plan = BuildPlan(Tensor::FromFloats(device(), {x.rows(), count}, mask), x.rows());
   const Exchange exchange(plan);
   const FeedForward& experts = experts_.at(layer);
   // With one expert, the plan's rows are the tokens in their order.

@@ -52,10 +52,15 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   const ModelConfig& config() const { return config_; }
-  Device& device() const { return device_; }
+  Device& device() const { return scope_.device(); }
 
   // The states that the head reads: [T,D] if the model reads left to right, and otherwise [B,D].
-  virtual Tensor Forward(const ModelInput& input, const Pass& pass) const = 0;
+  Tensor Forward(const ModelInput& input, const Pass& pass) const;
+
+  // A replay is shown each pass before it runs, so that it can hand the driver recorded routes.
+  using Replay = std::function<void(const ModelInput&, const Pass&)>;
+  void set_replay(Replay replay) { replay_ = std::move(replay); }
+  bool replays() const { return replay_ != nullptr; }
 
   // [n,D] -> [n, labels] in fp32, or [n, vocabulary] in the compute type.
   Tensor Logits(const Tensor& states) const;
@@ -83,7 +88,9 @@ class Model {
  protected:
   using Ffn = std::variant<FeedForward, MoeLayer>;
 
-  Model(const ModelConfig& config, const Scope& scope) : config_(config), device_(scope.device()) {}
+  Model(const ModelConfig& config, const Scope& scope) : config_(config), scope_(scope) {}
+
+  virtual Tensor States(const ModelInput& input, const Pass& pass) const = 0;  // See Forward.
 
   // `scope` is the layer's.
   Ffn NewFfn(const LayerSpec& spec, const Scope& scope);
@@ -96,7 +103,8 @@ class Model {
 
  private:
   ModelConfig config_;
-  Device& device_;
+  Scope scope_;
+  Replay replay_;
   mutable std::optional<bool> is_causal_;
   std::map<int64_t, Router*> routers_;
   std::map<int64_t, FeedForward> experts_;  // They share the layers' tensors.

@@ -1,8 +1,11 @@
 #include "recipes/model/export.h"
 
+#include <numeric>
+
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/tensor/device_factory.h"
+#include "layers/models/model.h"
 #include "recipes/model/new_folder.h"
 #include "routing/core/trials.h"
 
@@ -40,16 +43,49 @@ void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
   SyncFolder(folder);
 }
 
-void CheckRoutesAsExported(const StoredModel& stored) {
-  const RouterChoice& choice = stored.config().moe.router;
-  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
-  Parameters parameters(device, Precision::kFp32);
-  for (const auto& [layer, router] : stored.LoadRouters(parameters)) {
-    const std::string difference = DifferenceFrom(choice->AsSoftmaxTopK(), *router, device);
-    if (difference.empty()) continue;
-    Reject("the export would be another model: in layer {} of this {} router, {}", layer,
-           choice.type(), difference);
+// Without a tokenizer, any ids will do.
+std::vector<int32_t> TrialText(const StoredModel& stored, const Tokenizer* tokenizer) {
+  std::vector<int32_t> ids(128);
+  std::iota(ids.begin(), ids.end(), 0);
+  if (tokenizer != nullptr) {
+    ids = tokenizer->Encode(
+        "The river rose by 3.5 metres in March 1947, and the town's two bridges were closed for a "
+        "week. \"Why did nobody warn us?\" she asked.\n\nfor (int i = 0; i < n; ++i) sum += x[i];\n"
+        "If a = b and b = c, then a = c. Il pleut; es regnet; llueve. A stitch in time saves "
+        "nine.");
   }
+  ids.resize(std::min(std::ssize(ids), std::max<int64_t>(1, stored.context())));
+  for (int32_t& id : ids) id = static_cast<int32_t>(id % stored.config().vocab_size);
+  return ids;
+}
+
+// Each router is tried on random inputs. It is tried on a text's real ones too, unless the model
+// was imported with this very router, or is so large that the export must stream it.
+void CheckRoutesAsExported(const StoredModel& stored, const Tokenizer* tokenizer) {
+  const ModelConfig& config = stored.config();
+  if (config.moe.layers.empty()) return;
+  const SoftmaxTopK rule = config.moe.router->AsSoftmaxTopK();
+  const auto refuse = [&](int64_t layer, const std::string& difference) {
+    if (difference.empty()) return;
+    Reject("the export would be another model: in layer {} of this {} router, {}", layer,
+           config.moe.router.type(), difference);
+  };
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  Parameters of_routers(device, Precision::kFp32), parameters(device, Precision::kFp32);
+  for (const auto& [layer, router] : stored.LoadRouters(of_routers))
+    refuse(layer, DifferenceFrom(rule, *router, device));
+
+  const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
+  if (stored.is_imported() || 4 * parameters.count() > device.backend().AvailableBytes() / 2)
+    return;
+  parameters.Allocate(Parameters::Use::kInference);
+  stored.Load(parameters.Stored());
+  RouteDriver driver = RouteDriver::ForWatching([&](const Tensor& x, const Routing& routing) {
+    const int64_t layer = routing.tokens.layer;
+    refuse(layer, DifferenceFrom(rule, model->router(layer), x, routing));
+  });
+  const std::vector<int32_t> ids = TrialText(stored, tokenizer);
+  model->Forward(ModelInput::OfTokens(ids, std::ssize(ids)), {driver});
 }
 
 std::unique_ptr<Tokenizer> TokenizerToExport(const StoredModel& stored, const std::string& named) {
@@ -81,8 +117,8 @@ std::string ExportModel(const StoredModel& stored, const ExportConfig& config, c
   CheckIsNewFolder(out);
   stored.CheckLength(config.context);
   const HfExport model(stored.config(), stored.Gates());
-  CheckRoutesAsExported(stored);
   const std::unique_ptr<Tokenizer> tokenizer = TokenizerToExport(stored, config.tokenizer);
+  CheckRoutesAsExported(stored, tokenizer.get());
 
   WriteNewFolder(out,
                  [&](const Path& draft) { Fill(draft, stored, model, tokenizer.get(), config); });

@@ -28,4 +28,10 @@ Path ShareFolder() {
   return own.parent_path().parent_path() / "share/starmoe";
 }
 
+std::string WithBundledText(const std::string& name) {
+  constexpr std::string_view kBundled = "bundled:";
+  if (!name.starts_with(kBundled)) return name;
+  return ShareFolder() / "text" / name.substr(kBundled.size());
+}
+
 }  // namespace starmoe

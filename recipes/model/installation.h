@@ -12,4 +12,7 @@ std::string Version();
 // folder or an installation may be moved, and another program that links it finds the same.
 Path ShareFolder();
 
+// Turns bundled:NAME into the path of that installed text, and leaves any other name as it is.
+std::string WithBundledText(const std::string& name);
+
 }  // namespace starmoe

@@ -7,8 +7,8 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
-#include "engine/ops/math.h"
 #include "engine/tensor/device_factory.h"
+#include "routing/core/trials.h"
 
 namespace starmoe {
 namespace {
@@ -19,11 +19,16 @@ std::vector<int64_t> UpcycledLayers(const ModelConfig& parent, const ModelConfig
   return layers;
 }
 
+bool HasSameFreeExperts(const ModelConfig& parent, const ModelConfig& model) {
+  return parent.moe.router->Free() == model.moe.router->Free();
+}
+
 // A head for other labels is kept if it has as many, as transformers does.
 bool IsNew(const ParameterInfo& tensor, const StoredModel& parent, const ModelConfig& model) {
   if (tensor.role == Role::kHead && !model.PredictsTokens()) {
     return parent.config().labels.size() != model.labels.size();
   }
+  if (tensor.role == Role::kRouter && !HasSameFreeExperts(parent.config(), model)) return true;
   return (tensor.role == Role::kRouter || tensor.role == Role::kPooler) && !parent.Has(tensor.name);
 }
 
@@ -31,26 +36,22 @@ bool IsUpcycled(const ParameterInfo& tensor, const StoredModel& parent) {
   return tensor.role == Role::kExpert && !parent.Has(tensor.name);
 }
 
-bool HasGate(const Router& router, const Tensor& gate) {
-  const Tensor own = router.LinearGate();
-  if (!own) return false;
-  const Tensor error = own - gate;
-  return Sum(error * error).Item() <= 1e-10 * Sum(gate * gate).Item();
-}
-
 // A router that its loaded tensors have already made the same is left as it is.
 void HandOverGates(const StoredModel& stored, const LinearGates& gates, const Model& model) {
   const MoeConfig& moe = model.config().moe;
   const bool same_type = moe.router.type() == stored.config().moe.router.type();
-  bool handed = false, lost = false;
-  for (const auto& [layer, values] : gates) {
+  const bool same_choices = HasSameFreeExperts(stored.config(), model.config());
+  bool handed = false, lost = !same_choices && !gates.empty();
+  for (auto [layer, values] : gates) {
     if (!moe.Has(layer)) continue;
     if (values.empty()) {
       lost |= !same_type;
       continue;
     }
-    const Tensor gate =
-        Tensor::FromFloats(model.device(), {moe.OfLayer(layer).experts, moe.model_width}, values);
+    const RouterSetup& n = model.router(layer).setup();
+    if (!same_choices) values.resize(n.real_experts() * n.width);
+    values.resize(n.experts * n.width);  // New free experts start with logits of 0.
+    const Tensor gate = Tensor::FromFloats(model.device(), {n.experts, n.width}, values);
     if (HasGate(model.router(layer), gate)) continue;
     model.router(layer).StartFrom(gate);
     (HasGate(model.router(layer), gate) ? handed : lost) = true;

@@ -8,6 +8,7 @@
 #include "engine/tensor/device_factory.h"
 #include "recipes/model/run_inputs.h"
 #include "recipes/model/saved_recipe.h"
+#include "routing/core/trials.h"
 
 namespace starmoe {
 namespace {
@@ -113,8 +114,33 @@ void StoredModel::Override(const std::vector<std::string>& overrides) {
   }
   if (imported_) Weights();  // The files are checked against the config that came with them.
   model_ = keys.children[0];
-  config_ = changed;
+  overridden_ = std::exchange(config_, changed).moe;
   overrides_ = overrides;
+}
+
+void StoredModel::CheckTopKActs() const {
+  const MoeConfig& moe = config_.moe;
+  if (!overridden_ ||
+      (moe.top_k == overridden_->top_k && moe.top_k_by_layer == overridden_->top_k_by_layer))
+    return;
+  MoeConfig usual = moe;
+  usual.top_k = overridden_->top_k;
+  usual.top_k_by_layer = overridden_->top_k_by_layer;
+  usual.leave_out.clear();
+  MoeConfig changed = moe;
+  changed.leave_out.clear();
+  Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
+  Parameters of_usual(device, Precision::kFp32), of_changed(device, Precision::kFp32);
+  const auto before = LoadRouters(usual, of_usual);
+  for (const auto& [layer, router] : LoadRouters(changed, of_changed)) {
+    const Tokens tokens = TrialBatch(router->setup(), /*sequences=*/4, /*length=*/64).On(device);
+    const auto mask = [&](Router& one) {
+      return RouteAlone(one, tokens).selection.mask.ToFloats();
+    };
+    if (mask(*router) != mask(*before.at(layer))) return;
+  }
+  Reject("model.moe.top_k does not change the routes of this {} router outside training",
+         moe.router.type());
 }
 
 void StoredModel::CheckLength(int64_t seq_len) const {
@@ -139,7 +165,8 @@ void StoredModel::CheckTokenizer(const Tokenizer& tokenizer, const std::string& 
 std::string StoredModel::Description() const {
   const int64_t step = checkpoint_ ? checkpoint_->CounterOr("step", 0) : 0;
   return (step > 0 ? fmt::format("{} at step {}", name_, step) : name_) +
-         (overrides_.empty() ? "" : fmt::format(" with {}", fmt::join(overrides_, " ")));
+         (overrides_.empty() ? "" : fmt::format(" with {}", fmt::join(overrides_, " "))) +
+         (replay_.empty() ? "" : fmt::format(", replaying {}", replay_));
 }
 
 uint64_t StoredModel::Fingerprint() const {
@@ -189,11 +216,12 @@ void StoredModel::Load(const NamedParts& parts) const {
   checkpoint_ ? checkpoint_->Load(parts) : Weights().Load(parts);
 }
 
-std::map<int64_t, std::unique_ptr<Router>> StoredModel::LoadRouters(Parameters& empty) const {
+std::map<int64_t, std::unique_ptr<Router>> StoredModel::LoadRouters(const MoeConfig& moe,
+                                                                    Parameters& empty) const {
   std::map<int64_t, std::unique_ptr<Router>> routers;
-  for (const int64_t layer : config_.moe.layers) {
-    routers[layer] = MoeLayer::NewRouter(config_.moe.OfLayer(layer), config_.vocab_size,
-                                         Scope(empty).Layer(layer));
+  for (const int64_t layer : moe.layers) {
+    routers[layer] =
+        MoeLayer::NewRouter(moe.OfLayer(layer), config_.vocab_size, Scope(empty).Layer(layer));
   }
   empty.Allocate(Parameters::Use::kInference);
   Load(empty.Stored());

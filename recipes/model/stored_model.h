@@ -33,6 +33,13 @@ class StoredModel {
   void Override(const std::vector<std::string>& overrides);
   const std::vector<std::string>& overrides() const { return overrides_; }
 
+  // Rejects an override of top_k that leaves every route as it was, as it does for ReMoE.
+  void CheckTopKActs() const;
+
+  // A capture whose routes a Runner is to follow; empty for none.
+  const std::string& replay() const { return replay_; }
+  void set_replay(std::string capture) { replay_ = std::move(capture); }
+
   const std::string& name() const { return name_; }
   Path folder() const { return folder_.path(); }  // A run gives its checkpoint's folder.
   bool is_imported() const { return imported_.has_value(); }
@@ -44,7 +51,7 @@ class StoredModel {
     return !checkpoint_ || checkpoint_->CounterOr(kSpecialTokensCounter, 0) != 0;
   }
 
-  // The model's name, with the step if it is a checkpoint, and any overrides.
+  // The model's name, with the step if it is a checkpoint, and any overrides or replay.
   std::string Description() const;
 
   // A hash of the weights.
@@ -94,7 +101,9 @@ class StoredModel {
   void Load(const NamedParts& parts) const;
 
   // Builds and loads the routers alone, which takes next to no memory.
-  std::map<int64_t, std::unique_ptr<Router>> LoadRouters(Parameters& empty) const;
+  std::map<int64_t, std::unique_ptr<Router>> LoadRouters(Parameters& empty) const {
+    return LoadRouters(config_.moe, empty);
+  }
   LinearGates Gates() const;
 
   // The recipe that a checkpoint must hold to be this model with another `model` section.
@@ -102,11 +111,15 @@ class StoredModel {
 
  private:
   void Import();
+  std::map<int64_t, std::unique_ptr<Router>> LoadRouters(const MoeConfig& moe,
+                                                         Parameters& empty) const;
   const std::shared_ptr<const HfTensors>& Files() const;
   const HfWeights& Weights() const;
 
   std::string name_;
   std::vector<std::string> overrides_;
+  std::optional<MoeConfig> overridden_;  // What the overrides replaced.
+  std::string replay_;
   HfFolder folder_;
   DownloadWeights download_;
   GenerationSettings generation_;

@@ -15,23 +15,11 @@
 namespace starmoe {
 namespace {
 
-bool HasIntegers(const StoredTensor& tensor) {
-  return tensor.dtype == "I32" || tensor.dtype == "I64";
-}
-
-bool HasFloats(const StoredTensor& tensor) {
-  return tensor.dtype == "F32" || tensor.dtype == "F16" || tensor.dtype == "BF16";
-}
-
 template <typename T>
 int64_t Element(const StoredTensor& tensor, int64_t index) {
   T value = 0;
   std::memcpy(&value, &tensor.bytes[index * sizeof(T)], sizeof(T));
   return value;
-}
-
-int64_t IntegerAt(const StoredTensor& tensor, int64_t index) {
-  return tensor.dtype == "I32" ? Element<int32_t>(tensor, index) : Element<int64_t>(tensor, index);
 }
 
 // A route to the top k experts, with their softmax for gates.
@@ -50,6 +38,14 @@ geometry::Route PlainRoute(std::span<const float> scores, int64_t top_k) {
 
 std::string CapturedName(int64_t layer, std::string_view what) {
   return fmt::format("layers.{}.{}", layer, what);
+}
+
+bool HasIntegers(const StoredTensor& tensor) {
+  return tensor.dtype == "I32" || tensor.dtype == "I64";
+}
+
+int64_t IntegerAt(const StoredTensor& tensor, int64_t index) {
+  return tensor.dtype == "I32" ? Element<int32_t>(tensor, index) : Element<int64_t>(tensor, index);
 }
 
 bool CaptureFile::IsOne(const Path& path) {
@@ -78,22 +74,34 @@ CaptureFile::CaptureFile(const Path& path, int64_t top_k) : file_(path) {
   shape_.width = Get(first, "inputs", 0, false).shape[1];
   shape_.experts = Get(first, "scores", 0, false).shape[1];
   shape_.seq_len = tokens() / sources();
-  shape_.top_k = HasRoutes(first) ? Get(first, "experts", 0, true).shape[1] : top_k;
+  longest_route_ = HasRoutes(first) ? Get(first, "experts", 0, true).shape[1] : top_k;
   if (HasRoutes(first) && top_k != 0)
     Reject("{} has its routes, so it takes no --top-k", path.string());
-  if (shape_.top_k == 0)
+  if (longest_route_ == 0)
     Reject("{} has no {}, so it needs --top-k", path.string(), CapturedName(first, "experts"));
-  if (shape_.top_k > shape_.experts) {
+  if (longest_route_ > shape_.experts) {
     Reject("{} has scores for {} experts, too few for routes of {}", path.string(), shape_.experts,
-           shape_.top_k);
+           longest_route_);
   }
   for (const int64_t layer : shape_.layers) {
     Get(layer, "inputs", shape_.width, false);
     Get(layer, "scores", shape_.experts, false);
     if (top_k != 0 && !HasRoutes(layer)) continue;
-    Get(layer, "experts", shape_.top_k, true);
-    Get(layer, "weights", shape_.top_k, false);
+    Get(layer, "experts", longest_route_, true);
+    Get(layer, "weights", longest_route_, false);
   }
+  shape_.top_k = top_k;
+  for (const int64_t layer : top_k == 0 ? shape_.layers : std::vector<int64_t>())
+    shape_.top_k = std::max(shape_.top_k, MeanRouteLength(layer));
+}
+
+// The first tokens stand for all.
+int64_t CaptureFile::MeanRouteLength(int64_t layer) const {
+  const StoredTensor& experts = file_.Get(CapturedName(layer, "experts"));
+  const int64_t count = std::min<int64_t>(tokens(), 1 << 16);
+  int64_t pairs = 0;
+  for (int64_t i = 0; i < count * longest_route_; ++i) pairs += IntegerAt(experts, i) >= 0 ? 1 : 0;
+  return std::max<int64_t>(1, (pairs + count / 2) / count);
 }
 
 void CaptureFile::ReadSources() {
@@ -118,7 +126,7 @@ const StoredTensor& CaptureFile::Get(int64_t layer, const std::string& name, int
   const StoredTensor& tensor = file_.Get(CapturedName(layer, name));
   const Shape& shape = tensor.shape;
   if (shape.size() == 2 && shape[0] == tokens() && shape[1] > 0 &&
-      (cols == 0 || shape[1] == cols) && (integers ? HasIntegers(tensor) : HasFloats(tensor))) {
+      (cols == 0 || shape[1] == cols) && (integers ? HasIntegers(tensor) : HoldsFloats(tensor))) {
     return tensor;
   }
   Reject("{}: {} must be {} [{}, {}], but is {} {}", file_.path().string(),
@@ -129,10 +137,10 @@ const StoredTensor& CaptureFile::Get(int64_t layer, const std::string& name, int
 geometry::Route CaptureFile::StoredRoute(int64_t layer, int64_t token,
                                          std::span<const float> scores) const {
   const StoredTensor& experts = file_.Get(CapturedName(layer, "experts"));
-  std::vector<float> given(shape_.top_k), mask(shape_.experts), gates(shape_.experts);
-  ReadFloats(file_.Get(CapturedName(layer, "weights")), token * shape_.top_k, given);
-  for (int64_t j = 0; j < shape_.top_k; ++j) {
-    const int64_t e = IntegerAt(experts, token * shape_.top_k + j);
+  std::vector<float> given(longest_route_), mask(shape_.experts), gates(shape_.experts);
+  ReadFloats(file_.Get(CapturedName(layer, "weights")), token * longest_route_, given);
+  for (int64_t j = 0; j < longest_route_; ++j) {
+    const int64_t e = IntegerAt(experts, token * longest_route_ + j);
     if (e == -1) continue;
     if (e < 0 || e >= shape_.experts || mask[e] != 0) {
       Reject(

@@ -23,7 +23,8 @@ class Recording {
   Recording(const Subject& subject, std::span<const int64_t> batch, int64_t layer)
       : subject_(subject), batch_(batch), layer_(layer) {
     const auto record = [&](const Tensor&, const Routing& routing) {
-      frozen_[routing.tokens.layer] = {routing.selection, routing.weights};
+      frozen_[routing.tokens.layer] = {routing.selection, routing.weights,
+                                       routing.identity_weights};
       if (routing.tokens.layer != layer) return;
       const HostRouting host(routing);
       for (int64_t t = 0; t < host.tokens(); ++t) routes_.push_back(host.RouteOf(t));
@@ -39,7 +40,7 @@ class Recording {
   Losses Replay(const std::vector<Route>& altered) const {
     if (std::ranges::equal(altered, routes_, {}, &Route::experts, &Route::experts)) return clean_;
     auto frozen = frozen_;
-    auto& [selection, weights] = frozen.at(layer_);
+    auto& [selection, weights, identity_weights] = frozen.at(layer_);
     const Shape shape = selection.mask.shape();
     std::vector<float> mask(selection.mask.size()), gates(mask.size());
     for (size_t t = 0; t < routes_.size(); ++t) {

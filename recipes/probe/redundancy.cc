@@ -43,7 +43,7 @@ std::vector<double> RemovalDamage(const Subject& subject, int64_t layer,
   const std::vector<float> all = OfferedBy(router);
   const double whole = MeanLoss(subject, chosen);
   std::vector<double> damage;
-  for (size_t e = 0; e < all.size(); ++e) {
+  for (int64_t e = 0; e < router.setup().real_experts(); ++e) {
     std::vector<float> others = all;
     others[e] = 0;
     router.set_offered(Tensor::FromFloats(subject.model().device(), {std::ssize(all)}, others));

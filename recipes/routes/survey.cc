@@ -44,7 +44,7 @@ struct LayerUsage {
 
 Json TokenRoute(const Route& route, std::span<const float> scores, std::span<const float> offered) {
   std::vector<float> others(scores.size(), 1);
-  if (!offered.empty()) others.assign(offered.begin(), offered.end());
+  if (!offered.empty()) std::ranges::copy(offered.first(others.size()), others.begin());
   for (const int32_t expert : route.experts) others[expert] = 0;
   geometry::Experts runners_up = Route::Of(scores, others, others).experts;
   runners_up.resize(std::min(runners_up.size(), kRunnersUp));
@@ -76,7 +76,7 @@ class Survey {
   bool Run(CaptureWriter* capture, int64_t longest_route) {
     shown_ = Json::array();
     for (const int64_t layer : config_.layers) {
-      const int64_t experts = model_.router(layer).setup().experts;
+      const int64_t experts = model_.router(layer).setup().real_experts();
       usage_[layer] = {std::vector(data_.size(), std::vector<int64_t>(experts)),
                        std::vector<std::vector<Occurrence>>(experts)};
     }

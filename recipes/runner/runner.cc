@@ -8,6 +8,7 @@
 #include "engine/base/message.h"
 #include "engine/ops/collectives.h"
 #include "recipes/model/starting_point.h"
+#include "recipes/probe/replay.h"
 
 namespace starmoe {
 namespace {
@@ -59,6 +60,8 @@ Runner::Runner(const StoredModel& stored, Device& device, const DeviceConfig& co
     : parameters_(device, ChoosePrecision(stored, device, config)),
       model_(NewModel(stored.config(), Scope(parameters_))) {
   device.set_fusions(config.fuse);
+  if (!stored.replay().empty())
+    model_->set_replay(ReplayOf(stored.replay(), stored.config(), device));
   parameters_.Allocate(Parameters::Use::kInference);
   stored.Load(parameters_.Stored());
   parameters_.GatherValues();

@@ -8,6 +8,8 @@
 #include "recipes/model/new_folder.h"
 #include "recipes/model/run_inputs.h"
 #include "recipes/model/saved_recipe.h"
+#include "recipes/probe/subject.h"
+#include "routing/core/router_call.h"
 #include "routing/core/trials.h"
 
 namespace starmoe {
@@ -56,7 +58,9 @@ void LoadRouterTensor(const StoredModel& stored, const ParameterInfo& original, 
   stored.Load({{original.name, whole}});
   std::vector<float> values = whole.ToFloats();
   Shape shape = original.shape;
-  const int64_t experts = stored.config().moe.OfLayer(original.layer.value_or(0)).experts;
+  const MoeConfig& moe = stored.config().moe;
+  const int64_t experts =
+      moe.OfLayer(original.layer.value_or(0)).experts + moe.router->Free().count();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == tensor.shape()[axis]) continue;
     if (shape[axis] != experts || tensor.shape()[axis] != std::ssize(blends)) {
@@ -69,6 +73,14 @@ void LoadRouterTensor(const StoredModel& stored, const ParameterInfo& original, 
   tensor.Upload(values);
 }
 
+// A router also scores the free experts, all of which stay.
+std::vector<ExpertBlend> WithFreeExperts(std::vector<ExpertBlend> blends, const MoeConfig& moe,
+                                         int64_t layer) {
+  const int64_t real = moe.OfLayer(layer).experts;
+  for (int64_t e = real; e < real + moe.router->Free().count(); ++e) blends.push_back({{e}, {1.0}});
+  return blends;
+}
+
 Tensor Blended(const Tensor& tensor, size_t axis, Blends blends) {
   Shape shape = tensor.shape();
   shape[axis] = std::ssize(blends);
@@ -76,22 +88,32 @@ Tensor Blended(const Tensor& tensor, size_t axis, Blends blends) {
                             BlendAxis(tensor.ToFloats(), tensor.shape(), axis, blends));
 }
 
-bool AreClose(const Tensor& actual, const Tensor& expected) {
-  const Tensor error = actual - expected;
-  return Sum(error * error).Item() <= 1e-10 * Sum(expected * expected).Item();
-}
-
 // Cutting a router's tensors may change every score, as it does where STAR mixes its basis. Such a
 // router is handed the gate. Only a linear router's scores can be foretold after merging.
-bool KeepsScores(const Router& original, Router& smaller, Blends blends, Device& device) {
+bool KeepsScores(Router& original, Router& smaller, Blends blends, Device& device) {
   if (const Tensor gate = original.LinearGate()) {
     const Tensor wanted = Blended(gate, 0, blends);
-    if (!AreClose(smaller.LinearGate(), wanted)) smaller.StartFrom(wanted);
+    if (!HasGate(smaller, wanted)) smaller.StartFrom(wanted);
   } else if (std::ranges::any_of(blends, [](auto& blend) { return blend.experts.size() > 1; })) {
     return true;
   }
   const Tokens tokens = TrialBatch(original.setup(), /*sequences=*/4, /*length=*/16).On(device);
-  return AreClose(smaller.Score(tokens), Blended(original.Score(tokens), 1, blends));
+  return AreClose(RouteAlone(smaller, tokens).scores,
+                  Blended(RouteAlone(original, tokens).scores, 1, blends));
+}
+
+// A layer's new cut-offs change the inputs of those above it, hence the second round.
+void Calibrate(const Model& model, const Samples& samples) {
+  const Sources sources = DrawSources(model, samples, {.sources = 0, .tokens = 1 << 14});
+  for (int round = 0; round < 2; ++round) {
+    std::map<int64_t, Totals> totals;
+    Subject(model, sources).WatchAll([&](auto, int64_t, const Tensor& x, const Routing& routing) {
+      const int64_t layer = routing.tokens.layer;
+      totals[layer].Add(STARMOE_ROUTER_CALL(model.router(layer), layer, Observe, routing),
+                        x.rows());
+    });
+    for (const auto& [layer, router] : model.routers()) router->Calibrate(totals.at(layer));
+  }
 }
 
 }  // namespace
@@ -123,7 +145,7 @@ ModelConfig SmallerConfig(const StoredModel& stored, int64_t keep) {
   return checked;
 }
 
-void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends,
+void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends, const Samples& samples,
                        const Tokenizer* tokenizer, const std::map<std::string, std::string>& files,
                        const Path& out) {
   const ModelConfig config = SmallerConfig(stored, std::ssize(blends.begin()->second));
@@ -132,25 +154,32 @@ void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends,
   const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
   parameters.Allocate(Parameters::Use::kInference);
 
+  const auto of_router = [&](int64_t layer) {
+    return WithFreeExperts(blends.at(layer), stored.config().moe, layer);
+  };
   std::map<std::string, ParameterInfo> originals;
   for (const ParameterInfo& info : ListParameters(stored.config())) originals[info.name] = info;
   for (const Parameters::Member& member : parameters.declared()) {
     const ParameterInfo& original = originals.at(member.info.name);
-    if (original.role == Role::kExpert || original.role == Role::kRouter) {
-      const auto load = original.role == Role::kExpert ? LoadExperts : LoadRouterTensor;
-      load(stored, original, blends.at(original.layer.value_or(0)), member.value);
+    if (original.layer && original.role == Role::kExpert) {
+      LoadExperts(stored, original, blends.at(*original.layer), member.value);
+    } else if (original.layer && original.role == Role::kRouter) {
+      LoadRouterTensor(stored, original, of_router(*original.layer), member.value);
+    } else if (original.shape != member.info.shape) {
+      Reject("{} is shared by all layers, which keep different experts", original.name);
     } else {
       stored.Load({{original.name, member.value}});
     }
   }
   Parameters of_routers(device, Precision::kFp32);
   for (const auto& [layer, router] : stored.LoadRouters(of_routers)) {
-    if (KeepsScores(*router, model->router(layer), blends.at(layer), device)) continue;
+    if (KeepsScores(*router, model->router(layer), of_router(layer), device)) continue;
     Reject(
         "with fewer experts, this {} router would score the rest differently; "
         "model.moe.leave_out removes experts without changing it",
         config.moe.router.type());
   }
+  if (config.moe.router->HasCutoffs()) Calibrate(*model, samples);
 
   const auto attach = [&](const Path& folder) {
     WriteFileAtomically(folder / kRecipeFile, EmitYaml(stored.RecipeWith(config)));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recipes/model/stored_model.h"
+#include "recipes/tasks/samples.h"
 
 namespace starmoe {
 
@@ -16,8 +17,9 @@ using LayerBlends = std::map<int64_t, std::vector<ExpertBlend>>;
 ModelConfig SmallerConfig(const StoredModel& stored, int64_t keep);
 
 // Writes a checkpoint whose experts, and whatever its routers hold for each, are those blends.
-// `files` are added to it, by name. Rejects a router that would then score the experts otherwise.
-void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends,
+// Routers that have cut-offs measure them anew on `samples`. `files` are added to it, by name.
+// Rejects a router that would then score the experts otherwise.
+void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends, const Samples& samples,
                        const Tokenizer* tokenizer, const std::map<std::string, std::string>& files,
                        const Path& out);
 

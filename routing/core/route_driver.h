@@ -29,6 +29,7 @@ class RouteDriver {
   struct Frozen {
     Selection selection;
     Tensor weights;
+    Tensor identity_weights = {};
   };
   static RouteDriver ForReplay(std::map<int64_t, Frozen> routes);
 
@@ -44,13 +45,28 @@ class RouteDriver {
         first_sample_(first_sample),
         share_(share) {}
 
+  // Where is_recorded[T,E] is 1, a layer's selection follows mask[T,E]. Its router still weighs it.
+  struct Recorded {
+    Selection selection;
+    Tensor is_recorded;
+  };
+  void Follow(std::map<int64_t, Recorded> routes) { recorded_ = std::move(routes); }
+
+  bool is_idle() const { return !contributes_; }
+
   // Routes one layer's tokens x[T,D], which must have no padding.
   Routing Route(int64_t layer, Router& router, const Tensor& x, const Sequences& sequences);
+
+  // A layer then makes these two calls. The first returns the weights that it must use, whose
+  // slopes go to the router's HindsightLoss. The second adds the router's ExpertLoss.
+  Tensor WeightsToUse(const Router& router, const Routing& routing) const;
+  void AfterExperts(const Router& router, const Routing& routing, const LayerExperts& experts);
 
   // The auxiliary losses of the layers so far, before `share` is applied; empty if there are none.
   const Tensor& aux_loss() const { return aux_loss_; }
 
-  // These count over the layers routed so far. SelectedPairs waits for the device.
+  // These count over the layers routed so far, without free experts. SelectedPairs waits for the
+  // device.
   double SelectedPairs() const;
   double RoutedTokens() const;
 
@@ -59,6 +75,7 @@ class RouteDriver {
     Plan plan;
     Exchange exchange;
     Totals observed;
+    int64_t passes = 0;
   };
 
   const std::map<int64_t, Choice>& choices() const { return choices_; }
@@ -67,6 +84,9 @@ class RouteDriver {
   explicit RouteDriver(Purpose purpose) : purpose_(purpose) {}
 
   void Adapt(Router& router, const Tokens& tokens) const;
+  Tensor Carry(const Router& router, Tokens tokens);
+  Choice Choose(const Router& router, const Tensor& scores, const Tokens& tokens) const;
+  void AddLoss(int64_t layer, const Tensor& loss);
 
   Purpose purpose_;
   double adaptation_rate_ = 0;
@@ -74,6 +94,8 @@ class RouteDriver {
   Watcher watcher_;
   Interceptor interceptor_;
   std::map<int64_t, Frozen> frozen_;
+  std::map<int64_t, Recorded> recorded_;
+  std::map<int64_t, Tensor> carried_;  // What each layer handed on, with a gradient of its own.
   RouteStep* step_ = nullptr;
   int64_t first_sample_ = 0;
   double share_ = 0;

@@ -72,7 +72,7 @@ void RouteLog::Add(const Router& router, const Routing& routing, int64_t all_tok
   Layer& layer = layers_.try_emplace(routing.tokens.layer, Layer{&router, {step_}}).first->second;
   layer.measured.Add(STARMOE_ROUTER_CALL(router, routing.tokens.layer, Measure, routing),
                      all_tokens);
-  layer.selected.Add(MeasureRouting(router, routing), all_tokens);
+  layer.selected.Add(MeasureRouting(router, routing.OfRealExperts()), all_tokens);
   layer.offsets.push_back(routing.plan.offsets);
 }
 

@@ -70,6 +70,7 @@ void RouteStep::UpdateRouters() const {
 }
 
 void RouteStep::Report(Metrics& metrics) const {
+  const NoTape no_tape;
   if (log_) log_->Report(metrics);
 }
 

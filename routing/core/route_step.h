@@ -18,6 +18,7 @@ class RouteStep {
             SchedulePoint schedule = {});
 
   uint64_t seed() const { return seed_; }
+  int64_t step() const { return empty_.step; }
 
   // The driver calls these once for each layer and micro-batch. `all_tokens` counts every rank's.
   void BeforeRouting(Router& router, const Tokens& tokens, int64_t all_tokens) const;

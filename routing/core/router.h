@@ -30,11 +30,18 @@ struct Tokens {
   int64_t layer;
   int64_t first_sample;
 
+  int64_t step = 0;     // The optimizer step, from 1; 0 outside training.
+  Tensor carried = {};  // See Router::Carry.
+
   int64_t count() const { return x.rows(); }
   bool training() const { return purpose == Purpose::kTraining; }
 
   // Draws [T, cols] values. A name repeats its draws, also under recompute and after a resume.
   Tensor Draw(std::string_view name, Distribution distribution, int64_t cols) const;
+
+  // Draws values that belong to no token. All ranks and micro-batches of a step get the same.
+  Tensor DrawForStep(std::string_view name, Distribution distribution, int64_t rows,
+                     int64_t cols) const;
 };
 
 struct Selection {
@@ -51,12 +58,31 @@ struct Routing {
   Tokens tokens;
   Tensor scores;        // [T,E]
   Selection selection;  // The router's own choice, before any capacity limit.
-  Plan plan;            // The (token, expert) pairs that fit, sorted by expert.
+  Plan plan;            // The pairs of a token and a real expert that fit, sorted by expert.
   Tensor weights;       // [T,E]; only the planned entries are read.
   Exchange exchange;
 
   // The sums that Router::Observe gave for this micro-batch, added over all ranks.
   Totals observed;
+
+  Tensor identity_weights = {};  // [T,1]: the selected identity experts' total; empty without any.
+
+  // The same without the columns of free experts, as the layer and any watcher see it.
+  Routing OfRealExperts() const;
+};
+
+// A layer's real experts, as a router's loss sees them. Results are fp32, and their gradients reach
+// the experts, on whichever rank those are. Every rank must make the same calls.
+class LayerExperts {
+ public:
+  virtual ~LayerExperts() = default;
+
+  // [T,D]: each token's sum of weights[T,E] times the outputs of the experts that it visited.
+  virtual Tensor Outputs(const Tensor& weights) const = 0;
+
+  // [E * n, W]: each expert's first matrix (its gate's, if it is gated) times each row of x[n,D],
+  // by expert. With the identity for x, it gives those weights themselves, transposed.
+  virtual Tensor Project(const Tensor& x) const = 0;
 };
 
 // Decides which experts a token visits. A router is written with the ops in engine/ops, so it needs
@@ -88,6 +114,10 @@ class Router {
   // Returns what the other methods see as tokens.x. The experts still get the original.
   virtual Tensor Input(const Tokens& tokens) const { return tokens.x; }
 
+  // Returns a [T,C] tensor that goes on to the next layer with experts, or {} for none. Here
+  // tokens.carried is the one from the layer before, or {}; the methods below see this layer's.
+  virtual Tensor Carry(const Tokens&) const { return {}; }
+
   // Routing takes three steps, so that a replayed selection still gets differentiable weights.
   virtual Tensor Score(const Tokens& tokens) const = 0;
   virtual Selection Select(const Tensor& scores, const Tokens& tokens) const = 0;
@@ -97,8 +127,17 @@ class Router {
   // Observe over the step, up to and including this micro-batch.
   virtual Tensor Loss(const Routing&, const Totals& /*so_far*/) const { return {}; }
 
+  // A further loss, for which the experts have run.
+  virtual Tensor ExpertLoss(const Routing&, const LayerExperts&) const { return {}; }
+
+  // A further loss that is computed in backward, if the router HasHindsight. slopes[T,E] is the
+  // derivative of the rest of the model's objective by each weight, and 0 where no expert ran. It
+  // trains the router, but is not logged.
+  virtual bool HasHindsight() const { return false; }
+  virtual Tensor HindsightLoss(const Routing&, const Tensor& /*slopes*/) const { return {}; }
+
   // The methods below learn without gradients: in training only, off the tape, and never again
-  // under recompute. Only StartFrom, Adapt and the three updates may write a router's tensors.
+  // under recompute. Only StartFrom, Adapt, Calibrate and the updates may write a router's tensors.
   // Totals cover all ranks, so every replica learns the same.
 
   // Before a run's very first micro-batch is routed, the update gets the total of these sums, if
@@ -121,6 +160,10 @@ class Router {
   // may write only the AdaptedState, which is restored afterwards. A router without any is skipped.
   virtual std::vector<Tensor> AdaptedState() const { return {}; }
   virtual void Adapt(const Totals&, double /*rate*/) {}
+
+  // After pruning or merging, a router whose config HasCutoffs gets the total of Observe over some
+  // data, in evaluation. It sets its cut-offs anew, so that tokens still visit k experts.
+  virtual void Calibrate(const Totals&) {}
 
   // On logged steps, Report turns the total of Measure over the step into metrics.
   virtual Sums Measure(const Routing&) const { return {}; }
@@ -168,10 +211,16 @@ class RouterConfig {
   // router that says so is still tried.
   virtual bool IsCausal() const { return true; }
 
+  // Whether a token's route in training depends on which other tokens share its rank.
+  virtual bool DependsOnRanks() const { return false; }
+
   // Describes the routing for export, which also needs Router::LinearGate.
   virtual SoftmaxTopK AsSoftmaxTopK() const {
     return {"it does not send each token to the top k of a softmax, weighted by that softmax"};
   }
+
+  virtual FreeExperts Free() const { return {}; }
+  virtual bool HasCutoffs() const { return false; }  // See Router::Calibrate.
 
   // The experts form this many equal, consecutive groups, which pruning and merging keep equal.
   virtual int64_t ExpertGroups() const { return 1; }

@@ -33,11 +33,24 @@ struct RoutingConfig {
   void DescribeLossesAndCapacity(Fields& f);
 };
 
-// All that a layer tells its router. `experts` and `top_k` are that layer's own.
+// Choices that run no network. The first kind adds the token itself, times its weight, and the
+// second nothing. They are numbered after the real experts, in that order.
+struct FreeExperts {
+  int64_t identity = 0, zero = 0;
+
+  int64_t count() const { return identity + zero; }
+  bool operator==(const FreeExperts&) const = default;
+};
+
+// All that a layer tells its router. `experts` and `top_k` are that layer's own, and `experts` and
+// `offered` include the free ones.
 struct RouterSetup : RoutingConfig {
   int64_t width;
   int64_t vocab_size;
   double init_std;
+  FreeExperts free = {};
+
+  int64_t real_experts() const { return experts - free.count(); }
 };
 
 }  // namespace starmoe

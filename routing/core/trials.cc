@@ -15,11 +15,7 @@ namespace starmoe {
 namespace {
 
 // [T,E]: the weights of the selected pairs, and 0 elsewhere.
-Tensor GatesOf(Router& router, const Tokens& tokens) {
-  const NoTape no_tape;
-  const Routing routing = RouteDriver::ForEvaluation().Route(0, router, tokens.x, tokens.sequences);
-  return routing.selection.mask * routing.weights;
-}
+Tensor GatesOf(const Routing& routing) { return routing.selection.mask * routing.weights; }
 
 // [T,1]: 1 for a token whose gates differ by more than rounding.
 Tensor Differing(const Tensor& gates, const Tensor& expected) {
@@ -61,30 +57,57 @@ void ScatterWeights(const Parameters& parameters, uint64_t seed) {
   }
 }
 
+bool AreClose(const Tensor& actual, const Tensor& expected) {
+  const Tensor error = actual - expected;
+  return Sum(error * error).Item() <= 1e-10 * Sum(expected * expected).Item();
+}
+
+bool HasGate(const Router& router, const Tensor& gate) {
+  const Tensor own = router.LinearGate();
+  return own && AreClose(own, gate);
+}
+
+Routing RouteAlone(Router& router, const Tokens& tokens) {
+  const NoTape no_tape;
+  return RouteDriver::ForEvaluation().Route(0, router, tokens.x, tokens.sequences);
+}
+
 // The tokens that stay are the first half of the middle sequence.
-bool LooksAhead(Router& router, Device& device) {
+bool LooksAhead(std::span<const std::unique_ptr<Router>> layers, Device& device) {
   constexpr int64_t kLength = 16, kKept = kLength / 2;
-  const RouterSetup& n = router.setup();
+  const RouterSetup& n = layers[0]->setup();
   const TrialBatch first(n, /*sequences=*/3, kLength, /*seed=*/0);
   TrialBatch second(n, /*sequences=*/3, kLength, /*seed=*/1);
   std::copy_n(&first.ids[kLength], kKept, &second.ids[kLength]);
   std::copy_n(&first.x[kLength * n.width], kKept * n.width, &second.x[kLength * n.width]);
-  const Tensor differing =
-      Differing(GatesOf(router, second.On(device)), GatesOf(router, first.On(device)));
-  return Sum(differing.Slice(kLength, {kKept})).Item() > 0;
+  const auto gates_of = [&](const Tokens& tokens) {
+    const NoTape no_tape;
+    RouteDriver driver = RouteDriver::ForEvaluation();
+    std::vector<Tensor> gates;
+    for (const auto& router : layers)
+      gates.push_back(
+          GatesOf(driver.Route(std::ssize(gates), *router, tokens.x, tokens.sequences)));
+    return SliceRows(Concatenate(gates, 1), kLength, kKept);
+  };
+  return Sum(Differing(gates_of(second.On(device)), gates_of(first.On(device)))).Item() > 0;
 }
 
-std::string DifferenceFrom(const SoftmaxTopK& rule, Router& router, Device& device) {
-  const Tokens tokens = TrialBatch(router.setup(), /*sequences=*/4, /*length=*/64).On(device);
-  const Tensor logits = Linear(tokens.x, router.LinearGate());
+std::string DifferenceFrom(const SoftmaxTopK& rule, const Router& router, const Tensor& x,
+                           const Routing& routing) {
+  const Tensor logits = Linear(x, router.LinearGate());
   const Tensor mask = TopKMask(logits, router.setup().top_k);
   const Tensor claimed = mask * Softmax(rule.normalized ? Masked(logits, mask) : logits);
-  const float count = Sum(Differing(GatesOf(router, tokens), rule.weight_scale * claimed)).Item();
+  const float count = Sum(Differing(GatesOf(routing), rule.weight_scale * claimed)).Item();
   if (count <= 1) return "";  // Rounding may break one near tie the other way.
   return fmt::format(
       "{} of {} trial tokens get other experts or weights than the softmax top-k of "
       "its LinearGate gives them",
-      count, tokens.count());
+      count, x.rows());
+}
+
+std::string DifferenceFrom(const SoftmaxTopK& rule, Router& router, Device& device) {
+  const Tokens tokens = TrialBatch(router.setup(), /*sequences=*/4, /*length=*/64).On(device);
+  return DifferenceFrom(rule, router, tokens.x, RouteAlone(router, tokens));
 }
 
 }  // namespace starmoe

@@ -21,10 +21,22 @@ struct TrialBatch {
 // Gives every trained tensor random values, so that no part of a router is idle for starting at 0.
 void ScatterWeights(const Parameters& parameters, uint64_t seed);
 
-// Whether a token's experts or weights change with later tokens, or with other sequences.
-bool LooksAhead(Router& router, Device& device);
+// Routes the tokens in evaluation, as a model's first layer would.
+Routing RouteAlone(Router& router, const Tokens& tokens);
 
-// Says how the routes differ from those of the LinearGate under `rule`; empty if they do not.
+// Whether a token's experts or weights change with later tokens, or with other sequences, in any of
+// these successive layers.
+bool LooksAhead(std::span<const std::unique_ptr<Router>> layers, Device& device);
+
+// Says how the routing of x[T,D] differs from that of the LinearGate under `rule`; empty if it does
+// not. The second form routes random inputs.
+std::string DifferenceFrom(const SoftmaxTopK& rule, const Router& router, const Tensor& x,
+                           const Routing& routing);
 std::string DifferenceFrom(const SoftmaxTopK& rule, Router& router, Device& device);
+
+// Whether two tensors differ by no more than rounding, and whether that holds of a router's
+// LinearGate and `gate`.
+bool AreClose(const Tensor& actual, const Tensor& expected);
+bool HasGate(const Router& router, const Tensor& gate);
 
 }  // namespace starmoe

@@ -27,7 +27,7 @@ Tensor SwitchLoss(const Tensor& probabilities, const Tensor& shares, int64_t top
 Tensor SequenceLoss(const Tensor& probabilities, const Tensor& mask, int64_t top_k,
                     const Sequences& sequences) {
   const Tensor counts = sequences.SumWithinEach(mask);
-  const Tensor length = Sum(counts, 1) / static_cast<double>(top_k);
+  const Tensor length = sequences.SumWithinEach(Tensor::Full(mask.device(), {mask.rows(), 1}, 1));
   const double scale =
       static_cast<double>(mask.cols()) / static_cast<double>(top_k * sequences.count());
   return scale * Sum(probabilities * (counts / (length * length)));

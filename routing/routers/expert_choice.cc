@@ -32,9 +32,12 @@ class ExpertChoiceRouter final : public Router {
 
   Tensor Weigh(const Tensor& scores, const Selection&) const override { return Softmax(scores); }
 
-  // The lowest probability that each expert took, counted once for each token.
+  // The lowest probability that each expert takes in training, counted once for each token.
   Sums Observe(const Routing& routing) const override {
-    const Tensor negated = Largest(Masked(-1 * routing.weights, routing.selection.mask), 0);
+    const Tensor taken = routing.tokens.training()
+                             ? routing.selection.mask
+                             : TopKMaskOfColumns(routing.weights, Quota(routing.tokens.count()));
+    const Tensor negated = Largest(Masked(-1 * routing.weights, taken), 0);
     return {{"cutoff", negated * -static_cast<double>(routing.tokens.count())}};
   }
 
@@ -44,6 +47,10 @@ class ExpertChoiceRouter final : public Router {
     cutoff_mass_.Assign(kDecay * cutoff_mass_ + (1 - kDecay));
     const Tensor newest = Reshape(layer.PerToken("cutoff"), cutoff_.shape());
     cutoff_.Assign(Lerp(cutoff_, newest, (1 - kDecay) / cutoff_mass_));
+  }
+
+  void Calibrate(const Totals& totals) override {
+    cutoff_.Assign(Reshape(totals.PerToken("cutoff"), cutoff_.shape()));
   }
 
  private:
@@ -69,6 +76,8 @@ struct ExpertChoiceConfig final : RouterConfig {
   }
 
   bool IsCausal() const override { return evaluation == "causal"; }
+  bool DependsOnRanks() const override { return true; }
+  bool HasCutoffs() const override { return true; }
 
   std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override {
     return std::make_unique<ExpertChoiceRouter>(IsCausal(), setup, scope);

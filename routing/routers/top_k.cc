@@ -1,81 +1,22 @@
 #include "routing/routers/top_k.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "engine/base/message.h"
+#include "engine/base/error.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "routing/routers/balance_losses.h"
+#include "routing/routers/gate_losses.h"
+#include "routing/routers/quantile_balancing.h"
 
 namespace starmoe {
 
 using Balance = BalanceLossConfig::Type;
 
-void TopKConfig::Describe(Fields& f) {
-  f.Choice("score", score, {"softmax", "sigmoid"}, "The function that turns logits into weights.");
-  f.Add("normalize_weights", normalize_weights,
-        "Make each token's selected weights sum to 1, as Mixtral does.");
-  f.Add("straight_through", straight_through,
-        "Normalise the weights too, but treat their sum as a constant in backward, so that even a "
-        "lone gate learns.");
-  f.Add("weight_scale", weight_scale, "A factor on the weights, after any normalising.").Above(0);
-  f.Add("bias_rate", bias_rate,
-        "The step of the loss-free balancing bias, usually 1e-3; 0 for no bias.")
-      .AtLeast(0);
-  f.Add("groups", groups, "The number of equal groups of experts, for group-limited selection.")
-      .AtLeast(1);
-  f.Add("top_groups", top_groups, "How many groups a token may choose from. Default: all.")
-      .Between(1, groups)
-      .Otherwise(groups);
-  f.Add("jitter", jitter, "Training multiplies the router's input by 1 ± up to this.")
-      .Between(0, 1);
-  f.Add("noise", noise,
-        "Training adds normal noise to the logits, with a deviation of this / experts.")
-      .AtLeast(0);
-}
-
-void TopKConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f) const {
-  f.Require(layer.experts % groups == 0, "router.groups", "({}) must divide model.moe.experts ({})",
-            groups, layer.experts);
-  const int64_t eligible = layer.experts / groups * top_groups;
-  f.Require(eligible >= layer.top_k, "router.top_groups",
-            "({}) leaves {} experts, fewer than model.moe.top_k ({})", top_groups, eligible,
-            layer.top_k);
-  if (!layer.offered.empty() && layer.experts % groups == 0) {
-    std::vector<float> in_groups(groups);
-    for (int64_t e = 0; e < layer.experts; ++e)
-      in_groups[e * groups / layer.experts] += layer.offered[e];
-    std::ranges::sort(in_groups);
-    const float fewest = std::reduce(in_groups.begin(), in_groups.begin() + top_groups);
-    f.Require(fewest >= static_cast<float>(layer.top_k), "leave_out",
-              "leaves {} experts in the groups that a token may choose, fewer than model.moe.top_k",
-              fewest);
-  }
-  f.Require(noise > 0 || !layer.balance_loss.Is(Balance::kLoadImportance), "balance_loss.type",
-            "load_importance needs model.moe.router.noise above 0; the usual value is 1");
-}
-
-void TopKConfig::Advise(const RoutingConfig& layer) const {
-  if (groups > 1 && top_groups == groups) {
-    Warn("model.moe.router.groups has no effect unless top_groups is lower");
-  }
-  if (!normalize_weights || straight_through || layer.top_k > 1) return;
-  Warn(
-      "with model.moe.top_k 1, model.moe.router.normalize_weights makes every weight 1, so the "
-      "task gives the router no gradient; straight_through keeps it");
-}
-
-SoftmaxTopK TopKConfig::AsSoftmaxTopK() const {
-  if (score == Score::kSigmoid) return {"its weights are sigmoids (score), not a softmax"};
-  if (bias_rate > 0) return {"its balancing bias (bias_rate) changes the selection alone"};
-  if (top_groups < groups) return {"it selects within groups (top_groups)"};
-  return {.normalized = normalize_weights || straight_through, .weight_scale = weight_scale};
-}
-
 TopKRouter::TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope)
     : Router(setup), options_(options) {
-  if (options.bias_rate > 0) bias_ = scope.State("bias", {setup.experts}, Constant(0));
+  if (options.bias_rate > 0 || options.quantile_balancing)
+    bias_ = scope.State("bias", {setup.experts}, Constant(0));
 }
 
 Tensor TopKRouter::Input(const Tokens& tokens) const {
@@ -97,14 +38,17 @@ Selection TopKRouter::Select(const Tensor& scores, const Tokens& tokens) const {
     const SoftmaxGates gates = SoftmaxGates::Select(scores, {k, options_.normalize_weights, scale});
     return {gates.mask, tokens.count() * k, gates};
   }
+  return {TopKMask(Merits(scores), k), tokens.count() * k};
+}
+
+Tensor TopKRouter::Merits(const Tensor& scores) const {
   const bool grouped = options_.top_groups < options_.groups;
   // Logits rank as their affinities do, and stay apart where those saturate.
   Tensor merit = bias_ || grouped ? Affinities(scores) : scores;
   if (bias_) merit = merit + bias_;
   if (bias_ && offered() && grouped) merit = merit * offered();
   if (grouped) merit = WithinBestGroups(merit);
-  if (offered()) merit = Masked(merit, offered());
-  return {TopKMask(merit, k), tokens.count() * k};
+  return offered() ? Masked(merit, offered()) : merit;
 }
 
 Tensor TopKRouter::Weigh(const Tensor& scores, const Selection& selection) const {
@@ -129,6 +73,28 @@ Tensor TopKRouter::ExpertDistribution(const Tensor& scores) const {
 }
 
 Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
+  Tensor balance = WeightedBalanceLoss(routing, so_far);
+  if (options_.orthogonality_weight == 0) return balance;
+  const Tensor own =
+      options_.orthogonality_weight * OrthogonalityLoss(GateFor("orthogonality_weight"));
+  return balance ? balance + own : own;
+}
+
+Tensor TopKRouter::ExpertLoss(const Routing& routing, const LayerExperts& experts) const {
+  if (options_.erc_weight == 0) return {};
+  const Tensor gate = SliceRows(GateFor("erc_weight"), 0, setup().real_experts());
+  const Tensor draws =
+      routing.tokens.DrawForStep("erc", Distribution::kUniform, gate.rows(), gate.cols());
+  return options_.erc_weight * ErcLoss(gate, experts, draws, options_.erc_alpha);
+}
+
+Tensor TopKRouter::GateFor(const char* key) const {
+  if (Tensor gate = LinearGate()) return gate;
+  Reject("model.moe.router.{} acts on a linear gate, which the {} router does not have", key,
+         type());
+}
+
+Tensor TopKRouter::WeightedBalanceLoss(const Routing& routing, const Totals& so_far) const {
   const BalanceLossConfig& balance = setup().balance_loss;
   if (balance.IsOff()) return {};
   const SoftmaxGates& gates = routing.selection.gates;
@@ -144,7 +110,9 @@ Tensor TopKRouter::Loss(const Routing& routing, const Totals& so_far) const {
 
 Sums TopKRouter::Observe(const Routing& routing) const {
   Sums sums;
-  if (bias_) sums["selected"] = Sum(routing.selection.mask, 0);
+  if (options_.bias_rate > 0) sums["selected"] = Sum(routing.selection.mask, 0);
+  if (options_.quantile_balancing)
+    sums["margins"] = CountMargins(Merits(routing.scores), routing.selection.mask);
   const BalanceLossConfig& balance = setup().balance_loss;
   if (balance.Is(Balance::kGShard)) sums["chosen"] = Sum(TopKMask(routing.scores, 1), 0);
   if (balance.Is(Balance::kSwitch) || balance.Is(Balance::kGlobal)) {
@@ -156,7 +124,11 @@ Sums TopKRouter::Observe(const Routing& routing) const {
 }
 
 void TopKRouter::UpdateAfterStep(const Totals& layer, const Totals& /*model*/) {
-  if (!bias_) return;
+  if (options_.quantile_balancing) {
+    const Tensor on_offer = offered() ? offered() : 0 * bias_ + 1;
+    bias_.Assign(BalancedBias(bias_, layer.PerToken("margins"), setup().top_k, on_offer));
+  }
+  if (options_.bias_rate == 0) return;
   const Tensor counts = Reshape(layer["selected"], bias_.shape());
   const Tensor mean = offered() ? Sum(counts) / Sum(offered()) : Mean(counts);
   const Tensor direction = Greater(mean, counts) - Greater(counts, mean);

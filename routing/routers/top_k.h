@@ -12,10 +12,15 @@ struct TopKOptions {
   bool straight_through = false;
   double weight_scale = 1;
   double bias_rate = 0;
+  bool quantile_balancing = false;
   int64_t groups = 1;
   int64_t top_groups = 1;
   double jitter = 0;
   double noise = 0;
+  FreeExperts free;
+  double orthogonality_weight = 0;
+  double erc_weight = 0;
+  double erc_alpha = 1;
 };
 
 // The keys that all top-k routers share. A subclass that overrides a method must also call it.
@@ -24,11 +29,19 @@ struct TopKConfig : RouterConfig, TopKOptions {
   void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
   void Advise(const RoutingConfig& layer) const override;
   SoftmaxTopK AsSoftmaxTopK() const override;
+  FreeExperts Free() const override { return free; }
   int64_t ExpertGroups() const override { return groups; }
 };
 
+// The config of a TopKRouter that selects in its own way. It keeps the softmax weights and the
+// balance losses, but has none of the options.
+struct OwnSelectionConfig : RouterConfig {
+  void Check(const RoutingConfig& layer, int64_t width, Fields& f) const override;
+  void Advise(const RoutingConfig&) const override {}
+};
+
 // Sends each token to the k experts with the highest logits. A subclass says what the logits are,
-// and gets the options above and the balance losses. One that overrides Input, Loss, Observe or
+// and gets the options above and the balance losses. One that overrides Input, a loss, Observe or
 // UpdateAfterStep must call this class's too.
 class TopKRouter : public Router {
  public:
@@ -42,6 +55,7 @@ class TopKRouter : public Router {
   Tensor Weigh(const Tensor& scores, const Selection& selection) const override;
   Tensor ExpertDistribution(const Tensor& scores) const final;
   Tensor Loss(const Routing& routing, const Totals& so_far) const override;
+  Tensor ExpertLoss(const Routing& routing, const LayerExperts& experts) const override;
   Sums Observe(const Routing& routing) const override;
   void UpdateAfterStep(const Totals& layer, const Totals& model) override;
 
@@ -51,16 +65,19 @@ class TopKRouter : public Router {
  private:
   bool FusesSelection(const Tensor& scores) const;
   double SwitchScale(int64_t tokens, int64_t counted_tokens) const;
+  Tensor Merits(const Tensor& scores) const;
+  Tensor GateFor(const char* key) const;
   Tensor Gates(const Tensor& logits, const Tensor& mask) const;
   Tensor GateNoise(const Tokens& tokens) const;
   Tensor Affinities(const Tensor& logits) const;
   Tensor LogAffinities(const Tensor& logits) const;
   Tensor WithinBestGroups(const Tensor& affinities) const;
   Tensor PlainTopK(const Routing& routing) const;
+  Tensor WeightedBalanceLoss(const Routing& routing, const Totals& so_far) const;
   Tensor BalanceLoss(const Routing& routing, const Totals& so_far) const;
 
   TopKOptions options_;
-  Tensor bias_;  // [E]; empty unless bias_rate is set.
+  Tensor bias_;  // [E]; empty without bias_rate or quantile_balancing.
 };
 
 }  // namespace starmoe

@@ -7,11 +7,6 @@
 
 namespace starmoe {
 
-Arguments operator+(Arguments a, const Arguments& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 Arguments On(int ranks, int expert_ranks) {
   return {"--ranks", std::to_string(ranks), fmt::format("parallel.expert_ranks={}", expert_ranks)};
 }

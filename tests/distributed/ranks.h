@@ -10,8 +10,6 @@
 
 namespace starmoe {
 
-Arguments operator+(Arguments a, const Arguments& b);
-
 // Returns the arguments that make `train` start this many local ranks.
 Arguments On(int ranks, int expert_ranks = 1);
 

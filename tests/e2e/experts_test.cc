@@ -37,6 +37,15 @@ class Experts : public testing::Test {
     return work.RunForJson(OnText("eval", model, overrides)).at("loss");
   }
 
+  double ExpertsPerToken(const std::string& model, const Arguments& overrides = {}) const {
+    const json routes = work.RunForJson(OnText("routes", model, overrides));
+    double pairs = 0;
+    for (const json& layer : routes.at("layers")) {
+      for (const double count : layer["counts"][0]) pairs += count;
+    }
+    return pairs / 2 / routes["tokens"].get<double>();
+  }
+
   // Pruning to three experts must give the model that leaves the fourth out.
   void ExpectPruningLeavesOut(const std::string& run) const {
     const std::string pruned = run + "_pruned";
@@ -66,11 +75,85 @@ TEST_F(Experts, EveryRouterIsCapturedPrunedAndMerged) {
     std::memcpy(experts.data(), bytes.data(), bytes.size());
     for (int e = 0; e < 4; ++e) counts[e] = static_cast<int32_t>(std::ranges::count(experts, e));
     EXPECT_EQ(routes["layers"][1]["counts"][0], json(counts));
-    ExpectPruningLeavesOut(type);
+    const bool has_cutoffs = new_config()->HasCutoffs();
+    if (!has_cutoffs) ExpectPruningLeavesOut(type);
     ASSERT_THAT(work.Run(OnText("merge", type, {"--keep", "2", "--out", type + "_merged"})),
                 Exits(0));
     EXPECT_NEAR(Loss(type + "_merged"), Loss(type), 0.2);
+    if (!has_cutoffs) continue;
+    const std::string pruned = type + "_pruned";
+    const Arguments at_random = {"--keep", "3", "--score", "random", "--out", pruned};
+    EXPECT_THAT(work.Run(Arguments{"prune", type} + at_random), Exits(2, "cut-offs"));
+    ASSERT_THAT(work.Run(OnText("prune", type, at_random)), Exits(0));
+    EXPECT_NEAR(ExpertsPerToken(pruned), 2, 0.05);
   }
+}
+
+TEST_F(Experts, AnotherKMovesACutoffOrIsRefused) {
+  Train({"model.moe.router.type=gain"});
+  EXPECT_NEAR(ExpertsPerToken("run", {"model.moe.top_k=3"}), 3, 0.25);
+  EXPECT_EQ(ExpertsPerToken("run", {"model.moe.top_k=1"}), 1);
+  Train({"model.moe.router.type=remoe", "out=remoe"});
+  EXPECT_THAT(work.Run({"generate", "remoe", "model.moe.top_k=1"}), Exits(2, "does not change"));
+}
+
+TEST_F(Experts, FreeExpertsSurvivePruningProbingAndReplay) {
+  Train({"model.moe.router={type: linear, identity_experts: 2, zero_experts: 1, bias_rate: 0.1}"});
+  ExpectPruningLeavesOut("run");
+  EXPECT_LT(ExpertsPerToken("run"), 1.8);
+  ASSERT_THAT(work.Run(OnText("routes", "run", {"--out", "c.safetensors"})), Exits(0));
+  EXPECT_EQ(Loss("run", {"--replay", "c.safetensors"}), Loss("run"));
+  EXPECT_THAT(
+      work.Run(OnText("probe", "run", {"--measures", "frozen_route,redundancy", "--out", "p"})),
+      Exits(0));
+  EXPECT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(2, "identity_experts"));
+  EXPECT_THAT(work.Train({"out=on", "train.steps=1", "model.init_from=run",
+                          "model.moe.router={type: linear, identity_experts: 0}"}),
+              Exits(0, "they change"));
+}
+
+// Routes that were recorded at top 1 make a model of top 2 into the one of top 1.
+TEST_F(Experts, EveryCommandReplaysRecordedRoutes) {
+  Train({"train.steps=20", "optimizer.lr=0.01"});  // It must learn to write whole characters.
+  std::string lines;
+  for (int i = 0; i < 60; ++i) lines += json{{"text", MadeUpText(20 + i % 30, i)}}.dump() + "\n";
+  work.Write("d.jsonl", lines);
+  const auto on = [](const char* command, const Arguments& more) {
+    return Arguments{command, "run", "--precision", "fp32", "--data", "d.jsonl"} + more;
+  };
+  const Arguments top_1 = {"model.moe.top_k=1"}, scored = {"--task", "perplexity"};
+  const Arguments documents = {"--replay", "c.safetensors"}, packed = {"--replay", "p.safetensors"};
+  const json recorded = work.RunForJson(on("routes", top_1 + Arguments{"--out", documents[1]}));
+  ASSERT_THAT(work.Run(on("routes", top_1 + Arguments{"--packed", "--out", packed[1]})), Exits(0));
+
+  EXPECT_EQ(work.RunForJson(on("routes", documents))["layers"], recorded["layers"]);
+  const double loss = work.RunForJson(on("eval", scored + top_1))["loss"];
+  EXPECT_GT(std::abs(work.RunForJson(on("eval", scored))["loss"].get<double>() - loss), 1e-3);
+  for (const Arguments& ranks : {Arguments{}, {"--ranks", "2", "--expert-ranks", "2"}})
+    EXPECT_NEAR(work.RunForJson(on("eval", scored + packed + ranks))["loss"], loss, 2e-6);
+  EXPECT_THAT(work.Run(on("eval", scored + documents)), Exits(2, "routes --packed"));
+  const auto essi = [&](const Arguments& more) {
+    return work
+        .RunForJson(on("probe", more + Arguments{"--measures", "essi", "--out", "probed",
+                                                 "--overwrite"}))["layers"][1]["essi"]
+        .get<double>();
+  };
+  EXPECT_NEAR(essi(documents), essi(top_1), 1e-5);
+
+  const Arguments writing = {"generate",     "run", "--top-k",  "8",
+                             "--max-tokens", "8",   "--prompt", "a"};
+  const json expected = work.RunForJson(writing + top_1);
+  ASSERT_NE(work.RunForJson(writing), expected);
+  ASSERT_THAT(
+      work.Run(Arguments{"routes", "run", "--text", expected["text"], "--out", "t.safetensors"} +
+               top_1),
+      Exits(0));
+  EXPECT_EQ(work.RunForJson(writing + Arguments{"--replay", "t.safetensors"}), expected);
+  EXPECT_THAT(work.Run({"generate", "run", "--prompt", "?", "--replay", "t.safetensors"}),
+              Exits(2, "starts as the prompt does"));
+  ASSERT_THAT(work.Run(OnText("prune", "run", {"--keep", "2", "--out", "two"})), Exits(0));
+  EXPECT_THAT(work.Run(Arguments{"routes", "two", "--data", "d.jsonl"} + documents),
+              Exits(2, "experts are 0 to 1"));
 }
 
 TEST_F(Experts, ABalancingBiasIsPrunedWithItsExpertAndCannotBringOneBack) {

@@ -153,4 +153,40 @@ CASES = {
     "hash": Case(Moe(5, 2, 9, router=Router("hash"))),
     # All weights tie, so the lower index decides every drop.
     "hash_capacity": Case(Moe(7, 3, 9, layers=(1,), capacity_factor=1.0, router=Router("hash"))),
+    "quantile_balancing": Case(
+        Moe(5, 2, 9, balance_weight=0.1, router=Router(quantile_balancing=True))
+    ),
+    "quantile_balancing_sigmoid_free": Case(Moe(
+        5, 3, 9, balance_type="none", router=Router(
+            score="sigmoid", normalize_weights=True, quantile_balancing=True, zero_experts=2,
+        ),
+    )),
+    "free_experts": Case(Moe(
+        4, 3, 9, capacity_factor=0.9, balance_weight=0.1, z_loss_weight=0.01,
+        router=Router(identity_experts=2, zero_experts=1, bias_rate=0.01, weight_scale=1.5),
+    )),
+    "erc_beside_free_experts": Case(Moe(5, 2, 9, balance_type="none", router=Router(
+        erc_weight=0.5, erc_alpha=0.8, identity_experts=1, normalize_weights=True,
+    )), seed=2),
+    "star_orthogonality_erc": Case(Moe(5, 2, 9, layers=(0, 2), router=replace(
+        _FIXED, orthogonality_weight=2.0, erc_weight=0.2,
+    ))),
+    "top_p": Case(Moe(6, 2, 9, balance_weight=0.1, router=Router("top_p", entropy_weight=0.05))),
+    "top_p_fixed": Case(Moe(
+        6, 2, 9, balance_type="sequence", balance_weight=0.1, router=Router("top_p", threshold=0.6),
+    )),
+    "threshold": Case(Moe(5, 2, 9, router=Router("threshold", warmup_steps=3))),
+    "threshold_at_once": Case(Moe(
+        7, 3, 9, layers=(0, 2), capacity_factor=1.0,
+        router=Router("threshold", warmup_steps=0, cutoff_decay=0.5),
+    )),
+    "sinkhorn": Case(Moe(5, 2, 9, z_loss_weight=0.01, router=Router("sinkhorn"))),
+    "sinkhorn_top1": Case(Moe(6, 1, 9, router=Router("sinkhorn", iterations=3))),
+    "recurrent": Case(Moe(5, 2, 9, balance_weight=0.1, router=Router("recurrent", state_width=7))),
+    "recurrent_over_a_dense_layer": Case(Moe(
+        (4, 6), (1, 3), 9, layers=(0, 2),
+        router=Router("recurrent", state_width=6, jitter=0.2, noise=0.5),
+    )),
+    "novelty": Case(Moe(6, 3, 9, balance_weight=0.1, router=Router("novelty", basis_rank=3))),
+    "gain": Case(Moe(6, 2, 9, balance_weight=0.1, router=Router("gain", estimate_weight=0.1))),
 }  # fmt: skip

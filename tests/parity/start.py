@@ -23,15 +23,17 @@ def draw_weights(model, seed):
         match name.rpartition(".")[2]:
             case "norm" | "attention_norm" | "ffn_norm" | "log_scale":
                 value = 1 + 0.2 * normal
-            case "alpha" | "table":
+            case "alpha" | "table" | "estimator":
                 value = normal
             case "basis" | "mix":
                 value = normalize(normal, dim=1)
+            case "bases":
+                value = torch.linalg.qr(normal.mT).Q.mT.contiguous()
             case "bias" | "threshold":
                 value = 0.05 * normal
             case "alive" | "window_counts" | "window_unrouted":
                 value = fresh
-            case "cutoff" | "cutoff_mass" | "l1_coefficient":
+            case "cutoff" | "cutoff_mass" | "l1_coefficient" | "counts_above" | "average_mass":
                 value = fresh
             case _:
                 value = model.init_std * normal

@@ -12,6 +12,11 @@ namespace starmoe {
 
 using Arguments = std::vector<std::string>;
 
+inline Arguments operator+(Arguments a, const Arguments& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
 struct Outcome {
   int status;  // The exit status, or a negative number if a signal ended the process.
   std::string out, err;

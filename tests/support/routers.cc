@@ -49,6 +49,10 @@ std::vector<RouterCase> RouterCases() {
   add("dynmoe_adapting", "router: {type: dynmoe, initial_experts: 2, adapt_every: 4}", true);
   // The resume test stops among the steps that this one watches.
   add("dynmoe_watching", "router: {type: dynmoe, initial_experts: 2, adapt_every: 12}", true);
+  add("quantiles_and_free_experts",
+      "router: {type: linear, quantile_balancing: true, identity_experts: 1, zero_experts: 1}");
+  add("gate_losses", "router: {orthogonality_weight: 0.5, erc_weight: 0.1}");
+  add("threshold_warmed_up", "router: {type: threshold, warmup_steps: 2}");
   return cases;
 }
 
@@ -62,8 +66,10 @@ LoneRouter::LoneRouter(const Overrides& overrides) : parameters(CpuDevice(), Pre
   Overrides all = {"model={heads: 1, kv_heads: 1, head_dim: 2}"};
   all.insert(all.end(), overrides.begin(), overrides.end());
   const ModelConfig model = TinyRecipe(all).model;
-  router = model.moe.router->NewRouter({model.moe, model.width, model.vocab_size, model.init_std},
-                                       Scope(parameters));
+  RouterSetup setup = {model.moe, model.width, model.vocab_size, model.init_std,
+                       model.moe.router->Free()};
+  setup.experts += setup.free.count();
+  router = model.moe.router->NewRouter(setup, Scope(parameters));
   parameters.Allocate(Parameters::Use::kTraining);
   parameters.Initialize(0);
 }

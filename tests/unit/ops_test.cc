@@ -57,6 +57,24 @@ const GradientCase kCases[] = {
     {"Minimum", {{3, 4}}, [](In x) { return Minimum(x[0], 0.5); }},
     {"LogSigmoid", {{3, 4}}, [](In x) { return LogSigmoid(x[0]); }},
     {"NormalCdf", {{3, 4}}, [](In x) { return NormalCdf(x[0]); }},
+    {"TanhAndAbs", {{3, 4}}, [](In x) { return Tanh(x[0]) * Abs(x[0]); }},
+    {"Largest", {{3, 4}}, [](In x) { return Largest(x[0], 0) * Largest(x[0], 1); }},
+    {"CumulativeSums",
+     {{3, 4}},
+     [](In x) { return CumulativeSum(x[0], 0) * CumulativeSum(x[0], 1); }},
+    {"Slices",
+     {{3, 4}},
+     [](In x) { return SliceRows(x[0], 1, 1) * SliceColumns(x[0], 2, 1) + x[0]; }},
+    {"Concatenate",
+     {{3, 2}, {3, 1}, {5}},
+     [](In x) { return Concatenate({Concatenate({x[0], x[1], x[0]}, 1), x[2]}, 0); }},
+    {"SortAndUnsort",
+     {{3, 4}},
+     [](In x) {
+       const Sorted sorted = Sort(x[0]);
+       return sorted.Unsort(CumulativeSum(sorted.values, 1)) * sorted.values;
+     }},
+    {"SumWithinEach", {{6, 2}}, [](In x) { return Ragged().SumWithinEach(x[0]); }},
     {"Cosines", {{3, 5}, {2, 5}}, [](In x) { return Cosines(x[0], x[1]); }},
     {"StripAndPad",
      {{6, 2}},
@@ -277,6 +295,22 @@ TEST(Tape, RecomputeKeepsOnlyItsOutputAndStillMinimizesInnerTerms) {
 TEST(Ops, AMismatchNamesTheShapes) {
   EXPECT_THAT([] { RandomTensor("a", {2, 3}) * RandomTensor("b", {2, 4}); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("[2, 3] and [2, 4]")));
+}
+
+TEST(Ops, RearrangeAsNumPyDoes) {
+  using testing::ElementsAre;
+  const Tensor x = Tensor::FromFloats(CpuDevice(), {2, 3}, std::vector<float>{1, -3, 2, 5, 5, 6});
+  const Sorted sorted = Sort(x);
+  EXPECT_THAT(sorted.values.ToFloats(), ElementsAre(2, 1, -3, 6, 5, 5));
+  EXPECT_THAT(sorted.order.ToInts(), ElementsAre(2, 0, 1, 2, 0, 1));
+  EXPECT_EQ(sorted.Unsort(sorted.values).ToFloats(), x.ToFloats());
+  EXPECT_THAT(CumulativeSum(x, 0).ToFloats(), ElementsAre(1, -3, 2, 6, 2, 8));
+  EXPECT_THAT(CumulativeSum(Abs(x), 1).ToFloats(), ElementsAre(1, 4, 6, 5, 10, 16));
+  EXPECT_THAT(Concatenate({SliceColumns(x, 2, 1), SliceColumns(x, 0, 1)}, 1).ToFloats(),
+              ElementsAre(2, 1, 6, 5));
+  EXPECT_THAT(Concatenate({SliceRows(x, 1, 1), x}, 0).shape(), ElementsAre(3, 3));
+  EXPECT_THROW(SliceColumns(x, 2, 2), Error);
+  EXPECT_THROW(Concatenate({x, SliceRows(x, 0, 1)}, 1), Error);
 }
 
 }  // namespace

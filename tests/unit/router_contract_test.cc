@@ -48,7 +48,9 @@ std::vector<float> Slopes(const Tensor& of, const std::function<double()>& objec
 
 // The test differentiates the router's weights and loss, with the selection replayed.
 TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
-  LoneRouter lone(With({"model.width=4"}));
+  Overrides narrow = With({"model.width=4"});
+  if (GetParam().name == "recurrent") narrow.emplace_back("model.moe.router.state_width=4");
+  LoneRouter lone(narrow);
   std::map<std::string, Tensor> inputs;
   for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
     for (const auto& [info, value, initializer, first, offset] : bucket.members) {
@@ -60,8 +62,8 @@ TEST_P(EveryRouter, GradientsMatchFiniteDifferences) {
   }
   Tensor& x = inputs["x"] = RandomTensor("tokens", {7, 4});
   x.set_gradient(std::make_shared<Gradient>(x));
-  const Tensor direction =
-      RandomTensor("direction", {7, 4}) * (GetParam().straight_through ? 0 : 1);
+  const Tensor direction = RandomTensor("direction", {7, lone.router->setup().experts}) *
+                           (GetParam().straight_through ? 0 : 1);
   const auto task_loss = [&](const Routing& r) { return r.weights * r.selection.mask * direction; };
   {
     Tape tape;
@@ -93,12 +95,15 @@ TEST_P(EveryRouter, LearnsFromTheTaskAtTop1) {
     LoneRouter lone(overrides);
     Tape tape;
     const Routing routing = lone.Route(RandomTensor("tokens", {16, 32}));
-    Minimize(routing.weights * routing.selection.mask * RandomTensor("direction", {16, 4}),
+    Minimize(routing.weights * routing.selection.mask *
+                 RandomTensor("direction", routing.weights.shape()),
              task_weight);
     tape.Backward();
     HostTensors taken;
     for (const Parameters::Bucket& bucket : lone.parameters.buckets()) {
       for (const auto& [info, value, initializer, first, offset] : bucket.members) {
+        // These two learn only from a second layer, and from a whole model's backward pass.
+        if (info.name.ends_with("gru.hidden") || info.name == "estimator") continue;
         taken[info.name] = value.gradient()->Take().ToFloats();
       }
     }
@@ -159,6 +164,7 @@ TEST_P(EveryRouter, StaysInFp32UnderBf16AndFollowsFp32) {
 // One token leaves most experts without any, and a different few each step.
 TEST_P(EveryRouter, AnExpertHasAGradientOnlyIfItHadAToken) {
   TinyModel tiny(With({"model.moe.experts=8", "data.seq_len=1", "train.batch_size=1"}));
+  const bool trains_all = GetParam().name == "gate_losses";  // The ERC loss reads every gate.
   for (int step = 0; step < 6; ++step) {
     tiny.Train(1, /*diagnose=*/true);
     Metrics metrics;
@@ -168,6 +174,7 @@ TEST_P(EveryRouter, AnExpertHasAGradientOnlyIfItHadAToken) {
       const std::vector<float> gradient = tiny.Gradients().at(name);
       const size_t each = gradient.size() / load.size();
       for (size_t e = 0; e < load.size(); ++e) {
+        if (trains_all && std::string_view(name).ends_with("gate_up")) continue;
         EXPECT_EQ(IsZero(std::span(gradient).subspan(e * each, each)), load[e] == 0) << name << e;
       }
     }
@@ -193,16 +200,18 @@ TEST_P(EveryRouter, ATokenWithNoExpertGetsZeroAndEveryPairIsAccountedFor) {
     EXPECT_TRUE(std::isfinite(Sum(bucket.gradients).Item()));
   }
 
-  const auto& [selection, plan, exchange, observed] = driver.choices().at(0);
-  const Tensor kept = Matrix(4, Planned(plan));
-  const std::vector<float> is_routed = Largest(kept, 1).ToFloats();
+  const Selection& selection = driver.choices().at(0).selection;
+  const Tensor kept = Matrix(4, Planned(driver.choices().at(0).plan));
+  const Tensor wanted = SliceColumns(selection.mask, 0, 4);
+  const Tensor copies = Sum(SliceColumns(selection.mask, 4, model.moe.router->Free().identity), 1);
+  const std::vector<float> is_routed = Greater(Sum(kept, 1) + copies, 0).ToFloats();
   EXPECT_THAT(is_routed, testing::Contains(0));
   EXPECT_EQ(Greater(Sum(y * y, 1), 0).ToFloats(), is_routed);
   EXPECT_THAT(Sum(kept, 0).ToFloats(), Each(testing::Le(6)));  // 0.3 * 40 * 2 / 4
-  EXPECT_THAT(Greater(kept, selection.mask).ToFloats(), Each(0));
+  EXPECT_THAT(Greater(kept, wanted).ToFloats(), Each(0));
   Metrics metrics;
   step.Report(metrics);
-  const double selected = Sum(selection.mask).Item();
+  const double selected = Sum(wanted).Item();
   EXPECT_EQ(Sum(kept).Item() + *metrics.Scalar("router/0/dropped_pairs"), selected);
   EXPECT_LE(selected, selection.most_pairs);
 }

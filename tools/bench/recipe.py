@@ -15,16 +15,22 @@ class Router:
 
     type: str = "linear"
 
-    # linear, cosine and star
+    # linear, cosine, star and recurrent
     score: str = "softmax"
     normalize_weights: bool = False
     straight_through: bool = False
     weight_scale: float = 1.0
     bias_rate: float = 0.0
+    quantile_balancing: bool = False
     groups: int = 1
     top_groups: int | None = None  # None means all.
     jitter: float = 0.0
     noise: float = 0.0
+    identity_experts: int = 0
+    zero_experts: int = 0
+    orthogonality_weight: float = 0.0
+    erc_weight: float = 0.0
+    erc_alpha: float = 1.0
 
     # star
     mix: str = "learned"
@@ -48,6 +54,23 @@ class Router:
     initial_experts: int = 0
     adapt_every: int = 100
     diversity_weight: float = 0.01
+
+    # top_p
+    threshold: float | None = None  # None means that it is steered.
+    entropy_weight: float = 1e-4
+
+    # threshold
+    cutoff_decay: float = 0.9
+    warmup_steps: int = 100
+
+    iterations: int = 12  # sinkhorn
+    state_width: int = 32  # recurrent
+    estimate_weight: float = 0.01  # gain
+
+    # novelty
+    basis_rank: int = 0
+    basis_rate: float = 0.3
+    strength: float = 4.0
 
     @staticmethod
     def from_resolved(section: dict[str, Any]) -> "Router":

@@ -21,17 +21,19 @@ _SETTLING = 8 * _LOG_EVERY
 
 # Some routers only come near k experts a token. They are set against the line through these.
 _LINEAR = [Moe(top_k=k) for k in (1, 2, 3)]
-_OTHERS = [
-    Moe(router=router)
-    for router in (
-        Router("star"),
-        Router("cosine"),
-        Router("expert_choice"),
-        Router("remoe", l1_start=1e-3),  # From its default it needs a hundred steps to near k.
-        Router("dynmoe"),
-        Router("hash"),
-    )
-]
+_AT_THEIR_DEFAULTS = (
+    "star", "cosine", "expert_choice", "dynmoe", "hash", "top_p", "sinkhorn", "recurrent", "novelty",
+    "gain",
+)  # fmt: skip
+_OTHERS = {
+    **{name: Moe(router=Router(name)) for name in _AT_THEIR_DEFAULTS},
+    "remoe": Moe(router=Router("remoe", l1_start=1e-3)),  # Its default nears k in a hundred steps.
+    "threshold": Moe(router=Router("threshold", warmup_steps=_SETTLING)),
+    "quantile_balancing": Moe(balance_type="none", router=Router(quantile_balancing=True)),
+    "identity_experts": Moe(top_k=3, router=Router(identity_experts=4)),
+    "orthogonality_weight": Moe(router=Router(orthogonality_weight=0.01)),
+    "erc_weight": Moe(router=Router(erc_weight=1.0)),
+}
 
 
 @dataclass(frozen=True)
@@ -64,38 +66,40 @@ def over_linear(turns: dict[Moe, Turn], moe: Moe) -> float:
     return float(turns[moe].seconds / linear)
 
 
-def report(rounds: list[dict[Moe, Turn]]) -> None:
+def report(names: dict[Moe, str], rounds: list[dict[Moe, Turn]]) -> None:
     print("| Router | Experts a token | Step, ms | Over linear's, median | Quartiles | Rounds |")
     print("|---|--:|--:|--:|--:|--:|")
-    for moe in _LINEAR + _OTHERS:
+    for moe, name in names.items():
         active = statistics.mean(turns[moe].experts_per_token for turns in rounds)
         seconds = statistics.median(turns[moe].seconds for turns in rounds)
         ratios = np.array([over_linear(turns, moe) for turns in rounds])
         low, median, high = np.nanquantile(ratios, [0.25, 0.5, 0.75])
         ratio = "|" if moe in _LINEAR else f"{median:.3f} | {low:.3f} to {high:.3f}"
         count = np.isfinite(ratios).sum()
-        print(f"| `{moe.router.type}` | {active:.2f} | {1000 * seconds:.1f} | {ratio} | {count} |")
+        print(f"| `{name}` | {active:.2f} | {1000 * seconds:.1f} | {ratio} | {count} |")
 
 
 def main() -> None:
     parser = training_parser(__doc__)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--routers", nargs="+", choices=list(_OTHERS), default=list(_OTHERS))
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
 
+    names = dict.fromkeys(_LINEAR, "linear") | {_OTHERS[name]: name for name in options.routers}
     ends = [_SETTLING + turn * _TURN for turn in range(options.rounds + 1)]
     tokens = _BATCH_SIZE * _SEQ_LEN
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         corpus = make_corpus(options.text, folder, Model().vocab_size, ends[-1] * tokens, tokens)
-        runs = {moe: folder / f"run-{index}" for index, moe in enumerate(_LINEAR + _OTHERS)}
+        runs = {moe: folder / f"run-{index}" for index, moe in enumerate(names)}
         rounds = [
             {moe: take_turn(options, out, moe, corpus, last) for moe, out in runs.items()}
             for last in ends
         ]
-    report(rounds[1:])
+    report(names, rounds[1:])
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ using Settings = std::vector<std::string>;
 struct ModelArguments {
   std::string model;
   std::vector<std::string> overrides;
+  std::string replay;
 };
 
 struct GenerateArguments : ModelArguments {
@@ -125,6 +126,7 @@ int RunProbe(const ProbeArguments& arguments);
 
 struct RoutesArguments : WatchArguments {
   std::optional<std::string> text;
+  bool packed = false;
   bool overwrite = false;
 };
 

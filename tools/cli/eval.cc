@@ -194,6 +194,7 @@ int RunEval(const EvalArguments& arguments) {
     const Evaluation evaluation = Evaluate(config, stored, device);
     Json report = AsJson(evaluation, config);
     if (!arguments.overrides.empty()) report["overrides"] = arguments.overrides;
+    if (!arguments.replay.empty()) report["replay"] = arguments.replay;
     arguments.json ? PrintJson(report) : PrintTable(evaluation, config);
     if (!mesh.leads()) return 0;
     if (!arguments.examples.empty())

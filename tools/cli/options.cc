@@ -115,7 +115,13 @@ void AddModel(CLI::App& command, ModelArguments& arguments, std::vector<std::str
     arguments.overrides.insert(arguments.overrides.end(), overrides.begin(), overrides.end());
     data->erase(overrides.begin(), overrides.end());
     if (data->empty() && !overrides.empty()) Reject("--data must name a file or folder");
+    for (std::string& name : *data) name = WithBundledText(name);
   });
+}
+
+void AddReplay(CLI::App& command, ModelArguments& arguments) {
+  command.add_option("--replay", arguments.replay,
+                     "A capture by `routes`: tokens go to the experts that it has for them.");
 }
 
 void AddReading(CLI::App& command, WatchArguments& arguments, const char* length_help) {
@@ -173,6 +179,7 @@ void Declare(CLI::App& command, PrepareArguments& arguments) {
 
 void Declare(CLI::App& command, GenerateArguments& arguments) {
   AddModel(command, arguments, nullptr);
+  AddReplay(command, arguments);
   command.add_option("--prompt", arguments.prompt, "The text to continue.");
   command.add_option("--tokenizer", arguments.tokenizer, kTokenizerHelp);
   const SettingOptions sampling{command, arguments.sampling};
@@ -185,6 +192,7 @@ void Declare(CLI::App& command, GenerateArguments& arguments) {
 
 void Declare(CLI::App& command, EvalArguments& arguments) {
   AddModel(command, arguments, &arguments.data);
+  AddReplay(command, arguments);
   AddCommaSeparated(command, "--task", arguments.tasks,
                     "A language model takes perplexity; any of arc_easy, arc_challenge, boolq, "
                     "hellaswag, piqa, race and lambada_openai; or zero_shot for all seven. A "
@@ -247,6 +255,7 @@ void Declare(CLI::App& command, ProbeArguments& arguments) {
   settings.Integer("controls", "Load-matched alternatives for each token (5).");
   settings.Integer("draws", "The number of bootstrap resamples (1000).");
   settings.Integer("seed", "The seed for the probes' sampling (0).");
+  AddReplay(command, arguments);
   command
       .add_option("--top-k", arguments.top_k, "The experts per token, if a capture has no routes.")
       ->check(CLI::PositiveNumber);
@@ -258,6 +267,9 @@ void Declare(CLI::App& command, RoutesArguments& arguments) {
   AddModel(command, arguments, &arguments.data);
   command.add_option("--text", arguments.text, "One text to route, in place of --data.");
   AddReading(command, arguments, kCutHelp);
+  command.add_flag("--packed", arguments.packed,
+                   "Read the samples that eval scores, in which documents lie end to end.");
+  AddReplay(command, arguments);
   command.add_option("--out", arguments.out,
                      "Also write a page (.html) or a capture (.safetensors).");
   command.add_flag("--overwrite", arguments.overwrite, "Replace that file if it exists.");
@@ -289,7 +301,7 @@ void Declare(CLI::App& command, PruneArguments& arguments) {
                    "The seed of the random score, and of the tokens that overlap keeps (0).");
   command.add_option(
       "--scores", arguments.scores_file,
-      "A model that was pruned from this one, or its scores.json, in place of --data.");
+      "A model that was pruned from this one, or its scores.json, so that none is measured.");
 }
 
 void Declare(CLI::App& command, ReportArguments& arguments) {

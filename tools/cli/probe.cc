@@ -51,6 +51,7 @@ void Deliver(const ProbeArguments& arguments, const ProbeResult& found) {
   ProbeResult result = {{"model", arguments.model}};
   if (!arguments.data.empty()) result["data"] = arguments.data;
   if (!arguments.overrides.empty()) result["overrides"] = arguments.overrides;
+  if (!arguments.replay.empty()) result["replay"] = arguments.replay;
   result.update(found);
   const Path out = arguments.out;
   WriteFileAtomically(out / kProbesFile,
@@ -66,6 +67,7 @@ int ProbeCaptured(const ProbeArguments& arguments, ProbeConfig config) {
   }
   if (!arguments.overrides.empty())
     Reject("a capture has no keys to change: {}", arguments.overrides[0]);
+  if (!arguments.replay.empty()) Reject("--replay is for a model; a capture has its own routes");
   const CaptureFile capture(arguments.model, arguments.top_k);
   config = config.Settled(capture.shape());
   CheckOut(arguments);

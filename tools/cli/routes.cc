@@ -35,17 +35,21 @@ Output CheckOut(const RoutesArguments& arguments) {
   return ending == ".html" ? Output::kPage : Output::kCapture;
 }
 
-// Each argument's load is counted apart, unless there are so many that each is one document.
-std::vector<RoutedData> OpenData(const EvaluationConfig& reading, const StoredModel& stored) {
+// Each argument's load is counted apart, unless they are packed together, or so many that each is
+// one document.
+std::vector<RoutedData> OpenData(const EvaluationConfig& reading, const StoredModel& stored,
+                                 bool packed) {
   constexpr size_t kMostApart = 9;
-  const size_t each = reading.data.size() > kMostApart ? reading.data.size() : 1;
+  const size_t each = packed || reading.data.size() > kMostApart ? reading.data.size() : 1;
   std::vector<RoutedData> all;
   for (std::span left(reading.data); !left.empty(); left = left.subspan(each)) {
     EvaluationConfig own = reading;
     own.data.assign(left.begin(), left.begin() + static_cast<int64_t>(each));
     CheckEvaluation(own, stored, Mesh());
     const SourceBudget budget{reading.limit, std::numeric_limits<int64_t>::max() / 2};
-    Samples samples = TaskChoice::Of(stored)->OpenProbeInputs(own, stored, budget);
+    const TaskChoice task = TaskChoice::Of(stored);
+    Samples samples =
+        packed ? task->OpenScoredSamples(own, stored) : task->OpenProbeInputs(own, stored, budget);
     if (reading.limit > 0) samples.count = std::min(samples.count, reading.limit);
     all.push_back({each > 1 ? fmt::format("{} inputs", each) : left[0], std::move(samples)});
   }
@@ -67,7 +71,8 @@ int RunRoutes(const RoutesArguments& arguments) {
   if (arguments.text.has_value() != arguments.data.empty()) Reject("give either --text or --data");
   const Output output = CheckOut(arguments);
   const StoredModel stored = OpenModel(arguments);
-  const EvaluationConfig reading = ReadingOf(arguments, stored);
+  const EvaluationConfig reading =
+      arguments.packed ? ScoredReadingOf(arguments, stored) : ReadingOf(arguments, stored);
   const auto config = ReadSettings<RoutesConfig>(arguments.settings).Settled(stored.config().moe);
   if (arguments.text && stored.config().ReadsImages()) {
     Reject("{} reads images; give class folders as --data", stored.name());
@@ -77,7 +82,7 @@ int RunRoutes(const RoutesArguments& arguments) {
                                                    : ReadableTokenizer(stored);
   const std::vector<RoutedData> data =
       arguments.text ? std::vector{TextToRoute(*arguments.text, stored, *tokenizer)}
-                     : OpenData(reading, stored);
+                     : OpenData(reading, stored, arguments.packed);
 
   Device device(reading.device.NewBackend());
   device.allocator().ExpectVaryingSizes();

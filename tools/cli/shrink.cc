@@ -15,19 +15,30 @@
 namespace starmoe::cli {
 namespace {
 
+// Unlike OpenModel, this takes any top_k, since the smaller model may be trained on.
+StoredModel Overridden(const ModelArguments& arguments) {
+  StoredModel stored(arguments.model);
+  stored.Override(arguments.overrides);
+  return stored;
+}
+
 // Rejects all that can be rejected before any data is read.
 class Shrinking {
  public:
   explicit Shrinking(const MergeArguments& arguments)
       : arguments_(arguments),
-        stored_(OpenModel(arguments)),
-        reading_(ReadingOf(arguments, stored_)) {
-    // A probe's default length is not eval's.
-    reading_.seq_len = ReadSettings<EvaluationConfig>(arguments.reading).seq_len;
+        stored_(Overridden(arguments)),
+        reading_(ScoredReadingOf(arguments, stored_)) {
     SmallerConfig(stored_, arguments.keep);
     CheckIsNewFolder(arguments.out);
     tokenizer_ = arguments.tokenizer.empty() ? ReadableTokenizer(stored_)
                                              : stored_.ChosenTokenizer(arguments.tokenizer);
+    const RouterChoice& router = stored_.config().moe.router;
+    if (reading_.data.empty() && router->HasCutoffs())
+      Reject("--data is needed, to measure the cut-offs of this {} router anew", router.type());
+    if (reading_.data.empty()) return;
+    CheckEvaluation(reading_, stored_, Mesh());
+    samples_ = TaskChoice::Of(stored_)->OpenScoredSamples(reading_, stored_);
   }
 
   const StoredModel& stored() const { return stored_; }
@@ -35,19 +46,17 @@ class Shrinking {
   // Loads the model for `measure` alone, so that it is gone when the smaller one is made.
   auto OnData(const auto& measure) const {
     if (reading_.data.empty()) Reject("--data must name what to run {} on", stored_.name());
-    CheckEvaluation(reading_, stored_, Mesh());
-    const Samples samples = TaskChoice::Of(stored_)->OpenScoredSamples(reading_, stored_);
     Device device(reading_.device.NewBackend());
     device.allocator().ExpectVaryingSizes();
     const Runner runner(stored_, device, reading_.device);
     Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
-    const Sources sources = SourcesInOrder(runner.model(), samples);
+    const Sources sources = SourcesInOrder(runner.model(), samples_);
     return measure(Subject(runner.model(), sources));
   }
 
   void Deliver(const LayerBlends& blends, const std::map<std::string, std::string>& files,
                const Json& layers) const {
-    WriteSmallerModel(stored_, blends, tokenizer_.get(), files, arguments_.out);
+    WriteSmallerModel(stored_, blends, samples_, tokenizer_.get(), files, arguments_.out);
     if (arguments_.json) return PrintJson({{"out", arguments_.out}, {"layers", layers}});
     for (const auto& [layer, experts] : blends) {
       fmt::print("layer {} has the experts", layer);
@@ -61,6 +70,7 @@ class Shrinking {
   const MergeArguments& arguments_;
   StoredModel stored_;
   EvaluationConfig reading_;
+  Samples samples_;
   std::unique_ptr<Tokenizer> tokenizer_;
 };
 
@@ -73,7 +83,8 @@ int RunPrune(const PruneArguments& arguments) {
   const bool is_random = config.score == "random";
   LayerScores scores;
   if (!arguments.scores_file.empty()) {
-    if (!arguments.data.empty()) Reject("give either --data or --scores");
+    if (!arguments.data.empty() && !moe.router->HasCutoffs())
+      Reject("give either --data or --scores");
     scores = ReadScores(arguments.scores_file, job.stored(), config.score);
   } else if (!is_random || !arguments.data.empty()) {
     scores = job.OnData([&](const Subject& subject) { return ScoreExperts(subject, config); });

@@ -9,6 +9,8 @@ namespace starmoe::cli {
 StoredModel OpenModel(const ModelArguments& arguments) {
   StoredModel stored(arguments.model);
   stored.Override(arguments.overrides);
+  stored.CheckTopKActs();
+  stored.set_replay(arguments.replay);
   return stored;
 }
 
@@ -20,6 +22,12 @@ EvaluationConfig ReadingOf(const WatchArguments& arguments, const StoredModel& s
   reading.tokenizer = arguments.tokenizer;
   reading.text_columns = arguments.text_columns;
   TaskChoice::Of(stored)->PrepareProbe(reading, stored);
+  return reading;
+}
+
+EvaluationConfig ScoredReadingOf(const WatchArguments& arguments, const StoredModel& stored) {
+  EvaluationConfig reading = ReadingOf(arguments, stored);
+  reading.seq_len = ReadSettings<EvaluationConfig>(arguments.reading).seq_len;
   return reading;
 }
 

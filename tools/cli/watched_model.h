@@ -5,9 +5,13 @@
 
 namespace starmoe::cli {
 
+// Opens a model to be run, with the arguments' overrides and replay.
 StoredModel OpenModel(const ModelArguments& arguments);
 
 // Says how to read the arguments' data, as a probe would. Rejects a model without experts.
 EvaluationConfig ReadingOf(const WatchArguments& arguments, const StoredModel& stored);
+
+// The same, as eval would.
+EvaluationConfig ScoredReadingOf(const WatchArguments& arguments, const StoredModel& stored);
 
 }  // namespace starmoe::cli

@@ -13,4 +13,10 @@ arms:
   dynmoe: {model.moe.router.type: dynmoe, train.recompute: true}
   star: {}
   hash: {model.moe.router.type: hash}
+  top_p: {model.moe.router.type: top_p, train.recompute: true}
+  threshold: {model.moe.router.type: threshold, train.recompute: true}
+  sinkhorn: {model.moe.router.type: sinkhorn}
+  recurrent: {model.moe.router.type: recurrent}
+  novelty: {model.moe.router.type: novelty}
+  gain: {model.moe.router.type: gain, train.recompute: true}
 metrics: [router/*/experts_per_token, valid_experts_per_token, router/*/load_entropy]

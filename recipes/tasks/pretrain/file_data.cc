@@ -25,7 +25,6 @@ struct FileBlend {
 };
 
 FileBlend FindBlend(const std::vector<std::string>& list) {
-  constexpr std::string_view kBundled = "bundled:";
   FileBlend blend;
   for (auto& [number, weight, patterns] : SplitByWeights(list)) {
     if (!number.empty() && (fs::is_regular_file(number) || fs::exists(number + ".bin"))) {
@@ -34,10 +33,7 @@ FileBlend FindBlend(const std::vector<std::string>& list) {
           "way",
           number);
     }
-    for (std::string& pattern : patterns) {
-      if (pattern.starts_with(kBundled))
-        pattern = ShareFolder() / "text" / pattern.substr(kBundled.size());
-    }
+    for (std::string& pattern : patterns) pattern = WithBundledText(pattern);
     blend.corpora.push_back(FindInputs(patterns));
     blend.weights.push_back(weight);
   }

@@ -124,8 +124,9 @@ std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> re
     STARMOE_CHECK(request.scored > 0 && request.scored < std::ssize(request.tokens));
   }
   Device& device = model.device();
-  // A router that adapts, or that is not causal, would notice that tokens are missing.
-  const bool shares = options.adaptation.rate == 0 && model.IsCausal();
+  // A router that adapts or is not causal would notice that tokens are missing, and so would a
+  // replay.
+  const bool shares = options.adaptation.rate == 0 && !model.replays() && model.IsCausal();
   const std::vector<Batch> batches = PlanBatches(requests, batch_tokens, shares);
   const auto count = std::ssize(batches);
   const SampleOrder order(std::max<int64_t>(count, 1), /*shuffle=*/options.adaptation.rate > 0,

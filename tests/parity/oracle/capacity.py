@@ -8,7 +8,7 @@ import torch
 def within_capacity(routes, moe, choices):
     """A mask [T,E] of the pairs that are kept."""
     selected = routes.selected
-    capacity = math.ceil(moe.capacity_factor * len(selected) * moe.top_k / moe.experts)
+    capacity = math.ceil(moe.capacity_factor * len(selected) * moe.top_k / selected.shape[1])
     match moe.drop_order:
         case "weight":
             return choices.top_among(selected, routes.weights, capacity, dim=0)

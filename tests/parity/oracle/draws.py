@@ -1,5 +1,7 @@
 """starmoe's random draws for tokens, replayed in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import xxhash
@@ -38,6 +40,11 @@ def _units(name, tokens, cols):
 
 def uniform(name, tokens, cols):
     return _units(name, tokens, cols)[0]
+
+
+def uniform_for_step(name, tokens, rows, cols):
+    """These are the draws of a sample that is numbered as the step is."""
+    return uniform(name, replace(tokens, ids=np.empty((1, rows)), first_sample=tokens.step), cols)
 
 
 def normal(name, tokens, cols):

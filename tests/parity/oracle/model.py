@@ -11,11 +11,17 @@ from oracle.capacity import within_capacity
 from oracle.choices import Choices
 from oracle.dynmoe import Dynmoe
 from oracle.expert_choice import ExpertChoice
+from oracle.gain import Gain
 from oracle.hash import Hash
+from oracle.novelty import Novelty
+from oracle.recurrent import Gru, Recurrent
 from oracle.remoe import Remoe
 from oracle.router import Tokens
+from oracle.sinkhorn import Sinkhorn
 from oracle.star import Star
+from oracle.threshold import Threshold
 from oracle.top_k import Cosine, Linear
+from oracle.top_p import TopP
 from torch_moe import Experts, FeedForward, Llama
 
 ROUTERS = {
@@ -26,6 +32,12 @@ ROUTERS = {
     "remoe": Remoe,
     "dynmoe": Dynmoe,
     "hash": Hash,
+    "top_p": TopP,
+    "threshold": Threshold,
+    "sinkhorn": Sinkhorn,
+    "recurrent": Recurrent,
+    "novelty": Novelty,
+    "gain": Gain,
 }
 
 
@@ -40,6 +52,9 @@ class Step:
     scores: Tensor  # [N,E]
     inputs: Tensor  # [N,D]: x as the router saw it, after any jitter.
     model_excess_pairs: int  # The pairs that all layers selected beyond their k for each token.
+
+
+_BY_EXPERT = ("selected", "kept", "scores")
 
 
 class DenseMixture(nn.Module):
@@ -66,11 +81,14 @@ class DenseMixture(nn.Module):
 
         gate, up = torch.einsum("td,ewd->tew", x, self.experts.gate_up).chunk(2, dim=-1)
         outputs = torch.einsum("tew,edw->ted", silu(gate) * up, self.experts.down)
-        y = torch.einsum("te,ted->td", routes.weights * kept, outputs)
+        real, copies = self.moe.experts, self.moe.router.identity_experts
+        y = torch.einsum("te,ted->td", (routes.weights * kept)[:, :real], outputs)
+        y = y + (routes.weights * routes.selected)[:, real : real + copies].sum(1, keepdim=True) * x
         if self.shared is not None:
             y = y + self.shared(x)
         z_loss = routes.scores.logsumexp(dim=-1).square().mean()
-        return y, routes.loss + self.moe.z_loss_weight * z_loss
+        of_experts = self.router.expert_loss(self.experts, self.tokens)
+        return y, routes.loss + of_experts + self.moe.z_loss_weight * z_loss
 
 
 def _load_metrics(step):
@@ -119,15 +137,22 @@ class Oracle(Llama):
     def __init__(self, model, seed, training=None):
         choices = Choices()
         super().__init__(model, lambda layer: DenseMixture(_of_layer(model, layer), choices))
+        self.all_layers = None
+        if model.moe.router.type == "recurrent":
+            router = nn.ModuleDict({"gru": Gru(model.moe.router.state_width)})
+            self.all_layers = nn.ModuleDict({"moe": nn.ModuleDict({"router": router})})
         self.double()
         self.choices, self.seed, self.run = choices, seed, training
         self.mixtures = {n: block.moe for n, block in enumerate(self.layers) if block.sparse}
         self.step, self.samples_seen = 1, 0
 
     def forward(self, samples):
+        shared = self.all_layers
+        if shared is not None:
+            shared.moe.router.gru.state = None
         for layer, mixture in self.mixtures.items():
             mixture.tokens = Tokens(
-                samples[:, :-1], layer, self.seed, self.samples_seen, self.step, self.run
+                samples[:, :-1], layer, self.seed, self.samples_seen, self.step, self.run, shared
             )
         if self.training:
             self.samples_seen += len(samples)
@@ -149,6 +174,8 @@ class Oracle(Llama):
         for layer, mixture in self.mixtures.items():
             step = Step(self.step, *seen[layer], excess)
             mixture.router.end_step(step)
+            real = mixture.moe.experts
+            step = replace(step, **{n: getattr(step, n)[:, :real] for n in _BY_EXPERT})
             common = _load_metrics(step) | _routing_metrics(step, mixture.router)
             for name, value in (common | mixture.router.metrics()).items():
                 metrics[f"router/{layer}/{name}"] = torch.as_tensor(value).tolist()

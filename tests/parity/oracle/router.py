@@ -18,6 +18,7 @@ class Tokens:
     first_sample: int  # Samples are counted from the start of the run.
     step: int  # Steps are counted from 1.
     training: Training | None
+    all_layers: nn.Module | None = None  # The tensors that the layers share.
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,16 @@ class Router(nn.Module):
     def __init__(self, model, choices):
         super().__init__()
         self.moe, self.options = model.moe, model.moe.router
-        self.experts, self.k = model.moe.experts, model.moe.top_k
+        free = self.options.identity_experts + self.options.zero_experts
+        self.experts, self.k = model.moe.experts + free, model.moe.top_k
         self.choices = choices
 
     def probabilities(self, scores):
         """Returns each token's distribution over the experts."""
         return scores.softmax(dim=-1)
+
+    def expert_loss(self, experts, tokens):
+        return 0.0
 
     def end_step(self, step):
         """Follows the optimizer's update. `step` is a model.Step."""

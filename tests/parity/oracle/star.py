@@ -39,6 +39,10 @@ class Star(TopK):
         share = self.alpha.sigmoid()
         return share * (x @ self.gate.T) + (1 - share) * subspace
 
+    def rows(self):
+        share = self.alpha.sigmoid()[:, None]
+        return share * self.gate + (1 - share) * self.mix @ self.basis
+
     def _start_from_principal_axes(self, x):
         """Each axis takes the sign that brings it nearer to the row that it replaces."""
         axes = torch.linalg.eigh(x.T @ x).eigenvectors.flip(1).T[: self.experts]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn.functional import cosine_similarity
 
-from oracle import balance, draws
+from oracle import balance, cutoffs, draws, gate_losses
 from oracle.router import Router, Routes, parameter
 
 
@@ -18,7 +18,8 @@ class TopK(Router):
 
     def __init__(self, model, choices):
         super().__init__(model, choices)
-        self.register_buffer("bias", torch.zeros(self.experts) if self.options.bias_rate else None)
+        has_bias = self.options.bias_rate or self.options.quantile_balancing
+        self.register_buffer("bias", torch.zeros(self.experts) if has_bias else None)
         self.deviation = self.options.noise / self.experts
         self.plain_choices = []  # The choices in the step's micro-batches so far.
 
@@ -37,8 +38,19 @@ class TopK(Router):
         else:
             weights = _shares(s * selected) if options.normalize_weights else s
         loss = self._balance_loss(clean, logits, tokens) if self.training else 0.0
-        return Routes(
-            logits, selected, options.weight_scale * weights, self.moe.balance_weight * loss, x
+        loss = self.moe.balance_weight * loss
+        if options.orthogonality_weight:
+            loss = loss + options.orthogonality_weight * gate_losses.orthogonality(self.rows())
+        return Routes(logits, selected, options.weight_scale * weights, loss, x)
+
+    def expert_loss(self, experts, tokens):
+        if not self.options.erc_weight:
+            return 0.0
+        gate = self.rows()[: self.moe.experts]
+        uniform = draws.uniform_for_step("erc", tokens, *gate.shape)
+        own_gates = experts.gate_up.chunk(2, dim=1)[0]
+        return self.options.erc_weight * gate_losses.erc(
+            gate, own_gates, uniform, self.options.erc_alpha
         )
 
     def _affinities(self, logits):
@@ -55,9 +67,10 @@ class TopK(Router):
         eligible = self.choices.top(worth, best_runs)[..., None].expand_as(runs).flatten(1)
         return self.choices.top_among(eligible, values, self.k)
 
-    def _balance_loss(self, clean, logits, tokens):
+    def _balance_loss(self, clean, logits, tokens, plain=None):
         p = self.probabilities(logits)
-        plain = self.choices.top(p, self.k)  # p is in the order of the logits.
+        if plain is None:
+            plain = self.choices.top(p, self.k)  # p is in the order of the logits.
         self.plain_choices.append(plain)
         match self.moe.balance_type:
             case "none":
@@ -77,7 +90,13 @@ class TopK(Router):
 
     def end_step(self, step):
         self.plain_choices = []
-        if self.bias is not None:
+        if self.options.quantile_balancing:
+            merits = self._affinities(step.scores) + self.bias
+            margins = merits - merits.topk(self.k + 1).values[:, -1:]
+            counts = cutoffs.counts_above(4 * self.experts * margins) / len(margins)
+            self.bias -= cutoffs.cutoff(counts, self.k / self.experts) / (4 * self.experts)
+            self.bias -= self.bias.mean()
+        elif self.bias is not None:
             counts = step.selected.sum(dim=0).double()
             self.bias += self.options.bias_rate * (counts.mean() - counts).sign()
 
@@ -89,6 +108,23 @@ class Linear(TopK):
 
     def logits(self, x, tokens):
         return x @ self.gate.T
+
+    def rows(self):
+        return self.gate
+
+
+class OwnSelection(Linear):
+    """A subclass gives select(x, logits) and, for training, own_loss."""
+
+    def forward(self, x, tokens):
+        logits = self.logits(x, tokens)
+        selected, weights = self.select(x.detach(), logits.detach()), logits.softmax(dim=-1)
+        if not self.training:
+            return Routes(logits, selected, weights)
+        loss = self.moe.balance_weight * self._balance_loss(logits, logits, tokens, selected)
+        return Routes(
+            logits, selected, weights, loss + self.own_loss(x, logits, selected, weights, tokens)
+        )
 
 
 class Cosine(TopK):
