@@ -27,11 +27,11 @@ constexpr const char* kStyle = R"(<style>
 </style>
 )";
 
-// Pale colours whose hues are a golden angle apart. A token with no expert is grey.
+// Pale colours whose hues are a golden angle apart. Those that come close differ in depth. A token with no expert is grey.
 std::array<int, 3> ColourOf(const Json& experts, size_t place = 0) {
   if (place >= experts.size()) return {225, 225, 225};
   const int expert = experts[place];
-  const double hue = 2.4 * expert, depth = expert / 8 % 2 == 0 ? 50 : 30;
+  const double hue = 2.4 * expert, depth = expert / 5 % 2 == 0 ? 55 : 26;
   std::array<int, 3> rgb{};
   for (int c = 0; c < 3; ++c) {
     rgb[c] = static_cast<int>(255 - depth + depth * std::cos(hue - 2 * std::numbers::pi * c / 3));

@@ -35,8 +35,10 @@ Gap GapBetween(const Flat& a, const Flat& b) {
   return {SubspaceDistance(a.basis, b.basis), (outside(a.basis) + outside(b.basis)) / 2};
 }
 
-// Fits a flat from the points' Gram matrix, which is smaller than their moment.
+// Fits a flat from the points' Gram matrix, which is smaller than their moment. Equal tokens
+// differ by rounding alone, so a spread is judged against the points' length, not their other spreads.
 std::optional<Flat> LocalFlat(Matrix points, int64_t rank) {
+  const double least_spread = kNegligible * points.squaredNorm();
   Flat flat{points.rowwise().mean()};
   points.colwise() -= flat.mean;
   Matrix gram = Matrix::Zero(points.cols(), points.cols());
@@ -44,6 +46,7 @@ std::optional<Flat> LocalFlat(Matrix points, int64_t rank) {
   const std::optional<Matrix> mix = PrincipalBasis(std::move(gram), rank);
   if (!mix) return std::nullopt;
   flat.basis = points * *mix;
+  if (flat.basis.col(rank - 1).squaredNorm() <= least_spread) return std::nullopt;
   flat.basis.colwise().normalize();
   return flat;
 }

@@ -116,7 +116,7 @@ TEST_F(Experts, FreeExpertsSurvivePruningProbingAndReplay) {
 TEST_F(Experts, EveryCommandReplaysRecordedRoutes) {
   Train({"train.steps=20", "optimizer.lr=0.01"});  // It must learn to write whole characters.
   std::string lines;
-  for (int i = 0; i < 60; ++i) lines += json{{"text", MadeUpText(20 + i % 30, i)}}.dump() + "\n";
+  for (int i = 0; i < 200; ++i) lines += json{{"text", MadeUpText(20 + i % 30, i)}}.dump() + "\n";
   work.Write("d.jsonl", lines);
   const auto on = [](const char* command, const Arguments& more) {
     return Arguments{command, "run", "--precision", "fp32", "--data", "d.jsonl"} + more;
@@ -135,7 +135,7 @@ TEST_F(Experts, EveryCommandReplaysRecordedRoutes) {
   const auto essi = [&](const Arguments& more) {
     return work
         .RunForJson(on("probe", more + Arguments{"--measures", "essi", "--out", "probed",
-                                                 "--overwrite"}))["layers"][1]["essi"]
+                                                 "--overwrite"}))["layers"][0]["essi"]
         .get<double>();
   };
   EXPECT_NEAR(essi(documents), essi(top_1), 1e-5);

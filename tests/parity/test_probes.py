@@ -134,12 +134,7 @@ def test_the_model_itself_agrees_with_numpy_on_transformers_inputs(of_model, ten
     assert_agrees(of_model, tensors)
 
 
-def test_the_separation_of_outputs_agrees(starmoe, of_model, folder):
-    # Documents that open alike give a neighbourhood of equal tokens, whose directions are the
-    # inputs' last bits. So both sides start from starmoe's inputs.
-    data = ("--data", folder / "held_out.jsonl", "--seq-len", str(_LENGTH), "--precision", "fp32")
-    starmoe("routes", folder / "hf", *data, "--out", folder / "own.safetensors")
-    tensors = load_file(folder / "own.safetensors")
+def test_the_separation_of_outputs_agrees(of_model, folder, tensors):
     model = load(folder / "hf").double()
     for ours in of_model["layers"]:
         experts = model.model.layers[ours["layer"]].mlp.experts

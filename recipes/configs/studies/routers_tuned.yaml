@@ -12,7 +12,7 @@ arms:
   linear_normalized: {model.moe.router: {type: linear, normalize_weights: true}}
   cosine: {model.moe: {expert_width: 62, router: {type: cosine, projection_width: 16}}}
   expert_choice: {model.moe: {expert_width: 60, router: {type: expert_choice}}}
-  remoe: {model.moe: {expert_width: 70, router: {type: remoe}}}
+  remoe: {model.moe: {expert_width: 66, router: {type: remoe}}}
   dynmoe: {model.moe: {expert_width: 128, router: {type: dynmoe}}}
   star: {}
   star_pca: {model.moe.router.basis_init: pca}

@@ -19,10 +19,10 @@ def measured_sources(count, seed=0):
     return np.sort(order(count, "probes/split", seed)[: round(count / 5)])
 
 
-def top_directions(rows, rank):
-    """None if the rows span fewer."""
+def top_directions(rows, rank, size=0.0):
+    """None if the rows span fewer, beside their own size or the given one."""
     _, values, directions = np.linalg.svd(rows, full_matrices=False)
-    return directions[:rank].T if values[rank - 1] > 1e-5 * values[0] else None
+    return directions[:rank].T if values[rank - 1] > 1e-5 * max(size, values[0]) else None
 
 
 def distance(u, v):
@@ -76,7 +76,8 @@ class Layer:
             variances[e] = w @ ((z - mean) ** 2).sum(1)
             for anchor in self.order(len(z), f"anchors/{e}")[: self.c["anchors"]]:
                 near = z[np.argsort(((z - z[anchor]) ** 2).sum(1))[: self.c["neighbours"]]]
-                if (basis := top_directions(near - near.mean(0), self.rank)) is not None:
+                basis = top_directions(near - near.mean(0), self.rank, np.linalg.norm(near))
+                if basis is not None:
                     local[e].append((near.mean(0), basis))
         share = {e: self.load[e] / self.load[list(local)].sum() for e in local}
         centre = sum(share[e] * flats[e][0] for e in share)
