@@ -4,6 +4,7 @@ project(starmoe VERSION 0.1.0 LANGUAGES C CXX)
 set(STARMOE_CUDA AUTO CACHE STRING
   "Build the CUDA back end: ON for every GPU, OFF, or AUTO for those that are present or named")
 option(STARMOE_FETCH "Download Apache Arrow, CUTLASS and cuDNN's frontend with pip where needed" ON)
+option(STARMOE_PYTHON_PACKAGE "Build the Python package, for Python_EXECUTABLE" OFF)
 option(STARMOE_TESTS "Build the tests" OFF)
 set(STARMOE_SANITIZE OFF CACHE STRING "Build with AddressSanitizer and UBSan: OFF, ON or FULL")
 option(STARMOE_WERROR "Treat warnings as errors" OFF)

@@ -31,3 +31,7 @@ set_target_properties(starmoe PROPERTIES
   BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 
 include(install.cmake)
+
+if(STARMOE_PYTHON_PACKAGE)
+  add_subdirectory(python)
+endif()

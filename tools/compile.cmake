@@ -51,7 +51,7 @@ list(JOIN STARMOE_COMPILED_ALONE | STARMOE_COMPILED_ALONE)
 # These only set work up and write its results. No step spends time in them, so they are optimised
 # less, which takes half as long.
 set(STARMOE_COLD_FOLDERS
-  "^(engine/(comm|config|hub|pytorch|selftest)|layers/hf|recipes/(bench|callbacks|model|recipe|report|run|runner|selftest|study)|tools/cli)/")
+  "^(engine/(comm|config|hub|pytorch|selftest)|layers/hf|recipes/(bench|callbacks|model|recipe|report|run|runner|selftest|study)|tools/(cli|python))/")
 set(STARMOE_COLD_OPTIONS $<IF:$<BOOL:${STARMOE_SANITIZE}>,-Og,$<$<CONFIG:Release>:-O1>>)
 
 # starmoe_add_unit(TARGET NAME SOURCE...): adds the sources to the target, as one file units/NAME.

@@ -5,6 +5,14 @@
 
 namespace starmoe {
 
+void PackPixels(const Image& image, std::span<int32_t> pixels) {
+  const uint8_t* rgb = image.rgb.data();
+  for (int32_t& pixel : pixels) {
+    pixel = rgb[0] | rgb[1] << 8 | rgb[2] << 16;
+    rgb += 3;
+  }
+}
+
 std::vector<int32_t> LoadPixels(const ImageSet& set, std::span<const ImageDraw> draws,
                                 const ImageOptions& options) {
   const int64_t area = options.framing.size * options.framing.size;
@@ -17,11 +25,7 @@ std::vector<int32_t> LoadPixels(const ImageSet& set, std::span<const ImageDraw> 
                              ? Augment(photo, options.framing, *options.augmentation,
                                        Random(options.seed, "augmentation", draw.position))
                              : Frame(photo, options.framing);
-    const uint8_t* rgb = square.rgb.data();
-    for (int32_t& pixel : std::span(pixels).subspan(index * area, area)) {
-      pixel = rgb[0] | rgb[1] << 8 | rgb[2] << 16;
-      rgb += 3;
-    }
+    PackPixels(square, std::span(pixels).subspan(index * area, area));
   });
   return pixels;
 }

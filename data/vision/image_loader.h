@@ -10,6 +10,9 @@
 
 namespace starmoe {
 
+// Writes an image's pixels as a model reads them: red in the lowest byte, then green and blue.
+void PackPixels(const Image& image, std::span<int32_t> pixels);
+
 struct ImageDraw {
   int64_t image;     // The image's index in the set.
   int64_t position;  // The draw's place in the run, which with the seed decides the augmentation.

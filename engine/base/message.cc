@@ -14,17 +14,21 @@ namespace starmoe {
 namespace {
 
 std::atomic<bool> is_muted = false;
+std::atomic<void (*)(const std::string&)> message_sink = nullptr;
 
 // A closed or full standard error must not end a run, so the outcome is ignored.
 void Write(std::string_view line, char ending) {
   const std::string text =
       fmt::format("{}{}{}", MessagesReachTerminal() ? "\x1b[K" : "", EscapeControls(line), ending);
+  if (const auto sink = message_sink.load()) return sink(text);
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
 }  // namespace
 
 bool MessagesReachTerminal() { return isatty(STDERR_FILENO) == 1; }
+
+void SendMessagesTo(void (*sink)(const std::string&)) { message_sink = sink; }
 
 void WriteMessage(std::string_view line) {
   if (!is_muted) Write(line, '\n');

@@ -17,6 +17,9 @@ void WriteStatus(std::string_view line);
 
 bool MessagesReachTerminal();
 
+// Sends all text to `sink` instead, for a host such as a notebook. Any thread may call the sink.
+void SendMessagesTo(void (*sink)(const std::string& text));
+
 // All ranks but one mute their messages. Errors are never muted.
 void MuteMessages(bool muted);
 void WriteError(std::string_view message);

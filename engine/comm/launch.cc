@@ -1,6 +1,7 @@
 #include "engine/comm/launch.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -56,6 +57,18 @@ bool IsOutsideSlurmSteps() {
 
 // Ctrl-C reaches the ranks by itself, and a second SIGINT would end them unsaved.
 int PassedOn(int signal) { return signal == SIGINT ? SIGTERM : signal; }
+
+// A host, such as Python with NumPy, may have threads that do not block these signals.
+void ForwardToThisThread(const sigset_t& signals) {
+  static pthread_t waiting;
+  waiting = pthread_self();
+  struct sigaction forward{};
+  forward.sa_handler = [](int signal) { pthread_kill(waiting, signal); };
+  forward.sa_flags = SA_RESTART;
+  for (int signal = 1; signal < SIGRTMIN; ++signal) {
+    if (sigismember(&signals, signal) == 1) sigaction(signal, &forward, nullptr);
+  }
+}
 
 class Supervisor {
  public:
@@ -131,13 +144,22 @@ Launch Launch::FromEnvironment() {
   return {};
 }
 
+OwnCommand& OwnCommand::Get() {
+  static OwnCommand command = [] {
+    const std::vector<std::string> words = absl::StrSplit(ReadFile("/proc/self/cmdline"), '\0');
+    return OwnCommand{{std::filesystem::read_symlink("/proc/self/exe")},
+                      {words.begin() + 1, words.end() - 1}};
+  }();
+  return command;
+}
+
 pid_t StartOwnProgram(std::vector<std::string> arguments, const std::function<void()>& prepare) {
-  const Path program = std::filesystem::read_symlink("/proc/self/exe");
-  arguments.insert(arguments.begin(), program);
+  const std::vector<std::string>& program = OwnCommand::Get().program;
+  arguments.insert(arguments.begin(), program.begin(), program.end());
   std::vector<char*> pointers(arguments.size() + 1);
   std::ranges::transform(arguments, pointers.begin(), [](std::string& s) { return s.data(); });
   const pid_t parent = getpid(), child = fork();
-  if (child < 0) FailOnFile("start", program);
+  if (child < 0) FailOnFile("start", program[0]);
   if (child > 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   prepare();
@@ -163,6 +185,8 @@ int RunLocalRanks(int64_t ranks, const std::vector<std::string>& arguments) {
     supervisor.Add(
         StartOwnProgram(arguments, [&] { sigprocmask(SIG_SETMASK, &usual_mask, nullptr); }), rank);
   }
+  ForwardToThisThread(signals);
+  pthread_kill(pthread_self(), SIGCHLD);  // Another thread may have missed the end of a rank.
   return supervisor.Wait(signals);
 }
 

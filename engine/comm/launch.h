@@ -22,6 +22,15 @@ struct Launch {
   static Launch FromEnvironment();
 };
 
+// How this process was started. An interpreter that hosts the program sets it, since its own
+// command line is another.
+struct OwnCommand {
+  std::vector<std::string> program;  // The executable, and any words that precede the arguments.
+  std::vector<std::string> arguments;
+
+  static OwnCommand& Get();
+};
+
 // Starts this program again, in a process that does not outlive this one. `prepare` runs in that
 // process first, and may only make system calls.
 pid_t StartOwnProgram(std::vector<std::string> arguments, const std::function<void()>& prepare);

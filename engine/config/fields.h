@@ -97,6 +97,7 @@ class Fields {
 
   bool reading() const { return input_ != nullptr; }
   bool Gives(std::string_view key) const { return reading() && Input(key) != nullptr; }
+  std::string TextOf(std::string_view key) const { return Gives(key) ? Input(key)->text : ""; }
   bool GivesList(std::string_view key) const {
     return Gives(key) && Input(key)->kind == ConfigNode::Kind::kList;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -10,6 +11,9 @@
 #include "engine/config/fields.h"
 
 namespace starmoe {
+
+// A type that is defined in Python says where, under this key.
+inline constexpr const char* kDefinedInKey = "defined_in";
 
 // The `new_config` of a table's row.
 template <typename Base, typename Config>
@@ -21,7 +25,7 @@ std::unique_ptr<Base> NewPluginConfig() {
 template <typename Base>
 struct PluginType {
   std::string name;
-  std::unique_ptr<Base> (*new_config)();
+  std::function<std::unique_ptr<Base>()> new_config;
 
   ConfigNode DefaultKeys() const { return Fields::Write(Owned{new_config()}); }
 
@@ -53,6 +57,7 @@ class PluginChoice {
   void Describe(Fields& f) {
     std::vector<std::string> names;
     for (const auto& row : Table()) names.push_back(row.name);
+    if (f.Gives(kDefinedInKey)) RequireDefined(names, f);
     f.Choice("type", type_, names, "The type, which decides what other keys there are.")
         .Affects(Impact::kRun);
     if (f.reading()) {
@@ -66,8 +71,20 @@ class PluginChoice {
 
   const std::string& type() const { return type_; }
   const Base* operator->() const { return config_.get(); }
+  Base& AsJustRead() { return *config_; }  // Copies share it, so only its reader may change it.
 
  private:
+  // The code is never run on a file's say-so.
+  static void RequireDefined(const std::vector<std::string>& names, Fields& f) {
+    const std::string type = f.TextOf("type");
+    if (type.empty() || std::ranges::count(names, type) > 0) return;
+    f.RejectKey("type",
+                fmt::format("is '{}', which was defined in Python, in {}. If you trust that "
+                            "code, run or import it first, or give its file to `starmoe "
+                            "--import FILE COMMAND ...`",
+                            type, f.TextOf(kDefinedInKey)));
+  }
+
   std::string type_ = Table().front().name;
   std::shared_ptr<Base> config_ = Table().front().new_config();
 };

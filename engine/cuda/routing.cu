@@ -56,19 +56,30 @@ __global__ void GatherColumnsKernel(Matrix<float> x, Matrix<int32_t> index, Matr
               [&](int64_t row, int64_t col) { *y.At(row, col) = *x.At(row, *index.At(row, col)); });
 }
 
-// A thread for each count needs no atomics, and a warp's threads all read the same position. Whole
-// and partial terms are summed apart, since a large count would swallow small parts.
-__global__ void CountAboveKernel(Matrix<float> positions, Matrix<float> counts) {
-  ForEachCell(counts.rows, counts.cols, [&](int64_t expert, int64_t bin) {
+// A block takes 32 of an expert's counts, one for each lane, and its warps share the tokens. That
+// needs no atomics. Whole and partial terms are summed apart, lest a large count swallow the parts.
+__global__ void __launch_bounds__(kMostThreads)
+    CountAboveKernel(Matrix<float> positions, Matrix<float> counts) {
+  __shared__ float of_warp[kMostThreads];
+  const int64_t runs = CeilDiv(counts.cols, kWarpLanes);
+  for (const int64_t job : AmongBlocks(counts.rows * runs)) {
+    const int64_t expert = job / runs, bin = job % runs * kWarpLanes + Lane();
     int32_t wholes = 0;
     float parts = 0;
-    for (int64_t token = 0; token < positions.rows; ++token) {
+    for (int64_t token = WarpOfBlock(); token < positions.rows; token += WarpsInBlock()) {
       const float excess = *positions.At(token, expert) - static_cast<float>(bin);
       wholes += excess >= 1;
       if (excess > 0 && excess < 1) parts += excess;
     }
-    *counts.At(expert, bin) = static_cast<float>(wholes) + parts;
-  });
+    of_warp[threadIdx.x] = static_cast<float>(wholes) + parts;
+    __syncthreads();
+    if (WarpOfBlock() == 0 && bin < counts.cols) {
+      double sum = 0;
+      for (int warp = 0; warp < WarpsInBlock(); ++warp) sum += of_warp[warp * kWarpLanes + Lane()];
+      *counts.At(expert, bin) = static_cast<float>(sum);
+    }
+    __syncthreads();
+  }
 }
 
 // The plan is a counting sort. One thread walks, in order, the tokens of one tile for one expert,
@@ -246,7 +257,10 @@ class CudaRouting final : public RoutingKernels {
   }
 
   void CountAbove(View positions, View counts) override {
-    Launch(device_, CountAboveKernel, ThreadForEach(device_, counts.size()), positions, counts);
+    const auto threads =
+        static_cast<int>(Min((positions.rows / 32 + 1) * kWarpLanes, kMostThreads));
+    const int64_t jobs = counts.rows * CeilDiv(counts.cols, kWarpLanes);
+    Launch(device_, CountAboveKernel, BlockForEach(device_, jobs, threads), positions, counts);
   }
 
   void BuildPlan(View mask, const PlanViews& plan) override {

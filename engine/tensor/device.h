@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -24,6 +25,15 @@ class Device {
     if (ranks.mesh.ranks > 1) Connect(backend_->NewCommunicator(ranks));
   }
 
+  ~Device() {
+    if (before_destruction_) before_destruction_();
+  }
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  // Whoever lends tensors to code with its own lifetimes, as Python has, takes them back here.
+  void BeforeDestruction(std::function<void()> action) { before_destruction_ = std::move(action); }
+
   Backend& backend() const { return *backend_; }
   Allocator& allocator() { return allocator_; }
 
@@ -41,6 +51,7 @@ class Device {
   std::unique_ptr<Backend> backend_;
   Allocator allocator_;
   Fusions fusions_;
+  std::function<void()> before_destruction_;
   std::unique_ptr<Communicator> communicator_ = std::make_unique<Communicator>();
 };
 

@@ -38,7 +38,7 @@ void KeepGradients::Check(const Tensor& x, const char* call, const char* remedy)
 void Tape::Backward() {
   const NoTape no_tape;  // Backward steps are written with ordinary ops.
   while (!steps_.empty()) {
-    // A step may push another, through NoteUse.
+    // It leaves the list first, since a step that runs ops may add to the list.
     const std::function<void()> step = std::move(steps_.back());
     steps_.pop_back();
     step();

@@ -7,10 +7,18 @@
 namespace starmoe {
 namespace {
 
-constexpr std::array kSignals = {SIGTERM, SIGUSR1, SIGINT, SIGHUP};
+constexpr std::array kSignals = {SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 
 std::atomic<int> last_signal = 0;
 std::array<struct sigaction, kSignals.size()> previous_actions;
+
+void Note(int number) {
+  last_signal = number;
+  if (number != SIGINT) return;
+  struct sigaction next = previous_actions[0];
+  if (next.sa_handler == SIG_IGN) next.sa_handler = SIG_DFL;
+  sigaction(SIGINT, &next, nullptr);
+}
 
 }  // namespace
 
@@ -20,8 +28,8 @@ StopSignal::StopSignal() {
     sigaction(kSignals[i], nullptr, &previous_actions[i]);
     if (kSignals[i] == SIGHUP && previous_actions[i].sa_handler == SIG_IGN) continue;
     struct sigaction action{};
-    action.sa_handler = [](int number) { last_signal = number; };
-    action.sa_flags = SA_RESTART | (kSignals[i] == SIGINT ? SA_RESETHAND : 0);
+    action.sa_handler = Note;
+    action.sa_flags = SA_RESTART;
     sigaction(kSignals[i], &action, nullptr);
   }
 }

@@ -3,8 +3,8 @@
 namespace starmoe {
 
 // While it exists, SIGTERM, SIGUSR1, SIGINT and SIGHUP are noted instead of ending the process, so
-// that the step in hand can be finished and saved. A second SIGINT ends the process at once. Under
-// nohup, SIGHUP stays ignored.
+// that the step in hand can be finished and saved. A second SIGINT ends the process at once, or
+// goes to the handler that an interpreter had set. Under nohup, SIGHUP stays ignored.
 class StopSignal {
  public:
   StopSignal();

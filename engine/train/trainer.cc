@@ -172,12 +172,16 @@ void Trainer::Skip(int64_t step, double loss, double gradient_norm) {
          loss, gradient_norm);
 }
 
-int Trainer::Run(const Hooks& hooks) {
+void Trainer::SaveIfUnsaved(const Hooks& hooks) {
+  if (saved_step_ < step_) Save(hooks);
+}
+
+int Trainer::Run(const Hooks& hooks, const std::function<bool()>& pauses) {
   if (!hooks.saves_best) best_step_ = 0;
   while (last_reported_step() < config_.steps) {
     const Metrics metrics = pending_metrics_ ? *pending_metrics_ : TrainOneStep(hooks);
     const int signal = ReportAndSave(metrics, hooks);
-    if (signal != 0 && step_ < config_.steps) return signal;
+    if (step_ < config_.steps && (signal != 0 || (pauses && pauses()))) return signal;
   }
   if (monitor_.may_have_blown_up()) WarnOfBlowUp("has not recovered from a blow-up by");
   for (const auto& callback : hooks.callbacks) callback->OnFinish(progress());

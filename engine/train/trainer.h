@@ -58,7 +58,10 @@ class Trainer {
 
   // Trains to the last step, or until told to stop; either way it ends with a checkpoint. Returns
   // the signal, or 0. It also saves before it passes on an error, unless training has diverged.
-  int Run(const Hooks& hooks);
+  // If `pauses` says so after a step, it returns 0 without saving, and may be called again.
+  int Run(const Hooks& hooks, const std::function<bool()>& pauses = {});
+
+  void SaveIfUnsaved(const Hooks& hooks);
 
   struct StepStats {
     double loss, aux_loss, tokens;  // The sums of all ranks' Task::StepResult.

@@ -163,6 +163,7 @@ void MoeConfig::Describe(Fields& f) {
       .Otherwise(model_init_std)
       .ChangesLogits(false);
   f.Section("router", router);
+  if (f.reading()) router.AsJustRead().Settle(*this);
   for (const int64_t layer : IsUniform() && leave_out.empty() ? std::vector<int64_t>{0} : layers) {
     const MoeConfig own = OfLayer(layer);
     f.Require(own.top_k <= own.experts, "top_k", "({}) cannot exceed model.moe.experts ({})",

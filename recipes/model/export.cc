@@ -76,8 +76,9 @@ void CheckRoutesAsExported(const StoredModel& stored, const Tokenizer* tokenizer
     refuse(layer, DifferenceFrom(rule, *router, device));
 
   const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
-  if (stored.is_imported() || 4 * parameters.count() > device.backend().AvailableBytes() / 2)
-    return;
+  if (stored.is_imported()) return;
+  if (4 * parameters.count() > device.backend().AvailableBytes() / 2)
+    return Inform("the model is too large to run here, so its routers were tried on random inputs");
   parameters.Allocate(Parameters::Use::kInference);
   stored.Load(parameters.Stored());
   RouteDriver driver = RouteDriver::ForWatching([&](const Tensor& x, const Routing& routing) {

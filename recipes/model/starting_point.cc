@@ -28,7 +28,11 @@ bool IsNew(const ParameterInfo& tensor, const StoredModel& parent, const ModelCo
   if (tensor.role == Role::kHead && !model.PredictsTokens()) {
     return parent.config().labels.size() != model.labels.size();
   }
-  if (tensor.role == Role::kRouter && !HasSameFreeExperts(parent.config(), model)) return true;
+  if (tensor.role == Role::kRouter && !HasSameFreeExperts(parent.config(), model)) {
+    return std::ranges::none_of(ListParameters(parent.config()), [&](const ParameterInfo& stored) {
+      return stored.name == tensor.name && stored.shape == tensor.shape;
+    });
+  }
   return (tensor.role == Role::kRouter || tensor.role == Role::kPooler) && !parent.Has(tensor.name);
 }
 

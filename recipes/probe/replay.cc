@@ -26,6 +26,13 @@ class RecordedRoutes {
       if (layer == moe_.layers.end())
         Reject("{} has {}, but the model has no experts there", path.string(), name);
       experts_[*layer] = &Integers(name, 2);
+      const auto scores = file_.tensors().find(CapturedName(*layer, "scores"));
+      if (scores == file_.tensors().end() || scores->second.shape.size() != 2 ||
+          scores->second.shape[1] == moe_.experts) {
+        continue;
+      }
+      Reject("{} is of a model with {} experts, but this one has {}", path.string(),
+             scores->second.shape[1], moe_.experts);
     }
     if (experts_.empty()) Reject("{} has no routes, such as layers.0.experts", path.string());
     std::vector<int32_t> ids;
@@ -54,7 +61,7 @@ class RecordedRoutes {
   const StoredTensor& Integers(const std::string& name, size_t dimensions) const {
     const StoredTensor &tensor = file_.Get(name), &tokens = file_.Get("tokens");
     if (HasIntegers(tensor) && tensor.shape.size() == dimensions &&
-        tensor.shape[0] == tokens.shape[0]) {
+        tensor.shape[0] == tokens.shape[0] && tensor.shape.back() > 0) {
       return tensor;
     }
     Reject("{}: {} must be I32 or I64, with {} for each token, but is {} {}", file_.path().string(),
@@ -77,7 +84,8 @@ class RecordedRoutes {
     return rows;
   }
 
-  // Follows whichever source agrees with the text for longest. A token beyond that gets -1.
+  // Follows whichever source agrees with the text for longest. A token beyond that gets -1, and so
+  // does a start token that the source lacks.
   std::vector<int64_t> RowsOfContinuation(std::span<const int32_t> ids,
                                           const SequenceCache& cache) {
     const bool is_prompt = text_.empty();
@@ -85,43 +93,37 @@ class RecordedRoutes {
     const int64_t start = std::ssize(text_);
     text_.insert(text_.end(), ids.begin(), ids.end());
     const StoredTensor& tokens = file_.Get("tokens");
-    Source best = {0, 0};
+    int64_t best_row = 0, best_skip = 0, longest = 0;
     bool fits = false;
     for (const auto& [first_row, length] : sources_) {
-      const int64_t most = std::min(length, std::ssize(text_));
+      const int64_t skip = IntegerAt(tokens, first_row) == text_[0] ? 0 : 1;
+      const int64_t most = std::min(length, std::ssize(text_) - skip);
       int64_t common = 0;
-      while (common < most && IntegerAt(tokens, first_row + common) == text_[common]) ++common;
-      fits |= common == most;
-      if (common > best.length) best = {first_row, common};
+      while (common < most && IntegerAt(tokens, first_row + common) == text_[skip + common])
+        ++common;
+      fits |= common > 0 && common == most;
+      if (common > longest)
+        std::tie(best_row, best_skip, longest) = std::tuple(first_row, skip, common);
     }
     if (is_prompt && !fits)
       Reject("no text in {} starts as the prompt does", file_.path().string());
     std::vector<int64_t> rows;
-    for (int64_t i = start; i < std::ssize(text_); ++i)
-      rows.push_back(i < best.length ? best.first_row + i : -1);
+    for (int64_t i = start - best_skip; i < std::ssize(text_) - best_skip; ++i)
+      rows.push_back(i >= 0 && i < longest ? best_row + i : -1);
     return rows;
   }
 
-  // A capture has no free experts, so the router still chooses those.
   RouteDriver::Recorded Read(int64_t layer, std::span<const int64_t> rows, Device& device) const {
-    const StoredTensor& experts = *experts_.at(layer);
-    const int64_t real = moe_.OfLayer(layer).experts, all = real + moe_.router->Free().count();
-    std::vector<float> mask(rows.size() * all), is_recorded(mask.size());
-    for (int64_t t = 0; t < std::ssize(rows); ++t) {
-      if (rows[t] < 0) continue;
-      std::fill_n(&is_recorded[t * all], real, 1);
-      for (int64_t j = 0; j < experts.shape[1]; ++j) {
-        const int64_t e = IntegerAt(experts, rows[t] * experts.shape[1] + j);
-        if (e < -1 || e >= real) {
-          Reject("{}: row {} of {} has {}, but that layer's experts are 0 to {}",
-                 file_.path().string(), rows[t], CapturedName(layer, "experts"), e, real - 1);
-        }
-        if (e >= 0) mask[t * all + e] = 1;
-      }
+    const StoredTensor& stored = *experts_.at(layer);
+    const int64_t each = stored.shape[1];
+    GivenRoutes given{each, std::vector<int64_t>(rows.size() * each, -1),
+                      std::vector(rows.size(), false)};
+    for (size_t t = 0; t < rows.size(); ++t) {
+      given.is_given[t] = rows[t] >= 0;
+      for (int64_t j = 0; rows[t] >= 0 && j < each; ++j)
+        given.experts[t * each + j] = IntegerAt(stored, rows[t] * each + j);
     }
-    const Shape shape = {std::ssize(rows), all};
-    return {{Tensor::FromFloats(device, shape, mask), shape[0] * experts.shape[1]},
-            Tensor::FromFloats(device, shape, is_recorded)};
+    return given.For(moe_, layer, device, file_.path().string());
   }
 
   SafetensorsFile file_;
@@ -133,6 +135,26 @@ class RecordedRoutes {
 };
 
 }  // namespace
+
+RouteDriver::Recorded GivenRoutes::For(const MoeConfig& moe, int64_t layer, Device& device,
+                                       const std::string& origin) const {
+  const int64_t real = moe.OfLayer(layer).experts, all = real + moe.router->Free().count();
+  const int64_t tokens = std::ssize(is_given);
+  std::vector<float> mask(tokens * all), is_recorded(mask.size());
+  for (int64_t t = 0; t < tokens; ++t) {
+    if (!is_given[t]) continue;
+    std::fill_n(&is_recorded[t * all], real, 1);
+    for (const int64_t e : std::span(experts).subspan(t * longest, longest)) {
+      if (e == -1 || (e >= 0 && e < real && std::exchange(mask[t * all + e], 1) == 0)) continue;
+      Reject(
+          "{}: a route in layer {} has {}, but must have different experts from 0 to {}, or -1 "
+          "for none",
+          origin, layer, e, real - 1);
+    }
+  }
+  return {{Tensor::FromFloats(device, {tokens, all}, mask), tokens * longest},
+          Tensor::FromFloats(device, {tokens, all}, is_recorded)};
+}
 
 Model::Replay ReplayOf(const Path& capture, const ModelConfig& model, Device& device) {
   return [routes = std::make_shared<RecordedRoutes>(capture, model), &device](

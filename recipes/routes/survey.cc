@@ -12,6 +12,7 @@
 #include "recipes/probe/subject.h"
 #include "recipes/routes/capture_writer.h"
 #include "recipes/routes/token_pieces.h"
+#include "recipes/routes/trace.h"
 
 namespace starmoe {
 namespace {
@@ -216,28 +217,10 @@ RoutesConfig RoutesConfig::Settled(const MoeConfig& moe) const {
 
 RoutedData TextToRoute(const std::string& text, const StoredModel& stored,
                        const Tokenizer& tokenizer) {
-  const ModelConfig& config = stored.config();
-  const std::vector<int32_t> ids =
-      !config.PredictsTokens()
-          ? tokenizer
-                .EncodeSegments(text, std::nullopt, stored.context() + 1,
-                                config.ReadsLeftToRight() ? Tokenizer::SpecialTokens::kTokenizersOwn
-                                                          : Tokenizer::SpecialTokens::kAlways)
-                .ids
-      : stored.ReadsSpecialTokens() ? tokenizer.EncodeWithSpecialTokens(text)
-                                    : tokenizer.Encode(text);
-  if (ids.empty()) Reject("--text has no tokens");
-  if (std::ssize(ids) > stored.context()) {
-    Reject("--text has more than the {} tokens that {} was made for", stored.context(),
-           stored.name());
-  }
-  if (const int32_t id = std::ranges::max(ids); id >= config.vocab_size) {
-    Reject("the tokenizer gives the id {}, but {} has only {}", id, stored.name(),
-           config.vocab_size);
-  }
-  stored.CheckLength(std::ssize(ids));
-  const auto run = [ids](const Model& model, auto, RouteDriver& driver, auto) {
-    model.Forward(ModelInput::OfTokens(ids, std::ssize(ids)), {driver});
+  const std::vector<int32_t> ids = TokensOfText(text, stored, tokenizer);
+  const auto run = [input = InputOfTokens({ids}, stored, "the text")](const Model& model, auto,
+                                                                      RouteDriver& driver, auto) {
+    model.Forward(input, {driver});
     return std::vector<Sources::Loss>();
   };
   return {"text",

@@ -1,5 +1,6 @@
 #include "recipes/run/train_run.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -86,8 +87,9 @@ class Run {
     Announce(recipe_, footprint, device_, data_);
   }
 
-  TrainOutcome Execute(std::FILE* results, const InputCheck& check_inputs) {
-    Runner runner(recipe_, data_, device_);
+  // Builds the model and the callbacks, and starts writing to the folder.
+  void Start(std::FILE* results, const InputCheck& check_inputs) {
+    Runner& runner = *(runner_ = std::make_unique<Runner>(recipe_, data_, device_));
     Trainer& trainer = runner.trainer();
     if (checkpoint_) {
       trainer.Resume(*checkpoint_);
@@ -100,8 +102,8 @@ class Run {
       runner.InitializeWeights();
     }
 
-    const StopSignal stop;
-    Trainer::Hooks hooks = HooksOf(stop);
+    stop_ = std::make_unique<StopSignal>();
+    Trainer::Hooks& hooks = hooks_ = Hooks();
     for (const CallbackChoice& callback : recipe_.callbacks) {
       hooks.callbacks.push_back(
           callback->NewCallback({runner.task(), results, recipe_.out, recipe_.data->seq_len,
@@ -115,7 +117,19 @@ class Run {
     WaitForRanks(device_);
     held_.Open(recipe_.out);
     device_.communicator().SuspendTimeout(false);
-    const int signal = RunInFolder(trainer, hooks);
+  }
+
+  // Signals are caught from Start until this returns, and again whenever it is called.
+  TrainOutcome Continue(const std::function<bool()>& pauses = {}) {
+    if (!stop_) stop_ = std::make_unique<StopSignal>();
+    const absl::Cleanup release_signals = [this] { stop_.reset(); };
+    Trainer& trainer = this->trainer();
+    int signal = RunInFolder(trainer, hooks_, pauses);
+    if (pauses && signal == 0 && stop_->received() != 0 &&
+        trainer.progress().step < recipe_.train.steps) {
+      trainer.SaveIfUnsaved(hooks_);  // It came just as the run paused.
+      signal = stop_->received();
+    }
     if (signal != 0) {
       Inform("{}stopped and saved at step {}; the same command continues",
              signal == SIGALRM ? "train.time_limit_minutes have passed: " : "",
@@ -125,8 +139,13 @@ class Run {
       Inform("{} was moved, so the run is in {}; give that as `out`", recipe_.out,
              held_.CurrentName().string());
     }
-    return {signal, held_.CurrentName()};
+    return {signal, folder()};
   }
+
+  void ReleaseSignals() { stop_.reset(); }
+  Trainer& trainer() { return runner_->trainer(); }
+  Trainer::Hooks& hooks() { return hooks_; }
+  Path folder() const { return held_.CurrentName(); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -136,28 +155,29 @@ class Run {
     return checkpoint_ ? checkpoint_ : branch_point_;
   }
 
-  Trainer::Hooks HooksOf(const StopSignal& stop) const {
-    return {
-        .save_every = recipe_.checkpoint.every,
-        .saves_best = recipe_.checkpoint.select == CheckpointConfig::Select::kBest,
-        .save = std::bind_front(&Run::Save, this),
-        .prune = std::bind_front(&Run::Prune, this),
-        .stop_signal = [&] { return stop.received() == 0 && IsLate() ? SIGALRM : stop.received(); },
-        .sync_after_report =
-            [this](int64_t step, bool failed) {
-              if (watchdog_ == nullptr) return true;
-              watchdog_->ArriveAt(step);
-              return !failed || watchdog_->AllArriveAt(step);
-            }};
+  Trainer::Hooks Hooks() const {
+    return {.save_every = recipe_.checkpoint.every,
+            .saves_best = recipe_.checkpoint.select == CheckpointConfig::Select::kBest,
+            .save = std::bind_front(&Run::Save, this),
+            .prune = std::bind_front(&Run::Prune, this),
+            .stop_signal =
+                [this] { return stop_->received() == 0 && IsLate() ? SIGALRM : stop_->received(); },
+            .sync_after_report =
+                [this](int64_t step, bool failed) {
+                  if (watchdog_ == nullptr) return true;
+                  watchdog_->ArriveAt(step);
+                  return !failed || watchdog_->AllArriveAt(step);
+                }};
   }
 
   // Errors name the folder as the user knows it, and not by the handle's path.
-  int RunInFolder(Trainer& trainer, const Trainer::Hooks& hooks) const {
+  int RunInFolder(Trainer& trainer, const Trainer::Hooks& hooks,
+                  const std::function<bool()>& pauses) const {
     const auto renamed = [&](const char* message) {
       return absl::StrReplaceAll(message, {{held_.path().string(), held_.CurrentName().string()}});
     };
     try {
-      return trainer.Run(hooks);
+      return trainer.Run(hooks, pauses);
     } catch (const Error& error) {
       throw Error(error.code(), renamed(error.what()));
     } catch (const std::filesystem::filesystem_error& error) {
@@ -302,15 +322,33 @@ class Run {
   ConfigNode resolved_;
   RunInputs inputs_;  // Only rank 0 knows them.
   int64_t last_protected_step_ = 0;
+  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<StopSignal> stop_;
+  Trainer::Hooks hooks_;
 };
+
+class LogCounter final : public Callback {
+ public:
+  explicit LogCounter(int64_t& count) : count_(count) {}
+  void OnLog(const Progress&, const Metrics&) override { ++count_; }
+
+ private:
+  int64_t& count_;
+};
+
+// The run records the precision that `auto` comes to.
+std::unique_ptr<Device> OpenDevice(Recipe& recipe, int64_t local_rank) {
+  auto device = std::make_unique<Device>(recipe.device.NewBackend(local_rank));
+  recipe.device.Choose(recipe.device.PrecisionOn(device->backend()));
+  return device;
+}
 
 }  // namespace
 
 TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
                    const InputCheck& check_inputs) {
   const Mesh mesh = LayOut(recipe, launch.ranks, launch.rank);
-  Device device(recipe.device.NewBackend(launch.local_rank));
-  recipe.device.Choose(recipe.device.PrecisionOn(device.backend()));  // The run records it.
+  const std::unique_ptr<Device> device = OpenDevice(recipe, launch.local_rank);
   const auto folder =
       mesh.leads() ? std::make_unique<RunFolder>(recipe.out, recipe.WritesProbes()) : nullptr;
   if (folder && mesh.ranks > 1) folder->Create();  // The ranks find each other in it.
@@ -321,11 +359,48 @@ TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
   const Team team{mesh, Path(recipe.out) / ".ranks", settings,
                   Seconds(recipe.parallel.timeout_seconds)};
   TrainOutcome outcome;
-  team.Run(device, [&](const Team::Context& context) {
-    outcome = Run(recipe, device, folder.get(), context).Execute(results, check_inputs);
+  team.Run(*device, [&](const Team::Context& context) {
+    Run run(recipe, *device, folder.get(), context);
+    run.Start(results, check_inputs);
+    outcome = run.Continue();
     return outcome.signal;
   });
   return outcome;
 }
+
+struct SteppedRun::State {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<RunFolder> folder;
+  std::unique_ptr<Run> run;
+  int64_t logged_steps = 0;
+};
+
+SteppedRun::SteppedRun(Recipe recipe, std::FILE* results) : state_(std::make_unique<State>()) {
+  auto& [device, folder, run, logged_steps] = *state_;
+  LayOut(recipe, /*ranks=*/1);
+  device = OpenDevice(recipe, /*local_rank=*/0);
+  folder = std::make_unique<RunFolder>(recipe.out, recipe.WritesProbes());
+  run = std::make_unique<Run>(recipe, *device, folder.get(), Team::Context());
+  run->Start(results, {});
+  run->ReleaseSignals();
+  run->hooks().callbacks.push_back(std::make_unique<LogCounter>(logged_steps));
+}
+
+SteppedRun::~SteppedRun() = default;
+
+int SteppedRun::Advance(int64_t last_step) {
+  const int64_t logged = state_->logged_steps;
+  const auto pauses = [&] { return progress().step >= last_step || state_->logged_steps > logged; };
+  return state_->run->Continue(pauses).signal;
+}
+
+void SteppedRun::Save() { state_->run->trainer().SaveIfUnsaved(state_->run->hooks()); }
+
+Progress SteppedRun::progress() const {
+  const Trainer& trainer = state_->run->trainer();
+  return {trainer.last_reported_step(), trainer.progress().steps};
+}
+
+Path SteppedRun::folder() const { return state_->run->folder(); }
 
 }  // namespace starmoe

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "engine/comm/launch.h"
+#include "engine/train/callback.h"
 #include "recipes/model/run_inputs.h"
 #include "recipes/recipe/recipe.h"
 
@@ -21,5 +22,25 @@ using InputCheck = std::function<void(const RunInputs&)>;
 // `results`.
 TrainOutcome Train(Recipe recipe, const Launch& launch, std::FILE* results,
                    const InputCheck& check_inputs = {});
+
+// The same on one rank, in steps that the caller asks for.
+class SteppedRun {
+ public:
+  SteppedRun(Recipe recipe, std::FILE* results);
+  ~SteppedRun();
+
+  // Trains up to `last_step`, but returns sooner once it has logged a step. Gives the signal on
+  // which it saved and stopped, or 0. After an error, the run must be opened anew.
+  int Advance(int64_t last_step);
+  void Save();
+
+  Progress progress() const;
+  Path folder() const;
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace starmoe

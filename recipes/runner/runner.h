@@ -42,6 +42,9 @@ class Runner {
     starmoe::ReadRoutes(*model_, samples, tokens, read);
   }
 
+  // The action may throw, to interrupt a long call. It takes the place of any replay.
+  void BeforeEachPass(Model::Replay action) { model_->set_replay(std::move(action)); }
+
   const Model& model() const { return *model_; }
   Parameters& parameters() { return parameters_; }
   Precision precision() const { return parameters_.precision(); }

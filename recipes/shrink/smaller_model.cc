@@ -5,9 +5,7 @@
 #include "engine/base/error.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/device_factory.h"
-#include "recipes/model/new_folder.h"
-#include "recipes/model/run_inputs.h"
-#include "recipes/model/saved_recipe.h"
+#include "recipes/model/saving.h"
 #include "recipes/probe/subject.h"
 #include "routing/core/router_call.h"
 #include "routing/core/trials.h"
@@ -49,6 +47,15 @@ void LoadExperts(const StoredModel& stored, const ParameterInfo& original, Blend
     }
     experts.Slice(size * e++, {size}).Assign(sum);
   }
+}
+
+// State, such as an orthonormal basis, need not survive averaging, so it is the busiest member's.
+std::vector<ExpertBlend> BusiestOf(std::vector<ExpertBlend> blends) {
+  for (auto& [experts, shares] : blends) {
+    experts = {experts[std::ranges::max_element(shares) - shares.begin()]};
+    shares = {1.0};
+  }
+  return blends;
 }
 
 // The axes that count experts are those that have shrunk, so a router need not name them.
@@ -112,7 +119,8 @@ void Calibrate(const Model& model, const Samples& samples) {
       totals[layer].Add(STARMOE_ROUTER_CALL(model.router(layer), layer, Observe, routing),
                         x.rows());
     });
-    for (const auto& [layer, router] : model.routers()) router->Calibrate(totals.at(layer));
+    for (const auto& [layer, router] : model.routers())
+      STARMOE_ROUTER_CALL(*router, layer, Calibrate, totals.at(layer));
   }
 }
 
@@ -164,7 +172,8 @@ void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends, con
     if (original.layer && original.role == Role::kExpert) {
       LoadExperts(stored, original, blends.at(*original.layer), member.value);
     } else if (original.layer && original.role == Role::kRouter) {
-      LoadRouterTensor(stored, original, of_router(*original.layer), member.value);
+      const std::vector<ExpertBlend> own = of_router(*original.layer);
+      LoadRouterTensor(stored, original, original.is_state ? BusiestOf(own) : own, member.value);
     } else if (original.shape != member.info.shape) {
       Reject("{} is shared by all layers, which keep different experts", original.name);
     } else {
@@ -180,21 +189,7 @@ void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends, con
         config.moe.router.type());
   }
   if (config.moe.router->HasCutoffs()) Calibrate(*model, samples);
-
-  const auto attach = [&](const Path& folder) {
-    WriteFileAtomically(folder / kRecipeFile, EmitYaml(stored.RecipeWith(config)));
-    if (tokenizer != nullptr) tokenizer->Save(folder);
-    if (!stored.is_imported()) WriteInputs(folder, ReadInputs(stored.folder()));
-    stored.generation().Save(folder);
-    for (const auto& [name, content] : files) WriteFileAtomically(folder / name, content);
-  };
-  WriteNewFolder(out, [&](const Path& folder) {
-    WriteCheckpoint(
-        device, folder,
-        {.counters = {{StoredModel::kSpecialTokensCounter, stored.ReadsSpecialTokens()}},
-         .groups = {{"model", parameters.Stored()}},
-         .attach = attach});
-  });
+  WriteModel(stored, config, parameters, tokenizer, files, out);
 }
 
 }  // namespace starmoe

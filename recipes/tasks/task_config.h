@@ -90,6 +90,11 @@ class TaskConfig {
   // Fills in what the options of `starmoe probe` leave open: the evaluation and the length.
   virtual void PrepareProbe(EvaluationConfig& config, const StoredModel& stored) const = 0;
 
+  // Picks the states that the head reads, from all that the model gives for an input.
+  virtual Tensor HeadInputs(const Model&, const ModelInput&, const Tensor& states) const {
+    return states;
+  }
+
   // Opens the samples that the evaluation scores.
   Samples OpenScoredSamples(const EvaluationConfig& config, const StoredModel& stored) const;
 

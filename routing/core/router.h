@@ -200,6 +200,9 @@ class RouterConfig {
   virtual void Describe(Fields&) {}
   virtual std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const = 0;
 
+  // Fills in the defaults that depend on the layer's keys. The run's recipe then records them.
+  virtual void Settle(const RoutingConfig&) {}
+
   // Checks the rules that involve the layer's keys. `f` is the section model.moe.
   virtual void Check(const RoutingConfig&, int64_t /*width*/, Fields& /*f*/) const {}
 

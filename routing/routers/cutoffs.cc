@@ -16,8 +16,9 @@ Tensor CountsAboveLevels(const Tensor& merits) {
   return CountAbove(kMiddle * (1 + merits / (kKnee + Abs(merits))), kLevels);
 }
 
-// This adds up how much of each gap between levels lies below the cut-off. Where a run of levels
-// has just the wanted count, the slack picks its middle, and not the end that rounding would.
+// This adds up how much of each gap between levels lies below the cut-off. Many levels in a row may
+// have exactly the wanted count. The slack makes each of their gaps count half, where rounding
+// would otherwise decide between all and none.
 Tensor CutoffFor(const Tensor& counts, const Tensor& count) {
   const Tensor lower = SliceColumns(counts, 0, kLevels - 1),
                upper = SliceColumns(counts, 1, kLevels - 1);
@@ -34,7 +35,8 @@ RunningCounts::RunningCounts(int64_t columns, double decay, const Scope& scope)
 
 Tensor RunningCounts::Passing(const Tensor& merits, const Tensor& per_token,
                               const Tensor& at_first) const {
-  return Lerp(at_first, Greater(merits, Cutoff(per_token)), Greater(mass_, 0));
+  const Tensor is_counted = Greater(Reshape(SliceColumns(counts_, 0, 1), {1, counts_.rows()}), 0);
+  return Lerp(at_first, Greater(merits, Cutoff(per_token)), is_counted);
 }
 
 void RunningCounts::Update(const Tensor& counts_per_token) {
@@ -45,23 +47,6 @@ void RunningCounts::Update(const Tensor& counts_per_token) {
 void RunningCounts::Replace(const Tensor& counts_per_token) {
   mass_.Assign(0 * mass_);
   Update(counts_per_token);
-}
-
-FurtherExperts::FurtherExperts(int64_t top_k, const Scope& scope)
-    : top_k_(top_k),
-      further_(Tensor::Full(scope.device(), {1}, static_cast<float>(top_k - 1))),
-      running_(/*columns=*/1, /*decay=*/0.8, scope) {}
-
-Tensor FurtherExperts::Mask(const Tensor& scores, const Tensor& merits) const {
-  Tensor first = TopKMask(scores, 1);
-  if (top_k_ == 1) return first;
-  return Greater(first + running_.Passing(merits, further_, TopKMask(scores, top_k_)), 0);
-}
-
-float FurtherExperts::Cutoff() const { return running_.Cutoff(Maximum(further_, 1e-6)).Item(); }
-
-Tensor FurtherExperts::Counts(const Tensor& scores, const Tensor& merits) {
-  return Sum(CountsAboveLevels(Masked(merits, 1 - TopKMask(scores, 1))), 0);
 }
 
 }  // namespace starmoe

@@ -20,7 +20,7 @@ class RunningCounts {
 
   Tensor Cutoff(const Tensor& per_token) const { return CutoffFor(counts_, per_token); }
 
-  // 1 where the merits are above that cut-off. Before the first update it gives `at_first`.
+  // 1 where the merits are above that cut-off. A column with no counts yet gives `at_first`.
   Tensor Passing(const Tensor& merits, const Tensor& per_token, const Tensor& at_first) const;
 
   void Update(const Tensor& counts_per_token);
@@ -30,25 +30,6 @@ class RunningCounts {
   double decay_;
   Tensor counts_;  // [C,B]
   Tensor mass_;    // [1]: 1 - decay^updates, which frees the average from its start.
-};
-
-// Gives every token its first expert, and the further ones whose merits pass a single cut-off,
-// which is steered so that tokens have k on average.
-class FurtherExperts {
- public:
-  FurtherExperts(int64_t top_k, const Scope& scope);
-
-  Tensor Mask(const Tensor& scores, const Tensor& merits) const;
-  float Cutoff() const;
-
-  // The sum that the running counts are updated with.
-  static Tensor Counts(const Tensor& scores, const Tensor& merits);
-  RunningCounts& running() { return running_; }
-
- private:
-  int64_t top_k_;
-  Tensor further_;  // [1]: k - 1
-  RunningCounts running_;
 };
 
 }  // namespace starmoe

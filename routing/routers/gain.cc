@@ -8,57 +8,39 @@
 #include "engine/ops/collectives.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "routing/routers/cutoffs.h"
-#include "routing/routers/top_k.h"
+#include "routing/routers/steered.h"
 
 namespace starmoe {
 namespace {
 
-class GainRouter final : public TopKRouter {
+class GainRouter final : public SteeredRouter {
  public:
   GainRouter(double estimate_weight, const RouterSetup& n, const Scope& scope)
-      : TopKRouter({}, n, scope),
+      : SteeredRouter("gains", n, scope),
         estimate_weight_(estimate_weight),
-        gate_(scope.Parameter("gate", {n.experts, n.width}, Normal(n.init_std))),
-        estimator_(scope.Parameter("estimator", {n.experts, n.width}, Constant(0))),
-        further_(n.top_k, scope.Child("gains")) {}
+        estimator_(estimate_weight > 0
+                       ? scope.Parameter("estimator", {n.experts, n.width}, Constant(0))
+                       : scope.State("estimator", {n.experts, n.width}, Constant(0))) {}
 
-  bool ReadsBf16() const override { return true; }
-  Tensor Logits(const Tensor& x) const override { return Linear(x, gate_); }
-  Tensor LinearGate() const override { return gate_; }
-  void StartFrom(const Tensor& gate) override { gate_.Assign(gate); }
-
-  Selection Select(const Tensor& scores, const Tokens& tokens) const override {
-    return {further_.Mask(scores, Merits(scores, tokens)), scores.size()};
+  // Half the logarithm of each pair's gain, up to a constant.
+  Tensor MeritsOf(const Tensor& scores, const Tokens& tokens) const override {
+    return scores - LogSumExp(scores) + LogSlopeSizes(tokens.x);
   }
 
-  // This is the likelihood of normal slopes, whose common scale is fitted for each micro-batch.
+  // Takes each slope for a normal draw whose deviation is the estimate, times a scale that is
+  // fitted to the micro-batch. The loss is twice their negative log-likelihood.
   bool HasHindsight() const override { return estimate_weight_ > 0; }
   Tensor HindsightLoss(const Routing& routing, const Tensor& slopes) const override {
-    const Tensor& mask = routing.selection.mask;
+    const Tensor ran = Greater(slopes * slopes, 0);
     const Tensor log_sizes = LogSlopeSizes(StopGradient(routing.tokens.x));
-    const Tensor squares = mask * (slopes * slopes + 1e-30) * Exp(-2 * log_sizes);
-    const std::vector<Tensor> totals = SumOverRanks({StopGradient(Sum(squares)), Sum(mask)});
-    return estimate_weight_ *
-           Mean(Sum(squares * (totals[1] / totals[0]) + 2 * mask * log_sizes, 1));
-  }
-
-  Sums Observe(const Routing& routing) const override {
-    Sums sums = TopKRouter::Observe(routing);
-    sums["counts"] = FurtherExperts::Counts(routing.scores, Merits(routing.scores, routing.tokens));
-    return sums;
-  }
-
-  void UpdateAfterStep(const Totals& layer, const Totals& /*model*/) override {
-    further_.running().Update(layer.PerToken("counts"));
-  }
-
-  void Calibrate(const Totals& totals) override {
-    further_.running().Replace(totals.PerToken("counts"));
+    const Tensor squares = slopes * slopes * Exp(-2 * log_sizes);
+    const std::vector<Tensor> totals = SumOverRanks({StopGradient(Sum(squares)), Sum(ran)});
+    const Tensor precision = totals[1] / (totals[0] + 1e-30);
+    return estimate_weight_ * Mean(Sum(precision * squares + 2 * ran * log_sizes, 1));
   }
 
   void Report(const Totals&, Metrics& metrics) const override {
-    metrics.Set("log_price", 2 * further_.Cutoff());
+    metrics.Set("log_price", 2 * Cutoff());
   }
 
  private:
@@ -67,14 +49,8 @@ class GainRouter final : public TopKRouter {
     return Linear(x, estimator_) / std::sqrt(static_cast<double>(x.cols()));
   }
 
-  // Half the logarithm of each pair's gain, up to a constant.
-  Tensor Merits(const Tensor& scores, const Tokens& tokens) const {
-    return scores - LogSumExp(scores) + LogSlopeSizes(tokens.x);
-  }
-
   double estimate_weight_;
-  Tensor gate_, estimator_;  // [E,D]
-  FurtherExperts further_;
+  Tensor estimator_;  // [E,D]
 };
 
 struct GainConfig final : OwnSelectionConfig {

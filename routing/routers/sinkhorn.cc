@@ -12,17 +12,16 @@ namespace {
 
 class SinkhornRouter final : public Router {
  public:
-  SinkhornRouter(int64_t iterations, const RouterSetup& n, const Scope& scope)
+  SinkhornRouter(int64_t iterations, bool by_sigmoid, const RouterSetup& n, const Scope& scope)
       : Router(n),
         iterations_(iterations),
+        by_sigmoid_(by_sigmoid),
         gate_(scope.Parameter("gate", {n.experts, n.width}, Normal(n.init_std))) {}
 
   bool ReadsBf16() const override { return true; }
   Tensor Score(const Tokens& tokens) const override { return Linear(tokens.x, gate_); }
   void StartFrom(const Tensor& gate) override { gate_.Assign(gate); }
-
-  // An export could not weigh by a sigmoid.
-  Tensor LinearGate() const override { return setup().top_k > 1 ? gate_ : Tensor(); }
+  Tensor LinearGate() const override { return gate_; }
 
   Selection Select(const Tensor& scores, const Tokens& tokens) const override {
     const Tensor merits = tokens.training() ? scores + Log(ExpertFactors(Softmax(scores))) : scores;
@@ -30,7 +29,7 @@ class SinkhornRouter final : public Router {
   }
 
   Tensor Weigh(const Tensor& scores, const Selection&) const override {
-    return setup().top_k == 1 ? Sigmoid(scores) : Softmax(scores);
+    return by_sigmoid_ ? Sigmoid(scores) : Softmax(scores);
   }
 
  private:
@@ -46,22 +45,32 @@ class SinkhornRouter final : public Router {
   }
 
   int64_t iterations_;
+  bool by_sigmoid_;
   Tensor gate_;
 };
 
 struct SinkhornConfig final : RouterConfig {
   int64_t iterations = 12;
+  std::string weights = "auto";
 
   void Describe(Fields& f) override {
+    f.Choice("weights", weights, {"auto", "softmax", "sigmoid"},
+             "The function that turns logits into weights. auto takes sigmoid for top 1.");
     f.Add("iterations", iterations, "How often the rows and then the columns are scaled.")
         .Between(1, 1000)
         .ChangesLogits(false);
   }
 
-  SoftmaxTopK AsSoftmaxTopK() const override { return {}; }
+  void Settle(const RoutingConfig& layer) override {
+    if (weights == "auto") weights = layer.top_k == 1 ? "sigmoid" : "softmax";
+  }
+
+  SoftmaxTopK AsSoftmaxTopK() const override {
+    return {weights == "sigmoid" ? "its weights are sigmoids, not a softmax" : ""};
+  }
 
   std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override {
-    return std::make_unique<SinkhornRouter>(iterations, setup, scope);
+    return std::make_unique<SinkhornRouter>(iterations, weights == "sigmoid", setup, scope);
   }
 };
 

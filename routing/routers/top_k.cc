@@ -90,8 +90,9 @@ Tensor TopKRouter::ExpertLoss(const Routing& routing, const LayerExperts& expert
 
 Tensor TopKRouter::GateFor(const char* key) const {
   if (Tensor gate = LinearGate()) return gate;
-  Reject("model.moe.router.{} acts on a linear gate, which the {} router does not have", key,
-         type());
+  Reject(
+      "model.moe.router.{} acts on a linear gate, which the {} router does not have; set it to 0",
+      key, type());
 }
 
 Tensor TopKRouter::WeightedBalanceLoss(const Routing& routing, const Totals& so_far) const {

@@ -3,10 +3,8 @@
 
 #include <cmath>
 
-#include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "routing/routers/cutoffs.h"
-#include "routing/routers/top_k.h"
+#include "routing/routers/steered.h"
 
 namespace starmoe {
 namespace {
@@ -30,23 +28,18 @@ struct TopPConfig final : OwnSelectionConfig {
   std::unique_ptr<Router> NewRouter(const RouterSetup& setup, const Scope& scope) const override;
 };
 
-class TopPRouter final : public TopKRouter {
+class TopPRouter final : public SteeredRouter {
  public:
   TopPRouter(const TopPConfig& config, const RouterSetup& n, const Scope& scope)
-      : TopKRouter({}, n, scope),
-        config_(config),
-        gate_(scope.Parameter("gate", {n.experts, n.width}, Normal(n.init_std))),
-        further_(n.top_k, scope.Child("mass_left")) {}
+      : SteeredRouter("mass_left", n, scope), config_(config) {}
 
-  bool ReadsBf16() const override { return true; }
-  Tensor Logits(const Tensor& x) const override { return Linear(x, gate_); }
-  Tensor LinearGate() const override { return gate_; }
-  void StartFrom(const Tensor& gate) override { gate_.Assign(gate); }
+  Tensor MeritsOf(const Tensor& scores, const Tokens&) const override {
+    return Log(Maximum(1 - MassBefore(scores), 1e-6));
+  }
 
-  Selection Select(const Tensor& scores, const Tokens&) const override {
-    return {config_.threshold ? 1 - Greater(MassBefore(scores), *config_.threshold)
-                              : further_.Mask(scores, LogMassLeft(scores)),
-            scores.size()};
+  Selection Select(const Tensor& scores, const Tokens& tokens) const override {
+    if (!config_.threshold) return SteeredRouter::Select(scores, tokens);
+    return {1 - Greater(MassBefore(scores), *config_.threshold), scores.size()};
   }
 
   Tensor Loss(const Routing& routing, const Totals& so_far) const override {
@@ -57,23 +50,8 @@ class TopPRouter final : public TopKRouter {
     return balance ? balance + own : own;
   }
 
-  Sums Observe(const Routing& routing) const override {
-    Sums sums = TopKRouter::Observe(routing);
-    sums["counts"] = FurtherExperts::Counts(routing.scores, LogMassLeft(routing.scores));
-    return sums;
-  }
-
-  void UpdateAfterStep(const Totals& layer, const Totals& /*model*/) override {
-    further_.running().Update(layer.PerToken("counts"));
-  }
-
-  void Calibrate(const Totals& totals) override {
-    further_.running().Replace(totals.PerToken("counts"));
-  }
-
   void Report(const Totals&, Metrics& metrics) const override {
-    metrics.Set("threshold",
-                config_.threshold.value_or(-std::expm1(std::min(further_.Cutoff(), 0.0F))));
+    metrics.Set("threshold", config_.threshold.value_or(-std::expm1(std::min(Cutoff(), 0.0F))));
   }
 
  private:
@@ -83,13 +61,7 @@ class TopPRouter final : public TopKRouter {
     return p.Unsort(CumulativeSum(p.values, 1) - p.values);
   }
 
-  static Tensor LogMassLeft(const Tensor& scores) {
-    return Log(Maximum(1 - MassBefore(scores), 1e-6));
-  }
-
   TopPConfig config_;
-  Tensor gate_;
-  FurtherExperts further_;
 };
 
 std::unique_ptr<Router> TopPConfig::NewRouter(const RouterSetup& setup, const Scope& scope) const {

@@ -153,7 +153,7 @@ TEST_F(Experts, EveryCommandReplaysRecordedRoutes) {
               Exits(2, "starts as the prompt does"));
   ASSERT_THAT(work.Run(OnText("prune", "run", {"--keep", "2", "--out", "two"})), Exits(0));
   EXPECT_THAT(work.Run(Arguments{"routes", "two", "--data", "d.jsonl"} + documents),
-              Exits(2, "experts are 0 to 1"));
+              Exits(2, "of a model with 4 experts"));
 }
 
 TEST_F(Experts, ABalancingBiasIsPrunedWithItsExpertAndCannotBringOneBack) {

@@ -17,8 +17,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from families import load
 from oracle import geometry
 
-_TOOLS = Path(__file__).resolve().parents[2] / "tools"
-sys.path.insert(0, str(_TOOLS))
+_TOOLS = Path(__file__).resolve().parents[2] / "tools/python/starmoe"
+sys.path.append(str(_TOOLS))
 
 import capture_routes  # noqa: E402
 

@@ -36,7 +36,7 @@ const std::map<std::string, Library> kLibraries = {
      {{"model", "tasks", "probe", "callbacks", "recipe", "runner", "run", "selftest", "bench",
        "study", "report", "routes", "shrink"},
       {"engine", "routing", "layers", "data"}}},
-    {"tools", {{"cli", "manual"}, {"engine", "routing", "layers", "data", "recipes"}}},
+    {"tools", {{"cli", "manual", "python"}, {"engine", "routing", "layers", "data", "recipes"}}},
 };
 
 bool MayInclude(const std::string& file, const std::string& header) {

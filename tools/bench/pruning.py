@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from program import Program, make_parser
 
@@ -63,7 +62,7 @@ def study_one_model(program: Program, folder: Path, seed: int) -> Findings:
     return findings
 
 
-def with_interval(values: ArrayLike, digits: int) -> str:
+def with_interval(values: list[float], digits: int) -> str:
     mean, half = np.mean(values), _STUDENTS_T * np.std(values, ddof=1) / np.sqrt(_SEEDS)
     return f"{mean:+.{digits}f} [{mean - half:+.{digits}f}, {mean + half:+.{digits}f}]"
 
@@ -82,7 +81,7 @@ def main() -> None:
             rises = np.array([seed[method][keep] for seed in seeds])
             gaps = rises - [seed["random"][keep] for seed in seeds]
             cells.append(f"{rises.mean():.4f} ± {rises.std(ddof=1):.4f}")
-            cells.append("" if method == "random" else with_interval(gaps, 4))
+            cells.append("" if method == "random" else with_interval(gaps.tolist(), 4))
         cells.append(with_interval([seed[method][0] for seed in seeds], 2) if 0 in first else "")
         print(f"| `{method}` | {' | '.join(cells)} |")
 

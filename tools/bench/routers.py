@@ -22,8 +22,8 @@ _SETTLING = 8 * _LOG_EVERY
 # Some routers only come near k experts a token. They are set against the line through these.
 _LINEAR = [Moe(top_k=k) for k in (1, 2, 3)]
 _AT_THEIR_DEFAULTS = (
-    "star", "cosine", "expert_choice", "dynmoe", "hash", "top_p", "sinkhorn", "recurrent", "novelty",
-    "gain",
+    "star", "cosine", "expert_choice", "dynmoe", "hash", "top_p", "sinkhorn", "recurrent",
+    "novelty", "gain",
 )  # fmt: skip
 _OTHERS = {
     **{name: Moe(router=Router(name)) for name in _AT_THEIR_DEFAULTS},

@@ -1,6 +1,5 @@
 #include "tools/cli/ranks.h"
 
-#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -29,11 +28,6 @@ int64_t RanksToStart(const Launch& launch, std::optional<int64_t> asked,
   if (launch.ranks > 1) return 1;
   if (asked) return *asked;
   return launch.source.empty() ? device.DefaultRanks() : 1;
-}
-
-std::vector<std::string> OwnArguments() {
-  const std::vector<std::string> words = absl::StrSplit(ReadFile("/proc/self/cmdline"), '\0');
-  return {words.begin() + 1, words.end() - 1};
 }
 
 }  // namespace starmoe::cli

@@ -18,6 +18,6 @@ int64_t RanksToStart(const Launch& launch, std::optional<int64_t> asked,
                      const DeviceConfig& device);
 
 // Returns this process's command line, without the program's name.
-std::vector<std::string> OwnArguments();
+inline const std::vector<std::string>& OwnArguments() { return OwnCommand::Get().arguments; }
 
 }  // namespace starmoe::cli

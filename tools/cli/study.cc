@@ -15,7 +15,7 @@ namespace {
 void List(const Study& study, bool json) {
   std::vector<std::string> folders(study.cells());
   for (size_t cell = 0; cell < folders.size(); ++cell) folders[cell] = study.RecipeOf(cell).out;
-  if (json) return PrintJson({{"cells", folders}});
+  if (json) return PrintJson({{"out", study.out.string()}, {"cells", folders}});
   for (size_t cell = 0; cell < folders.size(); ++cell) fmt::print("{} {}\n", cell, folders[cell]);
 }
 

@@ -1,5 +1,5 @@
 # Does adapting STAR's basis to corrupted photos help, once the basis has converged in training?
-# tools/fashion_mnist.py makes data/fashion, and tools/corrupt_images.py makes data/fashion-c from
+# tools/fashion_mnist.py makes data/fashion, and starmoe.corrupt_images makes data/fashion-c from
 # data/fashion/test, with --size 32 --resize 32 --per-class 200 --severities 1 3.
 base:
   extends: vit_fashion

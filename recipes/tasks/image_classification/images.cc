@@ -5,6 +5,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/jobs.h"
 #include "engine/base/message.h"
+#include "recipes/tasks/framing.h"
 
 namespace starmoe {
 namespace {
@@ -58,10 +59,7 @@ void SkipBrokenImages(ImageSet& images) {
 }
 
 ImageOptions PlainImageOptions(const ImageConfig& image, int64_t workers) {
-  const Filter filter =
-      image.filter == ImageConfig::Filter::kBicubic ? Filter::kBicubic : Filter::kBilinear;
-  return {.framing = {image.size, image.resize, image.keep_aspect, filter},
-          .workers = workers > 0 ? workers : ThreadCount()};
+  return {.framing = FramingOf(image), .workers = workers > 0 ? workers : ThreadCount()};
 }
 
 std::vector<int64_t> ThinOut(ImageSet& images, int64_t most) {

@@ -24,6 +24,10 @@ class SequenceClassificationConfig final : public TextClassificationConfig {
       : TextClassificationConfig({Tokenizer::SpecialTokens::kTokenizersOwn, LastTokens}) {}
 
   bool Suits(const ModelConfig& model) const override { return model.ReadsLeftToRight(); }
+  Tensor HeadInputs(const Model& model, const ModelInput& input,
+                    const Tensor& states) const override {
+    return LastTokens(model, input, states);
+  }
   std::string ModelNoun() const override { return "a decoder with a head for labels"; }
 };
 

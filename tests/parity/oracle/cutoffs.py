@@ -50,8 +50,9 @@ class FurtherExperts(RunningCounts):
 
     def select(self, logits, merits):
         first = self.choices.top(logits, 1)
+        allowed = self.choices.top_among(~first, merits, 4 * self.k - 1)
         if self.training:
-            self.add(counts_above(merits[~first][:, None]), len(logits))
+            self.add(counts_above(merits[allowed][:, None]), len(logits))
         if not self.average_mass:
             return self.choices.top(logits, self.k)
-        return first | self.choices.above(merits, self.cutoff())
+        return first | allowed & self.choices.above(merits, self.cutoff())

@@ -25,7 +25,8 @@ class Gain(OwnSelection):
     def own_loss(self, x, logits, selected, weights, tokens):
         @torch.enable_grad()
         def learn(all_slopes):
-            slopes, deviations = all_slopes[selected], self._deviations(x)[selected]
+            ran = all_slopes != 0
+            slopes, deviations = all_slopes[ran], self._deviations(x)[ran]
             scale = (slopes / deviations).detach().square().mean().sqrt()
             surprise = -2 * torch.distributions.Normal(0, scale * deviations).log_prob(slopes)
             share = tokens.training.micro_batch_size / tokens.training.batch_size

@@ -1,10 +1,9 @@
 """Makes ImageNet-C's layout, OUT/CORRUPTION/SEVERITY/CLASS/NAME.JPEG, from any class folders.
 
 As for the benchmark, each photo is resized to 256, cropped to 224, corrupted, and saved as a JPEG
-of quality 85. The corruptions are not among the tests' requirements, so install them first:
+of quality 85. It needs the package's extra `corruptions`.
 
-    python3 -m venv corrupt && corrupt/bin/pip install imagecorruptions-imaug
-    corrupt/bin/python tools/corrupt_images.py photos/val photos-c --severities 1 3 5
+    python -m starmoe.corrupt_images photos/val photos-c --severities 1 3 5
 
 For a model of another size, give its model.image.size and model.image.resize as --size and
 --resize. The severities are made for 224 pixels, so blurs are far harsher on smaller images.

@@ -1,6 +1,6 @@
 """Saves the router inputs, scores and routes of a transformers MoE, for `starmoe probe`.
 
-python tools/capture_routes.py MODEL --data c4.jsonl code.jsonl.gz --out capture.safetensors
+python -m starmoe.capture_routes MODEL --data c4.jsonl code.jsonl.gz --out capture.safetensors
 """
 
 import argparse
