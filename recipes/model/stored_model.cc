@@ -81,6 +81,11 @@ void StoredModel::Import() {
   Merge(model_, Nest("tie_embeddings", std::move(untied)));
 }
 
+void StoredModel::Relocate(const Path& folder) {
+  folder_ = HfFolder(folder);
+  if (checkpoint_) checkpoint_ = Checkpoint::Trusted(folder);
+}
+
 void StoredModel::Override(const std::vector<std::string>& overrides) {
   if (overrides.empty()) return;
   ConfigNode keys = Nest("model", model_);

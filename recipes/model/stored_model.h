@@ -42,6 +42,10 @@ class StoredModel {
 
   const std::string& name() const { return name_; }
   Path folder() const { return folder_.path(); }  // A run gives its checkpoint's folder.
+
+  // From now on, reads the files of folder() from another folder that has the very same ones.
+  void Relocate(const Path& folder);
+
   bool is_imported() const { return imported_.has_value(); }
 
   // Whether its texts begin with the tokenizer's special tokens. A model that was trained here has

@@ -1,11 +1,13 @@
 #include "recipes/routes/trace.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
 #include "data/vision/image_loader.h"
 #include "engine/base/error.h"
+#include "engine/config/yaml.h"
 #include "recipes/probe/host_routing.h"
 #include "recipes/tasks/framing.h"
 #include "recipes/tasks/registry.h"
@@ -33,9 +35,12 @@ Trace::Layer LayerOf(const Tensor& x, const Routing& routing, int64_t top_k) {
 
 void LeaveOut(const std::vector<std::string>& more, const Model& model) {
   if (more.empty()) return;
-  ModelConfig wanted = model.config(), checked;
-  wanted.moe.leave_out.insert(wanted.moe.leave_out.end(), more.begin(), more.end());
-  Fields::Read(Fields::Write(wanted), checked, "model");
+  std::vector<std::string> all = model.config().moe.leave_out;
+  all.insert(all.end(), more.begin(), more.end());
+  ModelConfig usual = model.config(), checked;
+  ConfigNode keys = Fields::Write(usual);
+  Merge(keys, ParseOverride(fmt::format("moe.leave_out={}", nlohmann::json(all).dump())));
+  Fields::Read(keys, checked, "model");
   for (const auto& [layer, router] : model.routers()) {
     std::vector<float> offered = checked.moe.OfLayer(layer).offered;
     if (offered.empty()) continue;

@@ -122,7 +122,8 @@ class Run {
   // Signals are caught from Start until this returns, and again whenever it is called.
   TrainOutcome Continue(const std::function<bool()>& pauses = {}) {
     if (!stop_) stop_ = std::make_unique<StopSignal>();
-    const absl::Cleanup release_signals = [this] { stop_.reset(); };
+    if (paused_) started_ += Clock::now() - *paused_;  // Pauses do not count to the time limit.
+    const absl::Cleanup pause = [this] { Pause(); };
     Trainer& trainer = this->trainer();
     int signal = RunInFolder(trainer, hooks_, pauses);
     if (pauses && signal == 0 && stop_->received() != 0 &&
@@ -142,7 +143,12 @@ class Run {
     return {signal, folder()};
   }
 
-  void ReleaseSignals() { stop_.reset(); }
+  // Hands the signals back, until Continue.
+  void Pause() {
+    stop_.reset();
+    paused_ = Clock::now();
+  }
+
   Trainer& trainer() { return runner_->trainer(); }
   Trainer::Hooks& hooks() { return hooks_; }
   Path folder() const { return held_.CurrentName(); }
@@ -310,6 +316,7 @@ class Run {
   }
 
   Clock::time_point started_ = Clock::now();
+  std::optional<Clock::time_point> paused_;
   Recipe recipe_;
   Device& device_;
   RunFolder* folder_;
@@ -382,7 +389,7 @@ SteppedRun::SteppedRun(Recipe recipe, std::FILE* results) : state_(std::make_uni
   folder = std::make_unique<RunFolder>(recipe.out, recipe.WritesProbes());
   run = std::make_unique<Run>(recipe, *device, folder.get(), Team::Context());
   run->Start(results, {});
-  run->ReleaseSignals();
+  run->Pause();
   run->hooks().callbacks.push_back(std::make_unique<LogCounter>(logged_steps));
 }
 

@@ -30,6 +30,15 @@ void CheckShape(const Tensor& result, const Router& router, const char* method,
        result ? ToString(result.shape()) : "nothing");
 }
 
+Tensor CheckedLoss(Tensor loss, const Router& router, const char* method, int64_t layer) {
+  if (!loss || (loss.size() == 1 && loss.dtype() == DType::kF32)) return loss;
+  Fail(ErrorCode::kInternal, "{} of the {} router in layer {} must give one number, but gave {}",
+       method, router.type(), layer, ToString(loss.shape()));
+}
+
+#define STARMOE_ROUTER_LOSS(router, layer, Method, ...) \
+  CheckedLoss(STARMOE_ROUTER_CALL(router, layer, Method, __VA_ARGS__), router, #Method, layer)
+
 Tensor RealColumns(const Tensor& x, int64_t real) {
   return x.cols() == real ? x : SliceColumns(x, 0, real);
 }
@@ -174,7 +183,7 @@ Routing RouteDriver::Route(int64_t layer, Router& router, const Tensor& x,
 
   if (first_pass) choice.observed = step_->AfterRouting(router, routing, all_tokens_);
   routing.observed = choice.observed;
-  const Tensor own_loss = STARMOE_ROUTER_CALL(router, layer, Loss, routing, step_->SoFar(layer));
+  const Tensor own_loss = STARMOE_ROUTER_LOSS(router, layer, Loss, routing, step_->SoFar(layer));
   AddLoss(layer, Plus(own_loss, ZLoss(scores, router.setup().z_loss_weight)));
   return routing;
 }
@@ -193,7 +202,7 @@ Tensor RouteDriver::WeightsToUse(const Router& router, const Routing& routing) c
     if (routing.weights.gradient()) routing.weights.gradient()->Add(slopes);
     Tape tape;
     const Tensor loss =
-        STARMOE_ROUTER_CALL(router, routing.tokens.layer, HindsightLoss, routing, slopes);
+        STARMOE_ROUTER_LOSS(router, routing.tokens.layer, HindsightLoss, routing, slopes);
     if (loss) Minimize(loss, static_cast<float>(share));
     tape.Backward();
   });
@@ -204,7 +213,7 @@ void RouteDriver::AfterExperts(const Router& router, const Routing& routing,
                                const LayerExperts& experts) {
   if (step_ == nullptr) return;
   const int64_t layer = routing.tokens.layer;
-  AddLoss(layer, STARMOE_ROUTER_CALL(router, layer, ExpertLoss, routing, experts));
+  AddLoss(layer, STARMOE_ROUTER_LOSS(router, layer, ExpertLoss, routing, experts));
 }
 
 void RouteDriver::AddLoss(int64_t layer, const Tensor& loss) {

@@ -141,7 +141,7 @@ TEST_F(Experts, EveryCommandReplaysRecordedRoutes) {
   EXPECT_NEAR(essi(documents), essi(top_1), 1e-5);
 
   const Arguments writing = {"generate",     "run", "--top-k",  "8",
-                             "--max-tokens", "8",   "--prompt", "a"};
+                             "--max-tokens", "6",   "--prompt", "a"};
   const json expected = work.RunForJson(writing + top_1);
   ASSERT_NE(work.RunForJson(writing), expected);
   ASSERT_THAT(

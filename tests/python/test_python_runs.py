@@ -102,9 +102,7 @@ def test_a_study_is_stepped_and_finished(tiny):
     assert "srcdoc" in study._repr_html_()
 
 
-def test_mlflow_gets_the_metrics(tiny, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+def test_mlflow_gets_the_metrics(tiny, tmp_path):
     import mlflow
 
     store = (tmp_path / "mlruns").as_uri()

@@ -63,3 +63,13 @@ def test_an_op(ours, theirs):
 def test_a_mistake_is_an_exception(mistake):
     with pytest.raises((starmoe.Error, TypeError, IndexError)):
         eval(mistake, {"m": starmoe, "np": np, "a": starmoe.ones((3, 5))})
+
+
+def test_infinities_and_nans_stay_in_their_places():
+    values = np.array([[-np.inf, 0, 1], [np.nan, 2, np.inf]], np.float32)
+    x = starmoe.tensor(values)
+    np.testing.assert_array_equal(x.T.numpy(), values.T)
+    np.testing.assert_array_equal(starmoe.tensor(values.T).T.numpy(), values)
+    for ours, theirs in ((x == 2, values == 2), (x >= 1, values >= 1), (x != 0, values != 0)):
+        np.testing.assert_array_equal(ours.numpy(), theirs)
+    assert x[0].masked_fill(x[0] < 0, 7).tolist() == [7, 0, 1]

@@ -103,7 +103,8 @@ TEST(Novelty, BasesFindThePrincipalSubspaceAtAnyScale) {
 // The slopes' size is planted as e to the first feature.
 TEST(Gain, LearnsWhichTokensHaveLargeSlopes) {
   LoneRouter lone({"model.width=4", "model.moe.router={type: gain, estimate_weight: 1}"});
-  const Tensor x = RandomTensor("x", {4096, 4}), estimator = lone.parameters.declared()[1].value;
+  const Tensor x = RandomTensor("x", {4096, 4}),
+               estimator = lone.parameters.declared().back().value;
   const Routing routing = lone.Route(x);
   const Tensor slopes = 1e-5 * routing.selection.mask * Exp(0.5 * SliceColumns(x, 0, 1)) *
                         RandomTensor("slopes", {4096, 4});

@@ -14,18 +14,6 @@ namespace {
 // workspaces. The figure is for two threads, and hardly depends on the model.
 constexpr int64_t kProgramBytes = 48 << 20;
 
-Json ToJson(const ConfigNode& node) {
-  if (node.kind == ConfigNode::Kind::kNull) return nullptr;
-  if (node.kind == ConfigNode::Kind::kScalar) {
-    return node.is_string ? Json(node.text) : Json::parse(node.text);
-  }
-  Json json = node.kind == ConfigNode::Kind::kMap ? Json::object() : Json::array();
-  for (const ConfigNode& child : node.children) {
-    (json.is_object() ? json[child.key] : json.emplace_back()) = ToJson(child);
-  }
-  return json;
-}
-
 }  // namespace
 
 int RunCheck(const CheckArguments& arguments) {

@@ -45,6 +45,7 @@ class LoadedModel {
   const std::map<std::string, Shape>& shapes() const { return shapes_; }
   std::string PrecisionName() { return std::string(Name(runner().precision())); }
   void Unload() { resident_.reset(); }
+  void Relocate(const Path& folder) { stored_.Relocate(folder); }
 
   const Model& model() { return runner().model(); }
 
@@ -205,6 +206,7 @@ void AddModels(nb::module_& module) {
       .def("write", &LoadedModel::Write)
       .def("save", &LoadedModel::Save, WithoutGil())
       .def("unload", &LoadedModel::Unload)
+      .def("relocate", &LoadedModel::Relocate)
       .def(
           "encode",
           [](Self self, const std::string& text) {

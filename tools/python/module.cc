@@ -79,7 +79,12 @@ void AddCommands(nb::module_& m) {
 
 void FailWith(const nb::python_error& exception) {
   Py_XDECREF(std::exchange(cause, exception.value().inc_ref().ptr()));
-  text_of_cause = exception.what();
+  // what() would also list every frame outside the call.
+  const nb::object lines =
+      nb::module_::import_("traceback").attr("format_exception")(exception.value());
+  text_of_cause =
+      nb::bytes(nb::str("").attr("join")(lines).attr("rstrip")().attr("encode")("utf-8", "replace"))
+          .c_str();
   throw Error(ErrorCode::kInternal, text_of_cause);
 }
 

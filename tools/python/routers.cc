@@ -269,15 +269,24 @@ RouterClass ClassOf(const nb::callable& create, const nb::dict& traits) {
 // A notebook's cell may be run again, so a Python router replaces an earlier one of its name.
 void AddRouter(const std::string& name, bool is_top_k, const nb::callable& create,
                const nb::dict& traits) {
-  const auto new_config = [is_top_k,
-                           type = ClassOf(create, traits)]() -> std::unique_ptr<RouterConfig> {
-    if (is_top_k) return std::make_unique<PythonConfig<TopKConfig, RouterOfLogits>>(type);
-    return std::make_unique<PythonConfig<RouterConfig, PlainRouter>>(type);
+  const auto row_of = [&](const RouterClass& type) -> PluginType<RouterConfig> {
+    return {name, [is_top_k, type]() -> std::unique_ptr<RouterConfig> {
+              if (is_top_k) return std::make_unique<PythonConfig<TopKConfig, RouterOfLogits>>(type);
+              return std::make_unique<PythonConfig<RouterConfig, PlainRouter>>(type);
+            }};
   };
+  const RouterClass type = ClassOf(create, traits);
+  RouterClass bare = type;
+  bare.options.clear();
+  const ConfigNode taken = row_of(bare).DefaultKeys();
+  for (const auto& [key, value, help] : type.options) {
+    if (key == "type" || taken.Find(key) != nullptr)
+      Reject("model.moe.router.{} is already a key; give the option another name", key);
+  }
   std::erase_if(RouterTypes(), [&](const PluginType<RouterConfig>& row) {
     return row.name == name && row.DefaultKeys().Find(kDefinedInKey) != nullptr;
   });
-  AddPluginType(RouterTypes(), {name, new_config});
+  AddPluginType(RouterTypes(), row_of(type));
 }
 
 TopKRouter& AsTopK(const Held<Router*>& router) { return dynamic_cast<TopKRouter&>(**router); }

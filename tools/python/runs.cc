@@ -10,6 +10,7 @@
 #include "recipes/report/report.h"
 #include "recipes/run/resume.h"
 #include "recipes/run/train_run.h"
+#include "tools/cli/json_output.h"
 #include "tools/python/module.h"
 
 namespace starmoe::python {
@@ -46,8 +47,11 @@ class Printout {
 class OpenRun {
  public:
   OpenRun(const std::string& recipe, const std::vector<std::string>& overrides)
-      : run_(std::make_unique<SteppedRun>(LoadRecipeToTrain(recipe, overrides),
-                                          printout_.stream())) {}
+      : recipe_(LoadRecipeToTrain(recipe, overrides)),
+        keys_(cli::ToJson(Fields::Write(recipe_)).dump()) {}
+
+  const std::string& keys() const { return keys_; }  // As JSON.
+  void Start() { run_ = std::make_unique<SteppedRun>(std::move(recipe_), printout_.stream()); }
 
   SteppedRun& run() const {
     if (!run_) Reject("the run has been closed");
@@ -60,6 +64,8 @@ class OpenRun {
   std::string TakePrintout() { return EscapeControls(printout_.Take()); }
 
  private:
+  Recipe recipe_;
+  std::string keys_;
   Printout printout_;
   std::unique_ptr<SteppedRun> run_;
 };
@@ -85,6 +91,8 @@ void AddRuns(nb::module_& module) {
           WithoutGil())
       .def(
           "save", [](Self self) { self.run().Save(); }, WithoutGil())
+      .def("keys", &OpenRun::keys)
+      .def("start", &OpenRun::Start, WithoutGil())
       .def("close", &OpenRun::Close)
       .def("step", [](Self self) { return self.run().progress().step; })
       .def("steps", [](Self self) { return self.run().progress().steps; })

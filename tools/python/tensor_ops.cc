@@ -27,7 +27,7 @@ Shape CheckedShape(const Extents& extents) {
 
 In Floats(In x) {
   if (!x) RejectEndedLoan();
-  STARMOE_CHECK(x.dtype() != DType::kI32, "expected a tensor of floats");
+  STARMOE_CHECK(x.dtype() != DType::kI32, "ids take no arithmetic; look them up with self.embed");
   return x;
 }
 
@@ -38,9 +38,9 @@ In Fp32(In x) {
 }
 
 In Beside(In a, In b) {
-  STARMOE_CHECK(
-      &Floats(a).device() == &Floats(b).device(),
-      "the tensors are of different models or devices; make a router's own in its methods");
+  STARMOE_CHECK(&Floats(a).device() == &Floats(b).device(),
+                "the tensors are of different models or devices. Outside a router's methods, "
+                "compute on the numpy() of its tensors");
   return b;
 }
 
@@ -61,7 +61,7 @@ void AddCreation(nb::module_& m) {
   m.def("shape",
         [](const Held<Tensor>& x) { return Extents(x->shape().begin(), x->shape().end()); });
   m.def("assign", [](In to, In from) { to.Assign(Beside(to, from)); });
-  m.def("detach", &StopGradient);
+  m.def("detach", [](In x) { return StopGradient(Floats(x)); });
   m.def("to_float", [](In x) { return Cast(Floats(x), DType::kF32); });
 }
 
@@ -101,6 +101,8 @@ void AddArithmetic(nb::module_& m) {
     return axis == 0 ? TopKMaskOfColumns(x, k) : TopKMask(x, k);
   });
   m.def("matmul", [](In a, bool transpose_a, In b, bool transpose_b) {
+    STARMOE_CHECK(Floats(a).shape().size() == 2 && Floats(b).shape().size() == 2,
+                  "a matmul takes vectors and matrices");
     return MatMul(Floats(a), Beside(a, b), Transposed{transpose_a}, Transposed{transpose_b});
   });
   m.def("sum_over_ranks", [](const std::vector<Tensor>& tensors) {

@@ -33,8 +33,8 @@ __version__ = _core.version()
 
 __all__ = [
     "Error", "Experts", "InputError", "LayerRoutes", "Model", "Output", "Report", "Router",
-    "Routes", "Routing", "Run", "Scope", "Selection", "Setup", "Sorted", "Study", "Tensor", "Tokens",
-    "TopKRouter", "Totals", "arange", "callbacks", "cat", "command", "cosines",
+    "Routes", "Routing", "Run", "Scope", "Selection", "Setup", "Sorted", "Study", "Tensor",
+    "Tokens", "TopKRouter", "Totals", "arange", "callbacks", "cat", "command", "cosines",
     "counts_above_levels", "cutoff_for", "eye", "full", "hebbian_sums", "init", "lerp", "linear",
     "load", "normalize", "ones", "option", "register_router", "report", "selftest", "study",
     "sum_over_ranks", "tensor", "train", "where", "zeros",

@@ -30,6 +30,7 @@ def _stop_with_parent() -> None:
 def main() -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.stdout = sys.stderr  # What a router prints must not mix with a command's results.
     program, arguments = list(_commands.PROGRAM), sys.argv[1:]
     if arguments[:1] == [_commands.CHILD_FLAG]:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
@@ -42,7 +43,6 @@ def main() -> int:
         except (FileNotFoundError, ModuleNotFoundError) as error:
             print(f"error: {flag} {code}: {error}", file=sys.stderr)
             return 2
-    sys.stdout.flush()
     return _core.run_command([*map(os.fsencode, program)], [*map(os.fsencode, arguments)])
 
 

@@ -30,7 +30,8 @@ PROGRAM = (sys.executable, "-P", "-m", "starmoe")
 CHILD_FLAG, ROUTERS_FLAG = "--child-of-python", "--pickled-routers"
 
 # Each of these registers a router, under its name.
-registrations: dict[str, Callable[[], object]] = {}
+Registrations = dict[str, Callable[[], object]]
+registrations: Registrations = {}
 
 _ERROR_LINE = re.compile(r"(\[\d+\] )?error: ")
 _POLL_SECONDS = 0.1
@@ -47,6 +48,8 @@ def as_json(value: object) -> str:
 
 def as_overrides(keys: Keys | None) -> list[str]:
     """None restores a key's default."""
+    if not isinstance(keys, Mapping | None):
+        raise TypeError('overrides are a dict, such as {"train.steps": 100}')
     return [f"{key}={'' if v is None else as_json(v)}" for key, v in (keys or {}).items()]
 
 
@@ -68,15 +71,20 @@ def as_flags(options: Keys) -> list[str]:
 def load_routers(file: str) -> None:
     path, routers = pickle.loads(Path(file).read_bytes())
     sys.path.extend(folder for folder in path if folder not in sys.path)
-    for router in routers:
-        pickle.loads(router)()
-
-
-def _save_routers(file: Path) -> None:
-    routers = []
-    for name, register in registrations.items():
+    for name, router in routers.items():
         try:
-            routers.append(cloudpickle.dumps(register))
+            pickle.loads(router)()
+        except (ImportError, AttributeError) as error:
+            print(
+                f"warning: this process will not know the router {name}: {error}", file=sys.stderr
+            )
+
+
+def _save_routers(known: Registrations, file: Path) -> None:
+    routers = {}
+    for name, register in known.items():
+        try:
+            routers[name] = cloudpickle.dumps(register)
         except (pickle.PicklingError, TypeError) as error:
             warnings.warn(f"other processes will not know the router {name}: {error}", stacklevel=2)
     file.write_bytes(pickle.dumps((sys.path, routers)))
@@ -104,12 +112,16 @@ class _Messages:
         return bool(block)
 
 
-def run(arguments: Iterable[StrPath], meanwhile: Callable[[], object] = lambda: None) -> str:
+def run(
+    arguments: Iterable[StrPath],
+    meanwhile: Callable[[], object] = lambda: None,
+    known: Registrations = registrations,
+) -> str:
     """Returns what the command prints. After an exception here, it first saves and stops."""
     words = [os.fspath(word) for word in arguments]
     search = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path(__file__).parent.parent)]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
-        _save_routers(routers := Path(folder) / "routers")
+        _save_routers(known, routers := Path(folder) / "routers")
         process = subprocess.Popen(
             [*PROGRAM, CHILD_FLAG, ROUTERS_FLAG, routers, *words],
             stdin=subprocess.PIPE,
@@ -161,5 +173,8 @@ def command(name: str, *arguments: StrPath, **options: Any) -> dict[str, Any]:
 
     command("check", "star_182m", "device=cuda", ranks=8)
     """
-    result: dict[str, Any] = json.loads(run([name, *arguments, "--json", *as_flags(options)]))
-    return result
+    return result_of([name, *arguments], options, registrations)
+
+
+def result_of(words: Iterable[StrPath], options: Keys, known: Registrations) -> dict[str, Any]:
+    return dict(json.loads(run([*words, "--json", *as_flags(options)], known=known)))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from starmoe import _core
-from starmoe._tensor import Tensor
+from starmoe._tensor import Tensor, finite
 
 
 def tensor(values: ArrayLike) -> Tensor:
@@ -47,12 +47,12 @@ def lerp(start: Tensor | float, end: Tensor | float, weight: Tensor) -> Tensor:
 
 
 def where(mask: Tensor, chosen: Tensor | float, other: Tensor | float) -> Tensor:
-    """Both sides must be finite; masked_fill takes an infinity."""
-    return lerp(other, chosen, mask)
+    """Infinities become ±1e30."""
+    return lerp(finite(other), finite(chosen), mask)
 
 
-def normalize(x: Tensor, dim: int = 1) -> Tensor:
-    return x / x.norm(dim, keepdim=True)
+def normalize(x: Tensor, *, dim: int = 1) -> Tensor:
+    return x / x.norm(dim=dim, keepdim=True)
 
 
 def cosines(a: Tensor, b: Tensor) -> Tensor:

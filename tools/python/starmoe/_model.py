@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from starmoe import _core
-from starmoe._commands import Keys, StrPath, as_overrides, command
+from starmoe._commands import Keys, StrPath, as_overrides, registrations, result_of
 from starmoe._display import framed
 from starmoe._errors import InputError
+from starmoe._guards import PinnedFiles, Turn
 
 Data = StrPath | Sequence[StrPath]
 
@@ -71,7 +71,7 @@ class Weights(Mapping[str, NDArray[np.float32]]):
     """Tensors by name. Reading gives a read-only copy, and assigning changes the model."""
 
     def __init__(self, model: "Model") -> None:
-        self._model, self._names = model, model._native.names()
+        self._model, self._names = model, model._loaded.names()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -85,7 +85,7 @@ class Weights(Mapping[str, NDArray[np.float32]]):
     def __getitem__(self, name: str) -> NDArray[np.float32]:
         if name not in self:
             raise KeyError(name)
-        with self._model._lock:
+        with self._model._turn.lock:
             values = self._model._native.read(name)
         values.flags.writeable = False  # A change in place would seem to work, and do nothing.
         return values
@@ -93,7 +93,7 @@ class Weights(Mapping[str, NDArray[np.float32]]):
     def __setitem__(self, name: str, values: ArrayLike) -> None:
         if name not in self:
             raise KeyError(name)
-        with self._model._lock:
+        with self._model._turn:
             self._model._native.write(name, np.ascontiguousarray(_as_array(values), np.float32))
             self._model._is_edited = True
 
@@ -102,16 +102,32 @@ class Model:
     """See `load`. The keyword options of the methods are those of the commands."""
 
     def __init__(self, location: StrPath, overrides: Keys | None, options: Keys) -> None:
-        self._overrides, self._options = as_overrides(overrides), options
+        self._overrides, self._options = as_overrides(overrides), dict(options)
+        self._routers = dict(registrations)  # A class that is registered later is another router.
         device = as_overrides({key: options[key] for key in ("device", "precision")})
         tokenizer = os.fspath(options["tokenizer"] or "")
-        self._native = _core.LoadedModel(os.fspath(location), self._overrides, device, tokenizer)
-        # A run may go on training, so its checkpoint is remembered.
-        self._location = self._native.folder().absolute() if os.path.exists(location) else location
-        self._lock, self._is_edited = threading.RLock(), False
+        if os.path.exists(tokenizer):
+            tokenizer = self._options["tokenizer"] = os.path.abspath(tokenizer)
+        self._loaded = _core.LoadedModel(os.fspath(location), self._overrides, device, tokenizer)
+        is_local, self._hub_name = os.path.exists(location), location
+        self._files = PinnedFiles(self._loaded.folder().absolute()) if is_local else None
+        self._read_from = self._loaded.folder()
+        self._turn, self._is_edited = Turn(), False
+
+    @property
+    def _location(self) -> StrPath:
+        return self._files.folder() if self._files else self._hub_name
+
+    @property
+    def _native(self) -> _core.LoadedModel:
+        with self._turn.lock:
+            if self._files and (folder := self._files.folder()) != self._read_from:
+                self._loaded.relocate(folder)
+                self._read_from = folder
+        return self._loaded
 
     def __repr__(self) -> str:
-        return f"<starmoe.Model {self._native.description()}>"
+        return f"<starmoe.Model {self._loaded.description()}>"
 
     @property
     def weights(self) -> Weights:
@@ -120,32 +136,33 @@ class Model:
     @property
     def labels(self) -> list[str]:
         """What a classifier's logits stand for."""
-        return self._native.labels()
+        return self._loaded.labels()
 
     def encode(self, text: str) -> list[int]:
-        with self._lock:
+        with self._turn.lock:
             return self._native.encode(text)
 
     def decode(self, ids: ArrayLike) -> str:
-        with self._lock:
+        with self._turn.lock:
             return self._native.decode(_as_integers(ids, "ids").reshape(-1).tolist())
 
     def run(
         self,
         inputs: Any,
         routes: Mapping[int, LayerRoutes | ArrayLike] | None = None,
-        leave_out: Sequence[int | str] = (),
+        leave_out: int | str | Sequence[int | str] = (),
     ) -> Output:
         """Makes one pass over texts, integer ids [B,L], or images as files or uint8 [H,W,3].
 
         `routes` forces layers' experts [B,L,k], which the routers still weigh. `leave_out` masks
         experts, as model.moe.leave_out does.
         """
-        photos = self._photos(inputs) if self._native.reads_images() else []
-        sequences = [] if self._native.reads_images() else self._sequences(inputs)
-        forced = {n: self._forced(n, given, sequences) for n, given in (routes or {}).items()}
-        with self._lock:
-            result = self._native.run(sequences, photos, forced, [*map(str, leave_out)])
+        photos = self._photos(inputs) if self._loaded.reads_images() else []
+        sequences = [] if self._loaded.reads_images() else self._sequences(inputs)
+        forced = {int(n): self._forced(n, given, sequences) for n, given in (routes or {}).items()}
+        left_out = [*map(str, [leave_out] if isinstance(leave_out, int | str) else leave_out)]
+        with self._turn:
+            result = self._native.run(sequences, photos, forced, left_out)
         lengths = np.array(result["lengths"])
         is_token = np.arange(lengths.max()) < lengths[:, None]
 
@@ -158,13 +175,15 @@ class Model:
             return whole
 
         return Output(
-            padded(result["logits"]) if self._native.predicts_tokens() else result["logits"],
+            padded(result["logits"]) if self._loaded.predicts_tokens() else result["logits"],
             {n: LayerRoutes(*map(padded, arrays)) for n, arrays in result["layers"].items()},
             padded(result["tokens"])[..., 0],
             lengths,
         )
 
     def _sequences(self, inputs: Any) -> list[list[int]]:
+        if isinstance(inputs, Mapping | bytes):
+            raise InputError("give texts or ids, such as a tokenizer's input_ids without padding")
         rows = [inputs] if isinstance(inputs, str) else list(inputs)
         if rows and not isinstance(rows[0], str) and _as_array(rows[0]).ndim == 0:
             rows = [inputs]
@@ -192,14 +211,16 @@ class Model:
 
     def generate(self, prompt: str = "", **sampling: float) -> str:
         """Continues the prompt. The options are max_tokens, temperature, top_k and seed."""
-        with self._lock:
+        if not isinstance(prompt, str):
+            raise TypeError("the prompt must be one text")
+        with self._turn:
             return self._native.generate(prompt, as_overrides(sampling))
 
     def routes(self, text: str | None = None, **options: Any) -> Routes:
         """Shows one text's routes, or with `data` each expert's load and contexts."""
         if text is None or set(options) - {"layers"}:
             return Routes(self._command("routes", text=text, **options))
-        with self._lock:
+        with self._turn:
             return Routes(json.loads(self._native.routes(text, as_overrides(options))))
 
     def evaluate(
@@ -223,26 +244,26 @@ class Model:
 
     def export(self, out: StrPath, **options: Any) -> dict[str, Any]:
         """Writes a folder that transformers loads."""
-        with self._lock, tempfile.TemporaryDirectory() as folder:
+        with self._turn, tempfile.TemporaryDirectory() as folder:
             location = self._saved(folder) if self._is_edited or self._overrides else self._location
             options = {"tokenizer": self._options["tokenizer"]} | options
-            return command("export", location, out=out, **options)
+            return result_of(["export", location], options | {"out": out}, self._routers)
 
     def save(self, out: StrPath) -> None:
         """Writes a checkpoint in fp32, with the overrides and any weights that were assigned."""
-        with self._lock:
+        with self._turn:
             self._native.save(Path(out))
 
     def _saved(self, folder: str) -> Path:
-        self.save(Path(folder) / "model")
+        self._native.save(Path(folder) / "model")
         return Path(folder) / "model"
 
     def _command(self, name: str, **options: Any) -> dict[str, Any]:
         """The command loads a copy, so this one leaves the device until it is next run."""
-        with self._lock, tempfile.TemporaryDirectory() as folder:
+        with self._turn, tempfile.TemporaryDirectory() as folder:
             self._native.unload()
             model = [self._saved(folder)] if self._is_edited else [self._location, *self._overrides]
-            return command(name, *model, **{**self._options, **options})
+            return result_of([name, *model], self._options | options, self._routers)
 
 
 def load(

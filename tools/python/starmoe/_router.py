@@ -26,6 +26,8 @@ def option(default: _Value, help: str = "") -> _Value:
 
     The default gives the key's type, so write 1.0 for a number that need not be whole.
     """
+    if not isinstance(default, bool | int | float | str):
+        raise TypeError("an option's default is a bool, an int, a float or a str")
     return cast(_Value, _Option(default, help))
 
 
@@ -243,6 +245,8 @@ def _register(name: str, kind: type[Router], defined_in: str) -> None:
         raise TypeError(f"{kind.__name__} must define {' and '.join(missing)}")
     if "update_before_routing" in own and kind.updates_before_routing < 1:
         raise TypeError(f"{kind.__name__} has update_before_routing, so set updates_before_routing")
+    if base is TopKRouter and "expert_distribution" in own:
+        raise TypeError("a TopKRouter's expert_distribution follows its option `score`")
     flags = ("is_causal", "depends_on_ranks", "has_cutoffs", "reads_bf16")
     traits = {
         "defined_in": defined_in,

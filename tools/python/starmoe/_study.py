@@ -8,6 +8,7 @@ from typing import Any, Self
 from starmoe import _commands
 from starmoe._commands import Keys, StrPath, as_flags, as_overrides
 from starmoe._display import report
+from starmoe._guards import check_working_folder
 from starmoe._records import NewMetrics, as_file
 from starmoe._run import Callback
 
@@ -26,6 +27,7 @@ class Study:
     ) -> None:
         self._arguments = [as_file(self, study, "study"), *as_overrides(overrides)]
         self._callbacks, self._next_cell = list(callbacks), 0
+        self._started_in = Path.cwd()
         listed = _commands.command("study", *self._arguments, list=True)
         self.folder = Path(listed["out"]).absolute()
         self.cells = [Path(cell).absolute() for cell in listed["cells"]]
@@ -60,6 +62,7 @@ class Study:
         return self
 
     def _train(self, cells: Sequence[Path], **options: object) -> None:
+        check_working_folder(self._started_in, "study")
         logs = {cell: NewMetrics(cell) for cell in cells if self._callbacks}
 
         def deliver() -> None:

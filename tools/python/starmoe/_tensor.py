@@ -18,6 +18,11 @@ def as_tensor(value: Tensor | float) -> Tensor:
     return value if isinstance(value, Tensor) else _core.full((), float(value))
 
 
+def finite(value: Tensor | float) -> Tensor:
+    """Turns infinities into ±1e30, so that a product with a mask's 0 is 0."""
+    return as_tensor(value).clamp(-1e30, 1e30)
+
+
 class Tensor:
     """fp32 values on a router's device. Ops take at most two dimensions, and record gradients.
 
@@ -144,10 +149,13 @@ class Tensor:
         return as_tensor(other) > self
 
     def __ge__(self, other: Tensor | float) -> Tensor:
-        return ~(self < other)
+        return ~(self < other) & self._is_number() & as_tensor(other)._is_number()
 
     def __le__(self, other: Tensor | float) -> Tensor:
-        return ~(self > other)
+        return as_tensor(other) >= self
+
+    def _is_number(self) -> Tensor:
+        return (self > -1) | (self < 1)
 
     def __eq__(self, other: Tensor | float) -> Tensor:  # type: ignore[override]
         return (self >= other) & (self <= other)
@@ -215,7 +223,7 @@ class Tensor:
 
     def masked_fill(self, mask: Tensor, value: float) -> Tensor:
         """Infinities become ±1e30, so that masking never makes a NaN."""
-        return self * ~mask + mask * min(max(value, -1e30), 1e30)
+        return finite(self) * ~mask + mask * finite(value)
 
     def tril(self) -> Tensor:
         return _core.tril(self)
@@ -257,7 +265,7 @@ class Tensor:
     def amin(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
         return -(-self).amax(dim, keepdim)
 
-    def norm(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    def norm(self, *, dim: int | None = None, keepdim: bool = False) -> Tensor:
         return self.square().sum(dim, keepdim).clamp(min=1e-24).sqrt()
 
     def logsumexp(self, dim: int, keepdim: bool = False) -> Tensor:
@@ -276,7 +284,7 @@ class Tensor:
         """1 at the k highest values. Ties go to the lower index."""
         return _core.top_k_mask(self, k, self._axis(dim))
 
-    def sort(self, descending: bool = False) -> Sorted:
+    def sort(self, *, descending: bool = False) -> Sorted:
         """Sorts each row."""
         values, order = _core.sort(self if descending else -self)
         return Sorted(values if descending else -values, order)
@@ -335,8 +343,9 @@ class _Transposed(Tensor):
     def _held(self) -> _core.HeldTensor:  # type: ignore[override]
         columns, rows = self.shape
         if columns <= rows:
-            return (_core.identity(columns) @ self)._held
-        return (self @ _core.identity(rows))._held
+            parts = [self._original[:, i].unsqueeze(0) for i in range(columns)]
+            return _core.concatenate(parts, 0)._held
+        return _core.concatenate([row.unsqueeze(1) for row in self._original], 1)._held
 
     @property
     def shape(self) -> tuple[int, ...]:
