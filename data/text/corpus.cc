@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "data/core/file_system.h"
+#include "data/text/megatron.h"
 #include "data/text/shard_record.h"
 #include "data/text/spread_sample.h"
 #include "engine/base/error.h"
@@ -97,6 +98,35 @@ void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_siz
     }
     first_token += std::ssize(part);
     out = out.subspan(part.size());
+  }
+}
+
+void Corpus::FindDocuments() {
+  std::vector<int64_t> starts;
+  const Shard* last = nullptr;
+  for (const Origin& origin : origins_) {
+    if (std::exchange(last, origin.reader.get()) == origin.reader.get()) continue;
+    if (last->format() != MegatronFormat) {
+      Reject(
+          "data.mask_documents needs the bounds of documents, which {} does not record; text and "
+          "Megatron's files do",
+          origin.file.string());
+    }
+    starts.push_back(origin.first_token);
+    for (const int64_t start : MegatronDocumentStarts(last->path()))
+      starts.push_back(origin.first_token + start);
+  }
+  document_starts_ = std::make_shared<const std::vector<int64_t>>(std::move(starts));
+}
+
+void Corpus::AppendPositions(int64_t first_token, int64_t count,
+                             std::vector<int32_t>& positions) const {
+  if (!document_starts_) return;
+  first_token += start_;
+  auto next = std::ranges::upper_bound(*document_starts_, first_token);
+  for (int64_t token = first_token, start = token; token < first_token + count; ++token) {
+    while (next != document_starts_->end() && *next <= token) start = *next++;
+    positions.push_back(static_cast<int32_t>(token - start));
   }
 }
 

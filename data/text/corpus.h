@@ -39,6 +39,14 @@ class Corpus {
   // Rejects a token outside [0, vocab_size), naming the file that it came from.
   void Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_size) const;
 
+  // Reads where its documents start, which takes 8 bytes for each. Rejects a file that does not
+  // say.
+  void FindDocuments();
+
+  // Appends the position of each of `count` tokens in its document, counting from the first of them
+  // in one that began earlier. It appends nothing unless the documents have been found.
+  void AppendPositions(int64_t first_token, int64_t count, std::vector<int32_t>& positions) const;
+
   // The bytes of the text that the first `samples` predict, as the tokenizer decodes it.
   int64_t TargetBytes(int64_t samples, int64_t seq_len, const Tokenizer& tokenizer) const;
 
@@ -72,6 +80,7 @@ class Corpus {
            int64_t first_in_reader);
 
   std::vector<Origin> origins_;
+  std::shared_ptr<const std::vector<int64_t>> document_starts_;  // Among the origins' tokens.
   int64_t start_ = 0;  // Where a slice starts among the origins' tokens.
   int64_t tokens_ = 0;
 };

@@ -106,6 +106,24 @@ ShardLayout MegatronFormat(const Path& file, std::span<const std::byte> content)
   return layout;
 }
 
+std::vector<int64_t> MegatronDocumentStarts(const Path& file) {
+  const Path index = Path(file).replace_extension(".idx");
+  const MappedFile mapped(index);
+  const Header header = ReadHeader(mapped.bytes(), index);
+  const auto sequences = static_cast<int64_t>(header.sequences);
+  const std::byte* lengths = mapped.bytes().data() + sizeof header;
+  const std::byte* bounds = lengths + sequences * (sizeof(int32_t) + sizeof(int64_t));
+  std::vector<int64_t> starts;
+  for (int64_t i = 0, sequence = 0, tokens = 0; i < static_cast<int64_t>(header.bounds); ++i) {
+    const auto bound = Load<int64_t>(bounds, i);
+    if (bound < sequence || bound > sequences)
+      Reject("{} is damaged: document {} starts at sequence {}", index.string(), i, bound);
+    for (; sequence < bound; ++sequence) tokens += Load<int32_t>(lengths, sequence);
+    starts.push_back(tokens);
+  }
+  return starts;
+}
+
 template <typename Stored, typename T>
 void MegatronWriter::Output::WriteAs(std::span<const T> values) {
   unwritten_.resize(unwritten_.size() + values.size() * sizeof(Stored));

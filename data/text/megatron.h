@@ -12,6 +12,9 @@ namespace starmoe {
 // The format of PREFIX.bin, whose tokens are in the order that PREFIX.idx gives.
 ShardLayout MegatronFormat(const Path& file, std::span<const std::byte> content);
 
+// The first token of each of that pair's documents, ascending.
+std::vector<int64_t> MegatronDocumentStarts(const Path& file);
+
 // Streams documents to PREFIX.bin and PREFIX.idx, which stay as they were until Finish.
 class MegatronWriter {
  public:

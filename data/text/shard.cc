@@ -59,6 +59,7 @@ int64_t TokenBytes(TokenType type) {
 
 Shard::Shard(Path file, ShardFormat format)
     : path_(std::move(file)),
+      format_(format),
       opened_(StampOf(path_)),
       layout_(LayoutOf(path_, format)),
       descriptor_(OpenAmongMany(path_)) {}

@@ -49,11 +49,13 @@ class Shard {
   uint64_t Checksum(int64_t budget) const;
 
   const Path& path() const { return path_; }
+  ShardFormat format() const { return format_; }
 
  private:
   void ReadBytes(int64_t offset, std::span<std::byte> out) const;
 
   Path path_;
+  ShardFormat format_;
   FileStamp opened_;
   ShardLayout layout_;
   int descriptor_;  // A memory map would end the process with SIGBUS if the file were cut short.

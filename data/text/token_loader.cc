@@ -40,6 +40,7 @@ TokenBatch TokenLoader::Load(const Request& request) const {
   for (int64_t i = 0; i < request.count; ++i) {
     const BlendOrder::Draw draw = order_.At(request.position + i);
     corpora_[draw.corpus].Read(draw.sample * seq_len, sample, options_.vocab_size);
+    corpora_[draw.corpus].AppendPositions(draw.sample * seq_len, seq_len, batch.document_positions);
     batch.inputs.insert(batch.inputs.end(), sample.begin(), sample.end() - 1);
     batch.targets.insert(batch.targets.end(), sample.begin() + 1, sample.end());
   }

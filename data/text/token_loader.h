@@ -19,6 +19,8 @@ struct TokenBatch {
 
   // What else the data knows of each input, such as a hidden state. The model never sees it.
   std::map<std::string, std::vector<int32_t>> labels;
+
+  std::vector<int32_t> document_positions;  // Empty unless the corpora have found their documents.
 };
 
 // Batches for next-token prediction.

@@ -27,6 +27,9 @@ class Backend {
   // The bytes that Allocate could hand out now.
   virtual int64_t AvailableBytes() const = 0;
 
+  // Whether those bytes are the host's, which the rest of the process draws on too.
+  virtual bool UsesHostMemory() const { return true; }
+
   // How many logits the loss should form at once: few for a cache, many to fill a GPU.
   virtual int64_t LogitChunkElements() const = 0;
 
@@ -76,6 +79,7 @@ class Backend {
                                                                : *kernels_.gemm;
   }
   AttentionKernels& attention() { return *kernels_.attention; }
+  RecurrenceKernels& recurrence() { return *kernels_.recurrence; }
   NormKernels& norm() { return *kernels_.norm; }
   ElementwiseKernels& elementwise() { return *kernels_.elementwise; }
   EncoderKernels& encoder() { return *kernels_.encoder; }
@@ -89,6 +93,7 @@ class Backend {
   struct {
     std::unique_ptr<GemmKernels> gemm;
     std::unique_ptr<AttentionKernels> attention;
+    std::unique_ptr<RecurrenceKernels> recurrence;
     std::unique_ptr<NormKernels> norm;
     std::unique_ptr<ElementwiseKernels> elementwise;
     std::unique_ptr<EncoderKernels> encoder;

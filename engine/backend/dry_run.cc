@@ -17,11 +17,12 @@ class DryRunBackend final : public Backend {
  public:
   DryRunBackend(Precision fastest, int64_t logit_chunk_elements, bool has_int16)
       : fastest_(fastest), chunk_(logit_chunk_elements) {
-    kernels_ = {std::make_unique<IdleGemmKernels>(),     std::make_unique<IdleAttentionKernels>(),
-                std::make_unique<IdleNormKernels>(),     std::make_unique<IdleElementwiseKernels>(),
-                std::make_unique<IdleEncoderKernels>(),  std::make_unique<IdleRoutingKernels>(),
-                std::make_unique<IdleGateKernels>(),     std::make_unique<IdleLossKernels>(),
-                std::make_unique<IdleOptimizerKernels>()};
+    kernels_ = {
+        std::make_unique<IdleGemmKernels>(),        std::make_unique<IdleAttentionKernels>(),
+        std::make_unique<IdleRecurrenceKernels>(),  std::make_unique<IdleNormKernels>(),
+        std::make_unique<IdleElementwiseKernels>(), std::make_unique<IdleEncoderKernels>(),
+        std::make_unique<IdleRoutingKernels>(),     std::make_unique<IdleGateKernels>(),
+        std::make_unique<IdleLossKernels>(),        std::make_unique<IdleOptimizerKernels>()};
     if (has_int16) kernels_.int16_gemm = std::make_unique<IdleGemmKernels>();
   }
 

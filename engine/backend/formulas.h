@@ -51,6 +51,21 @@ STARMOE_HOST_DEVICE inline float Apply(BinaryOp op, float a, float b) {
   return NAN;
 }
 
+// A gated activation. With g = min(gate, limit), and u = clamp(up, -limit, limit):
+//   y = (u + shift) * g * sigmoid(g * (linear + cubic * g^2))
+// The default is SwiGLU. The factor g is left out of a plain sigmoid gate.
+struct Glu {
+  float linear = 1, cubic = 0;
+  float limit = INFINITY, shift = 0;
+  bool is_sigmoid = false;
+
+  static Glu Sigmoid() { return {.is_sigmoid = true}; }
+  static Glu TanhGelu() { return {.linear = 1.5957691216F, .cubic = 0.0713548163F}; }
+  static Glu Clamped(float limit) { return {.linear = 1.702F, .limit = limit, .shift = 1}; }
+
+  bool operator==(const Glu&) const = default;
+};
+
 // The order of top-k selection: higher scores first, ties to the lower index. NaN counts as minus
 // infinity, so that the order is total and a diverged model still selects exactly k.
 STARMOE_HOST_DEVICE inline bool RanksBefore(float score, int64_t index, float other_score,

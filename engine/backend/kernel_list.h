@@ -32,7 +32,7 @@ STARMOE_KERNEL_SET(GemmKernels) {
 };
 
 STARMOE_KERNEL_SET(AttentionKernels) {
-  // out is [batch * queries, heads * head_dim]; log_sum_exp, of the scaled scores, is
+  // out is [batch * queries, heads * value_dim]; log_sum_exp, of the scaled scores and the sink, is
   // fp32 [batch * heads, queries].
   STARMOE_KERNEL(Attention,
                  (const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp),
@@ -57,11 +57,37 @@ STARMOE_KERNEL_SET(AttentionKernels) {
                  (shape, in, dropout, out, log_sum_exp, d_out, d_in),
                  PackedAttentionCost(4, shape, in));
 
-  // Rotates, in place, dimensions i and i + head_dim/2 of every head of the strided
-  // x[T, heads * head_dim]. Row t uses row t % S of the fp32 table[S, head_dim], which holds the
-  // cosines and then the sines: (a, b) becomes (a cos - b sin, b cos + a sin). The transposed
-  // rotation undoes it.
-  STARMOE_KERNEL(Rope, (View x, View table, Transposed form), (x, table, form), MemoryCost({x, x}));
+  // Rotates, in place, pairs of dimensions in every head of the strided x[T, heads * head_dim]. Row
+  // t uses row t % S of the fp32 table[S,R], which holds the cosines and then the sines: (a, b)
+  // becomes (a cos - b sin, b cos + a sin). The transposed rotation is its backward pass.
+  STARMOE_KERNEL(Rope, (View x, int64_t head_dim, RotaryPairs pairs, View table, Transposed form),
+                 (x, head_dim, pairs, table, form), MemoryCost({x, x}));
+};
+
+// The mixers that carry a state along a sequence. Unmarked views are fp32 here.
+STARMOE_KERNEL_SET(RecurrenceKernels) {
+  // y[t,c] = the sum over lags j < W of weight[c, W - 1 - j] * x[t - j, c], but only of those up to
+  // positions[t]. That is int32 [1,T], and is 0 or one more than the entry before, and 0 at first.
+  STARMOE_KERNEL(Convolution, (View x, View weight, View positions, View y),
+                 (x, weight, positions, y), MemoryCost({x, y}));
+
+  // Always adds to d_weight.
+  STARMOE_KERNEL(ConvolutionBackward,
+                 (View x, View weight, View positions, View d_y, View d_x, View d_weight),
+                 (x, weight, positions, d_y, d_x, d_weight), MemoryCost({x, d_y, d_x}));
+
+  // out and errors are [batch * length, value_heads * value_dim]. state, which is
+  // [batch * value_heads * key_dim, value_dim], has the first S and gets the last; null is zero.
+  STARMOE_KERNEL(
+      DeltaRule,
+      (const DeltaRuleShape& shape, const DeltaRuleInputs& in, View state, View out, View errors),
+      (shape, in, state, out, errors), DeltaRuleCost(1, shape));
+
+  // This is for a null state.
+  STARMOE_KERNEL(DeltaRuleBackward,
+                 (const DeltaRuleShape& shape, const DeltaRuleInputs& in, View out, View errors,
+                  View d_out, const DeltaRuleInputs& d_in),
+                 (shape, in, out, errors, d_out, d_in), DeltaRuleCost(2, shape));
 };
 
 STARMOE_KERNEL_SET(NormKernels) {
@@ -131,14 +157,14 @@ STARMOE_KERNEL_SET(ElementwiseKernels) {
   // y = a + b. y may be a or b.
   STARMOE_KERNEL(Add, (View a, View b, View y), (a, b, y), MemoryCost({a, b, y}));
 
-  // y[R,W] = silu(gate) * up, where each row of gate_up[R,2W] is gate and then up.
-  STARMOE_KERNEL(SwiGlu, (View gate_up, View y, View used_rows), (gate_up, y, used_rows),
-                 MemoryCost({gate_up, y}, used_rows));
+  // y[R,W] follows the Glu's formula, where each row of gate_up[R,2W] is gate and then up.
+  STARMOE_KERNEL(GatedUnit, (const Glu& glu, View gate_up, View y, View used_rows),
+                 (glu, gate_up, y, used_rows), MemoryCost({gate_up, y}, used_rows));
 
-  // d_gate_up may be gate_up.
-  STARMOE_KERNEL(SwiGluBackward, (View gate_up, View d_y, View d_gate_up, View used_rows),
-                 (gate_up, d_y, d_gate_up, used_rows),
-                 MemoryCost({gate_up, d_y, d_gate_up}, used_rows));
+  // d_gate_up may be gate_up. A value at the limit passes its gradient on.
+  STARMOE_KERNEL(
+      GatedUnitBackward, (const Glu& glu, View gate_up, View d_y, View d_gate_up, View used_rows),
+      (glu, gate_up, d_y, d_gate_up, used_rows), MemoryCost({gate_up, d_y, d_gate_up}, used_rows));
 
   // The rest are fp32 only. They serve routers, whose tensors are small.
 
@@ -255,8 +281,10 @@ STARMOE_KERNEL_SET(LossKernels) {
   // losses[t] = logsumexp(logits[t]) - logits[t, targets[t]], with targets int32 [1,T] and losses
   // fp32 [1,T]. Unless gradient_scale is 0, the logits are replaced by gradient_scale times the
   // loss's gradient. A target of -1 gives zero loss and zero gradient. The logits may be strided.
-  STARMOE_KERNEL(CrossEntropy, (View logits, View targets, float gradient_scale, View losses),
-                 (logits, targets, gradient_scale, losses), MemoryCost({logits, logits}));
+  // Unless `cap` is 0, the loss is that of cap * tanh(logits / cap).
+  STARMOE_KERNEL(CrossEntropy,
+                 (View logits, float cap, View targets, float gradient_scale, View losses),
+                 (logits, cap, targets, gradient_scale, losses), MemoryCost({logits, logits}));
 };
 
 // Rows here may be longer than 2^31. The views of the first two kernels have one.

@@ -3,6 +3,7 @@
 // The seam between the device-independent code and a device: the types that kernels take, and an
 // interface for each set of kernels in kernel_list.h.
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -50,16 +51,26 @@ struct Epilogue {
 // Where dropout comes, relative to an activation.
 enum class DropPlace : bool { kBefore, kAfter };
 
-// Causal attention with scale 1/sqrt(head_dim). The queries are the last `queries` of each
-// sequence's `keys` positions. Query head h reads key and value head h / (heads / kv_heads).
+// Causal attention. The queries are the last `queries` of each sequence's `keys` positions. Query
+// head h reads key and value head h / (heads / kv_heads).
 struct AttentionShape {
   int64_t batch, queries, keys;
   int64_t heads, kv_heads, head_dim;
-  bool is_one_off =
-      false;  // The shape is unlikely to come again, so no kernel is worth compiling for it.
+  // The shape is unlikely to come again, so no kernel is worth compiling for it.
+  bool is_one_off = false;
+  int64_t value_dim = head_dim;
+  float scale = 1 / std::sqrt(static_cast<float>(head_dim));  // The factor on the scores; above 0.
+
+  // int32 [1, batch * queries]: the position of the first key that each query sees, which is at
+  // most its own and never falls within a sequence. Null means 0. Sliding windows and document
+  // masks are both this.
+  View first_keys = {};
+
+  // fp32 [1, heads]: one more score in each softmax, which has no value. May be null.
+  View sinks = {};
 };
 
-// Attention in both directions, with the same scale, within sequences that lie end to end.
+// Attention in both directions, with scale 1/sqrt(head_dim), within sequences that lie end to end.
 struct PackedShape {
   View starts;      // int32 [1, batch + 1], from 0 to the number of rows T. No sequence is empty.
   int64_t longest;  // The length of the longest sequence.
@@ -72,7 +83,30 @@ struct PackedShape {
 struct Qkv {
   View q;  // [batch * queries, heads * head_dim]
   View k;  // [batch * keys, kv_heads * head_dim]
-  View v;  // The same shape as k.
+  View v;  // [batch * keys, kv_heads * value_dim]
+};
+
+// Which of a head's dimensions a rotary table of width R turns: the R from `first` on. Pair i is
+// i and i + R/2 of those, or if adjacent, 2i and 2i + 1.
+struct RotaryPairs {
+  int64_t first = 0;
+  bool adjacent = false;
+};
+
+// The gated delta rule, for `batch` sequences of one length. Each value head has a state
+// S[key_dim, value_dim], and reads key head h / (value_heads / key_heads). For each token:
+//   S = exp(log_decay) S;  error = v - S^T k;  S = S + rate k error^T;  out = S^T q
+struct DeltaRuleShape {
+  static constexpr int64_t kMostDim = 256;  // The limit on key_dim and value_dim.
+
+  int64_t batch, length;
+  int64_t key_heads, value_heads, key_dim, value_dim;
+  View positions;  // int32 [1, batch * length]. Where it is 0, S starts again from zero.
+};
+
+struct DeltaRuleInputs {
+  Qkv qkv;               // Strided. q and k have the key heads, and v the value heads.
+  View rate, log_decay;  // [batch * length, value_heads]
 };
 
 // Whether dropout decides for each element, or for a whole row by the mask's element 0.

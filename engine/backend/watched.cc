@@ -43,12 +43,13 @@ KernelCall InGroups(KernelCall whole, View a, const Groups& groups) {
   return whole;
 }
 
-// Forward has two matmuls and backward four, over the scores that the mask leaves.
+// Forward has two matmuls and backward four, over the scores that a causal mask leaves.
 KernelCall CausalAttentionCost(int matmuls, const AttentionShape& s, const Qkv& in) {
   const int64_t twice_mean_keys = 2 * s.keys - s.queries;
   return {.dtype = in.q.dtype,
           .sizes = {s.batch, s.heads, s.kv_heads, s.keys, s.head_dim},
-          .flops = 1.0 * matmuls * s.batch * s.heads * s.head_dim * s.queries * twice_mean_keys,
+          .flops = 0.5 * matmuls * s.batch * s.heads * (s.head_dim + s.value_dim) * s.queries *
+                   twice_mean_keys,
           .may_fall_back = true};
 }
 
@@ -59,6 +60,13 @@ KernelCall PackedAttentionCost(int matmuls, const PackedShape& s, const Qkv& in)
           .sizes = {s.batch(), s.heads, s.heads, s.longest, s.head_dim},
           .flops = equal_lengths ? 2.0 * matmuls * in.q.size() * s.longest : 0,
           .may_fall_back = true};
+}
+
+// A step reads the state twice and adds to it once.
+KernelCall DeltaRuleCost(int passes, const DeltaRuleShape& s) {
+  return {.dtype = DType::kF32,
+          .sizes = {s.batch, s.value_heads, s.key_heads, s.length, s.key_dim},
+          .flops = 6.0 * passes * s.batch * s.length * s.value_heads * s.key_dim * s.value_dim};
 }
 
 // The base of each WatchedSet, which passes its calls on to the same set of `backend`.
@@ -102,10 +110,11 @@ class WatchedBackend final : public Backend {
       watched->watcher = &watcher;
       return watched;
     };
-    kernels_ = {
-        watch(inner_->gemm()),        watch(inner_->attention()), watch(inner_->norm()),
-        watch(inner_->elementwise()), watch(inner_->encoder()),   watch(inner_->routing()),
-        watch(inner_->gate()),        watch(inner_->loss()),      watch(inner_->optimizer())};
+    kernels_ = {watch(inner_->gemm()),        watch(inner_->attention()),
+                watch(inner_->recurrence()),  watch(inner_->norm()),
+                watch(inner_->elementwise()), watch(inner_->encoder()),
+                watch(inner_->routing()),     watch(inner_->gate()),
+                watch(inner_->loss()),        watch(inner_->optimizer())};
     if (!inner_->HasInt16Products()) return;
     auto int16_gemm = watch(inner_->gemm(Products::kInt16));
     int16_gemm->fixed_implementation = "int16";
@@ -115,6 +124,7 @@ class WatchedBackend final : public Backend {
   std::string Description() const override { return inner_->Description(); }
   Precision FastestPrecision() const override { return inner_->FastestPrecision(); }
   int64_t AvailableBytes() const override { return inner_->AvailableBytes(); }
+  bool UsesHostMemory() const override { return inner_->UsesHostMemory(); }
   int64_t LogitChunkElements() const override { return inner_->LogitChunkElements(); }
   std::string Transport() const override { return inner_->Transport(); }
 

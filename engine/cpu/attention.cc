@@ -14,11 +14,15 @@ HWY_BEFORE_NAMESPACE();
 namespace starmoe::cpu::HWY_NAMESPACE {
 namespace {
 
-// One head of one sequence. A null view stays null.
-View HeadOf(View all, const AttentionShape& shape, int64_t sequence, int64_t head) {
-  const int64_t length = all.rows / shape.batch;
-  return all ? all.Rows(sequence * length, length).Columns(head * shape.head_dim, shape.head_dim)
-             : all;
+// One of the `heads` of one sequence. A null view stays null.
+View HeadOf(View all, const AttentionShape& shape, int64_t sequence, int64_t head, int64_t heads) {
+  const int64_t length = all.rows / shape.batch, width = all.cols / heads;
+  return all ? all.Rows(sequence * length, length).Columns(head * width, width) : all;
+}
+
+AttentionMask CausalMask(const AttentionShape& shape, int64_t sequence) {
+  return {/*causal=*/true, shape.scale,
+          shape.first_keys ? shape.first_keys.Row<int32_t>() + sequence * shape.queries : nullptr};
 }
 
 // The operands of either direction. Those of backward are null in the forward pass.
@@ -34,11 +38,14 @@ struct Operands {
   KeyHead Keys(const auto& cut) const { return {cut(in.k), cut(in.v), cut(d_in.k), cut(d_in.v)}; }
 
   QueryHead Queries(const AttentionShape& shape, int64_t sequence, int64_t head) const {
-    return Queries([&](View all) { return HeadOf(all, shape, sequence, head); },
-                   log_sum_exp.Row<float>(sequence * shape.heads + head));
+    QueryHead queries =
+        Queries([&](View all) { return HeadOf(all, shape, sequence, head, shape.heads); },
+                log_sum_exp.Row<float>(sequence * shape.heads + head));
+    if (shape.sinks) queries.sink = shape.sinks.Row<float>() + head;
+    return queries;
   }
   KeyHead Keys(const AttentionShape& shape, int64_t sequence, int64_t head) const {
-    return Keys([&](View all) { return HeadOf(all, shape, sequence, head); });
+    return Keys([&](View all) { return HeadOf(all, shape, sequence, head, shape.kv_heads); });
   }
 };
 
@@ -54,7 +61,12 @@ void AttendPacked(const PackedShape& shape, const DropoutMask& dropout, const Op
     };
     const QueryHead queries = all.Queries(
         cut, all.log_sum_exp.Row<float>() + start[0] * shape.heads + head * (start[1] - start[0]));
-    const AttentionMask mask = {/*causal=*/false, dropout, start[0], static_cast<uint32_t>(head),
+    const AttentionMask mask = {/*causal=*/false,
+                                1 / std::sqrt(static_cast<float>(shape.head_dim)),
+                                /*first_keys=*/nullptr,
+                                dropout,
+                                start[0],
+                                static_cast<uint32_t>(head),
                                 static_cast<uint32_t>(shape.heads)};
     all.d_out ? AttendHeadsBackward({&queries, 1}, all.Keys(cut), mask)
               : AttendHead(queries, all.Keys(cut), mask);
@@ -72,6 +84,15 @@ void RotateHead(T* x, const float* angles, int64_t half, float direction) {
   }
 }
 
+template <typename T>
+void RotateAdjacent(T* x, const float* angles, int64_t half, float direction) {
+  for (int64_t i = 0; i < half; ++i) {
+    const float a{x[2 * i]}, b{x[2 * i + 1]}, cos = angles[i], sin = direction * angles[half + i];
+    x[2 * i] = static_cast<T>(a * cos - b * sin);
+    x[2 * i + 1] = static_cast<T>(b * cos + a * sin);
+  }
+}
+
 class CpuAttention final : public AttentionKernels {
  public:
   void Attention(const AttentionShape& shape, const Qkv& in, View out, View log_sum_exp) override {
@@ -81,7 +102,7 @@ class CpuAttention final : public AttentionKernels {
       const int64_t sequence = job / shape.heads, head = job % shape.heads;
       AttendHead(all.Queries(shape, sequence, head),
                  all.Keys(shape, sequence, head / (shape.heads / shape.kv_heads)),
-                 {.causal = true});
+                 CausalMask(shape, sequence));
     });
   }
 
@@ -96,7 +117,7 @@ class CpuAttention final : public AttentionKernels {
       absl::InlinedVector<QueryHead, 8> heads;
       for (int64_t i = 0; i < group; ++i)
         heads.push_back(all.Queries(shape, sequence, kv_head * group + i));
-      AttendHeadsBackward(heads, all.Keys(shape, sequence, kv_head), {.causal = true});
+      AttendHeadsBackward(heads, all.Keys(shape, sequence, kv_head), CausalMask(shape, sequence));
     });
   }
 
@@ -110,11 +131,13 @@ class CpuAttention final : public AttentionKernels {
     AttendPacked(shape, dropout, {in, out, log_sum_exp, d_out, d_in});
   }
 
-  void Rope(View x, View table, Transposed form) override {
+  void Rope(View x, int64_t head_dim, RotaryPairs pairs, View table, Transposed form) override {
+    const float direction = form == Transposed::kYes ? -1 : 1;
     ParallelRows(x.dtype, x.rows, x.cols, [&]<typename T>(int64_t t) HWY_ATTR {
       const float* angles = table.Row<float>(t % table.rows);
-      for (int64_t column = 0; column < x.cols; column += table.cols) {
-        RotateHead(x.Row<T>(t) + column, angles, table.cols / 2, form == Transposed::kYes ? -1 : 1);
+      for (int64_t column = pairs.first; column < x.cols; column += head_dim) {
+        pairs.adjacent ? RotateAdjacent(x.Row<T>(t) + column, angles, table.cols / 2, direction)
+                       : RotateHead(x.Row<T>(t) + column, angles, table.cols / 2, direction);
       }
     });
   }

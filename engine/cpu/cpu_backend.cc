@@ -21,6 +21,7 @@ class CpuBackend final : public Backend {
   CpuBackend() {
     kernels_ = {NewGemmKernels(Products::kExact),
                 NewAttentionKernels(),
+                NewRecurrenceKernels(),
                 NewNormKernels(),
                 NewElementwiseKernels(),
                 NewEncoderKernels(),

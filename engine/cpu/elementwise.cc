@@ -24,23 +24,52 @@ HWY_INLINE Vector Sigmoid(Vector x) {
   return hn::Div(Splat(1), hn::Add(Splat(1), Exp(hn::Neg(x))));
 }
 
-template <typename T>
-void SwiGluRow(const T* gate_up, T* y, int64_t n) {
+// The terms of a Glu's formula. SwiGLU itself has a shorter way to them.
+template <bool kIsSwiGlu>
+struct GluTerms {
+  HWY_INLINE GluTerms(const Glu& glu, Vector raw_gate, Vector raw_up) : gate(raw_gate), up(raw_up) {
+    if constexpr (kIsSwiGlu) {
+      sigmoid = Sigmoid(gate);
+    } else {
+      // Unlike Min and Max, these comparisons let a NaN through.
+      const Vector limit = Splat(glu.limit);
+      gate = hn::IfThenElse(hn::Gt(gate, limit), limit, gate);
+      up = hn::Add(hn::IfThenElse(hn::Gt(hn::Abs(up), limit), hn::CopySign(limit, up), up),
+                   Splat(glu.shift));
+      const Vector bend = hn::Mul(hn::Mul(gate, Splat(glu.cubic)), gate);
+      sigmoid = Sigmoid(hn::Mul(gate, hn::Add(bend, Splat(glu.linear))));
+      steepness = hn::MulAdd(bend, Splat(3), Splat(glu.linear));
+      if (glu.is_sigmoid) gate = Splat(1);
+    }
+  }
+
+  Vector gate, up, sigmoid;
+  Vector steepness = Splat(1);  // The slope of the sigmoid's argument.
+};
+
+template <bool kIsSwiGlu, typename T>
+void GatedRow(Glu glu, const T* gate_up, T* y, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Vector gate = Load(gate_up + i, n - i), up = Load(gate_up + n + i, n - i);
-    Store(hn::Mul(hn::Mul(gate, up), Sigmoid(gate)), y + i, n - i);
+    const GluTerms<kIsSwiGlu> t(glu, Load(gate_up + i, n - i), Load(gate_up + n + i, n - i));
+    Store(hn::Mul(hn::Mul(t.gate, t.up), t.sigmoid), y + i, n - i);
   }
 }
 
-template <typename T>
-void SwiGluRowBackward(const T* gate_up, const T* d_y, T* d_gate_up, int64_t n) {
+template <bool kIsSwiGlu, typename T>
+void GatedRowBackward(Glu glu, const T* gate_up, const T* d_y, T* d_gate_up, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) {
     const Vector gate = Load(gate_up + i, n - i), up = Load(gate_up + n + i, n - i);
-    const Vector d = Load(d_y + i, n - i);
-    const Vector sigmoid = Sigmoid(gate), silu = hn::Mul(gate, sigmoid);
-    const Vector slope = hn::MulAdd(silu, hn::Sub(Splat(1), sigmoid), sigmoid);
-    Store(hn::Mul(hn::Mul(d, up), slope), d_gate_up + i, n - i);
-    Store(hn::Mul(d, silu), d_gate_up + n + i, n - i);
+    const GluTerms<kIsSwiGlu> t(glu, gate, up);
+    const Vector d = Load(d_y + i, n - i), opened = hn::Mul(t.gate, t.sigmoid);
+    const Vector slope = hn::MulAdd(hn::Mul(opened, t.steepness), hn::Sub(Splat(1), t.sigmoid),
+                                    !kIsSwiGlu && glu.is_sigmoid ? Splat(0) : t.sigmoid);
+    Vector d_gate = hn::Mul(hn::Mul(d, t.up), slope), d_up = hn::Mul(d, opened);
+    if constexpr (!kIsSwiGlu) {
+      d_gate = hn::IfThenZeroElse(hn::Gt(gate, Splat(glu.limit)), d_gate);
+      d_up = hn::IfThenZeroElse(hn::Gt(hn::Abs(up), Splat(glu.limit)), d_up);
+    }
+    Store(d_gate, d_gate_up + i, n - i);
+    Store(d_up, d_gate_up + n + i, n - i);
   }
 }
 
@@ -101,17 +130,20 @@ class CpuElementwise final : public ElementwiseKernels {
     });
   }
 
-  void SwiGlu(View gate_up, View y, View used_rows) override {
+  void GatedUnit(const Glu& glu, View gate_up, View y, View used_rows) override {
     const int64_t rows = RowsInUse(y.rows, used_rows);
     ParallelRows(y.dtype, rows, gate_up.cols, [&]<typename T>(int64_t r) HWY_ATTR {
-      SwiGluRow(gate_up.Row<T>(r), y.Row<T>(r), y.cols);
+      const auto row = glu == Glu() ? GatedRow<true, T> : GatedRow<false, T>;
+      row(glu, gate_up.Row<T>(r), y.Row<T>(r), y.cols);
     });
   }
 
-  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
+  void GatedUnitBackward(const Glu& glu, View gate_up, View d_y, View d_gate_up,
+                         View used_rows) override {
     const int64_t rows = RowsInUse(d_y.rows, used_rows);
     ParallelRows(d_y.dtype, rows, gate_up.cols, [&]<typename T>(int64_t r) HWY_ATTR {
-      SwiGluRowBackward(gate_up.Row<T>(r), d_y.Row<T>(r), d_gate_up.Row<T>(r), d_y.cols);
+      const auto row = glu == Glu() ? GatedRowBackward<true, T> : GatedRowBackward<false, T>;
+      row(glu, gate_up.Row<T>(r), d_y.Row<T>(r), d_gate_up.Row<T>(r), d_y.cols);
     });
   }
 

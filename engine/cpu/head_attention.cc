@@ -1,9 +1,11 @@
 // The keys and values are packed once. A strip of queries is then scored against a block of keys,
-// and its weights are used while they are still in L1. A strip stops at the last key that it sees.
+// and its weights are used while they are still in L1. A strip stops at the last key that it sees,
+// and a tile of strips starts near its first.
 
 #include "engine/cpu/head_attention.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "engine/cpu/parallel.h"
@@ -31,9 +33,11 @@ View SumsOf(int64_t rows, int64_t cols, Scratch& scratch) {
   return scratch.Matrix(DType::kF32, RoundUp(rows, kRows), RoundUp(cols, kLanes));
 }
 
-// Sets the scores from `visible` to `count` to minus infinity, and returns the largest.
-HWY_INLINE float MaskAndFindLargest(float* scores, int64_t visible, int64_t count) {
-  Vector largest = Splat(-INFINITY);
+// Sets the first `hidden` scores, and those from `visible` to `count`, to minus infinity. Returns
+// the largest, which is finite even if all are masked.
+HWY_INLINE float MaskAndFindLargest(float* scores, int64_t hidden, int64_t visible, int64_t count) {
+  std::fill_n(scores, hidden, -INFINITY);
+  Vector largest = Splat(-FLT_MAX);
   int64_t i = 0;
   for (; i + kLanes <= visible; i += kLanes) largest = hn::Max(largest, LoadWhole(scores + i));
   for (; i < count; i += kLanes) {
@@ -45,6 +49,21 @@ HWY_INLINE float MaskAndFindLargest(float* scores, int64_t visible, int64_t coun
   return MaxOf(largest);
 }
 
+// Writes one query's results from its weighted sum of values, and the weights' total, which is
+// relative to the score `largest`.
+template <typename T>
+HWY_INLINE void FinishQuery(const QueryHead& head, int64_t row, const float* sums, float largest,
+                            float total) {
+  float share = 1 / total, log_sum_exp = largest + std::log(total);
+  if (head.sink != nullptr) {
+    const float log_share = Apply(UnaryOp::kLogSigmoid, log_sum_exp - *head.sink);
+    share *= std::exp(log_share);
+    log_sum_exp -= log_share;
+  }
+  ScaleRow(sums, share, head.out.Row<T>(row), head.out.cols);
+  head.log_sum_exp[row] = log_sum_exp;
+}
+
 template <Instruction kInstruction>
 class HeadAttention {
  public:
@@ -53,7 +72,8 @@ class HeadAttention {
         mask_(mask),
         queries_(queries),
         dim_(keys.k.cols),
-        scale_(1 / std::sqrt(static_cast<float>(dim_))) {}
+        value_dim_(keys.v.cols),
+        scale_(mask.scale) {}
 
   void Forward(const QueryHead& head) const {
     thread_local Scratch k_memory, v_memory, q_memory, sum_memory;
@@ -61,7 +81,7 @@ class HeadAttention {
     for (int64_t first = 0; first < queries_; first += kQueryTile) {
       const int64_t rows = std::min(kQueryTile, queries_ - first);
       const View q = Padded(head.q.Rows(first, rows), q_memory),
-                 sums = SumsOf(rows, dim_, sum_memory);
+                 sums = SumsOf(rows, value_dim_, sum_memory);
       float largest[kQueryTile], total[kQueryTile];
       ForEachStrip(
           first, rows,
@@ -72,8 +92,7 @@ class HeadAttention {
           [](int64_t, int64_t) {});
       WithElement(head.out.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t r = 0; r < rows; ++r) {
-          ScaleRow(sums.Row<float>(r), 1 / total[r], head.out.Row<T>(first + r), dim_);
-          head.log_sum_exp[first + r] = scale_ * largest[r] + std::log(total[r]);
+          FinishQuery<T>(head, first + r, sums.Row<float>(r), scale_ * largest[r], total[r]);
         }
       });
     }
@@ -81,10 +100,12 @@ class HeadAttention {
 
   void Backward(std::span<const QueryHead> heads) const {
     thread_local Scratch k_memory, v_memory, k_rows_memory, d_k_memory, d_v_memory;
-    const int64_t count = keys_.k.rows;
+    // A strip of keys may start at any row, so there is room for one more.
+    const int64_t count = keys_.k.rows, room = count + kRows;
     const PackedKeys packed = {PackedTransposed(keys_.k, k_memory),
                                PackedTransposed(keys_.v, v_memory), Packed(keys_.k, k_rows_memory),
-                               SumsOf(count, dim_, d_k_memory), SumsOf(count, dim_, d_v_memory)};
+                               SumsOf(room, dim_, d_k_memory),
+                               SumsOf(room, value_dim_, d_v_memory)};
     ZeroTile(packed.d_k);
     ZeroTile(packed.d_v);
     for (const QueryHead& head : heads) {
@@ -93,7 +114,7 @@ class HeadAttention {
       }
     }
     CopyTile(packed.d_k.Rows(0, count).Columns(0, dim_), keys_.d_k);
-    CopyTile(packed.d_v.Rows(0, count).Columns(0, dim_), keys_.d_v);
+    CopyTile(packed.d_v.Rows(0, count).Columns(0, value_dim_), keys_.d_v);
   }
 
  private:
@@ -105,6 +126,7 @@ class HeadAttention {
   // `rows` queries from `query` on, and the `count` keys from `key` on that the last of them sees.
   struct Span {
     int64_t query, rows, key, count;
+    Write write;  // kReplace in the first block of keys that the queries meet.
   };
 
   struct PackedKeys {
@@ -175,7 +197,7 @@ class HeadAttention {
 
   // sums[kRows, dim] gets the `count` rows of x from `first` on, weighted by `a`.
   void Weigh(Strip a, HeadPanels x, int64_t first, int64_t count, View sums, Write write) const {
-    Multiply(a, x.At(first / kPerWord, 0), x.step(), WordsOf(count), dim_, sums.Row<float>(),
+    Multiply(a, x.At(first / kPerWord, 0), x.step(), WordsOf(count), sums.cols, sums.Row<float>(),
              sums.stride, write);
   }
 
@@ -183,6 +205,15 @@ class HeadAttention {
     return keys_.k.rows - (mask_.causal ? queries_ - 1 - query : 0);
   }
 
+  int64_t FirstKeyOf(int64_t query) const {
+    return mask_.first_keys != nullptr ? mask_.first_keys[query] : 0;
+  }
+
+  // Query r sees the span's keys from the first of these counts up to the second.
+  int64_t HiddenIn(const Span& span, int64_t r) const {
+    return r < span.rows ? std::clamp<int64_t>(FirstKeyOf(span.query + r) - span.key, 0, span.count)
+                         : 0;
+  }
   int64_t VisibleIn(const Span& span, int64_t r) const {
     return r < span.rows ? std::clamp<int64_t>(KeysSeenBy(span.query + r) - span.key, 0, span.count)
                          : 0;
@@ -197,12 +228,14 @@ class HeadAttention {
   // block(first key, count).
   template <typename OfStrip, typename OfBlock>
   void ForEachStrip(int64_t first, int64_t rows, const OfStrip& strip, const OfBlock& block) const {
-    const int64_t seen = KeysSeenBy(first + rows - 1);
-    for (int64_t key = 0; key < seen; key += kKeyBlock) {
+    const int64_t start = FirstKeyOf(first) / kColumns * kColumns,
+                  seen = KeysSeenBy(first + rows - 1);
+    for (int64_t key = start; key < seen; key += kKeyBlock) {
       for (int64_t query = first; query < first + rows; query += kRows) {
         const int64_t own = std::min(kRows, first + rows - query);
         const int64_t count = std::min(kKeyBlock, KeysSeenBy(query + own - 1) - key);
-        if (count > 0) strip(Span{query, own, key, count});
+        if (count > 0)
+          strip(Span{query, own, key, count, key == start ? Write::kReplace : Write::kAdd});
       }
       block(key, std::min(kKeyBlock, seen - key));
     }
@@ -215,9 +248,9 @@ class HeadAttention {
     HWY_ALIGN Element weights[kRows * kScoreStep];
     Score(q, k, span, scores);
     for (int64_t r = 0; r < span.rows; ++r) {
-      const float best =
-          MaskAndFindLargest(scores + r * kScoreStep, VisibleIn(span, r), span.count);
-      if (span.key == 0) {
+      const float best = MaskAndFindLargest(scores + r * kScoreStep, HiddenIn(span, r),
+                                            VisibleIn(span, r), span.count);
+      if (span.write == Write::kReplace) {
         largest[r] = best;
         total[r] = 0;
       } else if (best > largest[r]) {
@@ -240,7 +273,7 @@ class HeadAttention {
     }
     std::fill(weights + span.rows * kScoreStep, weights + kRows * kScoreStep, Element{});
     Weigh({reinterpret_cast<const float*>(weights), kScoreStep / kPerWord, 1}, v, span.key,
-          span.count, sums, span.key == 0 ? Write::kReplace : Write::kAdd);
+          span.count, sums, span.write);
   }
 
   // One strip's scores, and the gradients of its weights.
@@ -259,13 +292,17 @@ class HeadAttention {
     for (int64_t first = 0; first < kRows; first += kPerWord) {
       const int64_t last = first + kPerWord - 1;
       const RowDropout drops[] = {DropoutOf(span, first), DropoutOf(span, last)};
+      const int64_t hidden[] = {HiddenIn(span, first), HiddenIn(span, last)};
       const int64_t visible[] = {VisibleIn(span, first), VisibleIn(span, last)};
       for (int64_t i = 0; i < end; i += kLanes) {
         Vector weights[kPerWord], d_scores[kPerWord];
 #pragma GCC unroll 2
         for (int64_t j = 0; j < kPerWord; ++j) {
           const int64_t r = std::min(first + j, span.rows - 1), at = (first + j) * kScoreStep + i;
-          const auto seen = hn::FirstN(Floats(), std::clamp<int64_t>(visible[j] - i, 0, kLanes));
+          auto seen = hn::FirstN(Floats(), std::clamp<int64_t>(visible[j] - i, 0, kLanes));
+          if (HWY_UNLIKELY(i < hidden[j])) {
+            seen = hn::AndNot(hn::FirstN(Floats(), std::min(hidden[j] - i, kLanes)), seen);
+          }
           // With enormous scores, the rounding of log_sum_exp alone could make a weight overflow.
           const Vector log_p =
               hn::MulSub(LoadWhole(strip.scores + at), scale, Splat(log_sum_exp[r]));
@@ -299,7 +336,8 @@ class HeadAttention {
     float out_dot_gradient[kQueryTile];
     WithElement(head.out.dtype, [&]<typename T>() HWY_ATTR {
       for (int64_t r = 0; r < rows; ++r) {
-        out_dot_gradient[r] = Dot(head.out.Row<T>(first + r), head.d_out.Row<T>(first + r), dim_);
+        out_dot_gradient[r] =
+            Dot(head.out.Row<T>(first + r), head.d_out.Row<T>(first + r), value_dim_);
       }
     });
     const auto of_strip = [&](const Span& span) HWY_ATTR {
@@ -310,8 +348,7 @@ class HeadAttention {
       WeighBackward(span, strip, head.log_sum_exp + span.query, out_dot_gradient + r,
                     weights.Row<float>(r / kPerWord), d_scores.Row<float>(r / kPerWord));
       Weigh({reinterpret_cast<const float*>(strip.d_scores), kScoreStep / kPerWord, 1}, keys.k,
-            span.key, span.count, d_q.Rows(r, kRows),
-            span.key == 0 ? Write::kReplace : Write::kAdd);
+            span.key, span.count, d_q.Rows(r, kRows), span.write);
     };
     const auto of_block = [&](int64_t key, int64_t count) HWY_ATTR {
       for (int64_t j = 0; j < count; j += kRows) {
@@ -331,7 +368,7 @@ class HeadAttention {
 
   const KeyHead& keys_;
   const AttentionMask& mask_;
-  int64_t queries_, dim_;
+  int64_t queries_, dim_, value_dim_;
   float scale_;
 };
 
@@ -348,22 +385,25 @@ void WithAttention(const QueryHead& head, const KeyHead& keys, const AttentionMa
 
 // In generation one query sees each key once, so packing them would cost more than using them.
 template <typename T>
-void AttendOneQuery(const QueryHead& head, const KeyHead& keys) {
+void AttendOneQuery(const QueryHead& head, const KeyHead& keys, const AttentionMask& mask) {
   thread_local Scratch scratch;
-  const int64_t count = keys.k.rows, dim = keys.k.cols;
-  float *sums = scratch.Matrix(DType::kF32, 1, dim + count).Row<float>(), *weights = sums + dim;
-  for (int64_t j = 0; j < count; ++j) weights[j] = Dot(head.q.Row<T>(), keys.k.Row<T>(j), dim);
-  const float scale = 1 / std::sqrt(static_cast<float>(dim)), largest = RowMax(weights, count);
-  const float total = ExpRow(weights, scale, largest, weights, count);
-  std::fill_n(sums, dim, 0.0F);
-  for (int64_t j = 0; j < count; ++j) AddScaledRow(keys.v.Row<T>(j), weights[j], sums, dim);
-  ScaleRow(sums, 1 / total, head.out.Row<T>(), dim);
-  *head.log_sum_exp = scale * largest + std::log(total);
+  const int64_t first = mask.first_keys != nullptr ? *mask.first_keys : 0,
+                count = keys.k.rows - first;
+  const View k = keys.k.Rows(first, count), v = keys.v.Rows(first, count);
+  float *sums = scratch.Matrix(DType::kF32, 1, v.cols + count).Row<float>(),
+        *weights = sums + v.cols;
+  for (int64_t j = 0; j < count; ++j) weights[j] = Dot(head.q.Row<T>(), k.Row<T>(j), k.cols);
+  const float largest = RowMax(weights, count);
+  const float total = ExpRow(weights, mask.scale, largest, weights, count);
+  std::fill_n(sums, v.cols, 0.0F);
+  for (int64_t j = 0; j < count; ++j) AddScaledRow(v.Row<T>(j), weights[j], sums, v.cols);
+  FinishQuery<T>(head, 0, sums, mask.scale * largest, total);
 }
 
 void Attend(const QueryHead& head, const KeyHead& keys, const AttentionMask& mask) {
   if (head.q.rows == 1 && mask.causal) {
-    return WithElement(head.q.dtype, [&]<typename T>() HWY_ATTR { AttendOneQuery<T>(head, keys); });
+    return WithElement(head.q.dtype,
+                       [&]<typename T>() HWY_ATTR { AttendOneQuery<T>(head, keys, mask); });
   }
   WithAttention(head, keys, mask, [&](const auto& attention) HWY_ATTR { attention.Forward(head); });
 }

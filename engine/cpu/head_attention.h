@@ -8,11 +8,12 @@
 
 namespace starmoe::cpu {
 
-// The views are strided, and as wide as a head. Only backward has the last two.
+// The views are strided, and as wide as a head.
 struct QueryHead {
   View q, out;
   float* log_sum_exp;
-  View d_out, d_q;
+  View d_out, d_q;  // Only backward has these.
+  const float* sink = nullptr;
 };
 
 struct KeyHead {
@@ -22,6 +23,8 @@ struct KeyHead {
 
 struct AttentionMask {
   bool causal;  // The queries are then the last of the keys' positions.
+  float scale;
+  const int32_t* first_keys = nullptr;  // One for each query, as in AttentionShape.
 
   // Query i has row `first_row + i` of the mask, and its weight for key j is element j * heads +
   // head.

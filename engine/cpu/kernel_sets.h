@@ -13,6 +13,7 @@ std::unique_ptr<ElementwiseKernels> NewElementwiseKernels();
 std::unique_ptr<EncoderKernels> NewEncoderKernels();
 std::unique_ptr<GateKernels> NewGateKernels();
 std::unique_ptr<LossKernels> NewLossKernels();
+std::unique_ptr<RecurrenceKernels> NewRecurrenceKernels();
 std::unique_ptr<NormKernels> NewNormKernels();
 std::unique_ptr<OptimizerKernels> NewOptimizerKernels();
 std::unique_ptr<RoutingKernels> NewRoutingKernels();

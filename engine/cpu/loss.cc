@@ -10,6 +10,9 @@
 #define HWY_TARGET_INCLUDE "engine/cpu/loss.cc"
 #include <hwy/foreach_target.h>
 
+// This must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
 #include "engine/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -50,19 +53,44 @@ float RowLoss(T* logits, int64_t classes, int32_t target, float gradient_scale, 
   return -log_likelihood;
 }
 
+// `room` is as above, followed by space for two more rows.
+template <typename T>
+float CappedRowLoss(T* logits, int64_t classes, float cap, int32_t target, float gradient_scale,
+                    float* room) {
+  float *capped = room + classes + CeilDiv(classes, kSegment), *slopes = capped + classes;
+  for (int64_t i = 0; i < classes; i += kLanes) {
+    const Vector logit = Load(logits + i, classes - i);
+    const Vector tanh =
+        hn::IfThenElse(hn::IsNaN(logit), logit, hn::Tanh(Floats(), hn::Mul(logit, Splat(1 / cap))));
+    Store(hn::Mul(tanh, Splat(cap)), capped + i, classes - i);
+    if (gradient_scale != 0) Store(hn::NegMulAdd(tanh, tanh, Splat(1)), slopes + i, classes - i);
+  }
+  const float loss = RowLoss(capped, classes, target, gradient_scale, room);
+  for (int64_t i = 0; gradient_scale != 0 && i < classes; i += kLanes) {
+    Store(hn::Mul(Load(capped + i, classes - i), Load(slopes + i, classes - i)), logits + i,
+          classes - i);
+  }
+  return loss;
+}
+
 class CpuLoss final : public LossKernels {
  public:
-  void CrossEntropy(View logits, View targets, float gradient_scale, View losses) override {
+  void CrossEntropy(View logits, float cap, View targets, float gradient_scale,
+                    View losses) override {
     ParallelRanges(logits.rows, logits.cols, [&](int64_t begin, int64_t end) HWY_ATTR {
       thread_local Scratch scratch;
       auto* room =
-          scratch.Matrix(DType::kF32, 1, logits.cols + CeilDiv(logits.cols, kSegment)).Row<float>();
+          scratch.Matrix(DType::kF32, cap > 0 ? 3 : 1, logits.cols + CeilDiv(logits.cols, kSegment))
+              .Row<float>();
       WithElement(logits.dtype, [&]<typename T>() HWY_ATTR {
         for (int64_t t = begin; t < end; ++t) {
           const int32_t target = targets.Row<int32_t>()[t];
           if (target < 0 && gradient_scale != 0) ZeroTile(logits.Rows(t, 1));
           losses.Row<float>()[t] =
-              target < 0 ? 0 : RowLoss(logits.Row<T>(t), logits.cols, target, gradient_scale, room);
+              target < 0 ? 0
+              : cap > 0
+                  ? CappedRowLoss(logits.Row<T>(t), logits.cols, cap, target, gradient_scale, room)
+                  : RowLoss(logits.Row<T>(t), logits.cols, target, gradient_scale, room);
         }
       });
     });

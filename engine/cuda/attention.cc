@@ -1,6 +1,7 @@
 #include "engine/cuda/attention.h"
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -34,7 +35,13 @@ bool IsAligned(const AttentionCall& call) {
 // What a fused kernel is compiled for. The strides of absent gradients are 0.
 std::vector<int64_t> LayoutOf(const AttentionCall& call) {
   const AttentionShape& s = call.shape;
-  std::vector<int64_t> layout = {s.batch, s.keys, s.heads, s.kv_heads, s.head_dim, call.causal()};
+  std::vector<int64_t> layout = {s.batch,
+                                 s.keys,
+                                 s.heads,
+                                 s.kv_heads,
+                                 s.head_dim,
+                                 call.causal(),
+                                 std::bit_cast<int32_t>(s.scale)};
   for (const View& view : MatricesOf(call)) layout.push_back(view.stride);
   return layout;
 }
@@ -68,7 +75,9 @@ class CudaAttention final : public AttentionKernels {
     RunPacked({Enclosing(shape), in, out, log_sum_exp, d_out, d_in, shape.starts}, dropout);
   }
 
-  void Rope(View x, View table, Transposed form) override { cuda::Rope(device_, x, table, form); }
+  void Rope(View x, int64_t head_dim, RotaryPairs pairs, View table, Transposed form) override {
+    cuda::Rope(device_, x, head_dim, pairs, table, form);
+  }
 
  private:
   void Run(const AttentionCall& call) {
@@ -94,6 +103,10 @@ class CudaAttention final : public AttentionKernels {
     const bool generating = call.shape.queries != call.shape.keys || call.shape.queries == 1;
     if (!compiler_ || call.out.dtype != DType::kBF16 || generating || call.shape.is_one_off)
       return nullptr;
+    if (call.shape.first_keys || call.shape.sinks || call.shape.value_dim != call.shape.head_dim) {
+      WarnOnce(call, "cuDNN is not used for windows, document masks, sinks or narrower values");
+      return nullptr;
+    }
     if (!IsAligned(call)) {
       WarnOnce(call, "its rows are not aligned to 16 bytes");
       return nullptr;

@@ -29,7 +29,8 @@ void PlainAttention(Device& device, const AttentionCall& call);
 void PackedAttention(Device& device, const DropoutMask& dropout, const AttentionCall& call);
 
 // A library's kernel for all bf16 calls of one direction, mask, shape and set of strides. They have
-// as many queries as keys, sequences of one length, and rows aligned to 16 bytes.
+// as many queries as keys, sequences of one length, values as wide as keys, no first keys or sinks,
+// and rows aligned to 16 bytes.
 using FusedAttention = std::function<void(const AttentionCall&)>;
 
 // Throws an Error that says why if it has no kernel for calls like this one.

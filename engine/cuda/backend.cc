@@ -52,6 +52,7 @@ class CudaBackend final : public Backend {
     kernels_ = {.gemm = NewGemmKernels(device_, std::move(grouped)),
                 .attention = NewAttentionKernels(
                     device_, options.cudnn ? NewAttentionCompiler(device_) : nullptr),
+                .recurrence = NewRecurrenceKernels(device_),
                 .norm = NewNormKernels(device_),
                 .elementwise = NewElementwiseKernels(device_),
                 .encoder = NewEncoderKernels(device_),
@@ -64,6 +65,7 @@ class CudaBackend final : public Backend {
   ~CudaBackend() override { kernels_ = {}; }  // The kernel sets refer to the device.
 
   std::string Description() const override { return device_.description(); }
+  bool UsesHostMemory() const override { return false; }
   Precision FastestPrecision() const override { return Precision::kBf16; }
   int64_t AvailableBytes() const override { return device_.FreeBytes(); }
   int64_t LogitChunkElements() const override { return kCudaLogitChunkElements; }

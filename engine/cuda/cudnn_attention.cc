@@ -57,7 +57,7 @@ void AddAttention(Graph& graph, const AttentionCall& call) {
   const auto q = input(kQ, call.in.q);
   const auto k = input(kK, call.in.k);
   const auto v = input(kV, call.in.v);
-  const float scale = 1 / std::sqrt(static_cast<float>(call.shape.head_dim));
+  const float scale = call.shape.scale;
 
   if (!call.backward()) {
     const auto [out, log_sum_exp] = graph.sdpa(q, k, v,

@@ -30,28 +30,45 @@ __global__ void AddKernel(const T* a, const T* b, T* y, int64_t size) {
   }
 }
 
+// A gated unit's output, and its slopes by the two inputs.
+struct Gated {
+  float y, by_gate, by_up;
+};
+
+// Unlike fminf and fmaxf, these comparisons let a NaN through.
+__device__ __forceinline__ Gated GatedAt(const Glu& glu, float gate, float up) {
+  const bool clips_gate = gate > glu.limit, clips_up = fabsf(up) > glu.limit;
+  const float g = clips_gate ? glu.limit : gate, bend = glu.cubic * g * g;
+  const float u = (clips_up ? copysignf(glu.limit, up) : up) + glu.shift;
+  const float sigmoid = Apply(UnaryOp::kSigmoid, g * (glu.linear + bend));
+  const float opened = glu.is_sigmoid ? sigmoid : g * sigmoid;
+  const float slope =
+      opened * (1 - sigmoid) * (glu.linear + 3 * bend) + (glu.is_sigmoid ? 0 : sigmoid);
+  return {u * opened, clips_gate ? 0 : u * slope, clips_up ? 0 : opened};
+}
+
 template <typename T, int N>
-__global__ void SwiGluKernel(Matrix<T> gate_up, Matrix<T> y, const int32_t* used_rows) {
+__global__ void GatedUnitKernel(Glu glu, Matrix<T> gate_up, Matrix<T> y, const int32_t* used_rows) {
   ForEachCell<N>(RowsInUse(y.rows, used_rows), y.cols, [&](int64_t row, int64_t col) {
     const Floats<N> gate = Load<N>(gate_up.At(row, col));
     Floats<N> values = Load<N>(gate_up.At(row, y.cols + col));
-    for (int i = 0; i < N; ++i) values[i] *= gate[i] * Apply(UnaryOp::kSigmoid, gate[i]);
+    for (int i = 0; i < N; ++i) values[i] = GatedAt(glu, gate[i], values[i]).y;
     Store(values, y.At(row, col));
   });
 }
 
 template <typename T, int N>
-__global__ void SwiGluBackwardKernel(Matrix<T> gate_up, Matrix<T> d_y, Matrix<T> d_gate_up,
-                                     const int32_t* used_rows) {
+__global__ void GatedUnitBackwardKernel(Glu glu, Matrix<T> gate_up, Matrix<T> d_y,
+                                        Matrix<T> d_gate_up, const int32_t* used_rows) {
   ForEachCell<N>(RowsInUse(d_y.rows, used_rows), d_y.cols, [&](int64_t row, int64_t col) {
     const Floats<N> gate = Load<N>(gate_up.At(row, col));
     const Floats<N> up = Load<N>(gate_up.At(row, d_y.cols + col));
     const Floats<N> gradient = Load<N>(d_y.At(row, col));
     Floats<N> d_gate, d_up;
     for (int i = 0; i < N; ++i) {
-      const float sigmoid = Apply(UnaryOp::kSigmoid, gate[i]);
-      d_gate[i] = gradient[i] * up[i] * sigmoid * (1 + gate[i] * (1 - sigmoid));
-      d_up[i] = gradient[i] * gate[i] * sigmoid;
+      const Gated unit = GatedAt(glu, gate[i], up[i]);
+      d_gate[i] = gradient[i] * unit.by_gate;
+      d_up[i] = gradient[i] * unit.by_up;
     }
     Store(d_gate, d_gate_up.At(row, col));
     Store(d_up, d_gate_up.At(row, d_y.cols + col));
@@ -155,15 +172,17 @@ class CudaElementwise final : public ElementwiseKernels {
     });
   }
 
-  void SwiGlu(View gate_up, View y, View used_rows) override {
+  void GatedUnit(const Glu& glu, View gate_up, View y, View used_rows) override {
     WithPacks({gate_up, y}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, SwiGluKernel<T, N>, Cells(y, N), gate_up, y, used_rows.Row<int32_t>());
+      Launch(device_, GatedUnitKernel<T, N>, Cells(y, N), glu, gate_up, y,
+             used_rows.Row<int32_t>());
     });
   }
 
-  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
+  void GatedUnitBackward(const Glu& glu, View gate_up, View d_y, View d_gate_up,
+                         View used_rows) override {
     WithPacks({gate_up, d_y, d_gate_up}, [&]<typename T, int N>(Type<T>, Width<N>) {
-      Launch(device_, SwiGluBackwardKernel<T, N>, Cells(d_y, N), gate_up, d_y, d_gate_up,
+      Launch(device_, GatedUnitBackwardKernel<T, N>, Cells(d_y, N), glu, gate_up, d_y, d_gate_up,
              used_rows.Row<int32_t>());
     });
   }

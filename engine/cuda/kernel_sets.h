@@ -10,6 +10,7 @@
 namespace starmoe::cuda {
 
 // Each kernel set keeps a reference to the device. The attention set is in attention.h.
+std::unique_ptr<RecurrenceKernels> NewRecurrenceKernels(Device& device);
 std::unique_ptr<NormKernels> NewNormKernels(Device& device);
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels(Device& device);
 std::unique_ptr<EncoderKernels> NewEncoderKernels(Device& device);
@@ -28,7 +29,7 @@ std::unique_ptr<GemmKernels> NewGemmKernels(Device& device,
 // y may be strided, and fp32 or bf16.
 void Fill(Device& device, View y, float value);
 
-void Rope(Device& device, View x, View table, Transposed form);
+void Rope(Device& device, View x, int64_t head_dim, RotaryPairs pairs, View table, Transposed form);
 
 // A slow GemmKernels::Gemm, for when cuBLASLt has no algorithm.
 void PlainGemm(Device& device, View a, Transposed a_form, View b, Transposed b_form, View c,

@@ -32,17 +32,22 @@ __device__ void ForEachPackOfRow(const T* row, int cols, Body body) {
 // x did.
 __device__ float FastExp(float x) { return exp2f(x * 1.44269504F); }
 
+__device__ float Capped(float logit, float cap) {
+  return cap > 0 ? cap * tanhf(logit / cap) : logit;
+}
+
 // The sum of exp(logit - largest).
 struct Normalizer {
   float largest, sum;
 };
 
 template <typename T>
-__device__ Normalizer NormalizerOf(const T* row, int cols) {
+__device__ Normalizer NormalizerOf(const T* row, int cols, float cap) {
   float largest = -FLT_MAX;  // Finite, so that a logit of minus infinity gives no NaN.
   float sum = 0;
   ForEachPackOfRow(row, cols, [&]<int N>(Width<N>, int col) {
-    const Floats<N> values = Load<N>(row + col);
+    Floats<N> values = Load<N>(row + col);
+    for (int i = 0; i < N; ++i) values[i] = Capped(values[i], cap);
     const float previous = largest;
     for (int i = 0; i < N; ++i) largest = fmaxf(largest, values[i]);
     sum *= FastExp(previous - largest);
@@ -55,7 +60,7 @@ __device__ Normalizer NormalizerOf(const T* row, int cols) {
 // A block for each row.
 template <typename T>
 __global__ void __launch_bounds__(kMaxThreads)
-    CrossEntropyKernel(T* logits, int cols, int64_t stride, const int32_t* targets,
+    CrossEntropyKernel(T* logits, int cols, int64_t stride, float cap, const int32_t* targets,
                        float gradient_scale, float* losses) {
   T* row = logits + blockIdx.x * stride;
   const int target = targets[blockIdx.x];
@@ -67,8 +72,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 
   // Read before the barriers of the reduction, after which the row is overwritten.
-  const float target_logit = Widen(row[target]);
-  const Normalizer normalizer = NormalizerOf(row, cols);
+  const float target_logit = Capped(Widen(row[target]), cap);
+  const Normalizer normalizer = NormalizerOf(row, cols, cap);
   if (threadIdx.x == 0) {
     losses[blockIdx.x] = normalizer.largest - target_logit + logf(normalizer.sum);
   }
@@ -78,8 +83,10 @@ __global__ void __launch_bounds__(kMaxThreads)
   ForEachPackOfRow(row, cols, [&]<int N>(Width<N>, int col) {
     Floats<N> values = Load<N>(row + col);
     for (int i = 0; i < N; ++i) {
-      values[i] = FastExp(values[i] - normalizer.largest) * scale;
+      const float logit = Capped(values[i], cap);
+      values[i] = FastExp(logit - normalizer.largest) * scale;
       if (col + i == target) values[i] -= gradient_scale;
+      if (cap > 0) values[i] *= 1 - logit * logit / (cap * cap);
     }
     Store(values, row + col);
   });
@@ -89,13 +96,14 @@ class CudaLoss final : public LossKernels {
  public:
   explicit CudaLoss(Device& device) : device_(device) {}
 
-  void CrossEntropy(View logits, View targets, float gradient_scale, View losses) override {
+  void CrossEntropy(View logits, float cap, View targets, float gradient_scale,
+                    View losses) override {
     WithType(logits.dtype, [&]<typename T>(Type<T>) {
       const int64_t wanted = logits.cols / (kPacksPerThread * kWidest<T>)+1;
       const int threads = Min(RoundUp(wanted, kWarpLanes), kMaxThreads);
       Launch(device_, CrossEntropyKernel<T>, {logits.rows, threads}, logits.Row<T>(),
-             static_cast<int>(logits.cols), logits.stride, targets.Row<int32_t>(), gradient_scale,
-             losses.Row<float>());
+             static_cast<int>(logits.cols), logits.stride, cap, targets.Row<int32_t>(),
+             gradient_scale, losses.Row<float>());
     });
   }
 

@@ -34,6 +34,7 @@ struct PackedPattern {
   }
   __device__ Span Keys(int sequence) const { return Queries(sequence); }
   __device__ int KeysSeenBy(Place queries, int) const { return queries.span.length; }
+  __device__ int FirstKeySeenBy(Place, int) const { return 0; }
   __device__ int FirstQuerySeeing(Place) const { return 0; }
   __device__ int64_t LogSumExpAt(Place queries) const {
     return (queries.row() - queries.first) * heads + int64_t{queries.head} * queries.span.length +

@@ -8,11 +8,13 @@
 // The kernels take a Pattern, which says where the sequences lie and what a query sees:
 //   longest_queries, longest_keys      Bounds on the lengths.
 //   Queries(sequence), Keys(sequence)  The Span of each.
-//   KeysSeenBy(queries, row)           How many of the first keys that row of the tile sees.
-//   FirstQuerySeeing(keys)             The position of the first query to see any of the tile.
-//   LogSumExpAt(queries)               The index of the tile's first row.
-//   DropoutOf<kForm>(queries, keys)    A function of (i, j, value) that drops a tile's entries.
+//   KeysSeenBy(queries, row)           The position after the last key that that row of the tile
+//   sees. FirstKeySeenBy(queries, row)       The position of its first. FirstQuerySeeing(keys) The
+//   position of the first query to see any of the tile. LogSumExpAt(queries)               The
+//   index of the tile's first row. DropoutOf<kForm>(queries, keys)    A function of (i, j, value)
+//   that drops a tile's entries.
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -39,32 +41,45 @@ struct Place {
   __device__ int remaining() const { return span.length - first; }
 };
 
+// A matrix whose columns are heads of one width.
+template <typename T>
+struct Heads {
+  Matrix<T> all;
+  int width;
+};
+
 template <typename T, typename Pattern>
 struct Problem {
   Pattern pattern;
-  int heads, kv_heads, head_dim;
+  int heads, kv_heads;
   float scale;
-  Matrix<T> q, k, v, out, d_out, d_q, d_k, d_v;  // [rows, heads or kv_heads * head_dim]
+  Heads<T> q, k, v, out, d_out, d_q, d_k, d_v;
+  const float* sinks;  // May be null.
   float* log_sum_exp;
   float* out_dot_gradient;  // [heads, rows of out]
 
   __device__ int group_size() const { return heads / kv_heads; }
 
-  __device__ Panel<T> At(const Matrix<T>& matrix, Place place) const {
-    return {matrix.At(place.row(), place.head * head_dim), matrix.stride,
-            static_cast<int>(Min(place.remaining(), kTileSize)), head_dim};
+  __device__ Panel<T> At(const Heads<T>& matrix, Place place) const {
+    return {matrix.all.At(place.row(), place.head * matrix.width), matrix.all.stride,
+            static_cast<int>(Min(place.remaining(), kTileSize)), matrix.width};
   }
 
-  // The columns that this slice of the grid answers for.
-  __device__ Panel<T> SliceAt(const Matrix<T>& matrix, Place place) const {
+  // The columns that this slice of the grid answers for, if the heads reach that far.
+  __device__ Panel<T> SliceAt(const Heads<T>& matrix, Place place) const {
     return At(matrix, place).Columns(blockIdx.y * kTileSize);
   }
 
   __device__ Place FirstKeysOf(Place queries) const {
-    return {pattern.Keys(queries.span.sequence), queries.head / group_size(), 0};
+    return {pattern.Keys(queries.span.sequence), queries.head / group_size(),
+            pattern.FirstKeySeenBy(queries, 0)};
   }
 
-  // How many keys any query of the tile sees.
+  __device__ bool Sees(Place queries, int row, int key) const {
+    return key < pattern.KeysSeenBy(queries, row) && key >= pattern.FirstKeySeenBy(queries, row);
+  }
+
+  // The position after the last key that any query of the tile sees.
   __device__ int KeysSeenByTile(Place queries) const {
     return pattern.KeysSeenBy(queries, Min(queries.remaining(), kTileSize) - 1);
   }
@@ -98,13 +113,17 @@ __global__ void __launch_bounds__(kBlockThreads, 1) ForwardKernel(Problem<T, Pat
   if (queries.remaining() <= 0) return;
   Tile out = {};
   Floats<kTileShare> largest, sum = {};
-  for (int i = 0; i < kTileShare; ++i) largest[i] = -FLT_MAX;
+  // A sink is the first score, and one thread of each row holds its weight.
+  for (int i = 0; i < kTileShare; ++i) {
+    largest[i] = p.sinks != nullptr ? p.sinks[queries.head] : -FLT_MAX;
+    sum[i] = p.sinks != nullptr && TileCol(0) == 0 ? 1 : 0;
+  }
 
   for (Place keys = p.FirstKeysOf(queries); keys.first < p.KeysSeenByTile(queries);
        keys.first += kTileSize) {
     Tile weights = DotProducts(operands, p.At(p.q, queries), p.At(p.k, keys));
     ForEachEntry([&](int i, int j) {
-      const bool visible = keys.first + TileCol(j) < p.pattern.KeysSeenBy(queries, TileRow(i));
+      const bool visible = p.Sees(queries, TileRow(i), keys.first + TileCol(j));
       weights[i][j] = visible ? weights[i][j] * p.scale : -INFINITY;
     });
     const auto drop = p.pattern.template DropoutOf<Transposed::kNo>(queries, keys);
@@ -139,12 +158,12 @@ __global__ void __launch_bounds__(kBlockThreads, 1) ForwardKernel(Problem<T, Pat
 // A warp for each query of each head.
 template <typename T, typename Pattern>
 __global__ void OutDotGradientKernel(Problem<T, Pattern> p) {
-  for (const int64_t i : AmongWarps(p.heads * p.out.rows)) {
-    const int64_t head = i / p.out.rows, row = i % p.out.rows;
-    const T* out = p.out.At(row, head * p.head_dim);
-    const T* d_out = p.d_out.At(row, head * p.head_dim);
+  for (const int64_t i : AmongWarps(p.heads * p.out.all.rows)) {
+    const int64_t head = i / p.out.all.rows, row = i % p.out.all.rows;
+    const T* out = p.out.all.At(row, head * p.out.width);
+    const T* d_out = p.d_out.all.At(row, head * p.out.width);
     float sum = 0;
-    for (const int64_t col : AcrossWarp(p.head_dim)) sum += Widen(out[col]) * Widen(d_out[col]);
+    for (const int64_t col : AcrossWarp(p.out.width)) sum += Widen(out[col]) * Widen(d_out[col]);
     sum = WarpReduce<Sum>(sum);
     if (Lane() == 0) p.out_dot_gradient[i] = sum;
   }
@@ -168,12 +187,13 @@ __device__ __forceinline__ Recomputed Recompute(TileOperands& operands,
   const Tile d_weights = products(p.At(p.d_out, queries), p.At(p.v, keys));
   const auto drop = p.pattern.template DropoutOf<kForm>(queries, keys);
   const float* log_sum_exp = p.log_sum_exp + p.pattern.LogSumExpAt(queries);
-  const float* out_dot_gradient = p.out_dot_gradient + queries.head * p.out.rows + queries.row();
+  const float* out_dot_gradient =
+      p.out_dot_gradient + queries.head * p.out.all.rows + queries.row();
   Recomputed result = {};
   ForEachEntry([&](int i, int j) {
     const int query = kByKey ? TileCol(j) : TileRow(i);
     const int key = keys.first + (kByKey ? TileRow(i) : TileCol(j));
-    if (query >= queries.remaining() || key >= p.pattern.KeysSeenBy(queries, query)) return;
+    if (query >= queries.remaining() || !p.Sees(queries, query, key)) return;
     const float weight = expf(scores[i][j] * p.scale - log_sum_exp[query]);
     const float d_weight = drop(i, j, d_weights[i][j]);
     result.weights[i][j] = drop(i, j, weight);
@@ -206,6 +226,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1) KeyValueGradientKernel(Probl
     Place queries = {p.pattern.Queries(keys.span.sequence), keys.head * p.group_size() + member,
                      p.pattern.FirstQuerySeeing(keys)};
     for (; queries.remaining() > 0; queries.first += kTileSize) {
+      if (p.pattern.FirstKeySeenBy(queries, 0) >= keys.first + kTileSize) break;
       const Recomputed tile = Recompute<Transposed::kYes>(operands, p, queries, keys);
       AddWeightedRows(operands, tile.weights, p.SliceAt(p.d_out, queries), d_v);
       AddWeightedRows(operands, tile.d_scores, p.SliceAt(p.q, queries), d_k);
@@ -217,19 +238,21 @@ __global__ void __launch_bounds__(kBlockThreads, 1) KeyValueGradientKernel(Probl
 
 template <typename T, typename Pattern>
 Problem<T, Pattern> ProblemOf(const Pattern& pattern, const AttentionCall& call) {
+  const auto key_dim = static_cast<int>(call.shape.head_dim),
+             value_dim = static_cast<int>(call.shape.value_dim);
   return {.pattern = pattern,
           .heads = static_cast<int>(call.shape.heads),
           .kv_heads = static_cast<int>(call.shape.kv_heads),
-          .head_dim = static_cast<int>(call.shape.head_dim),
-          .scale = 1 / std::sqrt(static_cast<float>(call.shape.head_dim)),
-          .q = call.in.q,
-          .k = call.in.k,
-          .v = call.in.v,
-          .out = call.out,
-          .d_out = call.d_out,
-          .d_q = call.d_in.q,
-          .d_k = call.d_in.k,
-          .d_v = call.d_in.v,
+          .scale = call.shape.scale,
+          .q = {call.in.q, key_dim},
+          .k = {call.in.k, key_dim},
+          .v = {call.in.v, value_dim},
+          .out = {call.out, value_dim},
+          .d_out = {call.d_out, value_dim},
+          .d_q = {call.d_in.q, key_dim},
+          .d_k = {call.d_in.k, key_dim},
+          .d_v = {call.d_in.v, value_dim},
+          .sinks = call.shape.sinks.Row<float>(),
           .log_sum_exp = call.log_sum_exp.Row<float>()};
 }
 
@@ -237,9 +260,11 @@ Problem<T, Pattern> ProblemOf(const Pattern& pattern, const AttentionCall& call)
 template <typename Pattern>
 void Run(Device& device, const Pattern& pattern, const AttentionCall& call) {
   const AttentionShape& shape = call.shape;
+  const int64_t widest =
+      call.backward() ? std::max(shape.head_dim, shape.value_dim) : shape.value_dim;
   const auto tiles_of = [&](int64_t heads, int64_t longest) -> Grid {
     return {shape.batch * heads * CeilDiv(longest, kTileSize), kBlockThreads,
-            CeilDiv(shape.head_dim, kTileSize)};
+            CeilDiv(widest, kTileSize)};
   };
   const Grid of_queries = tiles_of(shape.heads, pattern.longest_queries);
   const Grid of_keys = tiles_of(shape.kv_heads, pattern.longest_keys);

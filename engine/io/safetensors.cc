@@ -30,7 +30,7 @@ constexpr std::string_view kMetadata = "__metadata__";
 // Returns nothing for an unknown type: such tensors do not keep the rest of a file from being read.
 std::optional<int64_t> ElementSize(std::string_view dtype) {
   if (dtype == "BOOL" || dtype == "U8" || dtype == "I8" || dtype == "F8_E4M3" ||
-      dtype == "F8_E5M2") {
+      dtype == "F8_E5M2" || dtype == "F8_E8M0") {
     return 1;
   }
   if (dtype == "U16" || dtype == "I16" || dtype == "F16" || dtype == "BF16") return 2;

@@ -18,13 +18,21 @@ void ForgetMappedPages(std::span<const std::byte> bytes) {
 
 void LoadTensor(const StoredTensor& from, const Part& to, int64_t first) {
   const int64_t end = std::min(first + ElementCount(from.shape), to.first + to.values.size());
+  const bool is_verbatim =
+      from.strides.empty() && from.dtype == (IsBf16Float(to.values.dtype()) ? "BF16" : "F32");
   std::vector<float> values;
   for (int64_t i = std::max(first, to.first); i < end; i += kTransferElements) {
-    values.resize(std::min(kTransferElements, end - i));
-    ReadFloats(from, i - first, values);
-    to.values.Slice(i - to.first, {std::ssize(values)}).Upload(values);
+    const Tensor run = to.values.Slice(i - to.first, {std::min(kTransferElements, end - i)});
     const size_t width = from.bytes.size() / ElementCount(from.shape);
-    ForgetMappedPages(from.bytes.subspan((i - first) * width, values.size() * width));
+    const auto bytes = from.bytes.subspan((i - first) * width, run.size() * width);
+    if (is_verbatim) {
+      run.backend().Upload(bytes.data(), run.view().data, std::ssize(bytes));
+    } else {
+      values.resize(run.size());
+      ReadFloats(from, i - first, values);
+      run.Upload(values);
+    }
+    ForgetMappedPages(bytes);
   }
 }
 
@@ -34,6 +42,7 @@ void SaveTensors(const Path& file, const NamedParts& parts, SyncToDisk sync) {
     entries.push_back({name, DType::kF32, part.values.shape()});
   SafetensorsWriter writer(file, entries);
   for (const auto& [name, part] : parts) {
+    if (part.fetch) part.fetch();
     const Tensor& tensor = part.values;
     for (int64_t first = 0; first < tensor.size(); first += kTransferElements) {
       const std::vector<float> values =

@@ -38,7 +38,7 @@ absl::InlinedVector<Classes, 2> PartsOfHead(const Tensor& head) {
 }  // namespace
 
 Tensor LinearCrossEntropy(const Tensor& x, const Tensor& head, const Tensor& targets,
-                          float objective_weight) {
+                          float objective_weight, float cap) {
   const int64_t tokens = x.rows();
   STARMOE_CHECK(tokens > 0 && x.cols() == head.cols() && x.dtype() == head.dtype() &&
                     targets.shape() == Shape{tokens} && targets.dtype() == DType::kI32,
@@ -65,7 +65,7 @@ Tensor LinearCrossEntropy(const Tensor& x, const Tensor& head, const Tensor& tar
       gemm.Gemm(inputs, Transposed::kNo, head.view().Rows(from, count), Transposed::kYes,
                 logits.Columns(from, count), Write::kReplace);
     }
-    backend.loss().CrossEntropy(logits, targets.Slice(first, {rows}).view(),
+    backend.loss().CrossEntropy(logits, cap, targets.Slice(first, {rows}).view(),
                                 tape != nullptr ? objective_weight : 0,
                                 losses.Slice(first, {rows}).view());
     const Gradient::Slot d_head =

@@ -97,17 +97,25 @@ Tensor LayerNorm(const Tensor& x, const Tensor& weight, const Tensor& bias, floa
   return y;
 }
 
-Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows) {
+Tensor GatedUnit(const Tensor& gate_up, const Glu& glu, const Tensor& used_rows) {
   STARMOE_CHECK(gate_up.cols() % 2 == 0, "{} has no two halves", ToString(gate_up.shape()));
   Tensor y = Tensor::Empty(gate_up.device(), {gate_up.rows(), gate_up.cols() / 2}, gate_up.dtype());
-  gate_up.backend().elementwise().SwiGlu(gate_up.view(), y.view(), ViewOrNull(used_rows));
-  Record(y, {gate_up.gradient()}, [gate_up, used_rows](const Tensor& d_y) {
+  gate_up.backend().elementwise().GatedUnit(glu, gate_up.view(), y.view(), ViewOrNull(used_rows));
+  Record(y, {gate_up.gradient()}, [gate_up, glu, used_rows](const Tensor& d_y) {
     Tensor d_x = gate_up.ReuseOrAllocate();
-    d_y.backend().elementwise().SwiGluBackward(gate_up.view(), d_y.view(), d_x.view(),
-                                               ViewOrNull(used_rows));
+    d_y.backend().elementwise().GatedUnitBackward(glu, gate_up.view(), d_y.view(), d_x.view(),
+                                                  ViewOrNull(used_rows));
     gate_up.gradient()->Add(std::move(d_x));
   });
   return y;
+}
+
+Tensor Scaled(const Tensor& x, double factor) {
+  return factor == 1 ? x : Cast(Cast(x, DType::kF32) * factor, x.dtype());
+}
+
+Tensor Scaled(const Tensor& x, const Tensor& factor) {
+  return Cast(Cast(x, DType::kF32) * factor, x.dtype());
 }
 
 }  // namespace starmoe

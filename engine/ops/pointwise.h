@@ -1,6 +1,6 @@
 #pragma once
 
-// Fused ops that work on each row by itself.
+// Ops that work on each row by itself.
 
 #include "engine/tensor/tensor.h"
 
@@ -23,8 +23,12 @@ Tensor RmsNormColumns(Tensor x, int64_t first, int64_t count, const Tensor& weig
 // x[T,D] less its mean, over its deviation, times the fp32 weight[D], plus the fp32 bias[D].
 Tensor LayerNorm(const Tensor& x, const Tensor& weight, const Tensor& bias, float eps);
 
-// silu(gate) * up, where each row of gate_up[T,2W] is gate and then up. Rows past the int32
+// The Glu of each row of gate_up[T,2W], which is gate and then up. Rows past the int32
 // used_rows[1], if it is given, are neither read nor written.
-Tensor SwiGlu(const Tensor& gate_up, const Tensor& used_rows = {});
+Tensor GatedUnit(const Tensor& gate_up, const Glu& glu = {}, const Tensor& used_rows = {});
+
+// x[T,D], of either type, times a number or an fp32 tensor that broadcasts.
+Tensor Scaled(const Tensor& x, double factor);
+Tensor Scaled(const Tensor& x, const Tensor& factor);
 
 }  // namespace starmoe

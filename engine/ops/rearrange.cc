@@ -6,9 +6,9 @@
 namespace starmoe {
 namespace {
 
-void CheckMatrix(const Tensor& x) {
-  STARMOE_CHECK(x.dtype() == DType::kF32 && x.shape().size() <= 2,
-                "expected an fp32 vector or matrix, but got {} {}", Name(x.dtype()),
+void CheckMatrix(const Tensor& x, DType dtype = DType::kF32) {
+  STARMOE_CHECK(x.dtype() == dtype && x.shape().size() <= 2,
+                "expected a vector or matrix of {}, but got {} {}", Name(dtype), Name(x.dtype()),
                 ToString(x.shape()));
 }
 
@@ -19,11 +19,11 @@ View Window(View x, int axis, int64_t first, int64_t count) {
 }
 
 Tensor Narrowed(const Tensor& x, int axis, int64_t first, int64_t count) {
-  CheckMatrix(x);
+  CheckMatrix(x, x.dtype() == DType::kBF16 ? DType::kBF16 : DType::kF32);
   STARMOE_CHECK(first >= 0 && count >= 0 && first + count <= Extent(x, axis), "{} {} from {} of {}",
                 count, axis == 0 ? "rows" : "columns", first, ToString(x.shape()));
   const View window = Window(x.view(), axis, first, count);
-  Tensor y = Tensor::Empty(x.device(), {window.rows, window.cols});
+  Tensor y = Tensor::Empty(x.device(), {window.rows, window.cols}, x.dtype());
   x.backend().elementwise().Copy(window, y.view(), Write::kReplace);
   Record(y, {x.gradient()}, [to = x.gradient(), axis, first, count](const Tensor& d_y) {
     d_y.backend().elementwise().Copy(d_y.view(), Window(to->OpenForAdding(), axis, first, count),
@@ -64,16 +64,17 @@ Tensor Concatenate(const std::vector<Tensor>& parts, int axis) {
                 axis);
   Shape shape = {parts[0].rows(), parts[0].cols()};
   shape[axis] = 0;
+  const DType dtype = parts[0].dtype() == DType::kBF16 ? DType::kBF16 : DType::kF32;
   std::shared_ptr<Gradient> any_gradient;
   for (const Tensor& part : parts) {
-    CheckMatrix(part);
+    CheckMatrix(part, dtype);
     STARMOE_CHECK(Extent(part, 1 - axis) == shape[1 - axis], "{} and {} do not join along axis {}",
                   ToString(parts[0].shape()), ToString(part.shape()), axis);
     shape[axis] += Extent(part, axis);
     NoteUse(part.gradient());
     if (part.gradient()) any_gradient = part.gradient();
   }
-  Tensor y = Tensor::Empty(parts[0].device(), shape);
+  Tensor y = Tensor::Empty(parts[0].device(), shape, dtype);
   std::vector<std::pair<std::shared_ptr<Gradient>, int64_t>> gradients_and_counts;
   for (int64_t first = 0; const Tensor& part : parts) {
     const int64_t count = Extent(part, axis);

@@ -1,6 +1,7 @@
 #pragma once
 
 // Differentiable ops that only move the elements of fp32 matrices. A vector counts as one row.
+// Slicing and concatenating take bf16 too.
 
 #include <vector>
 

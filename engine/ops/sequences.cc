@@ -80,6 +80,34 @@ Sequences Sequences::Packed(Device& device, std::span<const int32_t> ids,
   return packed;
 }
 
+void Sequences::SetDocuments(std::vector<int32_t> positions) {
+  STARMOE_CHECK(std::ssize(positions) == count_ * rows_each_);
+  bounds_ = std::make_shared<Bounds>(Bounds{std::move(positions)});
+}
+
+Tensor Sequences::PositionsInDocuments() const {
+  if (bounds_->on_device) return bounds_->on_device;
+  std::vector<int32_t> positions = bounds_->positions;
+  for (auto row = std::ssize(positions); row < count_ * rows_each_; ++row) {
+    positions.push_back(static_cast<int32_t>(row % rows_each_));
+  }
+  return bounds_->on_device = Tensor::FromInts(ids_.device(), positions);
+}
+
+Tensor Sequences::FirstKeys(int64_t window) const {
+  if (window == 0 || window > rows_each_) window = rows_each_;
+  const std::vector<int32_t>& positions = bounds_->positions;
+  if (positions.empty() && window == rows_each_) return {};
+  Tensor& kept = bounds_->first_keys[window];
+  if (kept) return kept;
+  std::vector<int32_t> first_keys(count_ * rows_each_);
+  for (int64_t row = 0; row < std::ssize(first_keys); ++row) {
+    const int64_t own = row % rows_each_, reach = positions.empty() ? own : positions[row];
+    first_keys[row] = static_cast<int32_t>(own - std::min(reach, window - 1));
+  }
+  return kept = Tensor::FromInts(ids_.device(), first_keys);
+}
+
 Tensor Sequences::Strip(const Tensor& rows) const {
   return row_of_token_ ? Moved(rows, row_of_token_, token_of_row_) : rows;
 }

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "engine/backend/formulas.h"
 #include "engine/tensor/tensor.h"
@@ -31,6 +34,18 @@ class Sequences {
   // Where each packed sequence starts among the tokens, as int32 [B + 1]. Empty unless packed.
   const Tensor& starts() const { return starts_; }
 
+  // Divides the padded sequences into documents. `positions` is [B * S], and has each row's
+  // position in its document, counting from the sequence's start in a document that began before
+  // it.
+  void SetDocuments(std::vector<int32_t> positions);
+
+  // int32 [B * S]: those positions. Without documents, each padded sequence is one.
+  Tensor PositionsInDocuments() const;
+
+  // The first keys, for AttentionTerms, of rows that see only their own document, and only `window`
+  // positions unless that is 0. The result is empty if every row sees its sequence's start.
+  Tensor FirstKeys(int64_t window) const;
+
   // Strip turns [B * S, D] into [T,D], and Pad turns it back with zeros for the padding.
   Tensor Strip(const Tensor& rows) const;
   Tensor Pad(const Tensor& tokens) const;
@@ -53,6 +68,14 @@ class Sequences {
   Tensor padded_ids_, starts_;
   Tensor ids_, sequence_, position_;    // These have an entry for each token.
   Tensor row_of_token_, token_of_row_;  // Empty without padding.
+
+  // Copies share this, so each of its tensors goes to the device once in a pass.
+  struct Bounds {
+    std::vector<int32_t> positions;  // Empty without documents.
+    Tensor on_device;
+    std::map<int64_t, Tensor> first_keys;  // By window.
+  };
+  std::shared_ptr<Bounds> bounds_ = std::make_shared<Bounds>();
 };
 
 // Padded sequences that each repeat the first `shared` tokens of the one before, but not all of its

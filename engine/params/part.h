@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <utility>
@@ -18,7 +19,8 @@ struct Part {
   Tensor values;  // Has the shape `whole` if it is all of it, and is otherwise flat.
   Shape whole;
   int64_t first = 0;
-  bool is_copy = false;  // Another rank has the same elements, and saves them.
+  bool is_copy = false;         // Another rank has the same elements, and saves them.
+  std::function<void()> fetch;  // If set, `values` are valid only after a call of this.
 };
 
 using NamedParts = std::map<std::string, Part, std::less<>>;

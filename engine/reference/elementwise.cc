@@ -19,20 +19,34 @@ class Elementwise final : public ElementwiseKernels {
     Define(y, [&](int64_t i, int64_t j) { return Get(a, i, j) + Get(b, i, j); });
   }
 
-  void SwiGlu(View gate_up, View y, View used_rows) override {
+  // A gated unit's output, and its slopes by the two inputs.
+  struct Gated {
+    double y, by_gate, by_up;
+  };
+
+  static Gated GatedAt(const Glu& glu, double gate, double up) {
+    const double limit = glu.limit, g = std::min(gate, limit);
+    const double u = std::clamp(up, -limit, limit) + glu.shift;
+    const double inner = g * (glu.linear + glu.cubic * g * g), sigmoid = Sigmoid(inner);
+    const double rise = sigmoid * Sigmoid(-inner) * (glu.linear + 3.0 * glu.cubic * g * g);
+    const double opened = glu.is_sigmoid ? sigmoid : g * sigmoid;
+    const double slope = glu.is_sigmoid ? rise : sigmoid + g * rise;
+    return {u * opened, gate > limit ? 0 : u * slope, std::abs(up) > limit ? 0 : opened};
+  }
+
+  void GatedUnit(const Glu& glu, View gate_up, View y, View used_rows) override {
     Define(y.Rows(0, RowsInUse(y.rows, used_rows)), [&](int64_t i, int64_t j) {
-      const double gate = Get(gate_up, i, j), up = Get(gate_up, i, y.cols + j);
-      return gate * Sigmoid(gate) * up;
+      return GatedAt(glu, Get(gate_up, i, j), Get(gate_up, i, y.cols + j)).y;
     });
   }
 
-  void SwiGluBackward(View gate_up, View d_y, View d_gate_up, View used_rows) override {
+  void GatedUnitBackward(const Glu& glu, View gate_up, View d_y, View d_gate_up,
+                         View used_rows) override {
     for (int64_t i = 0; i < RowsInUse(d_y.rows, used_rows); ++i) {
       for (int64_t j = 0; j < d_y.cols; ++j) {
-        const double gate = Get(gate_up, i, j), up = Get(gate_up, i, d_y.cols + j);
-        const double slope = Sigmoid(gate) + gate * Sigmoid(gate) * Sigmoid(-gate);
-        Set(d_gate_up, i, j, Get(d_y, i, j) * slope * up);
-        Set(d_gate_up, i, d_y.cols + j, Get(d_y, i, j) * gate * Sigmoid(gate));
+        const Gated unit = GatedAt(glu, Get(gate_up, i, j), Get(gate_up, i, d_y.cols + j));
+        Set(d_gate_up, i, j, Get(d_y, i, j) * unit.by_gate);
+        Set(d_gate_up, i, d_y.cols + j, Get(d_y, i, j) * unit.by_up);
       }
     }
   }

@@ -8,6 +8,7 @@ namespace starmoe::reference {
 
 std::unique_ptr<GemmKernels> NewGemmKernels();
 std::unique_ptr<AttentionKernels> NewAttentionKernels();
+std::unique_ptr<RecurrenceKernels> NewRecurrenceKernels();
 std::unique_ptr<NormKernels> NewNormKernels();
 std::unique_ptr<ElementwiseKernels> NewElementwiseKernels();
 std::unique_ptr<EncoderKernels> NewEncoderKernels();

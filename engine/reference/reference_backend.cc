@@ -14,9 +14,10 @@ namespace {
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend() {
-    kernels_ = {NewGemmKernels(),        NewAttentionKernels(), NewNormKernels(),
-                NewElementwiseKernels(), NewEncoderKernels(),   NewRoutingKernels(),
-                NewGateKernels(),        NewLossKernels(),      NewOptimizerKernels()};
+    kernels_ = {NewGemmKernels(),     NewAttentionKernels(),   NewRecurrenceKernels(),
+                NewNormKernels(),     NewElementwiseKernels(), NewEncoderKernels(),
+                NewRoutingKernels(),  NewGateKernels(),        NewLossKernels(),
+                NewOptimizerKernels()};
   }
 
  private:

@@ -14,25 +14,49 @@ struct AttentionCase {
   AttentionShape shape;
   unsigned variants = 0;
   float sharpness = 1;
+  int64_t window = 0;  // If above 0, the most keys that a query sees.
+  int64_t document =
+      0;  // If above 0, no query sees past a multiple of this plus its sequence's index.
+  bool has_sinks = false;
 
   int64_t query_rows() const { return shape.batch * shape.queries; }
   int64_t key_rows() const { return shape.batch * shape.keys; }
   int64_t query_cols() const { return shape.heads * shape.head_dim; }
   int64_t key_cols() const { return shape.kv_heads * shape.head_dim; }
+  int64_t value_cols() const { return shape.kv_heads * shape.value_dim; }
+  int64_t out_cols() const { return shape.heads * shape.value_dim; }
 
   std::string Named(const char* kernel) const {
-    return fmt::format("{}_b{}_q{}_k{}_h{}_kv{}_d{}{}", kernel, shape.batch, shape.queries,
-                       shape.keys, shape.heads, shape.kv_heads, shape.head_dim,
-                       sharpness > 1 ? "_sharp" : "");
+    return fmt::format(
+        "{}_b{}_q{}_k{}_h{}_kv{}_d{}{}{}{}{}{}", kernel, shape.batch, shape.queries, shape.keys,
+        shape.heads, shape.kv_heads, shape.head_dim, sharpness > 1 ? "_sharp" : "",
+        shape.value_dim != shape.head_dim ? fmt::format("_v{}", shape.value_dim) : "",
+        window > 0 ? fmt::format("_window{}", window) : "",
+        document > 0 ? fmt::format("_documents{}", document) : "", has_sinks ? "_sinks" : "");
+  }
+
+  // The shape with its first keys and sinks, for each of which `place` makes a buffer.
+  AttentionShape ShapeWith(const std::function<View(const Matrix&)>& place) const {
+    AttentionShape s = shape;
+    Matrix first_keys(DType::kI32, 1, query_rows()), sinks(DType::kF32, 1, s.heads);
+    for (int64_t row = 0; row < query_rows(); ++row) {
+      const int64_t own = s.keys - s.queries + row % s.queries, shift = row / s.queries;
+      first_keys(0, row) = std::max({int64_t{0}, window > 0 ? own + 1 - window : 0,
+                                     document > 0 ? own - (own + shift) % document : 0});
+    }
+    for (int64_t h = 0; h < s.heads; ++h) sinks(0, h) = 4 - 3.0F * (h % 3);
+    if (window + document > 0) s.first_keys = place(first_keys);
+    if (has_sinks) s.sinks = place(sinks);
+    return s;
   }
 
   Qkv Split(View packed) const {
     return {packed.Columns(0, query_cols()), packed.Columns(query_cols(), key_cols()),
-            packed.Columns(query_cols() + key_cols(), key_cols())};
+            packed.Columns(query_cols() + key_cols(), value_cols())};
   }
 
   Matrix Packed(Trial& t) const {
-    Matrix x = t.Uniform(t.dtype(), key_rows(), query_cols() + 2 * key_cols());
+    Matrix x = t.Uniform(t.dtype(), key_rows(), query_cols() + key_cols() + value_cols());
     for (int64_t i = 0; i < x.rows; ++i) {
       for (int64_t j = 0; j < query_cols() + key_cols(); ++j) {
         x(i, j) *= j < query_cols() ? 2 * sharpness : 2;
@@ -46,7 +70,7 @@ struct AttentionCase {
     return {
         t.Input(t.Uniform(t.dtype(), query_rows(), query_cols(), -2 * sharpness, 2 * sharpness)),
         t.Input(t.Uniform(t.dtype(), key_rows(), key_cols(), -2, 2), 8),
-        t.Input(t.Uniform(t.dtype(), key_rows(), key_cols()), 16)};
+        t.Input(t.Uniform(t.dtype(), key_rows(), value_cols()), 16)};
   }
 
   // The absolute error of a score or its normalizer, which is the relative error of a probability.
@@ -63,10 +87,10 @@ struct AttentionCase {
 
 void AddForward(Cases& cases, const AttentionCase& c) {
   cases.Add(c.Named("Attention"), kBothTypes | c.variants, [=](Trial& t) {
-    const AttentionShape& s = c.shape;
+    const AttentionShape s = c.ShapeWith([&](const Matrix& x) { return t.Input(x); });
     const Qkv in = s.queries == s.keys ? c.Split(t.Input(c.Packed(t))) : c.Separate(t);
     // The output is a mean of values within ±1.
-    const View out = t.Output(t.dtype(), c.query_rows(), c.query_cols(),
+    const View out = t.Output(t.dtype(), c.query_rows(), c.out_cols(),
                               {.absolute = c.ProbabilityError(t.dtype())});
     const View log_sum_exp =
         t.Output(DType::kF32, s.batch * s.heads, s.queries, {.absolute = c.ScoreError()});
@@ -76,12 +100,15 @@ void AddForward(Cases& cases, const AttentionCase& c) {
 
 void AddBackward(Cases& cases, const AttentionCase& c) {
   cases.Add(c.Named("AttentionBackward"), kBothTypes | c.variants, [=](Trial& t) {
-    const AttentionShape& s = c.shape;
+    const AttentionShape s = c.ShapeWith([&](const Matrix& x) { return t.Input(x); });
     Matrix packed = c.Packed(t);
-    Matrix out(t.dtype(), c.query_rows(), c.query_cols());
+    Matrix out(t.dtype(), c.query_rows(), c.out_cols());
     Matrix log_sum_exp(DType::kF32, s.batch * s.heads, s.queries);
-    NewReferenceBackend()->attention().Attention(s, c.Split(packed.Wide()), out.Wide(),
-                                                 log_sum_exp.Wide());
+    const auto reference = NewReferenceBackend();
+    const KernelCase plain{};
+    Trial on_host(*reference, plain, {});
+    reference->attention().Attention(c.ShapeWith([&](const Matrix& x) { return on_host.Input(x); }),
+                                     c.Split(packed.Wide()), out.Wide(), log_sum_exp.Wide());
     const Qkv in = c.Split(t.Input(packed));
     const View saved_out = t.Input(out), saved_log_sum_exp = t.Input(log_sum_exp);
     const View d_out = t.Input(t.Uniform(t.dtype(), out.rows, out.cols));
@@ -199,21 +226,30 @@ void AddRope(Cases& cases) {
   struct Rotation {
     int64_t rows, positions, heads, head_dim, gap;
     unsigned variants = 0;
+    int64_t turned = head_dim;
+    RotaryPairs pairs = {};
   };
-  for (const Rotation r : {Rotation{10, 5, 3, 6, 7},
-                           {6, 3, 2, 64, 64, kUnaligned},
-                           {7, 3, 1, 2, 0},
-                           {3, 1, 5, 24, 0},
-                           {4, 9, 2, 128, 3},
-                           {0, 4, 2, 8, 0},
-                           {1200, 600, 5, 64, 128, kLarge}}) {
+  for (const Rotation& r : {Rotation{10, 5, 3, 6, 7},
+                            {6, 3, 2, 64, 64, kUnaligned},
+                            {7, 3, 1, 2, 0},
+                            {3, 1, 5, 24, 0},
+                            {4, 9, 2, 128, 3},
+                            {0, 4, 2, 8, 0},
+                            {6, 3, 2, 64, 0, 0, 16},
+                            {6, 3, 2, 20, 0, 0, 16},
+                            {6, 3, 3, 48, 8, 0, 16, {32}},
+                            {6, 3, 2, 24, 0, 0, 16, {3}},
+                            {6, 3, 3, 48, 0, kUnaligned, 16, {32, true}},
+                            {5, 5, 2, 7, 1, 0, 6, {1, true}},
+                            {1200, 600, 5, 64, 128, kLarge}}) {
     for (const Transposed form : {Transposed::kNo, Transposed::kYes}) {
-      const std::string name = fmt::format("Rope_{}_t{}_s{}_h{}_d{}", Letter(form), r.rows,
-                                           r.positions, r.heads, r.head_dim);
+      const std::string name =
+          fmt::format("Rope_{}_t{}_s{}_h{}_d{}_r{}{}", Letter(form), r.rows, r.positions, r.heads,
+                      r.head_dim, r.turned, r.pairs.adjacent ? "_adjacent" : "");
       cases.Add(name, kBothTypes | r.variants, [=](Trial& t) {
         const View x = t.Input(t.Uniform(t.dtype(), r.rows, r.heads * r.head_dim), r.gap);
-        const View table = t.Input(t.Uniform(DType::kF32, r.positions, r.head_dim));
-        t->attention().Rope(t.Writable(x, SignedSum(2)), table, form);
+        const View table = t.Input(t.Uniform(DType::kF32, r.positions, r.turned));
+        t->attention().Rope(t.Writable(x, SignedSum(2)), r.head_dim, r.pairs, table, form);
       });
     }
   }
@@ -222,7 +258,7 @@ void AddRope(Cases& cases) {
 }  // namespace
 
 void AddAttentionCases(Cases& cases) {
-  // {batch, queries, keys, heads, kv_heads, head_dim}
+  // {batch, queries, keys, heads, kv_heads, head_dim, is_one_off, value_dim, scale}
   const AttentionCase training[] = {
       {{2, 1, 1, 2, 1, 8}},
       {{3, 5, 5, 6, 2, 6}},
@@ -237,6 +273,15 @@ void AddAttentionCases(Cases& cases) {
       {{2, 600, 600, 4, 2, 64}, kLarge},
       {{3, 256, 256, 6, 2, 128}, kLarge},
       {{1, 531, 531, 5, 1, 22}, kLarge},
+      {{2, 9, 9, 2, 2, 12, false, 7}, kUnaligned},
+      {{1, 70, 70, 2, 1, 72, false, 8}},
+      {{1, 20, 20, 2, 1, 8, false, 66}},
+      {{2, 33, 33, 2, 1, 16, false, 16, 0.11F}},
+      {.shape = {2, 9, 9, 3, 1, 8}, .window = 1, .has_sinks = true},
+      {.shape = {1, 200, 200, 2, 1, 8}, .window = 37},
+      {.shape = {2, 140, 140, 1, 1, 7}, .document = 67},
+      {.shape = {2, 900, 900, 4, 2, 64}, .variants = kLarge, .window = 450, .has_sinks = true},
+      {.shape = {2, 640, 640, 2, 2, 192, false, 128}, .variants = kLarge, .document = 500},
   };
   for (const AttentionCase& c : training) {
     AddForward(cases, c);
@@ -250,6 +295,8 @@ void AddAttentionCases(Cases& cases) {
       {{1, 70, 192, 2, 2, 8}},
       {{2, 0, 5, 2, 1, 8}},
       {{2, 130, 600, 4, 2, 128}, kLarge},
+      {.shape = {2, 1, 97, 3, 1, 24, false, 10}, .window = 30, .has_sinks = true},
+      {.shape = {1, 7, 150, 2, 2, 8}, .window = 70},
   };
   for (const AttentionCase& c : decoding) AddForward(cases, c);
   AddPacked(cases);

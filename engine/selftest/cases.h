@@ -45,6 +45,7 @@ inline char Letter(Transposed form) { return form == Transposed::kYes ? 'T' : 'N
 void AddGemmCases(Cases& cases);
 void AddGroupedGemmCases(Cases& cases);
 void AddAttentionCases(Cases& cases);
+void AddRecurrenceCases(Cases& cases);
 void AddElementwiseCases(Cases& cases);
 void AddEncoderCases(Cases& cases);
 void AddRoutingCases(Cases& cases);

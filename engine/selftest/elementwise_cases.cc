@@ -50,7 +50,8 @@ void AddAdd(Cases& cases, Extent e) {
 }
 
 // Gates lie within ±reach, and the rest within ±1.
-void AddSwiGlu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
+void AddGatedUnit(Cases& cases, Extent e, int reach, int64_t spare_rows = 0, Glu glu = {},
+                  const char* kind = "silu") {
   const int64_t used = e.rows - spare_rows;
   const auto gate_up_of = [=](Trial& t) {
     Matrix x = t.Uniform(t.dtype(), e.rows, 2 * e.cols);
@@ -60,24 +61,27 @@ void AddSwiGlu(Cases& cases, Extent e, int reach, int64_t spare_rows = 0) {
     return t.Input(x);
   };
   const auto named = [=](const char* kernel) {
-    return fmt::format("{}_reach{}_spare{}", e.Named(kernel), reach, spare_rows);
+    return fmt::format("{}_{}_reach{}_spare{}", e.Named(kernel), kind, reach, spare_rows);
   };
-  // The absolute part allows for a sigmoid that underflows, or is subtracted from 1.
-  const Tolerance tolerance{ExpError(reach), 4 * kFp32Rounding * reach};
-  cases.Add(named("SwiGlu"), kBothTypes | e.variants, [=](Trial& t) {
+  // The absolute part allows for a sigmoid that underflows, or is subtracted from 1. Both grow with
+  // the slope of its argument.
+  const double steepness = glu.linear + 3.0 * glu.cubic * reach * reach;
+  const Tolerance tolerance{ExpError(reach * steepness), 4 * kFp32Rounding * reach * steepness};
+  cases.Add(named("GatedUnit"), kBothTypes | e.variants, [=](Trial& t) {
     const View gate_up = gate_up_of(t);
     const View y = t.Input(Matrix(t.dtype(), e.rows, e.cols));
     t.Writable(y.Rows(0, used), tolerance);
-    t->elementwise().SwiGlu(gate_up, y, t.UsedRows(e.rows, spare_rows));
+    t->elementwise().GatedUnit(glu, gate_up, y, t.UsedRows(e.rows, spare_rows));
   });
   for (const bool in_place : {false, true}) {
-    const char* kernel = in_place ? "SwiGluBackward_in_place" : "SwiGluBackward";
+    const char* kernel = in_place ? "GatedUnitBackward_in_place" : "GatedUnitBackward";
     cases.Add(named(kernel), kBothTypes | e.variants, [=](Trial& t) {
       const View gate_up = gate_up_of(t);
       const View d_y = t.Input(t.Uniform(t.dtype(), e.rows, e.cols));
       const View d_gate_up = in_place ? gate_up : t.Input(Matrix(t.dtype(), e.rows, 2 * e.cols));
       t.Writable(d_gate_up.Rows(0, used), tolerance);
-      t->elementwise().SwiGluBackward(gate_up, d_y, d_gate_up, t.UsedRows(e.rows, spare_rows));
+      t->elementwise().GatedUnitBackward(glu, gate_up, d_y, d_gate_up,
+                                         t.UsedRows(e.rows, spare_rows));
     });
   }
 }
@@ -208,7 +212,7 @@ void AddElementwiseCases(Cases& cases) {
     AddCopy(cases, e, 0, 0);
     AddRepeatedRow(cases, e);
     AddAdd(cases, e);
-    AddSwiGlu(cases, e, 8);
+    AddGatedUnit(cases, e, 8);
     AddDraw(cases, e);
     AddUnary(cases, e);
     cases.Add(e.Named("Fill"), kFp32 | e.variants, [=](Trial& t) {
@@ -219,8 +223,13 @@ void AddElementwiseCases(Cases& cases) {
   AddCopy(cases, {5, 16}, 0, 5);
   AddCopy(cases, {5, 64}, 8, 24);
   AddCopy(cases, {9, 1}, 2, 1);
-  AddSwiGlu(cases, {5, 24}, 128);
-  for (const int64_t spare_rows : {3, 7}) AddSwiGlu(cases, {7, 24}, 8, spare_rows);
+  AddGatedUnit(cases, {5, 24}, 128);
+  for (const int64_t spare_rows : {3, 7}) AddGatedUnit(cases, {7, 24}, 8, spare_rows);
+  for (const Extent e : {Extent{7, 13}, {5, 64, kUnaligned}}) {
+    AddGatedUnit(cases, e, 6, 0, Glu::TanhGelu(), "gelu");
+    AddGatedUnit(cases, e, 2, 0, Glu::Clamped(0.75F), "clamped");
+    AddGatedUnit(cases, e, 8, 0, Glu::Sigmoid(), "sigmoid");
+  }
   AddBinaries(cases);
   for (const Extent x :
        {Extent{7, 13}, {8, 8, kUnaligned}, {300, 5}, {3, 300}, {4100, 67, kLarge}}) {

@@ -30,6 +30,7 @@ const std::vector<KernelCase>& KernelCases() {
     for (const auto& [family, add] : {std::pair("gemm", &AddGemmCases),
                                       {"grouped_gemm", AddGroupedGemmCases},
                                       {"attention", AddAttentionCases},
+                                      {"recurrence", AddRecurrenceCases},
                                       {"elementwise", AddElementwiseCases},
                                       {"encoder", AddEncoderCases},
                                       {"routing", AddRoutingCases},

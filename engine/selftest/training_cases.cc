@@ -81,12 +81,13 @@ void AddLayerNorm(Cases& cases, Extent e, int center = 0) {
 }
 
 // Logits lie within 8 of `center`.
-void AddCrossEntropy(Cases& cases, Extent e, float center, float gradient_scale) {
-  const std::string name = fmt::format("{}{}{}", e.Named("CrossEntropy"),
-                                       center == 0  ? ""
-                                       : center > 0 ? "_high"
-                                                    : "_low",
-                                       gradient_scale == 0 ? "_loss_only" : "");
+void AddCrossEntropy(Cases& cases, Extent e, float center, float gradient_scale, float cap = 0) {
+  const std::string name =
+      fmt::format("{}{}{}{}", e.Named("CrossEntropy"), cap > 0 ? "_capped" : "",
+                  center == 0  ? ""
+                  : center > 0 ? "_high"
+                               : "_low",
+                  gradient_scale == 0 ? "_loss_only" : "");
   cases.Add(name, kBothTypes | e.variants, [=](Trial& t) {
     Matrix classes(DType::kI32, 1, e.rows);
     for (int64_t i = 0; i < e.rows; ++i) {
@@ -107,7 +108,7 @@ void AddCrossEntropy(Cases& cases, Extent e, float center, float gradient_scale)
       const View row = t.Writable(logits.Rows(i, 1), {.relative = error});
       if (target != -1) t.Writable(row.Columns(target, 1), {.absolute = error * gradient_scale});
     }
-    t->loss().CrossEntropy(logits, targets, gradient_scale, losses);
+    t->loss().CrossEntropy(logits, cap, targets, gradient_scale, losses);
   });
 }
 
@@ -216,6 +217,7 @@ void AddLossCases(Cases& cases) {
     AddCrossEntropy(cases, e, 0, 0.3F);
     AddCrossEntropy(cases, e, 0, 0);
   }
+  for (const float scale : {0.0F, 0.3F}) AddCrossEntropy(cases, {6, 1031}, 0, scale, /*cap=*/7);
   for (const float center : {-120.0F, 120.0F}) AddCrossEntropy(cases, {6, 301}, center, 0.3F);
 }
 

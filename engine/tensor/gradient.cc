@@ -23,9 +23,16 @@ Gradient::Slot Gradient::Open() {
 }
 
 View Gradient::OpenForAdding() {
-  STARMOE_CHECK(dtype_ == DType::kF32);
   const Slot slot = Open();
-  if (slot.write == Write::kReplace) device_.backend().elementwise().Fill(slot.view, 0);
+  if (slot.write == Write::kAdd) return slot.view;
+  ElementwiseKernels& kernels = device_.backend().elementwise();
+  if (!IsBf16Float(dtype_)) {
+    kernels.Fill(slot.view, 0);
+  } else {
+    const Tensor zeros = Tensor::Full(device_, {slot.view.cols}, 0);
+    kernels.Copy({zeros.view().data, DType::kF32, slot.view.rows, slot.view.cols, /*stride=*/0},
+                 slot.view, Write::kReplace);
+  }
   return slot.view;
 }
 

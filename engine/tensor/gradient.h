@@ -27,7 +27,7 @@ class Gradient {
   // Where and how a kernel should write the next contribution.
   Slot Open();
 
-  // Opens the sum for a kernel that can only add, zeroing it if it is new. It must be fp32.
+  // Opens the sum for a kernel that can only add, zeroing it if it is new.
   View OpenForAdding();
 
   // Takes over the contribution's memory where it can.

@@ -31,8 +31,8 @@ FeedForward::FeedForward(const FeedForwardShape& shape, InitStd init_std, const 
                                    {inner, inner})
                       : own.Weight("up", stacked({inner, width}), Normal(init_std.inner));
   down_ = own.Weight("down", stacked({width, inner}), Normal(init_std.output));
-  if (shape.gated()) return;
-  up_bias_ = bias("up_bias", inner);
+  if (!activation_.has_biases) return;
+  up_bias_ = bias(shape.gated() ? "gate_up_bias" : "up_bias", shape.up_width());
   down_bias_ = bias("down_bias", width);
 }
 
@@ -42,12 +42,15 @@ Tensor FeedForward::Forward(const Tensor& x, const Plan* groups, const Dropout& 
 }
 
 Tensor FeedForward::Unbiased(const Tensor& x, const Plan* groups, const Dropout& dropout) const {
-  const DropPlace place =
-      activation_ == Activation::kDroppedGelu ? DropPlace::kBefore : DropPlace::kAfter;
-  const Tensor inner =
-      activation_ == Activation::kSwiGlu
-          ? SwiGlu(Times(x, up_, groups), groups != nullptr ? groups->used_rows() : Tensor())
-          : Gelu(Times(x, up_, groups), up_bias_, OffsetsOf(groups), dropout, place);
+  using enum Activation::Kind;
+  Tensor inner = Times(x, up_, groups);
+  if (activation_.kind == kGated) {
+    if (up_bias_) inner = AddBias(std::move(inner), up_bias_, OffsetsOf(groups));
+    inner = GatedUnit(inner, activation_.glu, groups != nullptr ? groups->used_rows() : Tensor());
+  } else {
+    inner = Gelu(std::move(inner), up_bias_, OffsetsOf(groups), dropout,
+                 activation_.kind == kDroppedGelu ? DropPlace::kBefore : DropPlace::kAfter);
+  }
   return Times(inner, down_, groups);
 }
 

@@ -6,10 +6,17 @@
 
 namespace starmoe {
 
-enum class Activation {
-  kSwiGlu,       // down(silu(gate x) * up x), without biases.
-  kGelu,         // down(dropout(gelu(up x))), with biases.
-  kDroppedGelu,  // down(gelu(dropout(up x))), with biases.
+// What lies between a network's two matrices.
+struct Activation {
+  enum class Kind {
+    kGated,        // down(glu(gate x, up x))
+    kGelu,         // down(dropout(gelu(up x)))
+    kDroppedGelu,  // down(gelu(dropout(up x)))
+  };
+
+  Kind kind = Kind::kGated;
+  bool has_biases = kind != Kind::kGated;
+  Glu glu = {};
 };
 
 struct FeedForwardShape {
@@ -17,10 +24,11 @@ struct FeedForwardShape {
   int64_t width, inner_width;
   int64_t experts = 0;  // The count over all ranks; 0 for one plain network.
 
-  bool gated() const { return activation == Activation::kSwiGlu; }
+  bool gated() const { return activation.kind == Activation::Kind::kGated; }
+  int64_t up_width() const { return (gated() ? 2 : 1) * inner_width; }
   // These count the parameters of one network.
-  int64_t weights() const { return (gated() ? 3 : 2) * width * inner_width; }
-  int64_t biases() const { return gated() ? 0 : width + inner_width; }
+  int64_t weights() const { return width * (up_width() + inner_width); }
+  int64_t biases() const { return activation.has_biases ? width + up_width() : 0; }
 };
 
 // The standard deviations of a block's initial weights.
@@ -49,7 +57,7 @@ class FeedForward {
  private:
   Activation activation_;
   Tensor up_, down_;            // [W,D], or [2W,D] if gated, and [D,W]; for experts, [E,...].
-  Tensor up_bias_, down_bias_;  // Empty if gated.
+  Tensor up_bias_, down_bias_;  // Empty without biases.
 };
 
 }  // namespace starmoe

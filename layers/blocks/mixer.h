@@ -12,7 +12,7 @@ class Mixer {
  public:
   virtual ~Mixer() = default;
 
-  // [B * S, D] -> [B * S, D]. A row may depend only on itself and its sequence's earlier rows.
+  // [B * S, D] -> [B * S, D]. A row may depend only on itself and its document's earlier rows.
   virtual Tensor Forward(const Tensor& x, const Sequences& sequences) const = 0;
 
   // Forward for the distinct tokens x[U,D]. A mixer can do its work on single tokens before
@@ -38,7 +38,12 @@ struct AttentionOptions {
 
   Bias bias = Bias::kNone;
   QkNorm qk_norm = QkNorm::kNone;
+  bool value_norm = false;
   double clip_qkv = 0;
+  double scale = 0;
+  int64_t window = 0;
+  bool sinks = false;
+  bool gate = false;
 
   void Describe(Fields& f);
 };
@@ -50,7 +55,8 @@ struct MixerSetup {
   double output_init_std;  // For the matrix that writes to the residual stream.
   HeadLayout heads;
   AttentionOptions attention;
-  std::shared_ptr<RopeRows> rope;  // The layers share one table.
+  RopeConfig rope;
+  std::shared_ptr<RopeTables> rope_tables;  // Null while a recipe is only checked.
 };
 
 // One entry of `model.mixers`.
@@ -58,14 +64,23 @@ class MixerConfig {
  public:
   virtual ~MixerConfig() = default;
   virtual void Describe(Fields&) {}
+
+  // Checks the rules that involve the model's keys. `f` is the section `model`.
+  virtual void Check(const MixerSetup&, Fields& /*f*/) const {}
+
   virtual std::unique_ptr<Mixer> NewMixer(const MixerSetup& setup, const Scope& scope) const = 0;
 };
 
 std::unique_ptr<MixerConfig> NewAttentionConfig();
+std::unique_ptr<MixerConfig> NewLatentAttentionConfig();
+std::unique_ptr<MixerConfig> NewGatedDeltaNetConfig();
 
 // The table of mixers. The first is the default.
 inline std::vector<PluginType<MixerConfig>>& MixerTypes() {
-  static std::vector<PluginType<MixerConfig>> types = {{"attention", NewAttentionConfig}};
+  static std::vector<PluginType<MixerConfig>> types = {
+      {"attention", NewAttentionConfig},
+      {"latent_attention", NewLatentAttentionConfig},
+      {"gated_delta_net", NewGatedDeltaNetConfig}};
   return types;
 }
 

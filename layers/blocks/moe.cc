@@ -1,32 +1,11 @@
 #include "layers/blocks/moe.h"
 
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
-
-#include <algorithm>
-#include <numeric>
-#include <ranges>
-
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
-#include "engine/reference/reference_backend.h"
-#include "routing/core/trials.h"
+#include "engine/ops/pointwise.h"
 
 namespace starmoe {
 namespace {
-
-// An entry of model.moe.leave_out. Without a layer, it is meant for all.
-struct LeftOut {
-  std::optional<int64_t> layer;
-  int64_t expert = -1;  // Negative if the entry is malformed.
-
-  explicit LeftOut(const std::string& entry) {
-    const std::vector<std::string> parts = absl::StrSplit(entry, ':');
-    const bool is_read = parts.size() <= 2 && absl::SimpleAtoi(parts.back(), &expert) &&
-                         (parts.size() == 1 || absl::SimpleAtoi(parts[0], &layer.emplace()));
-    if (!is_read) expert = -1;
-  }
-};
 
 // A plan that sends each of `tokens` to each of `experts`.
 Plan EveryPair(Device& device, int64_t tokens, int64_t experts) {
@@ -35,8 +14,9 @@ Plan EveryPair(Device& device, int64_t tokens, int64_t experts) {
 
 class ExpertsOfPass final : public LayerExperts {
  public:
-  ExpertsOfPass(const FeedForward& networks, const Plan& plan, const Tensor& outputs)
-      : networks_(networks), plan_(plan), outputs_(outputs) {}
+  ExpertsOfPass(const FeedForward& networks, const Tensor& input_weight, const Plan& plan,
+                const Tensor& outputs)
+      : networks_(networks), input_weight_(input_weight), plan_(plan), outputs_(outputs) {}
 
   Tensor Outputs(const Tensor& weights) const override {
     const Tensor of_real = SliceColumns(weights, 0, plan_.row_of.cols());
@@ -46,186 +26,19 @@ class ExpertsOfPass final : public LayerExperts {
   Tensor Project(const Tensor& x) const override {
     const Plan plan = EveryPair(x.device(), x.rows(), plan_.row_of.cols());
     const Exchange exchange(plan);
-    const Tensor sent = exchange.Send(Dispatch(Cast(x, networks_.dtype()), plan));
+    const Tensor sent = exchange.Send(
+        Dispatch(Cast(input_weight_ ? x * input_weight_ : x, networks_.dtype()), plan));
     return exchange.Return(networks_.Project(sent, exchange.arrivals()));
   }
 
  private:
   const FeedForward& networks_;
+  const Tensor& input_weight_;
   const Plan& plan_;
   const Tensor& outputs_;
 };
 
 }  // namespace
-
-void MoeConfig::DescribeCounts(Fields& f) {
-  constexpr int64_t kMostExperts = 1 << 14;
-  const bool ascending = std::ranges::is_sorted(layers);
-  std::ranges::sort(layers);
-  const auto add = [&](const char* key, int64_t& largest, std::vector<int64_t>& by_layer,
-                       const char* help) -> Fields::Key {
-    if (by_layer.empty() && !f.GivesList(key))
-      return f.Add(key, largest, help).Between(1, kMostExperts);
-    const Fields::Key added = f.Add(key, by_layer, help);
-    if (!f.reading()) return added;
-    // A dense model may have inherited a list, which then means nothing.
-    if (by_layer.empty() || (!layers.empty() && by_layer.size() != layers.size()) || !ascending) {
-      f.RejectKey(key, fmt::format("must be one number, or {}: one for each of model.moe.layers, "
-                                   "which must then ascend",
-                                   layers.size()));
-    }
-    const auto [least, most] = std::ranges::minmax(by_layer);
-    if (least < 1 || most > kMostExperts) {
-      f.RejectKey(key, fmt::format("must have numbers from 1 to {}", kMostExperts));
-    }
-    largest = most;
-    if (least == most || layers.empty()) by_layer.clear();
-    return added;
-  };
-  add("experts", experts, experts_by_layer,
-      "Routed experts in a layer. A list has a number for each of model.moe.layers.");
-  if (f.reading() && !f.Gives("top_k")) {
-    top_k = std::min<int64_t>(2, experts);
-    top_k_by_layer = experts_by_layer;
-    for (int64_t& k : top_k_by_layer) k = std::min<int64_t>(2, k);
-  }
-  add("top_k", top_k, top_k_by_layer,
-      "Experts for each token, or a list as above. Routers with no fixed count aim at this mean or "
-      "start from it. Default: 2, or 1 with a single expert.");
-}
-
-void MoeConfig::DescribeLeftOut(Fields& f) {
-  f.Add("leave_out", leave_out,
-        "Experts that no token may visit: 3 for expert 3 of every layer, and 1:3 for that of layer "
-        "1. Both count from 0.");
-  for (const std::string& entry : leave_out) {
-    const LeftOut left(entry);
-    const bool has_layer = !layers.empty() && (!left.layer || Has(*left.layer));
-    f.Require(left.expert >= 0, "leave_out", "has '{}', which is neither EXPERT nor LAYER:EXPERT",
-              entry);
-    f.Require(has_layer && left.expert < (left.layer ? OfLayer(*left.layer).experts : experts),
-              "leave_out", "has '{}', but the model has no such expert", entry);
-  }
-  for (const int64_t layer : leave_out.empty() ? std::vector<int64_t>() : layers) {
-    const MoeConfig own = OfLayer(layer);
-    const int64_t left = own.experts - std::ranges::count(own.offered, 0);
-    f.Require(left >= own.top_k, "leave_out",
-              "leaves {} experts in layer {}, fewer than model.moe.top_k ({})", left, layer,
-              own.top_k);
-  }
-}
-
-void MoeConfig::Describe(Fields& f) {
-  std::vector<int64_t> all(model_layers);
-  std::iota(all.begin(), all.end(), 0);
-  f.Add("layers", layers, "The layers with experts, from 0; [] makes a dense model. Default: all.")
-      .Otherwise(all);
-  DescribeCounts(f);
-  f.Require(std::ranges::includes(all, layers), "layers", "must list different layers from 0 to {}",
-            model_layers - 1);
-  DescribeLeftOut(f);
-  DescribeLossesAndCapacity(f);
-  const Impact shapes = layers.empty() ? Impact::kRun : Impact::kShapes;
-  if (ExpertShape().gated()) {
-    f.Add("expert_width", expert_width,
-          "An expert's inner width. Default: twice the model's width.")
-        .Between(1, kMostWidth)
-        .Otherwise(2 * model_width)
-        .Affects(shapes);
-  } else {
-    f.Choice("from_dense", from_dense, {"copy", "split"},
-             "Whether an expert starts as a copy of init_from's dense layer, or as a part of it.")
-        .ChangesLogits(false);
-    const bool splits = from_dense == FromDense::kSplit;
-    f.Require(!splits || experts_by_layer.empty(), "experts",
-              "must be one number to split a layer");
-    f.Require(!splits || model_ffn_width % experts == 0, "experts",
-              "({}) must divide model.ffn_width ({}) to split it", experts, model_ffn_width);
-    f.Add("expert_width", expert_width, "An expert's inner width. Default: ffn_width, or its part.")
-        .Between(1, kMostWidth)
-        .Otherwise(splits ? model_ffn_width / experts : model_ffn_width)
-        .Affects(shapes);
-    f.Add("expert_dropout", expert_dropout,
-          "The dropout rate inside the experts: before GELU in BERT, after it in ViT. A token has "
-          "one mask for all its experts.")
-        .Between(0, kMostDropout)
-        .ChangesLogits(false);
-  }
-  f.Add("shared_width", shared_width, "The total inner width of experts that see every token.")
-      .Between(0, kMostWidth)
-      .Affects(shapes);
-  f.Add("shared_gate", shared_gate,
-        "Weigh the shared experts by a sigmoid of the token, as Qwen2-MoE does.")
-      .Affects(shapes);
-  f.Add("router_init_std", router_init_std,
-        "The standard deviation of a new router's gate. Default: model.init_std.")
-      .AtLeast(0)
-      .Otherwise(model_init_std)
-      .ChangesLogits(false);
-  f.Section("router", router);
-  if (f.reading()) router.AsJustRead().Settle(*this);
-  for (const int64_t layer : IsUniform() && leave_out.empty() ? std::vector<int64_t>{0} : layers) {
-    const MoeConfig own = OfLayer(layer);
-    f.Require(own.top_k <= own.experts, "top_k", "({}) cannot exceed model.moe.experts ({})",
-              own.top_k, own.experts);
-    router->Check(own, model_width, f);
-  }
-}
-
-MoeConfig MoeConfig::OfLayer(int64_t layer) const {
-  const auto index = std::ranges::find(layers, layer) - layers.begin();
-  MoeConfig own = *this;
-  if (!experts_by_layer.empty()) own.experts = experts_by_layer.at(index);
-  if (!top_k_by_layer.empty()) own.top_k = top_k_by_layer.at(index);
-  own.experts_by_layer = own.top_k_by_layer = {};
-  for (const std::string& entry : leave_out) {
-    const LeftOut left(entry);
-    if (left.layer.value_or(layer) != layer || left.expert < 0 || left.expert >= own.experts)
-      continue;
-    own.offered.resize(own.experts, 1);
-    own.offered[left.expert] = 0;
-  }
-  return own;
-}
-
-// The trial has a device of its own, so that it takes none of the model's memory, and no
-// collective.
-bool MoeConfig::ProvesCausal(int64_t vocab_size,
-                             std::span<const Parameters::Member> trained) const {
-  if (vocab_size == 0) vocab_size = 256;  // A recipe may leave it to the data.
-  if (layers.empty() || !router->IsCausal()) return layers.empty();
-  Device device(NewReferenceBackend());
-  Parameters parameters(device, Precision::kFp32);
-  std::vector<std::unique_ptr<Router>> tried;
-  for (const int64_t layer : layers | std::views::take(2))
-    tried.push_back(
-        MoeLayer::NewRouter(OfLayer(layer), vocab_size, Scope(parameters).Layer(layer)));
-  parameters.Allocate(Parameters::Use::kInference);
-  parameters.Initialize(/*seed=*/0);
-  ScatterWeights(parameters, /*seed=*/0);
-  if (LooksAhead(tried, device)) return false;
-  const NamedParts copies = parameters.Stored();
-  for (const Parameters::Member& member : trained) {
-    const auto copy = copies.find(member.info.name);
-    if (copy != copies.end()) copy->second.values.Upload(member.value.ToFloats());
-  }
-  return trained.empty() || !LooksAhead(tried, device);
-}
-
-int64_t MoeConfig::CommonDivisor() const {
-  return std::accumulate(experts_by_layer.begin(), experts_by_layer.end(), experts,
-                         std::gcd<int64_t, int64_t>);
-}
-
-int64_t MoeConfig::WeightsPerToken() const {
-  return router->WeightsPerToken(model_width, experts + router->Free().count()) +
-         top_k * ExpertShape().weights() + SharedShape().weights() +
-         (shared_gate ? model_width : 0);
-}
-
-int64_t MoeConfig::IdleParameters() const {
-  return (experts - top_k) * (ExpertShape().weights() + ExpertShape().biases());
-}
 
 std::unique_ptr<Router> MoeLayer::NewRouter(const MoeConfig& config, int64_t vocab_size,
                                             const Scope& scope) {
@@ -248,7 +61,16 @@ MoeLayer::MoeLayer(int64_t layer, const MoeConfig& config, int64_t vocab_size, I
     : layer_(layer),
       router_(NewRouter(config, vocab_size, scope)),
       experts_(config.ExpertShape(), init_std, scope.Child("moe.experts")) {
+  const auto norms_of = [&](const std::string& name) -> Norms {
+    if (!config.separate_norms) return {};
+    const Scope own = scope.Child("moe").As(Role::kNorm);
+    return {own.Parameter(name + "_norm", {config.model_width}, Constant(1)),
+            own.Parameter(name + "_post_norm", {config.model_width}, Constant(1)),
+            static_cast<float>(config.model_norm_eps)};
+  };
+  expert_norms_ = norms_of("experts");
   if (config.shared_width == 0) return;
+  shared_norms_ = norms_of("shared");
   const Scope moe = scope.Child("moe").As(Role::kFeedForward);
   shared_.emplace(config.SharedShape(), init_std, moe.Child("shared"));
   if (config.shared_gate) {
@@ -265,14 +87,32 @@ Tensor MoeLayer::Forward(const Tensor& rows, const Sequences& sequences, RouteDr
     return exchange.Send(Dispatch(tokens, routing.plan));
   };
   if (dropout.keys) dropout.keys = send(dropout.keys);
-  const Tensor outputs = exchange.Return(experts_.Forward(send(x), &exchange.arrivals(), dropout));
+  const Tensor outputs = exchange.Return(
+      experts_.Forward(send(expert_norms_.Enter(x)), &exchange.arrivals(), dropout));
   Tensor y = Combine(outputs, driver.WeightsToUse(*router_, routing), routing.plan);
-  driver.AfterExperts(*router_, routing, ExpertsOfPass(experts_, routing.plan, outputs));
+  driver.AfterExperts(*router_, routing,
+                      ExpertsOfPass(experts_, expert_norms_.before, routing.plan, outputs));
   if (routing.identity_weights) {
     y = y + Combine(x, routing.identity_weights, EveryPair(x.device(), x.rows(), /*experts=*/1));
   }
-  return sequences.Pad(shared_ ? y + Shared(*shared_, x) : y);
+  y = expert_norms_.Leave(y);
+  return sequences.Pad(shared_ ? y + shared_norms_.Leave(Shared(*shared_, shared_norms_.Enter(x)))
+                               : y);
 }
+
+Tensor MoeLayer::RunExpert(int64_t expert, const Tensor& x) const {
+  const int64_t count = router_->setup().real_experts();
+  std::vector<float> mask(x.rows() * count);
+  for (int64_t t = 0; t < x.rows(); ++t) mask[t * count + expert] = 1;
+  const Plan plan = BuildPlan(Tensor::FromFloats(x.device(), {x.rows(), count}, mask), x.rows());
+  const Exchange exchange(plan);
+  // With one expert, the plan's rows are the tokens in their order.
+  const Tensor sent = exchange.Send(Cast(expert_norms_.Enter(x), experts_.dtype()));
+  return Cast(exchange.Return(experts_.Forward(sent, &exchange.arrivals())), DType::kF32);
+}
+
+Tensor MoeLayer::Norms::Enter(const Tensor& x) const { return before ? Scaled(x, before) : x; }
+Tensor MoeLayer::Norms::Leave(const Tensor& y) const { return after ? RmsNorm(y, after, eps) : y; }
 
 Tensor MoeLayer::Shared(const FeedForward& experts, const Tensor& x) const {
   Tensor y = experts.Forward(x);

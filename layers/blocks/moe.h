@@ -22,7 +22,8 @@ struct MoeConfig : RoutingConfig {
   int64_t model_width = 0;
   int64_t model_ffn_width = 0;
   double model_init_std = 0;
-  Activation activation = Activation::kSwiGlu;
+  double model_norm_eps = 0;
+  Activation activation;
 
   std::vector<int64_t> layers;
   std::vector<int64_t> experts_by_layer, top_k_by_layer;  // Each is empty if all layers agree.
@@ -30,6 +31,7 @@ struct MoeConfig : RoutingConfig {
   int64_t expert_width = 0;
   int64_t shared_width = 0;
   bool shared_gate = false;
+  bool separate_norms = false;
   FromDense from_dense = FromDense::kCopy;
   double expert_dropout = 0;
   double router_init_std = 0;
@@ -61,7 +63,7 @@ struct MoeConfig : RoutingConfig {
 };
 
 // Computes every (token, expert) pair that the router selects, however uneven the load. Padding
-// reaches no expert or router.
+// reaches no expert or router. Copies share the router and the tensors.
 class MoeLayer {
  public:
   // `config` is this layer's own, and `scope` is its block's.
@@ -77,14 +79,27 @@ class MoeLayer {
                  Dropout dropout = {}) const;
 
   Router& router() const { return *router_; }
-  const FeedForward& experts() const { return experts_; }
+
+  // Gives the unweighted fp32 [T,D] output of one expert for the fp32 x[T,D]. See Model::RunExpert.
+  Tensor RunExpert(int64_t expert, const Tensor& x) const;
 
  private:
+  // With separate_norms, the layer's input is normalised without a weight. The routed and the
+  // shared experts then each have their own weight for it, and a norm of their sum.
+  struct Norms {
+    Tensor before, after;  // Otherwise both are empty.
+    float eps = 0;
+
+    Tensor Enter(const Tensor& x) const;
+    Tensor Leave(const Tensor& y) const;
+  };
+
   Tensor Shared(const FeedForward& experts, const Tensor& x) const;
 
   int64_t layer_;
-  std::unique_ptr<Router> router_;
+  std::shared_ptr<Router> router_;
   FeedForward experts_;
+  Norms expert_norms_, shared_norms_;
   std::optional<FeedForward> shared_;
   Tensor shared_gate_;  // [1,D]; may be empty.
 };

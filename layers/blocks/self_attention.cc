@@ -1,108 +1,138 @@
-// Causal, grouped-query attention with rotary positions.
+// Grouped-query attention, whose queries, keys and values are one projection of the token.
 
-#include "engine/ops/epilogue.h"
+#include <numeric>
+
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
-#include "layers/blocks/mixer.h"
+#include "layers/blocks/attention_mixer.h"
 
 namespace starmoe {
 namespace {
 
-class SelfAttention final : public Mixer {
+// What one entry of model.mixers may have unlike the rest of the model.
+struct AttentionConfig final : MixerConfig {
+  bool global = false;
+  int64_t head_dim = 0, kv_heads = 0;
+  double rope_theta = 0, turning_share = 1;
+  bool values_from_keys = false;
+
+  void Describe(Fields& f) override {
+    f.Add("global", global, "See all earlier tokens, whatever model.sliding_window is.");
+    f.Add("head_dim", head_dim, "A head's width; 0 for the model's.").Between(0, 4096);
+    f.Add("kv_heads", kv_heads, "The number of key and value heads; 0 for the model's.").AtLeast(0);
+    f.Add("rope_theta", rope_theta, "The base of the rotary frequencies; 0 for the model's.")
+        .AtLeast(0);
+    f.Add("turning_share", turning_share,
+          "The share of the rotary pairs, from the fastest, that turn at all.")
+        .Between(0, 1);
+    f.Add("values_from_keys", values_from_keys, "Use the keys' projection for the values too.");
+  }
+
+  MixerSetup Own(MixerSetup n) const {
+    n.heads = {n.heads.heads, kv_heads > 0 ? kv_heads : n.heads.kv_heads,
+               head_dim > 0 ? head_dim : n.heads.head_dim};
+    if (global) n.attention.window = 0;
+    if (rope_theta > 0) n.rope.theta = rope_theta;
+    return n;
+  }
+
+  std::vector<double> Frequencies(const MixerSetup& own) const {
+    std::vector<double> all = own.rope.Frequencies(own.rope.DimsOf(own.heads.head_dim));
+    std::fill(all.begin() + static_cast<int64_t>(turning_share * static_cast<double>(all.size())),
+              all.end(), 0);
+    return all;
+  }
+
+  void Check(const MixerSetup& model, Fields& f) const override {
+    const HeadLayout heads = Own(model).heads;
+    f.Require(heads.heads % heads.kv_heads == 0, "mixers",
+              "has {} kv_heads, which must divide model.heads ({})", heads.kv_heads, heads.heads);
+    f.Require(model.rope.DimsOf(heads.head_dim) % 2 == 0,
+              head_dim > 0              ? "mixers"
+              : model.rope.fraction < 1 ? "rope_fraction"
+                                        : "heads",
+              "would have {} dimensions of a head turn (model.head_dim), but rotary positions need "
+              "an even width",
+              model.rope.DimsOf(heads.head_dim));
+  }
+
+  std::unique_ptr<Mixer> NewMixer(const MixerSetup& setup, const Scope& scope) const override;
+};
+
+class SelfAttention final : public AttentionMixer {
  public:
-  SelfAttention(const MixerSetup& n, const Scope& scope)
-      : setup_(n),
-        qkv_(scope.Weight("qkv", {n.heads.packed_width(), n.width}, Normal(n.init_std),
-                          {n.heads.query_width(), n.heads.key_width(), n.heads.key_width()})),
-        out_(scope.Weight("out", {n.width, n.heads.query_width()}, Normal(n.output_init_std))) {
-    using Bias = AttentionOptions::Bias;
+  SelfAttention(const AttentionConfig& config, const MixerSetup& n, const Scope& scope)
+      : AttentionMixer(n, config.Frequencies(n), /*first_turned=*/0),
+        values_from_keys_(config.values_from_keys) {
+    // With a gate, each head's query rows are followed by as many for its gate.
+    std::vector<int64_t> parts = {(n.attention.gate ? 2 : 1) * n.heads.query_width(),
+                                  n.heads.key_width()};
+    if (!values_from_keys_) parts.push_back(n.heads.value_width());
+    const std::string name = values_from_keys_ ? "qk" : "qkv";
+    const int64_t rows = std::reduce(parts.begin(), parts.end());
+    weight_ = scope.Weight(name, {rows, n.width}, Normal(n.init_std), parts);
+    if (n.attention.bias != AttentionOptions::Bias::kNone)
+      bias_ = scope.Parameter(name + "_bias", {rows}, Constant(0));
+    DeclareOutput(scope);
     using QkNorm = AttentionOptions::QkNorm;
-    const auto [bias, qk_norm, clip] = n.attention;
-    if (bias != Bias::kNone) {
-      qkv_bias_ = scope.Parameter("qkv_bias", {n.heads.packed_width()}, Constant(0));
-    }
-    if (bias == Bias::kAll) out_bias_ = scope.Parameter("out_bias", {n.width}, Constant(0));
-    if (qk_norm == QkNorm::kNone) return;
-    const HeadLayout span = qk_norm == QkNorm::kHead ? HeadLayout{1, 1, n.heads.head_dim} : n.heads;
+    if (n.attention.qk_norm == QkNorm::kNone) return;
+    const HeadLayout span =
+        n.attention.qk_norm == QkNorm::kHead ? HeadLayout{1, 1, n.heads.head_dim} : n.heads;
     query_norm_ = scope.As(Role::kNorm).Parameter("query_norm", {span.query_width()}, Constant(1));
     key_norm_ = scope.As(Role::kNorm).Parameter("key_norm", {span.key_width()}, Constant(1));
   }
 
-  Tensor Forward(const Tensor& x, const Sequences& sequences) const override {
-    return Output(Attend(Project(x), sequences, /*is_one_off=*/false));
-  }
-
-  Tensor ForwardShared(const Tensor& x, const SharedPrefixes& prefixes) const override {
-    return Output(
-        prefixes.Fold(Attend(prefixes.Unfold(Project(x)), prefixes.whole(), /*is_one_off=*/true)));
-  }
-
-  Cache NewCache(int64_t max_length) const override {
-    const Tensor keys_and_values =
-        Tensor::Empty(qkv_.device(), {max_length, 2 * setup_.heads.key_width()}, qkv_.dtype());
-    return [this, keys_and_values, length = int64_t{0}](const Tensor& x) mutable {
-      const int64_t first = std::exchange(length, length + x.rows());
-      const Tensor qkv = Rope(Project(x), setup_.rope->Get(first, x.rows()), setup_.heads);
-      return Output(CachedAttention(qkv, keys_and_values, first, setup_.heads));
-    };
-  }
-
-  // Attention itself is two matmuls, each against half of the positions.
-  int64_t FlopsPerToken(int64_t seq_len) const override {
-    return 6 * (qkv_.size() + out_.size() + setup_.heads.query_width() * seq_len);
-  }
-
  private:
-  Tensor Project(const Tensor& x) const {
-    Tensor qkv = Linear(x, qkv_);
-    if (qkv_bias_) qkv = AddBias(std::move(qkv), qkv_bias_);
-    if (query_norm_) {
-      const int64_t queries = setup_.heads.query_width();
-      const auto eps = static_cast<float>(setup_.norm_eps);
-      qkv = RmsNormColumns(std::move(qkv), 0, queries, query_norm_, eps);
-      qkv = RmsNormColumns(std::move(qkv), queries, setup_.heads.key_width(), key_norm_, eps);
+  int64_t ProjectionWeights() const override { return weight_.size(); }
+
+  Projection Project(const Tensor& x) const override {
+    const HeadLayout& heads = setup().heads;
+    const int64_t queries = heads.query_width(), keys = heads.key_width();
+    Tensor qkv = Linear(x, weight_), gate;
+    if (bias_) qkv = AddBias(std::move(qkv), bias_);
+    if (setup().attention.gate) {
+      const Tensor by_head =
+          Reshape(SliceColumns(qkv, 0, 2 * queries), {x.rows() * heads.heads, 2 * heads.head_dim});
+      const auto half = [&](int64_t first) {
+        return Reshape(SliceColumns(by_head, first, heads.head_dim), {x.rows(), queries});
+      };
+      gate = half(heads.head_dim);
+      qkv = Concatenate({half(0), SliceColumns(qkv, 2 * queries, qkv.cols() - 2 * queries)}, 1);
     }
-    const double clip = setup_.attention.clip_qkv;
+    if (values_from_keys_) qkv = Concatenate({qkv, SliceColumns(qkv, queries, keys)}, 1);
+    return {Normalized(std::move(qkv)), gate};
+  }
+
+  Tensor Normalized(Tensor qkv) const {
+    const HeadLayout& heads = setup().heads;
+    const int64_t queries = heads.query_width(), keys = heads.key_width();
+    const auto eps = static_cast<float>(setup().norm_eps);
+    if (query_norm_) {
+      qkv = RmsNormColumns(std::move(qkv), 0, queries, query_norm_, eps);
+      qkv = RmsNormColumns(std::move(qkv), queries, keys, key_norm_, eps);
+    }
+    if (setup().attention.value_norm) {
+      const Tensor ones = Tensor::Full(qkv.device(), {heads.value_dim}, 1);
+      qkv = RmsNormColumns(std::move(qkv), queries + keys, heads.value_width(), ones, eps);
+    }
+    const double clip = setup().attention.clip_qkv;
     if (clip == 0) return qkv;
-    return Cast(Minimum(Maximum(Cast(qkv, DType::kF32), -clip), clip), x.dtype());
+    return Cast(Minimum(Maximum(Cast(qkv, DType::kF32), -clip), clip), qkv.dtype());
   }
 
-  Tensor Attend(Tensor qkv, const Sequences& sequences, bool is_one_off) const {
-    const Tensor rope = setup_.rope->Get(0, sequences.rows_each());
-    return CausalAttention(Rope(std::move(qkv), rope, setup_.heads), sequences.count(),
-                           setup_.heads, is_one_off);
-  }
-
-  Tensor Output(const Tensor& attended) const {
-    Tensor y = Linear(attended, out_);
-    return out_bias_ ? AddBias(std::move(y), out_bias_) : y;
-  }
-
-  MixerSetup setup_;
-  Tensor qkv_, out_;
-  Tensor qkv_bias_, out_bias_, query_norm_, key_norm_;  // Each may be empty.
+  bool values_from_keys_;
+  Tensor weight_;
+  Tensor bias_, query_norm_, key_norm_;  // Each may be empty.
 };
 
-struct AttentionConfig final : MixerConfig {
-  std::unique_ptr<Mixer> NewMixer(const MixerSetup& setup, const Scope& scope) const override {
-    return std::make_unique<SelfAttention>(setup, scope);
-  }
-};
+std::unique_ptr<Mixer> AttentionConfig::NewMixer(const MixerSetup& setup,
+                                                 const Scope& scope) const {
+  return std::make_unique<SelfAttention>(*this, Own(setup), scope);
+}
 
 }  // namespace
 
 std::unique_ptr<MixerConfig> NewAttentionConfig() { return std::make_unique<AttentionConfig>(); }
-
-void AttentionOptions::Describe(Fields& f) {
-  f.Choice("attention_bias", bias, {"none", "qkv", "all"},
-           "Which of attention's projections have a bias; all adds the output's.")
-      .Affects(Impact::kShapes);
-  f.Choice("qk_norm", qk_norm, {"none", "projection", "head"},
-           "RMSNorm of queries and keys: over all heads (OLMoE), or over each (Qwen3).")
-      .Affects(Impact::kShapes);
-  f.Add("clip_qkv", clip_qkv, "A bound on queries, keys and values after that norm; 0 for none.")
-      .AtLeast(0);
-}
 
 }  // namespace starmoe

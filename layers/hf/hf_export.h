@@ -25,12 +25,17 @@ class HfExport {
   const HfFamily& family() const { return *family_; }
   nlohmann::json Config() const;
 
-  // `load` gets one of their tensors' worth at a time, in fp32 on `device`.
-  void WriteWeights(const Path& folder, DType dtype, int64_t shard_bytes, Device& device,
-                    const std::function<void(const NamedParts&)>& load) const;
+  // Where the model's tensors come from. `load` gets a few million elements at a time, in fp32.
+  struct Source {
+    std::function<bool(const std::string& name)> has;
+    std::function<void(const NamedParts&)> load;
+    Device& device;
+  };
+  void WriteWeights(const Path& folder, DType dtype, int64_t shard_bytes,
+                    const Source& source) const;
 
  private:
-  // What to multiply a tensor of ours by; 0 for one that only the family has.
+  // What to multiply a tensor of ours by.
   float FactorOf(const std::string& name) const;
 
   ModelConfig model_;

@@ -21,8 +21,13 @@ json ListedEnds(const json& settings) {
   return ends.is_array() ? ends : ends.is_null() ? json::array() : json::array({ends});
 }
 
+// A multimodal model's config has the ids in its text part.
 json ReadWithEnds(const Path& file) {
   json settings = ReadJsonObject(file);
+  const json text = settings.value("text_config", json());
+  for (const auto& [key, value] : text.items()) {
+    if (key.ends_with("_token_id") && settings[key].is_null()) settings[key] = value;
+  }
   for (const json& id : ListedEnds(settings)) {
     if (id.is_number_integer() && id >= -1 && id <= std::numeric_limits<int32_t>::max()) continue;
     Reject("{}: {} must be an id or a list of ids, but is {}", file.string(), kEndKey,

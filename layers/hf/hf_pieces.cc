@@ -2,29 +2,62 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
+#include <cmath>
+#include <map>
 #include <utility>
 
+#include "engine/base/error.h"
+#include "engine/base/jobs.h"
+#include "engine/io/tensor_transfer.h"
 #include "layers/models/model.h"
 
 namespace starmoe {
 namespace {
 
-HfForm Cut(const std::vector<std::string>& patterns, const std::string& layer, Shape shape,
-           const HeadLayout& heads) {
-  const bool by_expert = absl::StrContains(patterns.front(), "{E}");
-  const int64_t experts = by_expert ? shape[0] : 1, rows = shape[by_expert ? 1 : 0];
+bool Alternates(HfLayout layout) {
+  return layout == HfLayout::kAlternating || layout == HfLayout::kAlternatingTransposed;
+}
+bool Transposes(HfLayout layout) {
+  return layout == HfLayout::kTransposed || layout == HfLayout::kAlternatingTransposed;
+}
+
+void Convert(const HfPiece& piece, bool to_ours, std::vector<float>& block) {
+  if (piece.layout == HfLayout::kLessOne) {
+    for (float& value : block) value += to_ours ? 1 : -1;
+  }
+  const bool alternates = Alternates(piece.layout), transposes = Transposes(piece.layout);
+  if (!alternates && !transposes) return;
+  constexpr int64_t kStrip = 16;  // Columns at a time, so that neither side leaves the cache.
+  const int64_t rows = piece.shape[1], cols = std::ssize(block) / rows;
+  std::vector<float> converted(block.size());
+  RunJobs(CeilDiv(cols, kStrip), [&](int64_t strip) {
+    for (int64_t r = 0; r < rows; ++r) {
+      const int64_t their_row = !alternates ? r : r < rows / 2 ? 2 * r : 2 * r - rows + 1;
+      for (int64_t c = strip * kStrip; c < std::min(cols, (strip + 1) * kStrip); ++c) {
+        const int64_t ours = r * cols + c,
+                      theirs = transposes ? c * rows + their_row : their_row * cols + c;
+        converted[to_ours ? ours : theirs] = block[to_ours ? theirs : ours];
+      }
+    }
+  });
+  block = std::move(converted);
+}
+
+// `matrix_rows` is used only where the tensor fuses several of theirs.
+HfForm Cut(const HfTensorName& row, const std::string& layer, Shape shape,
+           const std::vector<int64_t>& matrix_rows) {
+  const bool by_expert = absl::StrContains(row.theirs.front(), "{E}");
+  const int64_t experts = by_expert ? shape[0] : 1;
   if (by_expert) shape.erase(shape.begin());
   HfForm form;
   for (int64_t expert = 0, first = 0; expert < experts; ++expert) {
-    for (size_t i = 0; i < patterns.size(); ++i) {
-      const bool is_qkv = patterns.size() == 3;
-      shape[0] = !is_qkv  ? rows / std::ssize(patterns)
-                 : i == 0 ? heads.query_width()
-                          : heads.key_width();
+    for (size_t i = 0; i < row.theirs.size(); ++i) {
+      if (row.theirs.size() > 1) shape[0] = matrix_rows.at(i);
       form.push_back(
-          {absl::StrReplaceAll(patterns[i], {{"{N}", layer}, {"{E}", std::to_string(expert)}}),
-           shape, first});
+          {absl::StrReplaceAll(row.theirs[i], {{"{N}", layer}, {"{E}", std::to_string(expert)}}),
+           shape, first, row.layout});
       first += ElementCount(shape);
     }
   }
@@ -33,25 +66,43 @@ HfForm Cut(const std::vector<std::string>& patterns, const std::string& layer, S
 
 }  // namespace
 
-std::vector<HfForm> HfForms(const ParameterInfo& tensor, const ModelConfig& model,
-                            const HfFamily& family) {
-  const std::string layer = tensor.layer ? std::to_string(*tensor.layer) : "";
-  const std::string prefix = tensor.layer ? fmt::format("layers.{}.", layer) : "";
-  std::vector<HfForm> forms;
-  for (const HfTensorName& row : *family.tensor_names) {
-    if (prefix + row.ours == tensor.name &&
-        (row.model_type.empty() || row.model_type == family.model_type)) {
-      forms.push_back(Cut(row.theirs, layer, tensor.shape, model.head_layout()));
-    }
-  }
-  return forms;
+Shape HfPiece::TheirShape() const {
+  if (Transposes(layout)) return {shape[0], shape[2], shape[1]};
+  if (layout == HfLayout::kBatched) return {1, shape[0], shape[1]};
+  if (layout == HfLayout::kDepthwise) return {shape[0], 1, shape[1]};
+  if (layout != HfLayout::kPatches) return shape;
+  const int64_t side = std::llround(std::sqrt(static_cast<double>(shape[1]) / 3));
+  return {shape[0], 3, side, side};
 }
 
-std::vector<ParameterInfo> TrainedTensors(const ModelConfig& model) {
-  std::vector<ParameterInfo> tensors = ListParameters(model);
-  std::erase_if(tensors, [](const ParameterInfo& tensor) { return tensor.is_state; });
-  std::ranges::sort(tensors, {}, &ParameterInfo::name);
-  return tensors;
+int64_t HfPiece::BlockSize() const {
+  return Alternates(layout) || Transposes(layout) ? ElementCount(shape) / shape[0]
+                                                  : kTransferElements;
+}
+
+void HfPiece::ToOurs(std::vector<float>& block) const { Convert(*this, /*to_ours=*/true, block); }
+void HfPiece::ToTheirs(std::vector<float>& block) const {
+  Convert(*this, /*to_ours=*/false, block);
+}
+
+std::vector<HfMapping> MapTensors(const ModelConfig& model, const HfFamily& family) {
+  std::map<std::string, ParameterInfo, std::less<>> tensors;
+  for (const ParameterInfo& tensor : ListParameters(model)) tensors[tensor.name] = tensor;
+  std::vector<HfMapping> mappings;
+  for (const auto& [name, tensor] : tensors) {
+    const std::string layer = tensor.layer ? std::to_string(*tensor.layer) : "";
+    const std::string prefix = tensor.layer ? fmt::format("layers.{}.", layer) : "";
+    // A bias is divided as its weight is.
+    const auto weight = tensors.find(std::string(absl::StripSuffix(name, "_bias")));
+    const std::vector<int64_t>& rows =
+        (weight != tensors.end() ? weight->second : tensor).matrix_rows;
+    HfMapping& mapping = mappings.emplace_back(HfMapping{tensor});
+    for (const HfTensorName& row : family.tensor_names) {
+      if (prefix + row.ours == name) mapping.forms.push_back(Cut(row, layer, tensor.shape, rows));
+    }
+    STARMOE_CHECK(!mapping.forms.empty(), "{} has no name for {}", family.model_type, name);
+  }
+  return mappings;
 }
 
 }  // namespace starmoe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,17 +12,29 @@ namespace starmoe {
 // One of transformers' tensors, as a run of one of ours.
 struct HfPiece {
   std::string name;
-  Shape shape;
-  int64_t first;
+  Shape shape;    // Its shape in our layout.
+  int64_t first;  // Where it starts in our tensor.
+  HfLayout layout;
+
+  Shape TheirShape() const;
+
+  // It is converted in blocks of this many elements; the last may be shorter.
+  int64_t BlockSize() const;
+
+  // These convert one block in place.
+  void ToOurs(std::vector<float>& block) const;
+  void ToTheirs(std::vector<float>& block) const;
 };
 
 using HfForm = std::vector<HfPiece>;
 
-// The forms in which a family may store a tensor of ours, the usual one first.
-std::vector<HfForm> HfForms(const ParameterInfo& tensor, const ModelConfig& model,
-                            const HfFamily& family);
+// A tensor of ours, and the forms in which a family may store it, the usual one first.
+struct HfMapping {
+  ParameterInfo ours;
+  std::vector<HfForm> forms;
+};
 
-// Lists a model's trained tensors in the order of their names.
-std::vector<ParameterInfo> TrainedTensors(const ModelConfig& model);
+// Maps a model's tensors, in the order of their names. It must be one that the family can express.
+std::vector<HfMapping> MapTensors(const ModelConfig& model, const HfFamily& family);
 
 }  // namespace starmoe

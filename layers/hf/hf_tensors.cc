@@ -47,9 +47,11 @@ std::set<std::string> WeightFiles(const HfFolder& folder) {
 }
 
 // Old files of BERT call a LayerNorm's tensors gamma and beta. A decoder that was saved without
-// its head, as LlamaModel is, has no "model." before its names.
+// its head, as LlamaModel is, has no "model." before its names, and a multimodal model has more.
 std::string StandardName(const std::string& name, const HfFamily& family) {
-  if (family.tensor_names == &DecoderTensorNames()) {
+  if (!family.is_encoder()) {
+    if (absl::string_view rest = name; absl::ConsumePrefix(&rest, "model.language_model."))
+      return "model." + std::string(rest);
     const bool is_bare = name.starts_with("embed_tokens.") || name.starts_with("layers.") ||
                          name.starts_with("norm.");
     return is_bare ? "model." + name : name;

@@ -10,90 +10,76 @@
 #include "engine/io/tensor_transfer.h"
 
 namespace starmoe {
-namespace {
-
-// ViT's embeddings have leading dimensions of 1, and its patches are a convolution's kernel.
-bool SameLayout(const Shape& a, const Shape& b) {
-  const auto rows = [](const Shape& shape) {
-    const auto* first = std::ranges::find_if(shape, [](int64_t size) { return size != 1; });
-    return first != shape.end() ? *first : 1;
-  };
-  if (a.size() == b.size()) return a == b;
-  return ElementCount(a) == ElementCount(b) && rows(a) == rows(b);
-}
-
-}  // namespace
 
 HfWeights::HfWeights(std::shared_ptr<const HfTensors> files, const ModelConfig& model,
-                     const HfFamily& family)
+                     const HfConfig& config)
     : files_(std::move(files)), origin_(files_->origin()), stored_(files_->by_name()) {
   // A tied matrix may be stored under either name, or both.
   if (model.tie_embeddings && stored_.contains(kHfHead)) {
     stored_.emplace(kHfEmbedding, stored_.at(kHfHead));
     stored_.erase(kHfHead);
   }
-  for (const ParameterInfo& tensor : TrainedTensors(model)) {
-    const std::vector<HfForm> forms = HfForms(tensor, model, family);
+  for (int64_t largest = 0; const auto& [tensor, forms] : MapTensors(model, *config.family)) {
     // A BERT that was saved for masked words has no pooler.
     if (tensor.role == Role::kPooler && !stored_.contains(forms.at(0).front().name)) continue;
-    tensors_[tensor.name] = {tensor.shape, FindForm(forms)};
+    const Entry& entry = tensors_[tensor.name] = {tensor.shape, FindPieces(forms, config)};
+    if (!tensor.layer || ElementCount(tensor.shape) <= largest) continue;
+    largest = ElementCount(tensor.shape);
+    const StoredTensor* floats = entry.pieces.front().values.floats();
+    is_bf16_ = floats == nullptr || floats->dtype == "BF16";
   }
-  RejectUnused(model, family);
+  RejectUnused(model, config);
 }
 
-HfForm HfWeights::FindForm(const std::vector<HfForm>& forms) const {
+std::vector<HfWeights::StoredPiece> HfWeights::FindPieces(const std::vector<HfForm>& forms,
+                                                          const HfConfig& config) const {
   const auto is_there = [&](const HfForm& form) { return stored_.contains(form.front().name); };
   const auto found = std::ranges::find_if(forms, is_there);
-  const HfForm& form = found != forms.end() ? *found : forms.at(0);
-  for (const HfPiece& piece : form) {
+  std::vector<StoredPiece> pieces;
+  for (const HfPiece& piece : found != forms.end() ? *found : forms.at(0)) {
     if (!stored_.contains(piece.name)) {
       Reject("{} has no tensor {}{}", origin_, piece.name,
              piece.name == kHfHead ? ", and its config.json does not set tie_word_embeddings" : "");
     }
-    if (const StoredTensor& stored = *stored_.at(piece.name); !HoldsFloats(stored)) {
-      Reject("{} is {} in {}; only F32, F16 and BF16 can be read", piece.name, stored.dtype,
-             origin_);
-    }
-    const Shape& shape = stored_.at(piece.name)->shape;
-    if (SameLayout(shape, piece.shape)) continue;
+    pieces.push_back({piece, HfValues(piece.name, stored_, config.fp8_block, origin_)});
+    const Shape& shape = pieces.back().values.shape();
+    if (shape == piece.TheirShape()) continue;
     Reject("{} is {} in {}, but its config.json makes it {}", piece.name, ToString(shape), origin_,
-           ToString(piece.shape));
+           ToString(piece.TheirShape()));
   }
-  return form;
+  return pieces;
 }
 
 // A tensor that is left over means that the config has been misunderstood.
-void HfWeights::RejectUnused(const ModelConfig& model, const HfFamily& family) const {
+void HfWeights::RejectUnused(const ModelConfig& model, const HfConfig& config) const {
   std::map<std::string, const StoredTensor*> unused = stored_;
   for (const auto& [name, entry] : tensors_) {
-    for (const HfPiece& piece : entry.form) unused.erase(piece.name);
+    for (const StoredPiece& piece : entry.pieces) {
+      for (const auto& source : piece.values.sources()) unused.erase(source.first);
+    }
   }
   for (const auto& [name, tensor] : unused) {
     if (name.ends_with("rotary_emb.inv_freq") || tensor->bytes.empty()) continue;
     if (name.ends_with("shared_expert_gate.weight") && model.moe.shared_width == 0) continue;
     const auto starts = [&](const std::string& start) { return name.starts_with(start); };
-    if (std::ranges::any_of(family.ignored, starts)) continue;
+    if (std::ranges::any_of(config.ignored, starts)) continue;
     Reject("{} has the tensor {}, for which its config.json gives no use", origin_, name);
   }
-}
-
-bool HfWeights::IsBf16() const {
-  const Entry& any = tensors_.at("layers.0.attention.out");
-  return stored_.at(any.form.front().name)->dtype == "BF16";
 }
 
 uint64_t HfWeights::Fingerprint() const {
   constexpr size_t kBlockBytes = 4 << 20;
   uint64_t hash = 0;
   for (const auto& [name, entry] : tensors_) {
-    for (const HfPiece& piece : entry.form) {
-      const StoredTensor& tensor = *stored_.at(piece.name);
-      hash = Hash(piece.name + tensor.dtype + ToString(tensor.strides), hash);
-      for (auto rest = tensor.bytes; !rest.empty();) {
-        const auto block = rest.first(std::min(kBlockBytes, rest.size()));
-        hash = Hash(block, hash);
-        ForgetMappedPages(block);
-        rest = rest.subspan(block.size());
+    for (const StoredPiece& piece : entry.pieces) {
+      for (const auto& [source, tensor] : piece.values.sources()) {
+        hash = Hash(source + tensor->dtype + ToString(tensor->strides), hash);
+        for (auto rest = tensor->bytes; !rest.empty();) {
+          const auto block = rest.first(std::min(kBlockBytes, rest.size()));
+          hash = Hash(block, hash);
+          ForgetMappedPages(block);
+          rest = rest.subspan(block.size());
+        }
       }
     }
   }
@@ -108,7 +94,25 @@ void HfWeights::Load(const NamedParts& parts) const {
       Reject("{} is {} in {}, but {} in this model", name, ToString(entry.shape), origin_,
              ToString(part.whole));
     }
-    for (const HfPiece& piece : entry.form) LoadTensor(*stored_.at(piece.name), part, piece.first);
+    for (const StoredPiece& piece : entry.pieces) piece.LoadInto(part);
+  }
+}
+
+void HfWeights::StoredPiece::LoadInto(const Part& part) const {
+  if (values.floats() != nullptr && layout == HfLayout::kSame)
+    return LoadTensor(*values.floats(), part, first);
+  // These count from the piece's own start.
+  const int64_t size = ElementCount(shape), step = BlockSize(), offset = part.first - first;
+  const int64_t begin = std::max<int64_t>(0, offset),
+                end = std::min(size, offset + part.values.size());
+  std::vector<float> block;
+  for (int64_t at = begin; at < end;) {
+    const int64_t start = at / step * step, count = std::min(end, start + step) - at;
+    block.resize(std::min(step, size - start));
+    values.Read(start, block);
+    ToOurs(block);
+    part.values.Slice(at - offset, {count}).Upload(std::span(block).subspan(at - start, count));
+    at += count;
   }
 }
 

@@ -139,4 +139,16 @@ json ImageKeys(const json& preprocessor, int64_t size, const std::string& origin
           {"std", deviation}};
 }
 
+json PreprocessorOf(const ImageConfig& image) {
+  const auto square = [](int64_t side) { return json{{"height", side}, {"width", side}}; };
+  return {
+      {"image_processor_type", "ViTImageProcessor"},
+      {"size", image.keep_aspect ? json{{"shortest_edge", image.resize}} : square(image.resize)},
+      {"do_center_crop", image.keep_aspect || image.resize > image.size},
+      {"crop_size", square(image.size)},
+      {"resample", image.filter == ImageConfig::Filter::kBicubic ? kBicubic : kBilinear},
+      {"image_mean", image.mean},
+      {"image_std", image.deviation}};
+}
+
 }  // namespace starmoe

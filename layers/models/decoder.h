@@ -20,21 +20,23 @@ class Decoder final : public Model {
  private:
   struct Layer {
     int64_t index;
-    float norm_eps;
     Tensor mixer_norm;
     std::unique_ptr<Mixer> mixer;
-    Tensor ffn_norm;
+    Tensor ffn_norm;  // Empty if the experts have separate norms.
     Ffn ffn;
+    Tensor mixer_post_norm = {}, ffn_post_norm = {}, scale = {};  // Each may be empty.
   };
 
   // The residual stream is the sum of these. The norm that reads it next does the adding.
   struct Residual {
-    Tensor sum, pending;
+    Tensor sum, pending = {};
+
+    Tensor Total() const;
   };
 
   Tensor States(const ModelInput& input, const Pass& pass) const override;
-  static Residual RunLayer(const Layer& layer, const Residual& x, const Sequences& sequences,
-                           const Pass& pass);
+  Residual RunLayer(const Layer& layer, const Residual& x, const Sequences& sequences,
+                    const Pass& pass) const;
 
   Tensor embedding_;
   std::vector<Layer> layers_;

@@ -49,17 +49,21 @@ int64_t Encoder::FlopsPerToken(int64_t seq_len) const {
 Tensor Encoder::States(const ModelInput& input, const Pass& pass) const {
   const ModelConfig& c = config();
   const Rows all{Sequences::Packed(device(), input.ids, input.lengths)}, firsts = FirstRows(input);
-  Tensor x = Drop(Embeddings(input, all.sequences),
-                  pass.dropouts.OfElements("embeddings", c.dropout, all.sequences));
+  const Stage span = pass.Span(c.layers);
+  Tensor x = span.stream ? span.stream
+                         : Drop(Embeddings(input, all.sequences),
+                                pass.dropouts.OfElements("embeddings", c.dropout, all.sequences));
   // After the last attention only the first tokens matter, unless a router has to see the others.
   const bool narrows = !c.moe.Has(c.layers - 1);
-  for (const Block& block : blocks_) {
+  for (const Block& block : std::span(blocks_).first(span.stop).subspan(span.first)) {
+    Fetch(block.layer);
     const Rows& wanted = narrows && &block == &blocks_.back() ? firsts : all;
     const auto run = [this, &block, x, sequences = all.sequences, wanted, pass] {
       return RunBlock(block, x, sequences, wanted, pass);
     };
     x = pass.recompute ? Recompute(run) : run();
   }
+  if (span.stop < c.layers) return pass.Pause(x);
   return Pool(narrows ? x : firsts.Of(x),
               pass.dropouts.OfElements("pooled", c.dropout, firsts.sequences));
 }

@@ -8,8 +8,8 @@ namespace starmoe {
 struct Family {
   std::string name;
   bool reads_left_to_right, reads_images;
-  Activation activation;
-  void (*describe)(ModelConfig& config, Fields& f);  // Declares the family's own keys.
+  // Declares the family's own keys, and sets moe.activation.
+  void (*describe)(ModelConfig& config, Fields& f);
   std::unique_ptr<Model> (*build)(const ModelConfig& config, const Scope& scope);
 };
 

@@ -2,6 +2,7 @@
 
 #include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
+#include "engine/ops/cross_entropy.h"
 #include "engine/ops/epilogue.h"
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
@@ -26,20 +27,41 @@ ModelInput ModelInput::Smallest(const ModelConfig& model) {
   return OfImages(std::vector<int32_t>(model.image.size * model.image.size), model.image);
 }
 
-void ModelInput::AddSequence(std::span<const int32_t> tokens) {
+void ModelInput::AddSequence(std::span<const int32_t> tokens, std::span<const int32_t> positions) {
+  document_positions.insert(document_positions.end(), positions.begin(), positions.end());
   lengths.push_back(std::ssize(tokens));
   ids.insert(ids.end(), tokens.begin(), tokens.end());
 }
 
+Stage Pass::Span(int64_t layers) const {
+  if (stage == nullptr) return {0, layers};
+  return {stage->first, std::min(stage->stop, layers), std::exchange(stage->stream, {})};
+}
+
+Tensor Pass::Pause(Tensor stream) const {
+  *stage = {stage->stop, stage->stop, std::move(stream)};
+  return {};
+}
+
 Tensor Model::Forward(const ModelInput& input, const Pass& pass) const {
-  if (replay_ && !pass.driver.is_idle()) replay_(input, pass);
+  const bool resumes = pass.stage != nullptr && pass.stage->stream;
+  if (replay_ && !resumes && !pass.driver.is_idle()) replay_(input, pass);
   return States(input, pass);
 }
 
 Tensor Model::Logits(const Tensor& states) const {
   STARMOE_CHECK(head_, "this model has no labels");
   Tensor logits = Linear(Cast(states, head_.dtype()), head_);
+  if (const double cap = config_.decoder.logit_cap; cap > 0 && config_.PredictsTokens()) {
+    return Cast(cap * Tanh(Cast(logits, DType::kF32) / cap), logits.dtype());
+  }
   return head_bias_ ? AddBias(std::move(logits), head_bias_) : logits;
+}
+
+Tensor Model::TokenLosses(const Tensor& states, const Tensor& targets,
+                          float objective_weight) const {
+  return LinearCrossEntropy(states, head_, targets, objective_weight,
+                            static_cast<float>(config_.decoder.logit_cap));
 }
 
 bool Model::IsCausal() const {
@@ -54,20 +76,13 @@ Model::Ffn Model::NewFfn(const LayerSpec& spec, const Scope& scope) {
   idle_parameters_ += spec.moe->IdleParameters();
   MoeLayer moe(spec.index, *spec.moe, config_.vocab_size, init_std, scope);
   routers_[spec.index] = &moe.router();
-  experts_.emplace(spec.index, moe.experts());
+  moe_layers_.emplace(spec.index, moe);
   return moe;
 }
 
 Tensor Model::RunExpert(int64_t layer, int64_t expert, const Tensor& x) const {
-  const int64_t count = router(layer).setup().real_experts();
-  std::vector<float> mask(x.rows() * count);
-  for (int64_t t = 0; t < x.rows(); ++t) mask[t * count + expert] = 1;
-  const Plan plan = BuildPlan(Tensor::FromFloats(device(), {x.rows(), count}, mask), x.rows());
-  const Exchange exchange(plan);
-  const FeedForward& experts = experts_.at(layer);
-  // With one expert, the plan's rows are the tokens in their order.
-  const Tensor sent = exchange.Send(Cast(x, experts.dtype()));
-  return Cast(exchange.Return(experts.Forward(sent, &exchange.arrivals())), DType::kF32);
+  Fetch(layer);
+  return moe_layers_.at(layer).RunExpert(expert, x);
 }
 
 Tensor Model::Apply(const Ffn& ffn, const Tensor& x, const Sequences& sequences, const Pass& pass,

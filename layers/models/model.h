@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <variant>
 
@@ -15,6 +16,9 @@ struct ModelInput {
   std::vector<int32_t> pixels;    // [B, size, size], for images. See PixelScale.
   int64_t length_multiple = 1;    // A model that pads its sequences rounds their length up to this.
 
+  // If not empty, [T]: each token's position in its document. A token then sees only that document.
+  std::vector<int32_t> document_positions;
+
   // If not empty, how many first tokens each text has in common with the one before. A model that
   // reads left to right computes those once. It needs causal routers, and gives no gradients.
   std::vector<int64_t> shared;
@@ -26,13 +30,20 @@ struct ModelInput {
   // One token, or one blank image.
   static ModelInput Smallest(const ModelConfig& model);
 
-  void AddSequence(std::span<const int32_t> tokens);
+  void AddSequence(std::span<const int32_t> tokens, std::span<const int32_t> positions = {});
 };
 
 // What a decoder remembers of one sequence that is being continued.
 struct SequenceCache {
   int64_t max_length;
   std::map<int64_t, Mixer::Cache> layers;
+};
+
+// A part of a pass without gradients: the layers from `first` up to `stop`. Unless the model ends
+// there, Forward returns {} and leaves this ready for the same input to go on, with a later `stop`.
+struct Stage {
+  int64_t first = 0, stop = std::numeric_limits<int64_t>::max();
+  Tensor stream = {};  // The input of layer `first`. If it is empty, the embeddings stand in.
 };
 
 // What belongs to one forward pass. The driver must last until backward has run.
@@ -42,6 +53,20 @@ struct Pass {
   SequenceCache* cache = nullptr;
   Dropouts dropouts = {};
   const SharedPrefixes* prefixes = nullptr;
+  Stage* stage = nullptr;
+
+  // A model of this many layers runs those of the Span, and then calls Pause if any are left.
+  Stage Span(int64_t layers) const;
+  Tensor Pause(Tensor stream) const;
+};
+
+// How a model lives within a limit on memory.
+struct MemoryPlan {
+  // If set, the layers take turns in memory, and this makes it the given one's turn.
+  std::function<void(int64_t layer)> fetch;
+
+  // What the work on the model may keep beside the weights and one pass.
+  int64_t spare_bytes = std::numeric_limits<int64_t>::max();
 };
 
 // What every family has: a head, and layers whose feed-forward part is dense or has experts.
@@ -65,8 +90,13 @@ class Model {
   // [n,D] -> [n, labels] in fp32, or [n, vocabulary] in the compute type.
   Tensor Logits(const Tensor& states) const;
 
-  // The matrix of Logits, for a loss that fuses with it.
+  // The LinearCrossEntropy of those logits against the int32 targets[n].
+  Tensor TokenLosses(const Tensor& states, const Tensor& targets, float objective_weight = 0) const;
+
   const Tensor& head() const { return head_; }
+
+  const MemoryPlan& memory() const { return memory_; }
+  void set_memory(MemoryPlan memory) { memory_ = std::move(memory); }
 
   // The FLOPs of forward and backward: 6 for each weight that multiplies a token, and the mixers'.
   virtual int64_t FlopsPerToken(int64_t seq_len) const = 0;
@@ -92,6 +122,11 @@ class Model {
 
   virtual Tensor States(const ModelInput& input, const Pass& pass) const = 0;  // See Forward.
 
+  // A model calls this before it runs a layer.
+  void Fetch(int64_t layer) const {
+    if (memory_.fetch) memory_.fetch(layer);
+  }
+
   // `scope` is the layer's.
   Ffn NewFfn(const LayerSpec& spec, const Scope& scope);
   static Tensor Apply(const Ffn& ffn, const Tensor& x, const Sequences& sequences, const Pass& pass,
@@ -105,9 +140,10 @@ class Model {
   ModelConfig config_;
   Scope scope_;
   Replay replay_;
+  MemoryPlan memory_;
   mutable std::optional<bool> is_causal_;
   std::map<int64_t, Router*> routers_;
-  std::map<int64_t, FeedForward> experts_;  // They share the layers' tensors.
+  std::map<int64_t, MoeLayer> moe_layers_;
   int64_t ffn_weights_per_token_ = 0, idle_parameters_ = 0;
 };
 

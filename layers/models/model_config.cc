@@ -55,7 +55,9 @@ void ModelConfig::Describe(Fields& f) {
       .Affects(Impact::kResult)
       .ChangesLogits(false);
   const bool is_small = ReadsLeftToRight();  // Encoders default to the size of BERT-base and ViT-B.
-  f.Add("layers", layers, "The number of layers.").Between(1, 1024).Otherwise(is_small ? 4 : 12);
+  f.Add("layers", layers, "The number of layers.")
+      .Between(1, kMostLayers)
+      .Otherwise(is_small ? 4 : 12);
   f.Add("width", width, "The width of the residual stream.")
       .Between(1, kMostWidth / 4)
       .Otherwise(is_small ? 256 : 768)
@@ -81,7 +83,7 @@ void ModelConfig::Describe(Fields& f) {
   moe.model_layers = layers;
   moe.model_width = width;
   moe.model_ffn_width = ffn_width;
-  moe.activation = FamilyOf(*this).activation;
+  moe.model_norm_eps = norm_eps;
   f.Section("moe", moe).ChangesLogits(!moe.layers.empty());
 }
 
@@ -90,6 +92,13 @@ void ModelConfig::PreferFamily(const std::function<bool(const ModelConfig&)>& su
     family = known.name;
     if (suits(*this)) return;
   }
+}
+
+std::string ModelConfig::WhyUntrainable() const {
+  if (!ReadsLeftToRight() || attention_dropout == 0) return "";
+  return fmt::format(
+      "model.attention_dropout is {}, which is not implemented for decoders; set it to 0",
+      attention_dropout);
 }
 
 bool ModelConfig::ReadsImages() const { return FamilyOf(*this).reads_images; }

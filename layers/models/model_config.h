@@ -24,6 +24,17 @@ struct ImageConfig {
   int64_t patches() const { return (size / patch) * (size / patch); }
 };
 
+// What some families add to Llama's blocks, outside attention.
+struct DecoderOptions {
+  std::string activation = "silu";
+  double activation_limit = 7;
+  bool ffn_bias = false;
+  bool post_norms = false, layer_scales = false;
+  double embedding_scale = 1, residual_scale = 1, logit_divisor = 1, logit_cap = 0;
+
+  void Describe(Fields& f);
+};
+
 // One layer of a model: a mixer and a feed-forward network, each with a norm and a residual.
 struct LayerSpec {
   int64_t index;
@@ -36,6 +47,8 @@ struct LayerSpec {
 // The `model` section. Which keys it has depends on the family. Code outside the models asks what
 // a model reads and gives, and never which family it is.
 struct ModelConfig {
+  static constexpr int64_t kMostLayers = 1024;
+
   std::string family = "llama";
   std::string init_from;
   int64_t layers = 4;
@@ -48,6 +61,7 @@ struct ModelConfig {
   int64_t context = 0;
   std::vector<std::string> labels;  // One for regression; none until the data has decided.
   double norm_eps = 1e-5;
+  double attention_dropout = 0;
   double init_std = 0.02;
   double embedding_init_std = 0;
   double output_init_std = 0;
@@ -57,15 +71,16 @@ struct ModelConfig {
   std::vector<MixerChoice> mixers = {MixerChoice()};
   bool tie_embeddings = false;
   int64_t padding_token = -1;
-  double rope_theta = 10000;
-  RopeScaling rope_scaling;
+  RopeConfig rope;
   AttentionOptions attention;
+  DecoderOptions decoder;
 
   // Only encoders have these.
   double dropout = 0;
-  double attention_dropout = 0;
   double drop_path = 0;
   int64_t segments = 2;
+  int64_t first_position = 0;
+  std::string pooler = "tanh";
   ImageConfig image;
 
   // Unless a recipe gives init_std, a new decoder starts with large embeddings and zeroed output
@@ -84,6 +99,10 @@ struct ModelConfig {
 
   // The longest sequence that it can compute at all, which learned positions limit.
   int64_t LongestSequence() const;
+
+  // Names a key whose value is fine for evaluation but cannot be trained with, and says why; empty
+  // if there is none.
+  std::string WhyUntrainable() const;
 
   HeadLayout head_layout() const { return {heads, kv_heads, head_dim}; }
   std::vector<LayerSpec> LayerSpecs() const;

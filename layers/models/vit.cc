@@ -59,6 +59,7 @@ class Vit final : public Encoder {
 };
 
 void DescribeVit(ModelConfig& c, Fields& f) {
+  c.moe.activation = {Activation::Kind::kGelu};
   f.Section("image", c.image);
   c.context = c.vocab_size = 1 + c.image.patches();
   f.Require(c.context <= Noise::kMostPositions, "image.patch", "gives too many patches");
@@ -70,10 +71,7 @@ void DescribeVit(ModelConfig& c, Fields& f) {
 Family VitFamily() {
   return {"vit",
           /*reads_left_to_right=*/false,
-          /*reads_images=*/true,
-          Activation::kGelu,
-          DescribeVit,
-          BuildModel<Vit>};
+          /*reads_images=*/true, DescribeVit, BuildModel<Vit>};
 }
 
 void ImageConfig::Describe(Fields& f) {

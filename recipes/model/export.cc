@@ -5,6 +5,7 @@
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/tensor/device_factory.h"
+#include "layers/blocks/served_router.h"
 #include "layers/models/model.h"
 #include "recipes/model/new_folder.h"
 #include "routing/core/trials.h"
@@ -16,12 +17,8 @@ using nlohmann::json;
 
 json TokenId(int32_t id) { return id >= 0 ? json(id) : json(); }
 
-void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
-          const Tokenizer* tokenizer, const ExportConfig& config) {
-  const bool bf16 = config.precision == ExportConfig::Precision::kBf16;
-  json described = model.Config();
-  described["max_position_embeddings"] = config.context > 0 ? config.context : stored.context();
-  described["torch_dtype"] = bf16 ? "bfloat16" : "float32";
+void DescribeGeneration(const Path& folder, const StoredModel& stored, const Tokenizer* tokenizer,
+                        json& described) {
   // Left out, these would take the family's defaults.
   described["bos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->start_of_text() : -1);
   described["eos_token_id"] = TokenId(tokenizer != nullptr ? tokenizer->end_of_text() : -1);
@@ -33,13 +30,31 @@ void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
     generation.AddEndToken(tokenizer->end_of_text());
   }
   generation.Export(folder, described);
-  WriteFileAtomically(folder / "config.json", described.dump(2) + "\n");
+}
+
+void Fill(const Path& folder, const StoredModel& stored, const HfExport& model,
+          const Tokenizer* tokenizer, const ExportConfig& config) {
+  const bool bf16 = config.precision == ExportConfig::Precision::kBf16;
+  json described = model.Config();
+  described["torch_dtype"] = bf16 ? "bfloat16" : "float32";
+  if (stored.config().PredictsTokens()) {
+    described["max_position_embeddings"] = config.context > 0 ? config.context : stored.context();
+    DescribeGeneration(folder, stored, tokenizer, described);
+  }
+  if (described.contains("preprocessor")) {
+    WriteFileAtomically(folder / "preprocessor_config.json",
+                        described["preprocessor"].dump(2) + "\n");
+    described.erase("preprocessor");
+  }
+  WriteFileAtomically(folder / "config.json",
+                      described.dump(2, ' ', false, json::error_handler_t::replace) + "\n");
   if (tokenizer != nullptr) tokenizer->Export(folder);
 
   Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
   model.WriteWeights(folder, bf16 ? DType::kBF16 : DType::kF32,
-                     static_cast<int64_t>(config.shard_gb * 1e9), device,
-                     [&](const NamedParts& parts) { stored.Load(parts); });
+                     static_cast<int64_t>(config.shard_gb * 1e9),
+                     {std::bind_front(&StoredModel::Has, &stored),
+                      std::bind_front(&StoredModel::Load, &stored), device});
   SyncFolder(folder);
 }
 
@@ -64,7 +79,6 @@ std::vector<int32_t> TrialText(const StoredModel& stored, const Tokenizer* token
 void CheckRoutesAsExported(const StoredModel& stored, const Tokenizer* tokenizer) {
   const ModelConfig& config = stored.config();
   if (config.moe.layers.empty()) return;
-  const SoftmaxTopK rule = config.moe.router->AsSoftmaxTopK();
   const auto refuse = [&](int64_t layer, const std::string& difference) {
     if (difference.empty()) return;
     Reject("the export would be another model: in layer {} of this {} router, {}", layer,
@@ -72,8 +86,13 @@ void CheckRoutesAsExported(const StoredModel& stored, const Tokenizer* tokenizer
   };
   Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
   Parameters of_routers(device, Precision::kFp32), parameters(device, Precision::kFp32);
-  for (const auto& [layer, router] : stored.LoadRouters(of_routers))
-    refuse(layer, DifferenceFrom(rule, *router, device));
+  const auto routers = stored.LoadRouters(of_routers);
+  std::map<int64_t, ServedRouter> served;
+  for (const auto& [layer, router] : routers) {
+    served.try_emplace(layer, config.moe.OfLayer(layer), layer, *router, of_routers.declared(),
+                       device);
+    refuse(layer, served.at(layer).Difference());
+  }
 
   const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
   if (stored.is_imported()) return;
@@ -83,14 +102,14 @@ void CheckRoutesAsExported(const StoredModel& stored, const Tokenizer* tokenizer
   stored.Load(parameters.Stored());
   RouteDriver driver = RouteDriver::ForWatching([&](const Tensor& x, const Routing& routing) {
     const int64_t layer = routing.tokens.layer;
-    refuse(layer, DifferenceFrom(rule, model->router(layer), x, routing));
+    refuse(layer, served.at(layer).Difference(x, routing));
   });
   const std::vector<int32_t> ids = TrialText(stored, tokenizer);
   model->Forward(ModelInput::OfTokens(ids, std::ssize(ids)), {driver});
 }
 
 std::unique_ptr<Tokenizer> TokenizerToExport(const StoredModel& stored, const std::string& named) {
-  if (named == "none") return nullptr;
+  if (named == "none" || stored.config().ReadsImages()) return nullptr;
   std::unique_ptr<Tokenizer> tokenizer = stored.ChosenTokenizer(named);
   if (!tokenizer) Warn("{} has no tokenizer; --tokenizer adds one", stored.name());
   const int64_t rows = stored.config().vocab_size;
@@ -116,7 +135,8 @@ void ExportConfig::Describe(Fields& f) {
 
 std::string ExportModel(const StoredModel& stored, const ExportConfig& config, const Path& out) {
   CheckIsNewFolder(out);
-  stored.CheckLength(config.context);
+  if (config.context > 0 && !stored.config().ReadsLeftToRight())
+    Reject("--context is for a language model");
   const HfExport model(stored.config(), stored.Gates());
   const std::unique_ptr<Tokenizer> tokenizer = TokenizerToExport(stored, config.tokenizer);
   CheckRoutesAsExported(stored, tokenizer.get());

@@ -8,9 +8,9 @@
 
 namespace starmoe {
 
-void WriteModel(const StoredModel& stored, const ModelConfig& config, const Parameters& parameters,
-                const Tokenizer* tokenizer, const std::map<std::string, std::string>& files,
-                const Path& out) {
+void WriteModel(const StoredModel& stored, const ModelConfig& config, Device& device,
+                const NamedParts& tensors, const Tokenizer* tokenizer,
+                const std::map<std::string, std::string>& files, const Path& out) {
   const auto attach = [&](const Path& folder) {
     WriteFileAtomically(folder / kRecipeFile, EmitYaml(stored.RecipeWith(config)));
     if (tokenizer != nullptr) tokenizer->Save(folder);
@@ -20,9 +20,9 @@ void WriteModel(const StoredModel& stored, const ModelConfig& config, const Para
   };
   WriteNewFolder(out, [&](const Path& folder) {
     WriteCheckpoint(
-        parameters.device(), folder,
+        device, folder,
         {.counters = {{StoredModel::kSpecialTokensCounter, stored.ReadsSpecialTokens()}},
-         .groups = {{"model", parameters.Stored()}},
+         .groups = {{"model", tensors}},
          .attach = attach});
   });
 }
@@ -37,7 +37,7 @@ void WriteEditedModel(const StoredModel& stored, const WeightEdits& edits,
   const NamedParts parts = parameters.Stored();
   stored.Load(parts);
   for (const auto& [name, values] : edits) parts.at(name).values.Upload(values);
-  WriteModel(stored, stored.config(), parameters, tokenizer, {}, out);
+  WriteModel(stored, stored.config(), device, parts, tokenizer, {}, out);
 }
 
 }  // namespace starmoe

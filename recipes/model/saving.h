@@ -5,9 +5,9 @@
 namespace starmoe {
 
 // Writes a new checkpoint of a model that was made from `stored`. `files` are added, by name.
-void WriteModel(const StoredModel& stored, const ModelConfig& config, const Parameters& parameters,
-                const Tokenizer* tokenizer, const std::map<std::string, std::string>& files,
-                const Path& out);
+void WriteModel(const StoredModel& stored, const ModelConfig& config, Device& device,
+                const NamedParts& tensors, const Tokenizer* tokenizer,
+                const std::map<std::string, std::string>& files, const Path& out);
 
 // Writes the stored model in fp32, with some tensors' values replaced.
 using WeightEdits = std::map<std::string, std::vector<float>>;

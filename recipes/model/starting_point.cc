@@ -45,7 +45,15 @@ void HandOverGates(const StoredModel& stored, const LinearGates& gates, const Mo
   const MoeConfig& moe = model.config().moe;
   const bool same_type = moe.router.type() == stored.config().moe.router.type();
   const bool same_choices = HasSameFreeExperts(stored.config(), model.config());
-  bool handed = false, lost = !same_choices && !gates.empty();
+  // A router that selects in another way has other routes, even with the same gate.
+  const auto selection_of = [](const MoeConfig& config) {
+    const SoftmaxTopK rule = config.router->AsSoftmaxTopK();
+    return std::pair(rule.obstacle.empty(), ToString(rule.variations));
+  };
+  const MoeConfig& theirs = stored.config().moe;
+  const bool selects_alike =
+      same_type || theirs.layers.empty() || selection_of(theirs) == selection_of(moe);
+  bool handed = false, lost = !(same_choices && selects_alike) && !gates.empty();
   for (auto [layer, values] : gates) {
     if (!moe.Has(layer)) continue;
     if (values.empty()) {

@@ -148,13 +148,6 @@ void StoredModel::CheckTopKActs() const {
          moe.router.type());
 }
 
-void StoredModel::CheckLength(int64_t seq_len) const {
-  const int64_t window = imported_ ? imported_->sliding_window.value_or(seq_len) : seq_len;
-  if (seq_len <= window) return;
-  Reject("a seq_len of {} exceeds the sliding_window ({}) of {}, and windows are not implemented",
-         seq_len, window, name_);
-}
-
 std::unique_ptr<Tokenizer> StoredModel::OwnTokenizer() const { return TokenizerIn(folder_); }
 
 void StoredModel::CheckTokenizer(const Tokenizer& tokenizer, const std::string& named) const {
@@ -198,9 +191,14 @@ const std::shared_ptr<const HfTensors>& StoredModel::Files() const {
 
 const HfWeights& StoredModel::Weights() const {
   if (!weights_ && imported_) {
-    weights_ = std::make_unique<HfWeights>(Files(), config_, *imported_->family);
+    weights_ = std::make_unique<HfWeights>(Files(), config_, *imported_);
   }
   return *weights_;
+}
+
+bool StoredModel::IsConfigAlone() const {
+  return imported_ && !HfFolder::IsOnHub(name_) &&
+         std::ranges::distance(std::filesystem::directory_iterator(folder())) == 1;
 }
 
 // A checkpoint was verified as it was opened.
@@ -235,10 +233,7 @@ std::map<int64_t, std::unique_ptr<Router>> StoredModel::LoadRouters(const MoeCon
 
 ConfigNode StoredModel::RecipeWith(ModelConfig model) const {
   ConfigNode recipe = recipe_;
-  if (imported_) {
-    model.context = std::min(model.context, imported_->sliding_window.value_or(model.context));
-    recipe = Nest("data.seq_len", Encode(std::min(UsualLength(), model.context)));
-  }
+  if (imported_) recipe = Nest("data.seq_len", Encode(std::min(UsualLength(), model.context)));
   model.init_from.clear();
   EraseKey(recipe, "out");
   EraseKey(recipe, "model");

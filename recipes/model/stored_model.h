@@ -80,9 +80,6 @@ class StoredModel {
     return is_imported() ? std::min<int64_t>(context(), 2048) : seq_len_;
   }
 
-  // Rejects a length at which we would compute another model than its makers did.
-  void CheckLength(int64_t seq_len) const;
-
   // Returns null if the model has no tokenizer.
   std::unique_ptr<Tokenizer> OwnTokenizer() const;
 
@@ -95,6 +92,9 @@ class StoredModel {
   std::unique_ptr<Tokenizer> RequireTokenizer(const std::string& named) const;
 
   const GenerationSettings& generation() const { return generation_; }
+
+  // Whether it is a folder with nothing but a config.json, which is enough to size a model by.
+  bool IsConfigAlone() const;
 
   // Rejects files of weights that are missing, damaged or do not fit the config. Returns false if
   // they are on the hub and may not be downloaded, so that only their presence is known.

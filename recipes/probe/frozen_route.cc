@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <optional>
 #include <utility>
@@ -17,28 +18,34 @@ using geometry::Route;
 using geometry::Tally;
 using Losses = std::vector<Sources::Loss>;
 
-// A clean pass over one batch, which can be run again with other routes in one layer.
+using Walk = Subject::Walk;
+
+// A clean pass over one batch, from the probed layer on. It can be run again from the same
+// activations, with other routes in that layer.
 class Recording {
  public:
-  Recording(const Subject& subject, std::span<const int64_t> batch, int64_t layer)
-      : subject_(subject), batch_(batch), layer_(layer) {
-    const auto record = [&](const Tensor&, const Routing& routing) {
-      frozen_[routing.tokens.layer] = {routing.selection, routing.weights,
+  Recording(Walk start, int64_t layer) : start_(std::move(start)), layer_(layer) {}
+
+  // The clean pass, which must be finished before the other methods are called.
+  Walk Clean() {
+    Walk walk = start_;
+    walk.driver.Watch([this](const Tensor&, const Routing& routing) {
+      frozen_[routing.tokens.layer] = {{routing.selection.mask, routing.selection.most_pairs},
+                                       routing.weights,
                                        routing.identity_weights};
-      if (routing.tokens.layer != layer) return;
+      if (routing.tokens.layer != layer_) return;
       const HostRouting host(routing);
       for (int64_t t = 0; t < host.tokens(); ++t) routes_.push_back(host.RouteOf(t));
-    };
-    clean_ = subject.Run(batch, RouteDriver::ForWatching(record), Sources::Scored::kYes);
+    });
+    return walk;
   }
-
-  const Losses& clean() const { return clean_; }
 
   const std::vector<Route>& routes() const { return routes_; }
 
-  // No route may be longer than it was.
-  Losses Replay(const std::vector<Route>& altered) const {
-    if (std::ranges::equal(altered, routes_, {}, &Route::experts, &Route::experts)) return clean_;
+  // Returns nothing if the routes are the clean ones. No route may be longer than it was.
+  std::optional<Walk> Replay(const std::vector<Route>& altered) const {
+    if (std::ranges::equal(altered, routes_, {}, &Route::experts, &Route::experts))
+      return std::nullopt;
     auto frozen = frozen_;
     auto& [selection, weights, identity_weights] = frozen.at(layer_);
     const Shape shape = selection.mask.shape();
@@ -52,16 +59,16 @@ class Recording {
     }
     selection.mask = Tensor::FromFloats(weights.device(), shape, mask);
     weights = Tensor::FromFloats(weights.device(), shape, gates);
-    return subject_.Run(batch_, RouteDriver::ForReplay(std::move(frozen)), Sources::Scored::kYes);
+    Walk walk = start_;
+    walk.driver.Freeze(std::move(frozen));
+    return walk;
   }
 
  private:
-  const Subject& subject_;
-  std::span<const int64_t> batch_;
+  Walk start_;
   int64_t layer_;
   std::map<int64_t, RouteDriver::Frozen> frozen_;
   std::vector<Route> routes_;
-  Losses clean_;
 };
 
 // A batch's routes with controls for the leader, and with controls for all the others. A token is
@@ -118,30 +125,71 @@ struct Effects {
   Tally leader, followers, leader_excess;
 };
 
-Effects Measure(const Subject& subject, const geometry::ProbedLayer& layer, Replacer& replacer) {
-  Effects effects{std::vector<Effects::Gain>(layer.Positions() - 1)};
-  for (const auto batch : subject.Batches(layer.split.measured())) {
-    const Recording recording(subject, batch, layer.layer);
-    const std::vector<Route>& routes = recording.routes();
-    const auto add = [&](Tally& tally, const Losses& worse, const Losses& better) {
-      for (size_t i = 0; i < batch.size(); ++i) {
-        tally.Add(layer.split.PlaceOf(batch[i]), worse[i].sum - better[i].sum, worse[i].terms);
+// One batch's losses under each change of its routes.
+struct Outcomes {
+  std::vector<Losses> shortened;  // With at most one expert, two, and so on.
+  Losses clean, without_leader, without_followers;
+};
+
+// All the changed passes of a wave go through the layers together.
+std::vector<Outcomes> RunWave(const Subject& subject, int64_t layer,
+                              const std::vector<Subject::Batch>& wave, Replacer& replacer,
+                              Effects& effects) {
+  std::vector<Walk> walks;
+  for (const Subject::Batch batch : wave) walks.push_back({batch});
+  subject.Advance(walks, layer);
+  std::deque<Recording> recordings;
+  for (Walk& walk : walks) walk = recordings.emplace_back(walk, layer).Clean();
+  subject.Finish(walks);
+
+  std::vector<Outcomes> outcomes(wave.size(), {std::vector<Losses>(effects.gains.size() + 1)});
+  std::vector<Walk> replays;
+  std::vector<Losses*> wanted;
+  for (size_t i = 0; i < wave.size(); ++i) {
+    const std::vector<Route>& routes = recordings[i].routes();
+    const auto replay = [&](const std::vector<Route>& altered, Losses& losses) {
+      losses = outcomes[i].clean = walks[i].losses;
+      if (std::optional<Walk> walk = recordings[i].Replay(altered)) {
+        replays.push_back(std::move(*walk));
+        wanted.push_back(&losses);
       }
     };
-    Losses fewer = recording.Replay(Shortened(routes, 1));
+    for (size_t j = 1; Losses& losses : outcomes[i].shortened)
+      replay(Shortened(routes, j++), losses);
     for (size_t j = 2; Effects::Gain& gain : effects.gains) {
-      gain.tokens +=
-          std::ranges::count_if(routes, [&](const Route& r) { return r.experts.size() >= j; });
-      Losses more = recording.Replay(Shortened(routes, j++));
-      add(gain.tally, fewer, more);
-      fewer = std::move(more);
+      gain.tokens += std::ranges::count_if(
+          routes, [least = j++](const Route& r) { return r.experts.size() >= least; });
     }
     const Replacements replaced = replacer.Replace(routes);
-    const Losses without_leader = recording.Replay(replaced.leader);
-    const Losses without_followers = recording.Replay(replaced.followers);
-    add(effects.leader, without_leader, recording.clean());
-    add(effects.followers, without_followers, recording.clean());
-    add(effects.leader_excess, without_leader, without_followers);
+    replay(replaced.leader, outcomes[i].without_leader);
+    replay(replaced.followers, outcomes[i].without_followers);
+  }
+  subject.Finish(replays);
+  for (size_t i = 0; i < replays.size(); ++i) *wanted[i] = std::move(replays[i].losses);
+  return outcomes;
+}
+
+Effects Measure(const Subject& subject, const geometry::ProbedLayer& layer, Replacer& replacer) {
+  Effects effects{std::vector<Effects::Gain>(layer.Positions() - 1)};
+  // A recording keeps a mask and weights for each layer, and each replay has its own for one.
+  const MoeConfig& moe = subject.model().config().moe;
+  const int64_t copies = layer.Positions() + 3,
+                route_bytes = 16 * moe.experts * (std::ssize(moe.layers) + copies);
+  for (const auto& wave : subject.Waves(layer.split.measured(), copies, route_bytes)) {
+    for (size_t b = 0;
+         const Outcomes& found : RunWave(subject, layer.layer, wave, replacer, effects)) {
+      const auto add = [&, batch = wave[b++]](Tally& tally, const Losses& worse,
+                                              const Losses& better) {
+        for (size_t i = 0; i < batch.size(); ++i) {
+          tally.Add(layer.split.PlaceOf(batch[i]), worse[i].sum - better[i].sum, worse[i].terms);
+        }
+      };
+      for (size_t j = 0; j < effects.gains.size(); ++j)
+        add(effects.gains[j].tally, found.shortened[j], found.shortened[j + 1]);
+      add(effects.leader, found.without_leader, found.clean);
+      add(effects.followers, found.without_followers, found.clean);
+      add(effects.leader_excess, found.without_leader, found.without_followers);
+    }
   }
   return effects;
 }

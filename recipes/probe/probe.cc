@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <utility>
 
+#include "engine/base/jobs.h"
 #include "recipes/probe/frozen_route.h"
 #include "recipes/probe/redundancy.h"
 
@@ -17,22 +19,23 @@ using geometry::ProbedLayer;
 using geometry::RoutedTokens;
 using geometry::SourceSplit;
 
-// Does what models and captures have in common. `probe` gets each layer in turn.
+using UseTokens = std::function<void(int64_t layer, const RoutedTokens&)>;
+
+// Does what models and captures have in common. `probe` gets each layer that `read` hands over.
 ProbeResult Survey(const ProbeConfig& c, const geometry::ProbedShape& shape, int64_t sources,
                    const std::function<int64_t(int64_t)>& top_k_of,
-                   const std::function<RoutedTokens(int64_t)>& tokens_of,
+                   const std::function<void(const UseTokens&)>& read,
                    const std::function<void(const ProbedLayer&, Findings&)>& probe,
                    const ProbeProgress& progress) {
   const SourceSplit split(sources, c.seed);
   Findings findings(std::ssize(split.measured()), c.draws, c.seed);
   int64_t tokens = 0;
-  for (const int64_t layer : c.layers) {
+  read([&](int64_t layer, const RoutedTokens& routed) {
     if (progress) progress(layer);
-    const RoutedTokens routed = tokens_of(layer);
     tokens = routed.count();
     probe({layer, top_k_of(layer), routed, split, c}, findings);
     findings.At({layer}).update({{"experts", routed.experts}, {"top_k", top_k_of(layer)}});
-  }
+  });
   ProbeResult result = {{"width", shape.width},
                         {"experts", shape.experts},
                         {"top_k", shape.top_k},
@@ -56,6 +59,16 @@ geometry::ProbedShape ProbedShapeOf(const ModelConfig& model, int64_t seq_len) {
   return {model.moe.layers, model.width, model.moe.experts, model.moe.top_k, seq_len};
 }
 
+// The analysis has the Gram matrix of all bases, and three copies of those. Each thread has a few
+// moment matrices and one expert's tokens, which for a busy expert are four times its share.
+int64_t ProbeBytes(const ModelConfig& model, const ProbeConfig& config) {
+  const int64_t width = model.width, directions = model.moe.experts * config.basis_rank;
+  const int64_t cloud =
+      std::min(config.tokens, 4 * config.tokens * model.moe.top_k / model.moe.experts);
+  return config.tokens * BytesOfKeptToken(model) + 4 * directions * directions +
+         24 * width * directions + ThreadCount() * (32 * width * width + 8 * width * cloud);
+}
+
 ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeConfig& config,
                        const ProbeProgress& progress) {
   const Subject subject(model, sources);
@@ -72,9 +85,10 @@ ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeCo
     if (config.Measures("redundancy")) ProbeRedundancy(subject, layer, run_expert, findings);
   };
   return ProbeResult::parse(subject.Lead([&] {
-    std::map<int64_t, RoutedTokens> layers =
-        subject.KeepTokens(config.layers, config.tokens, config.seed);
-    const auto take = [&](int64_t layer) { return std::move(layers.at(layer)); };
+    const auto take = [&](const UseTokens& use) {
+      subject.KeepTokens(config.layers, config.tokens, config.seed,
+                         std::numeric_limits<int64_t>::max(), use);
+    };
     const auto top_k = [&](int64_t layer) { return model.router(layer).setup().top_k; };
     return Survey(config, ProbedShapeOf(model.config(), 0), sources.count(), top_k, take, probe,
                   progress)
@@ -84,7 +98,10 @@ ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeCo
 
 ProbeResult ProbeCapture(const CaptureFile& capture, const ProbeConfig& config,
                          const ProbeProgress& progress) {
-  const auto read = [&](int64_t layer) { return capture.Read(layer, config.tokens, config.seed); };
+  const auto read = [&](const UseTokens& use) {
+    for (const int64_t layer : config.layers)
+      use(layer, capture.Read(layer, config.tokens, config.seed));
+  };
   const auto probe = [&](const ProbedLayer& layer, Findings& findings) {
     ProbeLayer(layer, {}, findings);
     if (config.Measures("frozen_route"))

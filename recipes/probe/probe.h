@@ -18,6 +18,9 @@ using ProbeProgress = std::function<void(int64_t layer)>;
 
 geometry::ProbedShape ProbedShapeOf(const ModelConfig& model, int64_t seq_len);
 
+// The host memory that one layer's tokens and their analysis take.
+int64_t ProbeBytes(const ModelConfig& model, const geometry::ProbeConfig& config);
+
 // Every rank takes part, and gets the result. The model is left exactly as it was.
 ProbeResult ProbeModel(const Model& model, const Sources& sources,
                        const geometry::ProbeConfig& config, const ProbeProgress& progress = {});

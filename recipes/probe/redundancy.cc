@@ -10,18 +10,6 @@
 namespace starmoe {
 namespace {
 
-double MeanLoss(const Subject& subject, std::span<const int64_t> chosen) {
-  double sum = 0, terms = 0;
-  for (const auto batch : subject.Batches(chosen)) {
-    for (const Sources::Loss& loss :
-         subject.Run(batch, RouteDriver::ForEvaluation(), Sources::Scored::kYes)) {
-      sum += loss.sum;
-      terms += loss.terms;
-    }
-  }
-  return sum / terms;
-}
-
 std::vector<float> OfferedBy(const Router& router) {
   return router.offered() ? router.offered().ToFloats()
                           : std::vector<float>(router.setup().experts, 1);
@@ -41,14 +29,29 @@ std::vector<double> RemovalDamage(const Subject& subject, int64_t layer,
   Router& router = subject.model().router(layer);
   const absl::Cleanup restore = [&router, usual = router.offered()] { router.set_offered(usual); };
   const std::vector<float> all = OfferedBy(router);
-  const double whole = MeanLoss(subject, chosen);
-  std::vector<double> damage;
-  for (int64_t e = 0; e < router.setup().real_experts(); ++e) {
-    std::vector<float> others = all;
-    others[e] = 0;
-    router.set_offered(Tensor::FromFloats(subject.model().device(), {std::ssize(all)}, others));
-    damage.push_back(MeanLoss(subject, chosen) - whole);
+  const int64_t experts = router.setup().real_experts();
+  std::vector<double> sums(experts + 1);  // The last is the whole model's.
+  double terms = 0;
+  for (const std::vector<Subject::Batch>& wave : subject.Waves(chosen, /*copies=*/2)) {
+    std::vector<Subject::Walk> saved;
+    for (const Subject::Batch batch : wave) saved.push_back({batch});
+    subject.Advance(saved, layer);
+    for (int64_t e = 0; e <= experts; ++e) {
+      std::vector<float> others = all;
+      if (e < experts) others[e] = 0;
+      router.set_offered(Tensor::FromFloats(subject.model().device(), {std::ssize(all)}, others));
+      std::vector<Subject::Walk> walks = saved;
+      subject.Finish(walks);
+      for (const Subject::Walk& walk : walks) {
+        for (const Sources::Loss& loss : walk.losses) {
+          sums[e] += loss.sum;
+          if (e == experts) terms += loss.terms;
+        }
+      }
+    }
   }
+  std::vector<double> damage(experts);
+  for (int64_t e = 0; e < experts; ++e) damage[e] = (sums[e] - sums[experts]) / terms;
   return damage;
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int64_t kTokensInPass = 2048;
 
-// Any other order is the layer whose experts are to run.
+// Any other order is the layer whose experts are to run. kPass is followed by its stage's bounds.
 constexpr int64_t kPass = -1, kStop = -2;
 
 }  // namespace
@@ -47,7 +47,7 @@ int64_t Subject::Share(int64_t order) const {
 void Subject::Follow() const {
   for (int64_t order = Share(0); order != kStop; order = Share(0)) {
     if (order == kPass) {
-      RunIdlePass(model_);
+      RunIdlePass(model_, {Share(0), Share(0)});
     } else {
       model_.RunExpert(order, 0, Tensor::Full(model_.device(), {1, model_.config().width}, 0));
     }
@@ -60,46 +60,66 @@ std::vector<int64_t> Subject::AllSources() const {
   return all;
 }
 
-std::vector<std::span<const int64_t>> Subject::Batches(std::span<const int64_t> chosen) const {
-  std::vector<std::span<const int64_t>> batches;
+std::vector<std::vector<Subject::Batch>> Subject::Waves(std::span<const int64_t> chosen,
+                                                        int64_t copies,
+                                                        int64_t bytes_per_token) const {
+  int64_t most_tokens = kTokensInPass;
+  for (const int64_t source : chosen) most_tokens = std::max(most_tokens, sources_.lengths[source]);
+  const int64_t passes = PassesInWave(
+      model_, copies * BytesBetweenLayers(model_, most_tokens) + bytes_per_token * most_tokens);
+  std::vector<std::vector<Batch>> waves;
   while (!chosen.empty()) {
     int64_t count = 0;
     for (int64_t longest = 0; count < std::ssize(chosen); ++count) {
       longest = std::max(longest, sources_.lengths[chosen[count]]);
       if (count > 0 && (count + 1) * longest > kTokensInPass) break;
     }
-    batches.push_back(chosen.first(count));
+    if (waves.empty() || std::ssize(waves.back()) == passes) waves.emplace_back();
+    waves.back().push_back(chosen.first(count));
     chosen = chosen.subspan(count);
   }
-  return batches;
+  return waves;
 }
 
-std::vector<Sources::Loss> Subject::Run(std::span<const int64_t> batch, RouteDriver driver,
-                                        Sources::Scored scored) const {
-  Share(kPass);
-  return sources_.run(batch, driver, scored);
-}
-
-void Subject::WatchAll(const Watch& watch) const {
-  const std::vector<int64_t> all = AllSources();
-  int64_t done = 0;
-  for (const auto batch : Batches(all)) {
-    Run(batch, RouteDriver::ForWatching(std::bind_front(watch, batch, done)), Sources::Scored::kNo);
-    for (const int64_t source : batch) done += sources_.lengths[source];
+void Subject::Run(std::span<Walk> walks, int64_t stop, Sources::Scored scored) const {
+  for (int64_t first = walks.empty() ? stop : walks[0].stage.first, next = 0; first < stop;
+       first = next) {
+    next = NextStop(model_, first, stop);
+    for (Walk& walk : walks) {
+      for (const int64_t order : {kPass, first, next}) Share(order);
+      walk.stage.stop = next;
+      walk.losses = sources_.run(walk.batch, {.driver = walk.driver, .stage = &walk.stage}, scored);
+      walk.driver.Forget();
+    }
   }
 }
 
-std::map<int64_t, geometry::RoutedTokens> Subject::KeepTokens(std::span<const int64_t> layers,
-                                                              int64_t budget, uint64_t seed) const {
+void Subject::WatchAll(const Watch& watch, int64_t last_layer) const {
+  const std::vector<int64_t> all = AllSources();
+  int64_t done = 0;
+  for (const std::vector<Batch>& wave : Waves(all)) {
+    std::vector<Walk> walks;
+    for (const Batch batch : wave) {
+      walks.push_back(
+          {batch, RouteDriver::ForWatching(std::bind_front(std::cref(watch), batch, done))});
+      for (const int64_t source : batch) done += sources_.lengths[source];
+    }
+    Advance(walks, std::min(last_layer + 1, model_.config().layers));
+  }
+}
+
+void Subject::KeepTokens(
+    std::span<const int64_t> layers, int64_t budget, uint64_t seed, int64_t most_bytes,
+    const std::function<void(int64_t, const geometry::RoutedTokens&)>& use) const {
   const ModelConfig& model = model_.config();
   const std::vector<int64_t>& lengths = sources_.lengths;
   const geometry::Thinning thinning(std::reduce(lengths.begin(), lengths.end()), budget, seed);
   const int64_t count = thinning.Kept();
+  // One layer's tokens are not part of the spare memory.
+  const size_t at_once = 1 + std::min(most_bytes, model_.memory().spare_bytes / 2) /
+                                 (BytesOfKeptToken(model) * std::max<int64_t>(1, count));
   std::map<int64_t, geometry::RoutedTokens> kept;
-  for (const int64_t layer : layers) {
-    (kept[layer] = {model.width, model.moe.OfLayer(layer).experts}).Reserve(count);
-  }
-  WatchAll([&](auto batch, int64_t before, const Tensor& x, const Routing& routing) {
+  const auto keep = [&](Batch batch, int64_t before, const Tensor& x, const Routing& routing) {
     const auto found = kept.find(routing.tokens.layer);
     if (found == kept.end()) return;
     const std::vector<float> inputs = x.ToFloats();
@@ -111,8 +131,16 @@ std::map<int64_t, geometry::RoutedTokens> Subject::KeepTokens(std::span<const in
                           host.Scores(t), host.RouteOf(t));
       }
     }
-  });
-  return kept;
+  };
+  while (!layers.empty()) {
+    const auto together = layers.first(std::min(at_once, layers.size()));
+    layers = layers.subspan(together.size());
+    for (const int64_t layer : together) {
+      (kept[layer] = {model.width, model.moe.OfLayer(layer).experts}).Reserve(count);
+    }
+    WatchAll(keep, std::ranges::max(together));
+    for (const int64_t layer : together) use(layer, kept.extract(layer).mapped());
+  }
 }
 
 std::vector<float> Subject::RunExpert(int64_t layer, int32_t expert,
@@ -129,6 +157,11 @@ std::vector<float> Subject::RunExpert(int64_t layer, int32_t expert,
     outputs.insert(outputs.end(), y.begin(), y.end());
   }
   return outputs;
+}
+
+// Beside its input and scores, it has a route in two small blocks of the heap.
+int64_t BytesOfKeptToken(const ModelConfig& model) {
+  return 4 * (model.width + model.moe.experts) + 16 * model.moe.top_k + 96;
 }
 
 void RequireFinite(bool is_finite, int64_t layer) {

@@ -27,26 +27,50 @@ class Subject {
 
   std::vector<int64_t> AllSources() const;
 
-  // Cuts the `chosen` sources into batches of one pass each.
-  std::vector<std::span<const int64_t>> Batches(std::span<const int64_t> chosen) const;
+  using Batch = std::span<const int64_t>;
 
-  std::vector<Sources::Loss> Run(std::span<const int64_t> batch, RouteDriver driver,
-                                 Sources::Scored scored) const;
+  // Cuts the `chosen` sources into batches of one pass each, and groups those into waves, as
+  // PassesInWave has them. Each batch may have `copies` of its pass under way, and keep
+  // `bytes_per_token` beside them.
+  std::vector<std::vector<Batch>> Waves(std::span<const int64_t> chosen, int64_t copies = 1,
+                                        int64_t bytes_per_token = 0) const;
 
-  // Passes all sources through the model. `watch` sees each layer of each pass, and the number of
-  // tokens in the passes before it.
-  using Watch = std::function<void(std::span<const int64_t> batch, int64_t tokens_before,
-                                   const Tensor& x, const Routing& routing)>;
-  void WatchAll(const Watch& watch) const;
+  // A batch on its way through the model. A copy goes on from the same layer, on its own.
+  struct Walk {
+    Batch batch;
+    RouteDriver driver = RouteDriver::ForEvaluation();
+    Stage stage = {};
+    std::vector<Sources::Loss> losses = {};  // Filled at the end, if it is scored.
+  };
 
-  // Keeps about `budget` of the tokens, and the same ones in each of `layers`, in one WatchAll.
-  std::map<int64_t, geometry::RoutedTokens> KeepTokens(std::span<const int64_t> layers,
-                                                       int64_t budget, uint64_t seed) const;
+  // Takes walks that are all before one layer on until they are before `stop`, without scoring
+  // them. Finish takes them to the end, and scores them.
+  void Advance(std::span<Walk> walks, int64_t stop) const {
+    Run(walks, stop, Sources::Scored::kNo);
+  }
+  void Finish(std::span<Walk> walks) const {
+    Run(walks, model_.config().layers, Sources::Scored::kYes);
+  }
+
+  // Passes all sources through the layers up to `last_layer`. `watch` sees each layer of each pass,
+  // and the number of tokens in the passes before it. One layer's passes come in their order.
+  using Watch = std::function<void(Batch batch, int64_t tokens_before, const Tensor& x,
+                                   const Routing& routing)>;
+  void WatchAll(const Watch& watch, int64_t last_layer = ModelConfig::kMostLayers) const;
+
+  // Keeps about `budget` of the tokens, and the same ones in each of `layers`, and hands each layer
+  // to `use` in turn. As many layers share their passes as have room in `most_bytes`, and in the
+  // model's spare memory.
+  void KeepTokens(
+      std::span<const int64_t> layers, int64_t budget, uint64_t seed, int64_t most_bytes,
+      const std::function<void(int64_t layer, const geometry::RoutedTokens&)>& use) const;
 
   // Takes and gives [n,D].
   std::vector<float> RunExpert(int64_t layer, int32_t expert, std::span<const float> inputs) const;
 
  private:
+  void Run(std::span<Walk> walks, int64_t stop, Sources::Scored scored) const;
+
   // Returns rank 0's order on every rank.
   int64_t Share(int64_t order) const;
   void Follow() const;
@@ -54,6 +78,9 @@ class Subject {
   const Model& model_;
   const Sources& sources_;
 };
+
+// The host memory that one layer's kept token takes.
+int64_t BytesOfKeptToken(const ModelConfig& model);
 
 // Says that the model has diverged, unless the layer's values were found to be finite.
 void RequireFinite(bool is_finite, int64_t layer);

@@ -187,10 +187,8 @@ Recipe ResolveRecipe(ConfigNode node, const Path& default_out, DownloadWeights d
   }
   Fields::Read(node, recipe);
   recipe.version = Version();
-  if (recipe.parent) {
-    CheckCanStartFrom(*recipe.parent, recipe.model, *node.Find("model"));
-    recipe.parent->CheckLength(recipe.data->seq_len);
-  }
+  if (recipe.parent) CheckCanStartFrom(*recipe.parent, recipe.model, *node.Find("model"));
+  if (const std::string why = recipe.model.WhyUntrainable(); !why.empty()) Reject("{}", why);
   for (const CallbackChoice& callback : recipe.callbacks)
     callback->Check(recipe.model, recipe.data->seq_len);
   recipe.optimizer.Advise();

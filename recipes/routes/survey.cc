@@ -86,13 +86,14 @@ class Survey {
       const Sources& sources = sources_[pass.data];
       pass.first_shown = std::ssize(shown_);
       for (int64_t i = 0; i < std::min(config_.show, sources.count()); ++i) Show(pass.data, i);
-      const Subject subject(model_, sources);
-      const std::vector<int64_t> all = subject.AllSources();
-      for (const auto batch : subject.Batches(all)) {
+      const auto see = [&](Subject::Batch batch, int64_t, const Tensor& x, const Routing& routing) {
         pass.samples = batch;
-        const auto see = [&](const Tensor& x, const Routing& routing) { See(x, routing, pass); };
-        subject.Run(batch, RouteDriver::ForWatching(see), Sources::Scored::kNo);
-        if (!pass.fits) return false;
+        See(x, routing, pass);
+      };
+      try {
+        Subject(model_, sources).WatchAll(see, config_.layers.back());
+      } catch (const RouteTooLong&) {
+        return false;
       }
       pass.first_source += sources.count();
     }
@@ -119,10 +120,11 @@ class Survey {
   }
 
  private:
+  struct RouteTooLong : std::exception {};
+
   struct Pass {
     CaptureWriter* capture;
     int64_t longest_route;
-    bool fits = true;
     int64_t data = 0;
     int64_t first_source = 0, first_shown = 0;  // Where this data's samples start among all.
     std::span<const int64_t> samples = {};
@@ -159,7 +161,7 @@ class Survey {
         const int64_t t = std::ssize(routes);
         const Route& route = routes.emplace_back(host.RouteOf(t));
         sources.push_back(static_cast<int32_t>(pass.first_source + sample));
-        pass.fits &= std::ssize(route.experts) <= pass.longest_route;
+        if (std::ssize(route.experts) > pass.longest_route) throw RouteTooLong();
         for (const int32_t e : route.experts) {
           usage_[layer].Add(e, {lots.Bits(position << 16 | e), pass.data, sample, position});
         }
@@ -168,7 +170,7 @@ class Survey {
       if (sample >= config_.show) continue;
       shown_[pass.first_shown + sample]["layers"].push_back({{"layer", layer}, {"routes", listed}});
     }
-    if (pass.capture == nullptr || !pass.fits) return;
+    if (pass.capture == nullptr) return;
     if (layer == config_.layers[0])
       pass.capture->AddTokens(routing.tokens.sequences.ids().ToInts(), sources);
     pass.capture->AddLayer(layer, x.ToFloats(), host, routes);
@@ -219,8 +221,8 @@ RoutedData TextToRoute(const std::string& text, const StoredModel& stored,
                        const Tokenizer& tokenizer) {
   const std::vector<int32_t> ids = TokensOfText(text, stored, tokenizer);
   const auto run = [input = InputOfTokens({ids}, stored, "the text")](const Model& model, auto,
-                                                                      RouteDriver& driver, auto) {
-    model.Forward(input, {driver});
+                                                                      const Pass& pass, auto) {
+    model.Forward(input, pass);
     return std::vector<Sources::Loss>();
   };
   return {"text",

@@ -80,7 +80,6 @@ ModelInput InputOfTokens(const std::vector<std::vector<int32_t>>& sequences,
       Reject("{} has the id {}, but those of {} are 0 to {}", noun, least < 0 ? least : most,
              stored.name(), vocab_size - 1);
     }
-    stored.CheckLength(std::ssize(ids));
     input.AddSequence(ids);
   }
   input.segments.resize(input.ids.size());

@@ -29,6 +29,8 @@ void PreflightRun(const Recipe& recipe) {
   }
   if (!recipe.parent) return;
   const StoredModel& stored = *recipe.parent;
+  if (stored.IsConfigAlone())
+    return Warn("{} has only a config.json; training will need its weights", stored.name());
   if (!tokenizer && recipe.data->UsesTokenizer() == TaskConfig::TokenizerUse::kRequired) {
     Reject("{} has no tokenizer, so data.tokenizer must name the one it was trained with",
            stored.name());

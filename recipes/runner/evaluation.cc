@@ -39,7 +39,6 @@ EvaluationKind CheckEvaluation(const EvaluationConfig& config, const StoredModel
   if (!kind.takes_several_inputs && config.data.size() > 1) {
     Reject("{} tasks take one file or folder as --data", kind.name);
   }
-  stored.CheckLength(config.seq_len);
   const MoeConfig& moe = stored.config().moe;
   if (mesh.ranks % mesh.expert_ranks == 0 && moe.CommonDivisor() % mesh.expert_ranks == 0)
     return kind;
@@ -51,7 +50,7 @@ Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, D
   const MoeConfig& moe = stored.config().moe;
   device.communicator().SuspendTimeout(true);  // Downloading and tokenizing may take hours.
   const EvaluationPlan plan = CheckEvaluation(config, stored, device.mesh()).plan(config, stored);
-  const Runner runner(stored, device, config.device);
+  const Runner runner(stored, device, config.device, MemoryBudget::Of(config, plan.longest_pass));
   Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
   const bool causal = runner.model().IsCausal();
   if (!causal) Warn("this router evaluates non-causally, which flatters every score");

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "engine/backend/dry_run.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/ops/collectives.h"
@@ -13,15 +12,9 @@
 namespace starmoe {
 namespace {
 
-int64_t WeightBytes(const ModelConfig& config, Precision precision, const Mesh& mesh) {
-  Device device(NewDryRunBackend(Precision::kFp32, /*logit_chunk_elements=*/1), {mesh});
-  Parameters parameters(device, precision);
-  NewModel(config, Scope(parameters));
-  parameters.Allocate(Parameters::Use::kInference);
-  return device.allocator().usage().held_bytes;
-}
-
-Precision ChoosePrecision(const StoredModel& stored, Device& device, const DeviceConfig& config) {
+// A budget has no say in this, so that it changes no result.
+Precision ChoosePrecision(const StoredModel& stored, Device& device, const DeviceConfig& config,
+                          bool must_fit) {
   // All ranks must choose alike.
   const auto own = static_cast<double>(device.backend().AvailableBytes());
   const auto available = static_cast<int64_t>(std::ranges::min(GatherFromRanks(device, own)));
@@ -34,12 +27,12 @@ Precision ChoosePrecision(const StoredModel& stored, Device& device, const Devic
   if (!config.ChoosesPrecision() && (bytes(type) > available / 4 * 3 || stored.IsBf16())) {
     type = Precision::kBf16;
   }
-  if (bytes(type) <= available) return type;
+  if (!must_fit || bytes(type) <= available) return type;
   Fail(ErrorCode::kResourceExhausted,
        "the weights of {} take {} in {}, but {} is available ({}). {}", stored.name(),
        HumanBytes(bytes(type)), Name(type), HumanBytes(available), device.backend().Description(),
        type != Precision::kBf16 ? "--precision bf16 halves that"
-                                : "eval can divide the experts among ranks, with --expert-ranks");
+                                : "eval, probe, routes and prune can load it a layer at a time");
 }
 
 std::function<void(double)> ReportingAs(const std::string& task) {
@@ -56,15 +49,28 @@ std::function<void(double)> ReportingAs(const std::string& task) {
 
 }  // namespace
 
-Runner::Runner(const StoredModel& stored, Device& device, const DeviceConfig& config)
-    : parameters_(device, ChoosePrecision(stored, device, config)),
+Runner::Runner(const StoredModel& stored, Device& device, const DeviceConfig& config,
+               const std::optional<MemoryBudget>& budget)
+    : parameters_(device, ChoosePrecision(stored, device, config, /*must_fit=*/!budget)),
       model_(NewModel(stored.config(), Scope(parameters_))) {
   device.set_fusions(config.fuse);
   if (!stored.replay().empty())
     model_->set_replay(ReplayOf(stored.replay(), stored.config(), device));
-  parameters_.Allocate(Parameters::Use::kInference);
-  stored.Load(parameters_.Stored());
-  parameters_.GatherValues();
+  const Residence residence = budget ? ChooseResidence(stored, precision(), *budget, device)
+                                     : Residence{false, MemoryPlan().spare_bytes};
+  MemoryPlan plan{.spare_bytes = residence.spare_bytes};
+  if (residence.by_layer) {
+    Inform("the weights take {}, so layers are loaded one at a time",
+           HumanBytes(WeightBytes(stored.config(), precision(), device.mesh())));
+    pager_ =
+        std::make_unique<LayerPager>(parameters_, std::bind_front(&StoredModel::Load, &stored));
+    plan.fetch = std::bind_front(&LayerPager::Fetch, pager_.get());
+  } else {
+    parameters_.Allocate(Parameters::Use::kInference);
+    stored.Load(parameters_.Stored());
+    parameters_.GatherValues();
+  }
+  model_->set_memory(std::move(plan));
 }
 
 Runner::Runner(const Recipe& recipe, const TaskData& data, Device& device,

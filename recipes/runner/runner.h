@@ -1,7 +1,9 @@
 #pragma once
 
 #include "engine/train/trainer.h"
+#include "recipes/model/layer_pager.h"
 #include "recipes/recipe/recipe.h"
+#include "recipes/runner/memory_budget.h"
 
 namespace starmoe {
 
@@ -15,8 +17,10 @@ struct Scores {
 class Runner {
  public:
   // Loads a trained model, with no gradients, master weights or optimizer state. `precision: auto`
-  // picks bf16 if the hardware favours it, the weights are bf16, or fp32 would not fit.
-  Runner(const StoredModel& stored, Device& device, const DeviceConfig& config);
+  // picks bf16 if the hardware favours it, the weights are bf16, or fp32 would not fit. With a
+  // budget, a model that does not fit is loaded a layer at a time, and `stored` must outlive this.
+  Runner(const StoredModel& stored, Device& device, const DeviceConfig& config,
+         const std::optional<MemoryBudget>& budget = std::nullopt);
 
   // Builds a recipe's model for training on `data`, in the recipe's precision unless another is
   // given. It has no weights until InitializeWeights, or trainer().Resume.
@@ -64,6 +68,7 @@ class Runner {
 
   Parameters parameters_;
   std::unique_ptr<Model> model_;
+  std::unique_ptr<LayerPager> pager_;
   std::unique_ptr<Training> training_;
 };
 

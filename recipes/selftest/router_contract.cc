@@ -7,6 +7,7 @@
 #include "engine/comm/thread_ranks.h"
 #include "engine/config/yaml.h"
 #include "engine/ops/math.h"
+#include "layers/blocks/served_router.h"
 #include "recipes/selftest/tried_router.h"
 
 namespace starmoe {
@@ -151,7 +152,9 @@ CaseResult Export(const ModelConfig& model, Device& device) {
   tried.Train(1, 3);
   const SoftmaxTopK rule = model.moe.router->AsSoftmaxTopK();
   if (!rule.obstacle.empty() || !tried.layers[0]->LinearGate()) return Passed();
-  const std::string difference = DifferenceFrom(rule, *tried.layers[0], device);
+  const std::string difference = ServedRouter(model.moe.OfLayer(model.moe.layers[0]), /*layer=*/0,
+                                              *tried.layers[0], tried.parameters.declared(), device)
+                                     .Difference();
   return difference.empty() ? Passed() : Failed(difference);
 }
 

@@ -33,19 +33,18 @@ LayerScores ActivityScores(const Subject& subject) {
   return scores;
 }
 
-// The subspaces have the probes' default rank and tokens. As many layers share a pass as fit.
+// The subspaces have the probes' default rank and tokens.
+geometry::ProbeConfig OverlapSettings(const ModelConfig& model) {
+  return geometry::ProbeConfig().Settled(ProbedShapeOf(model, /*seq_len=*/0));
+}
+
 void AddOverlap(const Subject& subject, uint64_t seed, LayerScores& scores) {
-  constexpr int64_t kMostKeptFloats = 1 << 28;
-  const geometry::ProbedShape shape = ProbedShapeOf(subject.model().config(), /*seq_len=*/0);
-  const geometry::ProbeConfig usual = geometry::ProbeConfig().Settled(shape);
-  const size_t at_once = std::max<int64_t>(1, kMostKeptFloats / (usual.tokens * shape.width));
-  for (std::span left(shape.layers); !left.empty();) {
-    const auto layers = left.first(std::min(at_once, left.size()));
-    for (const auto& [layer, routed] : subject.KeepTokens(layers, usual.tokens, seed)) {
-      scores[layer]["overlap"] = geometry::OverlapScores(routed, usual.basis_rank);
-    }
-    left = left.subspan(layers.size());
-  }
+  const ModelConfig& model = subject.model().config();
+  const geometry::ProbeConfig usual = OverlapSettings(model);
+  subject.KeepTokens(model.moe.layers, usual.tokens, seed, /*most_bytes=*/1 << 30,
+                     [&](int64_t layer, const geometry::RoutedTokens& routed) {
+                       scores[layer]["overlap"] = geometry::OverlapScores(routed, usual.basis_rank);
+                     });
 }
 
 void AddDamage(const Subject& subject, LayerScores& scores) {
@@ -71,6 +70,10 @@ void PruningConfig::Describe(Fields& f) {
            {"frequency", "gate_mass", "activation_norm", "reap", "overlap", "damage", "random"},
            "What an expert is worth.");
   f.Add("seed", seed, "The seed of the random score, and of the tokens that overlap keeps.");
+}
+
+int64_t PruningConfig::HostBytes(const ModelConfig& model) const {
+  return score == "overlap" ? ProbeBytes(model, OverlapSettings(model)) : 0;
 }
 
 LayerScores ScoreExperts(const Subject& subject, const PruningConfig& config) {

@@ -13,6 +13,9 @@ struct PruningConfig {
   int64_t seed = 0;
 
   void Describe(Fields& f);
+
+  // The host memory that measuring the score takes.
+  int64_t HostBytes(const ModelConfig& model) const;
 };
 
 using LayerScores = std::map<int64_t, geometry::ExpertScores>;

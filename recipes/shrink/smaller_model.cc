@@ -5,6 +5,7 @@
 #include "engine/base/error.h"
 #include "engine/ops/math.h"
 #include "engine/tensor/device_factory.h"
+#include "recipes/model/layer_pager.h"
 #include "recipes/model/saving.h"
 #include "recipes/probe/subject.h"
 #include "routing/core/router_call.h"
@@ -39,13 +40,18 @@ void LoadExperts(const StoredModel& stored, const ParameterInfo& original, Blend
                  const Tensor& experts) {
   const int64_t size = ElementCount(original.shape) / original.shape[0];
   for (int64_t e = 0; const auto& [members, shares] : blends) {
+    const Tensor place = experts.Slice(size * e++, {size});
+    if (members.size() == 1) {
+      stored.Load({{original.name, Part(place, original.shape, members[0] * size)}});
+      continue;
+    }
     Tensor sum = Tensor::Full(experts.device(), {size}, 0);
     for (size_t m = 0; m < members.size(); ++m) {
       const Tensor member = sum.EmptyLike();
       stored.Load({{original.name, Part(member, original.shape, members[m] * size)}});
       sum = sum + shares[m] * member;
     }
-    experts.Slice(size * e++, {size}).Assign(sum);
+    place.Assign(sum);
   }
 }
 
@@ -160,26 +166,30 @@ void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends, con
   Device device(DeviceConfig{DeviceConfig::Kind::kCpu}.NewBackend());
   Parameters parameters(device, stored.IsBf16() ? Precision::kBf16 : Precision::kFp32);
   const std::unique_ptr<Model> model = NewModel(config, Scope(parameters));
-  parameters.Allocate(Parameters::Use::kInference);
 
   const auto of_router = [&](int64_t layer) {
     return WithFreeExperts(blends.at(layer), stored.config().moe, layer);
   };
   std::map<std::string, ParameterInfo> originals;
   for (const ParameterInfo& info : ListParameters(stored.config())) originals[info.name] = info;
-  for (const Parameters::Member& member : parameters.declared()) {
-    const ParameterInfo& original = originals.at(member.info.name);
-    if (original.layer && original.role == Role::kExpert) {
-      LoadExperts(stored, original, blends.at(*original.layer), member.value);
-    } else if (original.layer && original.role == Role::kRouter) {
-      const std::vector<ExpertBlend> own = of_router(*original.layer);
-      LoadRouterTensor(stored, original, original.is_state ? BusiestOf(own) : own, member.value);
-    } else if (original.shape != member.info.shape) {
-      Reject("{} is shared by all layers, which keep different experts", original.name);
-    } else {
-      stored.Load({{original.name, member.value}});
+  // The smaller model may not fit in memory either.
+  LayerPager pager(parameters, [&](const NamedParts& parts) {
+    for (const auto& [name, part] : parts) {
+      const ParameterInfo& original = originals.at(name);
+      if (original.layer && original.role == Role::kExpert) {
+        LoadExperts(stored, original, blends.at(*original.layer), part.values);
+      } else if (original.layer && original.role == Role::kRouter) {
+        const std::vector<ExpertBlend> own = of_router(*original.layer);
+        LoadRouterTensor(stored, original, original.is_state ? BusiestOf(own) : own, part.values);
+      } else if (original.shape != part.whole) {
+        Reject("{} is shared by all layers, which keep different experts", original.name);
+      } else {
+        stored.Load({{name, part}});
+      }
     }
-  }
+  });
+  model->set_memory(
+      {std::bind_front(&LayerPager::Fetch, &pager), /*spare_bytes=*/int64_t{1} << 28});
   Parameters of_routers(device, Precision::kFp32);
   for (const auto& [layer, router] : stored.LoadRouters(of_routers)) {
     if (KeepsScores(*router, model->router(layer), of_router(layer), device)) continue;
@@ -189,7 +199,7 @@ void WriteSmallerModel(const StoredModel& stored, const LayerBlends& blends, con
         config.moe.router.type());
   }
   if (config.moe.router->HasCutoffs()) Calibrate(*model, samples);
-  WriteModel(stored, config, parameters, tokenizer, files, out);
+  WriteModel(stored, config, device, pager.Stored(), tokenizer, files, out);
 }
 
 }  // namespace starmoe

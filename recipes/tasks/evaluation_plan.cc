@@ -9,6 +9,7 @@ void EvaluationConfig::Describe(Fields& f) {
   device.Describe(f);
   f.Add("limit", limit, "The most examples to score of each task; 0 for all.").AtLeast(0);
   f.Add("seq_len", seq_len, "The context; 0 for the model's.").Between(0, kMostBatchTokens);
+  f.Add("memory_gib", memory_gib, "The limit on memory; 0 for what is free.").Between(0, 1e6);
   f.Add("expert_ranks", expert_ranks, "Ranks that share one set of experts.").AtLeast(1);
   f.Add("text_field", text.field, "The field or column with the text, for perplexity.");
   f.Add("encoding", text.encoding, "The encoding of text files and tables.");

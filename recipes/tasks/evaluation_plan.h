@@ -27,6 +27,7 @@ struct EvaluationConfig {
   DeviceConfig device;
   int64_t limit = 0;
   int64_t seq_len = 0;
+  double memory_gib = 0;
   int64_t expert_ranks = 1;
   TextOptions text;  // Its encoding is also that of a table.
   int64_t batch_tokens = kUsualBatchTokens;
@@ -72,6 +73,7 @@ struct EvaluationPlan {
   std::vector<Job> jobs;
   std::function<std::vector<Statistic>(const std::vector<TaskScores>&)> summarize;  // May be empty.
   int64_t seq_len = 0;                                                              // 0 for images.
+  int64_t longest_pass = 0;  // The most tokens that one sequence puts in a pass, if that is known.
   bool batches_by_tokens = false;  // The jobs heed batch_tokens, and not batch_size.
 
   // Each job's corruption and severity, if the jobs are to be shown as a grid of those.

@@ -11,10 +11,10 @@ Sources DrawSources(const Model& model, const Samples& samples, SourceBudget bud
   for (int64_t i = 0, tokens = 0; i < samples.count && !budget.IsMet(i, tokens); ++i) {
     tokens += sources.lengths.emplace_back(std::ssize(samples.tokens(order.At(i)).inputs));
   }
-  sources.run = [&model, order, run = samples.run](auto batch, RouteDriver& driver, auto scored) {
+  sources.run = [&model, order, run = samples.run](auto batch, const Pass& pass, auto scored) {
     std::vector<int64_t> drawn;
     for (const int64_t source : batch) drawn.push_back(order.At(source));
-    return run(model, drawn, driver, scored);
+    return run(model, drawn, pass, scored);
   };
   return sources;
 }
@@ -33,7 +33,7 @@ void ReadRoutes(const Model& model, const Samples& samples, int64_t tokens,
     const TokenBatch sample = samples.tokens(order.At(i));
     seen += std::ssize(sample.inputs);
     RouteDriver driver = RouteDriver::ForWatching(std::bind_front(read, std::cref(sample)));
-    samples.run(model, std::array{order.At(i)}, driver, Sources::Scored::kNo);
+    samples.run(model, std::array{order.At(i)}, {driver}, Sources::Scored::kNo);
   }
 }
 

@@ -18,9 +18,8 @@ struct Sources {
   bool have_targets = true;
 
   // Makes one pass, in which the layers see these sources' tokens end to end. Gives each one's
-  // loss, if it is scored.
-  std::function<std::vector<Loss>(std::span<const int64_t> sources, RouteDriver& driver, Scored)>
-      run;
+  // loss, if it is scored and the pass reaches the end.
+  std::function<std::vector<Loss>(std::span<const int64_t> sources, const Pass& pass, Scored)> run;
 
   int64_t count() const { return std::ssize(lengths); }
 };
@@ -52,7 +51,7 @@ struct Samples {
 
   // This is Sources::run, for a given model.
   std::function<std::vector<Sources::Loss>(const Model& model, std::span<const int64_t> samples,
-                                           RouteDriver& driver, Sources::Scored)>
+                                           const Pass& pass, Sources::Scored)>
       run;
 };
 

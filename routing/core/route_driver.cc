@@ -70,12 +70,6 @@ RouteDriver RouteDriver::ForWatching(Watcher watcher) {
   return driver;
 }
 
-RouteDriver RouteDriver::ForReplay(std::map<int64_t, Frozen> routes) {
-  RouteDriver driver(Purpose::kEvaluation);
-  driver.frozen_ = std::move(routes);
-  return driver;
-}
-
 double RouteDriver::SelectedPairs() const {
   double pairs = 0;
   for (const auto& [layer, choice] : choices_) {
@@ -88,6 +82,12 @@ double RouteDriver::RoutedTokens() const {
   int64_t tokens = 0;
   for (const auto& [layer, choice] : choices_) tokens += choice.selection.mask.rows();
   return static_cast<double>(tokens);
+}
+
+void RouteDriver::Forget() {
+  STARMOE_CHECK(step_ == nullptr);
+  choices_.clear();
+  if (!carried_.empty()) carried_.erase(carried_.begin(), std::prev(carried_.end()));
 }
 
 void RouteDriver::Adapt(Router& router, const Tokens& tokens) const {

@@ -24,14 +24,15 @@ class RouteDriver {
   // Routes as in evaluation, and shows `watcher` each layer's input x[T,D], in fp32, and routing.
   using Watcher = std::function<void(const Tensor& x, const Routing& routing)>;
   static RouteDriver ForWatching(Watcher watcher);
+  void Watch(Watcher watcher) { watcher_ = std::move(watcher); }
 
-  // Routes as in evaluation, but the given layers use these routes and weights, not their routers'.
+  // In evaluation, makes the given layers use these routes and weights, not their routers'.
   struct Frozen {
     Selection selection;
     Tensor weights;
     Tensor identity_weights = {};
   };
-  static RouteDriver ForReplay(std::map<int64_t, Frozen> routes);
+  void Freeze(std::map<int64_t, Frozen> routes) { frozen_ = std::move(routes); }
 
   // An interceptor sees each selection of a first pass, and sees it again once the capacity limit
   // has cut it. What it returns replaces the selection.
@@ -69,6 +70,9 @@ class RouteDriver {
   // device.
   double SelectedPairs() const;
   double RoutedTokens() const;
+
+  // Outside training, frees what it keeps of the layers so far, which it then no longer counts.
+  void Forget();
 
   struct Choice {
     Selection selection;

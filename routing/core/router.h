@@ -173,7 +173,8 @@ class Router {
   // entropy.
   virtual Tensor ExpertDistribution(const Tensor& scores) const;
 
-  // Returns the gate G[E,D] if the scores outside training are x G^T, and otherwise {}.
+  // Returns the gate G[E,D] if the scores outside training are x G^T, before any logit_bias, and
+  // otherwise {}.
   virtual Tensor LinearGate() const { return {}; }
 
   // Lets a new router start with the scores of the one it replaces, whose LinearGate was `gate`.
@@ -191,6 +192,9 @@ struct SoftmaxTopK {
   std::string obstacle;  // Why a router does not route in this way; empty if it does.
   bool normalized = false;
   double weight_scale = 1;
+
+  // Any further keys that a `linear` router needs to route alike, such as `score: sigmoid`.
+  ConfigNode variations = {.kind = ConfigNode::Kind::kMap};
 };
 
 // The recipe keys under model.moe.router, for one type of router.

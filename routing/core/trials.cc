@@ -92,22 +92,8 @@ bool LooksAhead(std::span<const std::unique_ptr<Router>> layers, Device& device)
   return Sum(Differing(gates_of(second.On(device)), gates_of(first.On(device)))).Item() > 0;
 }
 
-std::string DifferenceFrom(const SoftmaxTopK& rule, const Router& router, const Tensor& x,
-                           const Routing& routing) {
-  const Tensor logits = Linear(x, router.LinearGate());
-  const Tensor mask = TopKMask(logits, router.setup().top_k);
-  const Tensor claimed = mask * Softmax(rule.normalized ? Masked(logits, mask) : logits);
-  const float count = Sum(Differing(GatesOf(routing), rule.weight_scale * claimed)).Item();
-  if (count <= 1) return "";  // Rounding may break one near tie the other way.
-  return fmt::format(
-      "{} of {} trial tokens get other experts or weights than the softmax top-k of "
-      "its LinearGate gives them",
-      count, x.rows());
-}
-
-std::string DifferenceFrom(const SoftmaxTopK& rule, Router& router, Device& device) {
-  const Tokens tokens = TrialBatch(router.setup(), /*sequences=*/4, /*length=*/64).On(device);
-  return DifferenceFrom(rule, router, tokens.x, RouteAlone(router, tokens));
+int64_t TokensRoutedOtherwise(const Routing& routing, const Routing& expected) {
+  return static_cast<int64_t>(Sum(Differing(GatesOf(routing), GatesOf(expected))).Item());
 }
 
 }  // namespace starmoe

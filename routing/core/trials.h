@@ -28,11 +28,8 @@ Routing RouteAlone(Router& router, const Tokens& tokens);
 // these successive layers.
 bool LooksAhead(std::span<const std::unique_ptr<Router>> layers, Device& device);
 
-// Says how the routing of x[T,D] differs from that of the LinearGate under `rule`; empty if it does
-// not. The second form routes random inputs.
-std::string DifferenceFrom(const SoftmaxTopK& rule, const Router& router, const Tensor& x,
-                           const Routing& routing);
-std::string DifferenceFrom(const SoftmaxTopK& rule, Router& router, Device& device);
+// Counts the tokens to which two routings give other experts or weights.
+int64_t TokensRoutedOtherwise(const Routing& routing, const Routing& expected);
 
 // Whether two tensors differ by no more than rounding, and whether that holds of a router's
 // LinearGate and `gate`.

@@ -1,6 +1,7 @@
 #include "routing/routers/top_k.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/base/error.h"
 #include "engine/ops/linear.h"
@@ -15,18 +16,25 @@ using Balance = BalanceLossConfig::Type;
 
 TopKRouter::TopKRouter(const TopKOptions& options, const RouterSetup& setup, const Scope& scope)
     : Router(setup), options_(options) {
-  if (options.bias_rate > 0 || options.quantile_balancing)
-    bias_ = scope.State("bias", {setup.experts}, Constant(0));
+  if (options.HasBias()) bias_ = scope.State("bias", {setup.experts}, Constant(0));
+  if (options.logit_bias) logit_bias_ = scope.Parameter("logit_bias", {setup.experts}, Constant(0));
+  if (options.input_scale)
+    input_scale_ = scope.Parameter("input_scale", {setup.width}, Constant(1));
+  if (options.expert_scale)
+    expert_scale_ = scope.Parameter("expert_scale", {setup.experts}, Constant(1));
 }
 
 Tensor TopKRouter::Input(const Tokens& tokens) const {
-  if (!tokens.training() || options_.jitter == 0) return tokens.x;
-  const Tensor draws = tokens.Draw("jitter", Distribution::kUniform, tokens.x.cols());
-  return tokens.x * (2 * options_.jitter * draws + (1 - options_.jitter));
+  const Tensor x = input_scale_
+                       ? Cast(tokens.x, DType::kF32) * (input_scale_ / std::sqrt(setup().width))
+                       : tokens.x;
+  if (!tokens.training() || options_.jitter == 0) return x;
+  const Tensor draws = tokens.Draw("jitter", Distribution::kUniform, x.cols());
+  return x * (2 * options_.jitter * draws + (1 - options_.jitter));
 }
 
 Tensor TopKRouter::Score(const Tokens& tokens) const {
-  const Tensor logits = Logits(tokens.x);
+  const Tensor logits = logit_bias_ ? Logits(tokens.x) + logit_bias_ : Logits(tokens.x);
   return tokens.training() && options_.noise > 0 ? logits + GateNoise(tokens) : logits;
 }
 
@@ -42,7 +50,7 @@ Selection TopKRouter::Select(const Tensor& scores, const Tokens& tokens) const {
 }
 
 Tensor TopKRouter::Merits(const Tensor& scores) const {
-  const bool grouped = options_.top_groups < options_.groups;
+  const bool grouped = options_.IsGrouped();
   // Logits rank as their affinities do, and stay apart where those saturate.
   Tensor merit = bias_ || grouped ? Affinities(scores) : scores;
   if (bias_) merit = merit + bias_;
@@ -52,9 +60,9 @@ Tensor TopKRouter::Merits(const Tensor& scores) const {
 }
 
 Tensor TopKRouter::Weigh(const Tensor& scores, const Selection& selection) const {
-  const Tensor weights = selection.gates.AreOf(scores, selection.mask)
-                             ? selection.gates.weights
-                             : Gates(scores, selection.mask);
+  Tensor weights = selection.gates.AreOf(scores, selection.mask) ? selection.gates.weights
+                                                                 : Gates(scores, selection.mask);
+  if (expert_scale_) weights = weights * expert_scale_;
   return options_.weight_scale == 1 ? weights : options_.weight_scale * weights;
 }
 
@@ -138,7 +146,7 @@ void TopKRouter::UpdateAfterStep(const Totals& layer, const Totals& /*model*/) {
 
 bool TopKRouter::FusesSelection(const Tensor& scores) const {
   return scores.device().fusions().router && options_.score == TopKOptions::Score::kSoftmax &&
-         !options_.straight_through && !bias_ && options_.top_groups == options_.groups;
+         !options_.straight_through && !bias_ && !options_.IsGrouped();
 }
 
 // The factor on the product of the probabilities' sums over `tokens` and the counts over
@@ -164,11 +172,13 @@ Tensor TopKRouter::LogAffinities(const Tensor& logits) const {
   return options_.score == TopKOptions::Score::kSigmoid ? LogSigmoid(logits) : logits;
 }
 
-// A group is worth the sum of its best k / top_groups experts.
+// A group is worth the sum of its best few experts.
 Tensor TopKRouter::WithinBestGroups(const Tensor& affinities) const {
   const int64_t tokens = affinities.rows(), groups = options_.groups;
   const Tensor by_group = Reshape(affinities, {tokens * groups, setup().experts / groups});
-  const int64_t counted = std::max<int64_t>(1, setup().top_k / options_.top_groups);
+  const int64_t counted = options_.group_top > 0
+                              ? options_.group_top
+                              : std::max<int64_t>(1, setup().top_k / options_.top_groups);
   const Tensor worth = Reshape(Sum(by_group * TopKMask(by_group, counted), 1), {tokens, groups});
   const Tensor kept = Reshape(TopKMask(worth, options_.top_groups), {tokens * groups, 1});
   return Reshape(Masked(by_group, kept), affinities.shape());
@@ -176,7 +186,7 @@ Tensor TopKRouter::WithinBestGroups(const Tensor& affinities) const {
 
 // The balance losses judge the logits, so they count before the bias and the groups have a say.
 Tensor TopKRouter::PlainTopK(const Routing& routing) const {
-  const bool is_plain = !bias_ && options_.top_groups == options_.groups;
+  const bool is_plain = !bias_ && !options_.IsGrouped();
   return is_plain ? routing.selection.mask : TopKMask(routing.scores, setup().top_k);
 }
 

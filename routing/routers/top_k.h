@@ -13,14 +13,22 @@ struct TopKOptions {
   double weight_scale = 1;
   double bias_rate = 0;
   bool quantile_balancing = false;
+  bool fixed_bias = false;
   int64_t groups = 1;
   int64_t top_groups = 1;
+  int64_t group_top = 0;
+  bool logit_bias = false;
+  bool input_scale = false;
+  bool expert_scale = false;
   double jitter = 0;
   double noise = 0;
   FreeExperts free;
   double orthogonality_weight = 0;
   double erc_weight = 0;
   double erc_alpha = 1;
+
+  bool HasBias() const { return bias_rate > 0 || quantile_balancing || fixed_bias; }
+  bool IsGrouped() const { return top_groups < groups; }
 };
 
 // The keys that all top-k routers share. A subclass that overrides a method must also call it.
@@ -77,7 +85,9 @@ class TopKRouter : public Router {
   Tensor BalanceLoss(const Routing& routing, const Totals& so_far) const;
 
   TopKOptions options_;
-  Tensor bias_;  // [E]; empty without bias_rate or quantile_balancing.
+  // Each of these is empty unless the options ask for it.
+  Tensor bias_, logit_bias_, expert_scale_;  // [E]
+  Tensor input_scale_;                       // [D]
 };
 
 }  // namespace starmoe

@@ -23,11 +23,23 @@ void TopKConfig::Describe(Fields& f) {
         "Set the balancing bias after each step to what would have evened out its load.");
   f.Require(!quantile_balancing || bias_rate == 0, "quantile_balancing",
             "sets the bias outright, so bias_rate must be 0");
+  f.Add("fixed_bias", fixed_bias,
+        "Have a balancing bias even if nothing updates it, as an imported one needs.");
   f.Add("groups", groups, "The number of equal groups of experts, for group-limited selection.")
       .AtLeast(1);
   f.Add("top_groups", top_groups, "How many groups a token may choose from. Default: all.")
       .Between(1, groups)
       .Otherwise(groups);
+  f.Add("group_top", group_top,
+        "A group is worth the sum of this many of its best experts; 0 for top_k / top_groups.")
+      .AtLeast(0)
+      .ChangesLogits(IsGrouped());
+  f.Add("logit_bias", logit_bias, "Add a learned bias to the logits, as gpt-oss does.");
+  f.Add("input_scale", input_scale,
+        "Multiply the router's input by a learned vector over the root of the width, as Gemma 4 "
+        "does.");
+  f.Add("expert_scale", expert_scale,
+        "Multiply each expert's weight by a learned factor, as Gemma 4 does.");
   f.Add("jitter", jitter, "Training multiplies the router's input by 1 ± up to this.")
       .Between(0, 1);
   f.Add("noise", noise,
@@ -57,6 +69,8 @@ void TopKConfig::Describe(Fields& f) {
 void TopKConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f) const {
   f.Require(layer.experts % groups == 0, "router.groups", "({}) must divide model.moe.experts ({})",
             groups, layer.experts);
+  f.Require(group_top <= layer.experts / groups, "router.group_top",
+            "({}) exceeds the {} experts of a group", group_top, layer.experts / groups);
   const int64_t eligible = layer.experts / groups * top_groups;
   f.Require(eligible >= layer.top_k, "router.top_groups",
             "({}) leaves {} experts, fewer than model.moe.top_k ({})", top_groups, eligible,
@@ -87,12 +101,20 @@ void TopKConfig::Advise(const RoutingConfig& layer) const {
 
 SoftmaxTopK TopKConfig::AsSoftmaxTopK() const {
   if (free.count() > 0) return {"it has identity_experts or zero_experts"};
-  if (score == Score::kSigmoid) return {"its weights are sigmoids (score), not a softmax"};
-  if (bias_rate > 0) return {"its balancing bias (bias_rate) changes the selection alone"};
-  if (quantile_balancing)
-    return {"its balancing bias (quantile_balancing) changes the selection alone"};
-  if (top_groups < groups) return {"it selects within groups (top_groups)"};
-  return {.normalized = normalize_weights || straight_through, .weight_scale = weight_scale};
+  SoftmaxTopK rule{.normalized = normalize_weights || straight_through,
+                   .weight_scale = weight_scale};
+  const auto vary = [&](bool does, const char* key, auto value) {
+    if (does) Merge(rule.variations, Nest(key, Encode(value)));
+  };
+  vary(score == Score::kSigmoid, "score", std::string("sigmoid"));
+  vary(HasBias(), "fixed_bias", true);
+  vary(IsGrouped(), "groups", groups);
+  vary(IsGrouped(), "top_groups", top_groups);
+  vary(IsGrouped() && group_top > 0, "group_top", group_top);
+  vary(logit_bias, "logit_bias", true);
+  vary(input_scale, "input_scale", true);
+  vary(expert_scale, "expert_scale", true);
+  return rule;
 }
 
 void OwnSelectionConfig::Check(const RoutingConfig& layer, int64_t /*width*/, Fields& f) const {

@@ -141,8 +141,8 @@ class FaultyKernels final : public GemmKernels, public AttentionKernels {
     return dropout;
   }
 
-  void Rope(View x, View table, Transposed form) override {
-    right_->attention().Rope(x, table,
+  void Rope(View x, int64_t head_dim, RotaryPairs pairs, View table, Transposed form) override {
+    right_->attention().Rope(x, head_dim, pairs, table,
                              fault_ == Fault::kIgnoresRopeDirection ? Transposed::kNo : form);
   }
 

@@ -169,9 +169,9 @@ TEST_F(Reference, PackedAttentionGradient) {
 
 TEST_F(Reference, RopeTurnsAndTurnsBack) {
   Floats x{1, 2, 3, 4}, table{0, 1, 1, 0};  // A quarter turn for the first pair only.
-  backend->attention().Rope(Rows(1, x), Rows(1, table), Transposed::kNo);
+  backend->attention().Rope(Rows(1, x), std::ssize(table), {}, Rows(1, table), Transposed::kNo);
   EXPECT_THAT(x, ElementsAre(-3, 2, 1, 4));
-  backend->attention().Rope(Rows(1, x), Rows(1, table), Transposed::kYes);
+  backend->attention().Rope(Rows(1, x), std::ssize(table), {}, Rows(1, table), Transposed::kYes);
   EXPECT_THAT(x, ElementsAre(1, 2, 3, 4));
 }
 
@@ -263,10 +263,11 @@ TEST_F(Reference, SwiGluGradient) {
   Floats gate_up = Normal("gate_up", 30), d_y = Normal("d_y", 15), d_gate_up(30);
   const auto forward = [&] {
     Floats y(15);
-    backend->elementwise().SwiGlu(Rows(3, gate_up), Rows(3, y), {});
+    backend->elementwise().GatedUnit({}, Rows(3, gate_up), Rows(3, y), {});
     return y;
   };
-  backend->elementwise().SwiGluBackward(Rows(3, gate_up), Rows(3, d_y), Rows(3, d_gate_up), {});
+  backend->elementwise().GatedUnitBackward({}, Rows(3, gate_up), Rows(3, d_y), Rows(3, d_gate_up),
+                                           {});
   ExpectGradient(forward, d_y, gate_up, d_gate_up);
 }
 
@@ -314,10 +315,11 @@ TEST_F(Reference, CrossEntropyGradient) {
   Floats logits = Normal("logits", 15), d_logits = logits, losses(3);
   Indices targets{4, -1, 0};
   const auto forward = [&] {
-    backend->loss().CrossEntropy(Rows(3, logits), Rows(1, targets), 0, Rows(1, losses));
+    backend->loss().CrossEntropy(Rows(3, logits), /*cap=*/0, Rows(1, targets), 0, Rows(1, losses));
     return losses;
   };
-  backend->loss().CrossEntropy(Rows(3, d_logits), Rows(1, targets), 0.5F, Rows(1, losses));
+  backend->loss().CrossEntropy(Rows(3, d_logits), /*cap=*/0, Rows(1, targets), 0.5F,
+                               Rows(1, losses));
   ExpectGradient(forward, {0.5F, 0.5F, 0.5F}, logits, d_logits);
 }
 

@@ -1,4 +1,5 @@
-// logits MODEL PRECISION DEVICE TOKEN...: writes a sequence's fp32 logits to standard output.
+// logits MODEL PRECISION DEVICE CACHED TOKEN...: writes a sequence's fp32 logits to standard
+// output. If CACHED is 1, the tokens go through generation's cache, in runs of 1 to 3.
 
 #include <cstdio>
 #include <string>
@@ -15,15 +16,20 @@ void WriteLogits(std::span<char*> arguments) {
   DeviceConfig config;
   Fields::Read(settings, config);
   std::vector<int32_t> tokens;
-  for (const char* token : arguments.subspan(3)) tokens.push_back(std::stoi(token));
+  for (const char* token : arguments.subspan(4)) tokens.push_back(std::stoi(token));
 
   Device device(config.NewBackend());
   const Runner runner(StoredModel(arguments[0]), device, config);
-  RouteDriver driver = RouteDriver::ForEvaluation();
-  const Tensor hidden =
-      runner.model().Forward(ModelInput::OfTokens(tokens, std::ssize(tokens)), {driver});
-  const std::vector<float> logits = runner.model().Logits(hidden).ToFloats();
-  std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
+  const bool cached = std::string(arguments[3]) == "1";
+  SequenceCache cache{std::ssize(tokens)};
+  for (std::span<const int32_t> left = tokens; !left.empty();) {
+    const auto run = left.first(cached ? std::min(left.size(), left.size() % 5 % 3 + 1) : left.size());
+    left = left.subspan(run.size());
+    RouteDriver driver = RouteDriver::ForEvaluation();
+    const Tensor hidden = runner.model().Forward(ModelInput::OfTokens(run, std::ssize(run)), {.driver = driver, .cache = cached ? &cache : nullptr});
+    const std::vector<float> logits = runner.model().Logits(hidden).ToFloats();
+    std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
+  }
 }
 
 }  // namespace starmoe

@@ -20,6 +20,8 @@ _MODEL = {
     "rope_theta": 321.0, "ffn_width": 20,
 }  # fmt: skip
 _STAR = "model.moe={experts: 5, expert_width: 17, router: {type: star}}"
+_LATENT = "model.mixers=[{type: latent_attention, kv_rank: 9, rope_dim: 2, value_dim: 5}]"
+_GROUPS = "model.moe.router={score: sigmoid, groups: 4, top_groups: 2, group_top: 2}"
 _NORMALIZED = "model.moe.router.normalize_weights=true"
 
 
@@ -49,7 +51,9 @@ def trained(starmoe, corpus, tmp_path):
         ("olmoe", ["model.qk_norm=projection", "model.clip_qkv=1.5"]),
         ("qwen3_moe", ["model.qk_norm=head", "model.attention_bias=all"]),
         ("llama", ["model.moe.layers=[]", "model.moe.router.type=hash"]),
-        ("qwen2_moe", ["model.moe.layers=[]", "model.width=35", "model.head_dim=4"]),
+        ("mistral", ["model.moe.layers=[]", "model.width=35", "model.head_dim=4"]),
+        ("glm4_moe", ["model.moe.router={score: sigmoid, bias_rate: 0.01, weight_scale: 2}"]),
+        ("deepseek_v3", [_LATENT, "model.kv_heads=6", _GROUPS, "model.moe.experts=8"]),
     ],
 )
 def test_a_trained_run_has_the_same_loss(starmoe, trained, corpus, tmp_path, model_type, overrides):
@@ -68,7 +72,7 @@ def test_an_imported_model_comes_back_the_same(starmoe, tmp_path, name):
     starmoe("export", tmp_path / "in", "--out", tmp_path / "out", "--shard-gb", "2e-5")
     assert (tmp_path / "out/model.safetensors.index.json").exists()
     model = load(tmp_path / "out")
-    assert model.config.model_type == FAMILIES[name].model_type.replace("deepseek", "qwen2_moe")
+    assert model.config.model_type == (FAMILIES[name].exported_as or FAMILIES[name].model_type)
     assert_same_logits(their_logits(model), expected)
     assert_same_logits(our_logits(starmoe, tmp_path / "out"), expected)
 
@@ -101,9 +105,9 @@ def test_the_runs_own_tokenizer_comes_along(starmoe, trained, sentences, tmp_pat
         ("model.moe.router.type=expert_choice", "expert_choice.*top k"),
         ("model.moe.router.type=dynmoe", "dynmoe.*top k"),
         ("model.moe.router.type=hash", "hash.*top k"),
-        ("model.moe.router.score=sigmoid", "sigmoid"),
-        ("model.moe.router.bias_rate=0.01", "bias_rate"),
-        ("model.moe.router={groups: 5, top_groups: 3}", "top_groups"),
+        ("model.moe.router.bias_rate=0.01", "qwen2_moe cannot have model.moe.router.fixed_bias"),
+        ("model.moe.router={groups: 5, top_groups: 3}", "cannot have model.moe.router.groups"),
+        ("model.mixers=[{type: gated_delta_net}]", "cannot have these model.mixers"),
         ("model.attention_bias=all", "qwen2_moe cannot have model.attention_bias: all"),
     ],
 )

@@ -51,11 +51,15 @@ def test_logits(starmoe, parent, name):
     model = family.save(parent)
     files = list(parent.glob("*.safetensors"))
     assert (len(files) > 1) == (family.shard_size != "1GB")
-    assert any("gate_up_proj" in key for f in files for key in load_file(f)) == family.fused
-    assert_same_logits(our_logits(starmoe, parent), their_logits(model))
+    if family.model_type not in ("gpt_oss", "gemma4_text"):  # These are always fused.
+        assert any("gate_up_proj" in key for f in files for key in load_file(f)) == family.fused
+    for cached in (False, True):
+        assert_same_logits(our_logits(starmoe, parent, cached=cached), their_logits(model))
 
 
-@pytest.mark.parametrize("name", ["olmoe_clipped", "qwen2_moe", "qwen3_moe"])
+@pytest.mark.parametrize(
+    "name", ["olmoe_clipped", "qwen2_moe", "qwen3_moe", "deepseek_v3", "gpt_oss", "gemma", "qwen3_5"]
+)
 def test_logits_of_the_cuda_kernels(starmoe, parent, name):
     if not (starmoe.path.parent / "cuda_host").exists():
         pytest.skip("no CUDA toolkit")
@@ -73,6 +77,10 @@ def test_logits_of_the_cuda_kernels(starmoe, parent, name):
         ("qwen2_moe", ["--ranks", "2", "parallel.expert_ranks=2"]),
         ("qwen3_moe", ["--ranks", "2", "train.recompute=true"]),
         ("deepseek", []),
+        ("deepseek_v3", ["--ranks", "2", "parallel.expert_ranks=2"]),
+        ("gpt_oss", ["--ranks", "2", "parallel.expert_ranks=2", "train.recompute=true"]),
+        ("qwen3_5", ["train.recompute=true"]),
+        ("gemma", ["--ranks", "2"]),
     ],
 )
 def test_training(start, parent, tmp_path, name, overrides):
@@ -156,8 +164,14 @@ def test_star_then_learns_to_use_its_basis(start, parent):
     [
         ("llama", {"model_type": "gemma"}, "gemma.*llama, mixtral"),
         ("llama", {"hidden_act": "gelu"}, "hidden_act"),
-        ("llama", {"mlp_bias": True}, "mlp_bias"),
-        ("llama", {"rope_scaling": {"type": "yarn", "factor": 2}}, "yarn"),
+        ("mistral", {"mlp_bias": True}, "mlp_bias"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
+        ("llama", {"attention_dropout": 0.1}, "attention_dropout.*set it to 0"),
+        ("gemma", {"hidden_size_per_layer_input": 8}, "hidden_size_per_layer_input"),
+        ("gemma", {"num_kv_shared_layers": 2}, "num_kv_shared_layers"),
+        ("gemma", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("deepseek_v2", {"norm_topk_prob": True}, "norm_topk_prob"),
+        ("qwen3_5", {"layer_types": ["mamba"] * 4}, "layer_types"),
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 2}}, "low_freq_factor"),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -165,7 +179,6 @@ def test_star_then_learns_to_use_its_basis(start, parent):
         ("llama", {"num_hidden_layers": 1}, "model.layers.1.*no use"),
         ("llama", {"tie_word_embeddings": False}, "no tensor lm_head"),
         ("llama_linear_biased", {"attention_bias": False}, "bias.*no use"),
-        ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 8}, "sliding_window"),
         ("qwen3_moe", {"decoder_sparse_step": 0}, "decoder_sparse_step"),
         ("deepseek", {"scoring_func": "sigmoid"}, "scoring_func"),
     ],

@@ -42,7 +42,7 @@ TEST(FrozenRoutes, ReplayingWholeRoutesGivesTheCleanLossWhateverTheRouterNowSays
   TinyModel tiny({"model.moe.router.type=linear"});
   const Sources sources = tiny.task.HeldOutSources({.sources = 2});
   const auto loss = [&](RouteDriver driver) {
-    return sources.run(std::vector<int64_t>{0, 1}, driver, Sources::Scored::kYes)[1].sum;
+    return sources.run(std::vector<int64_t>{0, 1}, {driver}, Sources::Scored::kYes)[1].sum;
   };
   std::map<int64_t, RouteDriver::Frozen> routes;
   const double clean = loss(RouteDriver::ForWatching([&](const Tensor&, const Routing& routing) {
@@ -50,7 +50,9 @@ TEST(FrozenRoutes, ReplayingWholeRoutesGivesTheCleanLossWhateverTheRouterNowSays
   }));
   tiny.Set("layers.1.moe.router.gate", tiny.Stored().at("layers.0.moe.router.gate"));
   EXPECT_NE(loss(RouteDriver::ForEvaluation()), clean);
-  EXPECT_EQ(loss(RouteDriver::ForReplay(routes)), clean);
+  RouteDriver frozen = RouteDriver::ForEvaluation();
+  frozen.Freeze(routes);
+  EXPECT_EQ(loss(frozen), clean);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "engine/ops/linear.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
+#include "engine/ops/recurrence.h"
 #include "engine/ops/sequences.h"
 #include "engine/tensor/tape.h"
 #include "tests/support/tensors.h"
@@ -150,8 +151,25 @@ const GradientCase kCases[] = {
        const Tensor inner = AddBias(Dispatch(x[0], plan), x[1], plan.offsets);
        return Combine(Gelu(inner, {}, plan.offsets), x[2], plan);
      }},
-    {"SwiGlu", {{3, 10}}, [](In x) { return SwiGlu(x[0]); }},
-    {"SwiGluInPlace", {{3, 10}}, [](In x) { return SwiGlu(x[0] * 2); }},
+    {"SwiGlu", {{3, 10}}, [](In x) { return GatedUnit(x[0]); }},
+    {"GeGlu", {{3, 10}}, [](In x) { return GatedUnit(x[0], Glu::TanhGelu()); }},
+    {"SigmoidGate", {{3, 10}}, [](In x) { return GatedUnit(x[0], Glu::Sigmoid()); }},
+    {"AttentionWithSinksAndAWindow",
+     {{8, 20}, {4}},
+     [](In x) {
+       const Sequences sequences(CpuDevice(), std::vector<int32_t>(8), /*rows_each=*/4);
+       return CausalAttention(x[0], 2, {4, 1, 3, 5}, {0.7, sequences.FirstKeys(2), x[1]});
+     }},
+    {"CausalConvolution",
+     {{5, 3}, {3, 3}},
+     [](In x) { return CausalConvolution(x[0], x[1], Ints({0, 1, 2, 0, 1})); }},
+    {"DeltaRule",
+     {{6, 10}, {6, 2}, {6, 2}},
+     [](In x) {
+       return DeltaRule(0.5 * x[0], Sigmoid(x[1]), LogSigmoid(x[2]), {1, 2, 3, 2}, 2,
+                        Ints({0, 1, 2, 0, 1, 0}));
+     }},
+    {"SwiGluInPlace", {{3, 10}}, [](In x) { return GatedUnit(x[0] * 2); }},
     {"RopeAndAttention",
      {{6, kHeads.packed_width()}},
      [](In x) {
@@ -163,7 +181,7 @@ const GradientCase kCases[] = {
      [](In x) {
        const Plan plan = UnevenPlan();
        const Tensor gate_up = GroupedLinear(Dispatch(x[0], plan), x[1], plan);
-       return Combine(SwiGlu(gate_up, plan.used_rows()), x[2], plan);
+       return Combine(GatedUnit(gate_up, {}, plan.used_rows()), x[2], plan);
      }},
     {"Recompute",
      {{2, 3}, {3, 3}},

@@ -5,6 +5,7 @@ import io
 import json
 import random
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +24,14 @@ class Corpus:
     valid: Path
 
 
-def write_tokens(prefix: Path, tokens: NDArray[np.int64]) -> Path:
-    """Writes the stream as a single document."""
+def write_tokens(prefix: Path, tokens: NDArray[np.int64], cuts: Sequence[int] = ()) -> Path:
+    """Writes the stream as documents, each of which but the first starts at one of `cuts`."""
     tokens.astype("<u2").tofile(f"{prefix}.bin")
-    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _UINT16_CODE, 1, 2)
-    Path(f"{prefix}.idx").write_bytes(header + struct.pack("<iqqq", len(tokens), 0, 0, 1))
+    starts, count = np.array([0, *cuts], "<i8"), len(cuts) + 1
+    lengths = np.diff(starts, append=len(tokens)).astype("<i4")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _UINT16_CODE, count, count + 1)
+    arrays = (lengths, 2 * starts, np.arange(count + 1, dtype="<i8"))
+    Path(f"{prefix}.idx").write_bytes(header + b"".join(array.tobytes() for array in arrays))
     return prefix
 
 

@@ -59,6 +59,12 @@ struct SettingOptions {
     Text("precision", "The precision: auto, fp32, bf16 or int16.");
   }
 
+  void MemoryLimit() const {
+    Real("memory_gib",
+         "Keep the memory, or a GPU's, under this by loading layers in turn. Default: what is "
+         "free.");
+  }
+
   void TextFormat() const {
     Text("text_field", "The field or column with the text (text).");
     Text("encoding", "The files' encoding, such as cp1252 (utf-8).");
@@ -137,6 +143,7 @@ void AddReading(CLI::App& command, WatchArguments& arguments, const char* length
   AddTableColumns(reading, arguments.text_columns);
   reading.Text("classes", kClassesHelp);
   reading.DeviceAndPrecision();
+  reading.MemoryLimit();
 }
 
 void Declare(CLI::App& command, TrainArguments& arguments) {
@@ -221,6 +228,7 @@ void Declare(CLI::App& command, EvalArguments& arguments) {
   settings.Integer("adapt_seed", "The seed that orders the test data for --adapt (0).");
   settings.Switch("adapt_carry", "Carry the adapted basis from each test set to the next.");
   settings.DeviceAndPrecision();
+  settings.MemoryLimit();
   AddRanks(command, arguments.ranks);
   settings.Integer("expert_ranks", kExpertRanksHelp);
   command.add_option("--folder", arguments.folder, kFolderHelp);

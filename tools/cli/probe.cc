@@ -109,7 +109,9 @@ int RunProbe(const ProbeArguments& arguments) {
                   Seconds(ParallelConfig().timeout_seconds)};
   return team.Run(device, [&](const Team::Context&) {
     device.communicator().SuspendTimeout(true);  // Downloading may take hours.
-    const Runner runner(stored, device, reading.device);
+    const Runner runner(
+        stored, device, reading.device,
+        MemoryBudget::Of(reading, reading.seq_len, ProbeBytes(stored.config(), config)));
     Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
     const Sources sources = DrawSources(runner.model(), samples, budget);
     ProbeResult result =

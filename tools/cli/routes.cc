@@ -86,7 +86,8 @@ int RunRoutes(const RoutesArguments& arguments) {
 
   Device device(reading.device.NewBackend());
   device.allocator().ExpectVaryingSizes();
-  const Runner runner(stored, device, reading.device);
+  const Runner runner(stored, device, reading.device,
+                      MemoryBudget::Of(reading, std::max(reading.seq_len, stored.UsualLength())));
   Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
   Json routes = {{"model", stored.Description()}, {"precision", Name(runner.precision())}};
   routes.update(SurveyRoutes(runner.model(), data, config, tokenizer.get(),

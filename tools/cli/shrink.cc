@@ -44,11 +44,13 @@ class Shrinking {
   const StoredModel& stored() const { return stored_; }
 
   // Loads the model for `measure` alone, so that it is gone when the smaller one is made.
-  auto OnData(const auto& measure) const {
+  auto OnData(const auto& measure, int64_t host_bytes = 0) const {
     if (reading_.data.empty()) Reject("--data must name what to run {} on", stored_.name());
     Device device(reading_.device.NewBackend());
     device.allocator().ExpectVaryingSizes();
-    const Runner runner(stored_, device, reading_.device);
+    const Runner runner(
+        stored_, device, reading_.device,
+        MemoryBudget::Of(reading_, std::max(reading_.seq_len, stored_.UsualLength()), host_bytes));
     Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
     const Sources sources = SourcesInOrder(runner.model(), samples_);
     return measure(Subject(runner.model(), sources));
@@ -87,7 +89,8 @@ int RunPrune(const PruneArguments& arguments) {
       Reject("give either --data or --scores");
     scores = ReadScores(arguments.scores_file, job.stored(), config.score);
   } else if (!is_random || !arguments.data.empty()) {
-    scores = job.OnData([&](const Subject& subject) { return ScoreExperts(subject, config); });
+    scores = job.OnData([&](const Subject& subject) { return ScoreExperts(subject, config); },
+                        config.HostBytes(job.stored().config()));
   }
 
   LayerBlends blends;

@@ -8,6 +8,7 @@ namespace starmoe {
 
 Tensor Examples::Logits(const Model& model, const ModelInput& input, const Pass& pass) const {
   const Tensor states = model.Forward(input, pass);
+  if (!states) return {};
   return model.Logits(pool != nullptr ? pool(model, input, states) : states);
 }
 
@@ -43,13 +44,13 @@ Samples Examples::AsSamples() const {
     }
     return sample;
   };
-  const auto run = [set](const Model& model, std::span<const int64_t> batch, RouteDriver& driver,
+  const auto run = [set](const Model& model, std::span<const int64_t> batch, const Pass& pass,
                          Sources::Scored scored) {
     std::vector<Draw> draws;
     for (const int64_t index : batch) draws.push_back({index, index});
-    const Tensor logits = set->Logits(model, set->load(draws), {driver});
+    const Tensor logits = set->Logits(model, set->load(draws), pass);
     std::vector<Sources::Loss> losses;
-    if (scored == Sources::Scored::kNo) return losses;
+    if (!logits || scored == Sources::Scored::kNo) return losses;
     for (const float loss :
          ExampleLosses(logits, set->TargetsOf(draws), /*smoothing=*/0).ToFloats()) {
       losses.push_back({loss, 1});

@@ -47,11 +47,11 @@ Predictions Predict(const Model& model, const Examples& examples, int64_t batch_
   Prefetcher<Draws, ModelInput> inputs(
       [&](const Draws& draws) { return draws.empty() ? ModelInput() : examples.load(draws); });
   Predictions all{std::vector<double>(examples.size), std::vector<double>(examples.targets.size())};
-  const auto run = [&](int64_t part, RouteDriver& driver) {
+  const auto run = [&](int64_t part, const Pass& pass) {
     const Draws draws = draws_of(part);
     if (draws.empty()) return false;
-    const Tensor logits =
-        examples.Logits(model, inputs.Get(draws, draws_of(part + ranks)), {driver});
+    const Tensor logits = examples.Logits(model, inputs.Get(draws, draws_of(part + ranks)), pass);
+    if (!logits) return true;
     const std::vector<float> values = logits.ToFloats();
     std::vector<float> losses;
     if (!all.losses.empty())
@@ -63,8 +63,9 @@ Predictions Predict(const Model& model, const Examples& examples, int64_t batch_
     }
     return true;
   };
+  const int64_t most_tokens = batch_size * std::max<int64_t>(1, model.config().context);
   all.experts_per_token =
-      RunPasses(model, CeilDiv(examples.size, batch_size) * ranks, options, run);
+      RunPasses(model, CeilDiv(examples.size, batch_size) * ranks, most_tokens, options, run);
   all.values = SumOverRanks(device, std::move(all.values));
   if (!all.losses.empty()) all.losses = SumOverRanks(device, std::move(all.losses));
   return all;

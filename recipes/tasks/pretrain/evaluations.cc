@@ -2,6 +2,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/message.h"
+#include "recipes/model/saved_recipe.h"
 #include "recipes/tasks/pretrain/pretrain_config.h"
 #include "recipes/tasks/pretrain/zero_shot.h"
 
@@ -48,6 +49,7 @@ std::vector<double> SampleLosses(const Model& model, const Corpus& corpus, int64
     std::vector<ScoreRequest> requests(count, {std::vector<int32_t>(seq_len + 1), seq_len});
     for (int64_t i = 0; i < count; ++i) {
       corpus.Read((first + i) * seq_len, requests[i].tokens, model.config().vocab_size);
+      corpus.AppendPositions((first + i) * seq_len, seq_len, requests[i].document_positions);
     }
     const auto progress = [&](double share) {
       const double done = static_cast<double>(first) + share * static_cast<double>(count);
@@ -88,7 +90,10 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
     return scores;
   };
   const Samples scored = StretchesOf(corpus, samples, seq_len, stored.config().vocab_size);
-  return {.jobs = {{"perplexity", run, scored}}, .seq_len = seq_len, .batches_by_tokens = true};
+  return {.jobs = {{"perplexity", run, scored}},
+          .seq_len = seq_len,
+          .longest_pass = seq_len,
+          .batches_by_tokens = true};
 }
 
 EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& stored) {
@@ -97,7 +102,7 @@ EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& s
   for (ZeroShotSet& set : OpenZeroShotSets(
            config.tasks, config.data.front(), *stored.RequireTokenizer(config.tokenizer),
            {config.limit, plan.seq_len, stored.config().vocab_size})) {
-    stored.CheckLength(set.longest_input());
+    plan.longest_pass = std::max(plan.longest_pass, set.longest_input());
     const std::string name = set.name();
     plan.jobs.push_back(
         {name, [config, set = std::move(set)](const Model& model, const PassOptions& options) {
@@ -114,7 +119,9 @@ Samples StretchesOf(const Corpus& corpus, int64_t count, int64_t length, int64_t
   return TextSamples(count, [=](int64_t index) {
     std::vector<int32_t> ids(length + 1);
     corpus.Read(index * length, ids, vocab_size);
-    return TokenBatch{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
+    TokenBatch sample{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
+    corpus.AppendPositions(index * length, length, sample.document_positions);
+    return sample;
   });
 }
 
@@ -127,9 +134,9 @@ ScoredCorpus OpenCorpus(const EvaluationConfig& config, const StoredModel& store
     CommonTokenizer(
         inputs, is_named ? IdentityOf(*tokenizer, config.tokenizer) : TokenizerIdentityOf(stored));
   }
-  return {Corpus(std::span(inputs), tokenizer.get(), has_text ? DefaultCacheFolder() : Path(),
-                 config.text),
-          std::move(tokenizer)};
+  Corpus corpus(inputs, tokenizer.get(), has_text ? DefaultCacheFolder() : Path(), config.text);
+  if (ValueAt(stored.recipe(), "data.mask_documents", false)) corpus.FindDocuments();
+  return {std::move(corpus), std::move(tokenizer)};
 }
 
 std::vector<EvaluationKind> PretrainConfig::Evaluations() const {

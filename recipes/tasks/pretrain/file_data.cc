@@ -87,6 +87,7 @@ Blend OpenBlend(const FileBlend& files, const Tokenizer* tokenizer, const Pretra
   Blend blend{.weights = files.weights};
   for (const std::vector<Input>& corpus : files.corpora) {
     blend.corpora.emplace_back(std::span(corpus), tokenizer, cache, config.text);
+    if (config.mask_documents) blend.corpora.back().FindDocuments();
   }
   return blend;
 }

@@ -64,6 +64,10 @@ void PretrainConfig::DescribeCorpora(Fields& f) {
         "The tokenizer's file, folder or hub name. Default: init_from's, or one is trained.")
       .AsPath()
       .ChoosesHeldOutData(false);
+  f.Add("mask_documents", mask_documents,
+        "Let a token see only its own document, by the bounds that the files record.")
+      .Affects(Impact::kRun)
+      .ChoosesHeldOutData(false);
   f.Add("cache", cache, "The folder for tokenized text. Default: ~/.cache/starmoe/tokens.")
       .AsPath()
       .Affects(Impact::kInvocation)
@@ -107,9 +111,13 @@ TaskData PretrainConfig::Open(const TaskContext& context, std::unique_ptr<Tokeni
 
 TaskData PretrainConfig::RandomData(const TaskContext& context) const {
   const int64_t length = seq_len, vocab_size = context.model.vocab_size;
-  const auto get = [=, seed = context.seed](int64_t first, int64_t count) {
+  const auto get = [=, seed = context.seed, masks = mask_documents](int64_t first, int64_t count) {
     const auto ids = RandomTokens(seed, first * length, count * length + 1, vocab_size);
-    return TokenBatch{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
+    TokenBatch batch{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
+    // Masked samples have about three documents each.
+    for (int64_t i = 0; masks && i < count * length; ++i)
+      batch.document_positions.push_back(static_cast<int32_t>(i % length % (length / 3 + 1)));
+    return batch;
   };
   const TokenSamples random{context.train.micro_batch_size, get};
   return WithTask({.vocab_size = vocab_size}, {seq_len, random, random}, context.seed);

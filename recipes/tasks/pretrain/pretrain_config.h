@@ -55,6 +55,7 @@ class PretrainConfig final : public TaskConfig {
   Type type = Type::kFiles;
   TextOptions text;
   std::string cache;
+  bool mask_documents = false;
   GincConfig ginc;
 
  private:
@@ -70,7 +71,8 @@ TaskData GenerateGinc(const PretrainConfig& config, const TaskContext& context,
 // A corpus's first `count` samples, cut as in training.
 Samples StretchesOf(const Corpus& corpus, int64_t count, int64_t length, int64_t vocab_size);
 
-// The text or shards that `config` names, in the model's tokens.
+// The text or shards that `config` names, in the model's tokens. Its documents are masked if
+// they were in the model's training.
 struct ScoredCorpus {
   Corpus corpus;
   std::unique_ptr<Tokenizer> tokenizer;  // Null for shards, unless the model has one that we read.

@@ -3,7 +3,6 @@
 #include <numbers>
 
 #include "engine/ops/collectives.h"
-#include "engine/ops/cross_entropy.h"
 #include "engine/ops/math.h"
 #include "recipes/tasks/passes.h"
 
@@ -11,9 +10,11 @@ namespace starmoe {
 
 Tensor PretrainTask::Loss(const TokenBatch& batch, const Pass& pass, double weight) const {
   const Tensor targets = Tensor::FromInts(model().device(), batch.targets);
-  const Tensor states = model().Forward(ModelInput::OfTokens(batch.inputs, data_.seq_len), pass);
+  ModelInput input = ModelInput::OfTokens(batch.inputs, data_.seq_len);
+  input.document_positions = batch.document_positions;
+  const Tensor states = model().Forward(input, pass);
   const auto token_weight = static_cast<float>(weight / static_cast<double>(targets.size()));
-  return Mean(LinearCrossEntropy(states, model().head(), targets, token_weight));
+  return Mean(model().TokenLosses(states, targets, token_weight));
 }
 
 ModelTask::BatchLoss PretrainTask::TrainingLoss(const MicroBatch& batch, const Pass& pass) {
@@ -25,13 +26,14 @@ void PretrainTask::Evaluate(int64_t micro_batch_size, Metrics& metrics) {
   const int64_t samples = data_.valid.count;
   if (samples == 0) return;
   double total = 0;
-  const auto run = [&](int64_t batch, RouteDriver& driver) {
+  const auto run = [&](int64_t batch, const Pass& pass) {
     const int64_t first = batch * micro_batch_size,
                   count = std::min(micro_batch_size, samples - first);
-    total += static_cast<double>(count) * Loss(data_.valid.get(first, count), {driver}, 0).Item();
+    total += static_cast<double>(count) * Loss(data_.valid.get(first, count), pass, 0).Item();
     return true;
   };
-  const double experts_per_token = RunPasses(model(), CeilDiv(samples, micro_batch_size), {}, run);
+  const double experts_per_token = RunPasses(model(), CeilDiv(samples, micro_batch_size),
+                                             micro_batch_size * data_.seq_len, {}, run);
   total = SumOverRanks(model().device(), {total})[0];
   metrics.Set("valid_loss", total / static_cast<double>(samples));
   if (!std::isnan(data_.bayes_loss)) metrics.Set("oracle/bayes_loss", data_.bayes_loss);
@@ -48,21 +50,20 @@ Samples PretrainTask::HeldOutSamples() const {
 }
 
 Samples TextSamples(int64_t count, const std::function<TokenBatch(int64_t)>& text) {
-  const auto run = [text](const Model& model, std::span<const int64_t> batch, RouteDriver& driver,
+  const auto run = [text](const Model& model, std::span<const int64_t> batch, const Pass& pass,
                           Sources::Scored scored) {
     ModelInput input;
     std::vector<int32_t> targets;
     for (const int64_t index : batch) {
       const TokenBatch one = text(index);
-      input.AddSequence(one.inputs);
+      input.AddSequence(one.inputs, one.document_positions);
       targets.insert(targets.end(), one.targets.begin(), one.targets.end());
     }
-    const Tensor states = model.Forward(input, {driver});
+    const Tensor states = model.Forward(input, pass);
     std::vector<Sources::Loss> losses;
-    if (scored == Sources::Scored::kNo) return losses;
+    if (!states || scored == Sources::Scored::kNo) return losses;
     const std::vector<float> terms =
-        LinearCrossEntropy(states, model.head(), Tensor::FromInts(model.device(), targets), 0)
-            .ToFloats();
+        model.TokenLosses(states, Tensor::FromInts(model.device(), targets)).ToFloats();
     for (int64_t t = 0; const int64_t length : input.lengths) {
       Sources::Loss& loss = losses.emplace_back();
       for (const int64_t end = t + length; t < end; ++t) {

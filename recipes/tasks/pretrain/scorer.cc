@@ -6,7 +6,6 @@
 #include "data/core/sample_order.h"
 #include "engine/base/error.h"
 #include "engine/ops/collectives.h"
-#include "engine/ops/cross_entropy.h"
 #include "engine/ops/linear.h"
 
 namespace starmoe {
@@ -48,7 +47,7 @@ std::vector<Batch> PlanBatches(std::span<const ScoreRequest> requests, int64_t b
   std::span<const int32_t> last;
   for (const size_t i : order) {
     const std::span<const int32_t> own = inputs(i);
-    if (!std::ranges::equal(own, last)) {
+    if (!std::ranges::equal(own, last) || !requests[i].document_positions.empty()) {
       int64_t shared = shares ? std::ranges::mismatch(own, last).in1 - own.begin() : 0;
       const auto fits = [&](const Batch& batch) {
         const int64_t padded = (std::ssize(batch.rows) + 1) *
@@ -83,20 +82,21 @@ bool AreLikeliest(const Tensor& logits, std::span<const int32_t> targets) {
 // `results` has, for each request, its log-probability and then whether it is greedy. Only the
 // scored positions go through the head.
 void ScoreBatch(const Model& model, const Batch& batch, std::span<const ScoreRequest> requests,
-                bool shares, RouteDriver& driver, std::vector<double>& results) {
+                bool shares, const Pass& pass, std::vector<double>& results) {
   Device& device = model.device();
   ModelInput input{.length_multiple = kGranule};
   const bool repays_sharing = shares && batch.distinct < batch.padded() - batch.padded() / 16;
   for (const Row& row : batch.rows) {
-    input.AddSequence(row.inputs);
+    input.AddSequence(row.inputs, requests[row.requests[0]].document_positions);
     if (repays_sharing) input.shared.push_back(row.shared);
   }
-  const Tensor hidden = model.Forward(input, {driver});
+  const Tensor hidden = model.Forward(input, pass);
+  if (!hidden) return;
   std::vector<int32_t> places, targets;
   std::vector<size_t> owners;
   for (int64_t b = 0, first = 0; b < std::ssize(batch.rows); first += input.lengths[b++]) {
     for (const size_t i : batch.rows[b].requests) {
-      const auto& [tokens, scored, check_greedy] = requests[i];
+      const auto& [tokens, scored, check_greedy, positions] = requests[i];
       for (int64_t t = std::ssize(tokens) - scored; t < std::ssize(tokens); ++t) {
         places.push_back(static_cast<int32_t>(first + t - 1));
         targets.push_back(tokens[t]);
@@ -110,8 +110,9 @@ void ScoreBatch(const Model& model, const Batch& batch, std::span<const ScoreReq
   places.resize(RoundUp(std::ssize(places), 4 * kGranule), -1);
   targets.resize(places.size(), -1);
   const std::vector<float> losses =
-      LinearCrossEntropy(Embed(hidden, Tensor::FromInts(device, places)), model.head(),
-                         Tensor::FromInts(device, targets), /*objective_weight=*/0)
+      model
+          .TokenLosses(Embed(hidden, Tensor::FromInts(device, places)),
+                       Tensor::FromInts(device, targets))
           .ToFloats();
   for (size_t t = 0; t < owners.size(); ++t) results[2 * owners[t]] -= losses[t];
 }
@@ -125,15 +126,19 @@ std::vector<Score> ScoreAll(const Model& model, std::span<const ScoreRequest> re
   }
   Device& device = model.device();
   // A router that adapts or is not causal would notice that tokens are missing, and so would a
-  // replay.
-  const bool shares = options.adaptation.rate == 0 && !model.replays() && model.IsCausal();
+  // replay. Equal tokens in unlike documents have unlike states.
+  const bool has_documents = !requests.empty() && !requests[0].document_positions.empty();
+  const bool shares =
+      !has_documents && options.adaptation.rate == 0 && !model.replays() && model.IsCausal();
   const std::vector<Batch> batches = PlanBatches(requests, batch_tokens, shares);
   const auto count = std::ssize(batches);
   const SampleOrder order(std::max<int64_t>(count, 1), /*shuffle=*/options.adaptation.rate > 0,
                           options.adaptation.seed);
   std::vector<double> results(2 * requests.size());
-  RunPasses(model, count, options, [&](int64_t batch, RouteDriver& driver) {
-    ScoreBatch(model, batches[order.At(batch)], requests, shares, driver, results);
+  int64_t most_tokens = 1;
+  for (const Batch& batch : batches) most_tokens = std::max(most_tokens, batch.padded());
+  RunPasses(model, count, most_tokens, options, [&](int64_t batch, const Pass& pass) {
+    ScoreBatch(model, batches[order.At(batch)], requests, shares, pass, results);
     return true;
   });
   // Batches of so many shapes leave blocks of every size.

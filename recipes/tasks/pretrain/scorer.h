@@ -14,6 +14,8 @@ struct ScoreRequest {
   std::vector<int32_t> tokens;
   int64_t scored;
   bool check_greedy = false;
+  std::vector<int32_t> document_positions =
+      {};  // For all tokens but the last, in all requests or in none.
 };
 
 struct Score {

@@ -28,7 +28,7 @@ Segmented EncodeExample(const LabelledText& example, const Tokenizer& tokenizer,
   if (const int32_t id = std::ranges::max(tokens.ids); id >= model.vocab_size) {
     Reject("the tokenizer gives the id {}, but model.vocab_size is {}", id, model.vocab_size);
   }
-  const auto last_segment = static_cast<int32_t>(model.segments - 1);
+  const auto last_segment = static_cast<int32_t>(std::max<int64_t>(0, model.segments - 1));
   for (int32_t& segment : tokens.segments) segment = std::min(segment, last_segment);
   return tokens;
 }

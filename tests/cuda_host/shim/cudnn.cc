@@ -61,7 +61,7 @@ class FusedKernel {
   explicit FusedKernel(const AttentionCall& call)
       : call_(call),
         width_(call.shape.head_dim),
-        scale_(1 / std::sqrt(static_cast<float>(width_))),
+        scale_(call.shape.scale),
         q_(HeadMatrix(call.in.q, width_).Load()),
         k_(HeadMatrix(call.in.k, width_).Load()),
         v_(HeadMatrix(call.in.v, width_).Load()),
