@@ -174,6 +174,7 @@ SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
                    {reinterpret_cast<const char*>(file_.bytes().data()), file_.bytes().size()});
   try {
     tensors_ = Parse(file_.bytes());
+    for (auto& [name, tensor] : tensors_) tensor.mapping = file_.bytes();
   } catch (const Error& error) {
     Reject("{} is not a valid safetensors file: {}", path.string(), error.what());
   } catch (const Json::exception& error) {

@@ -20,6 +20,7 @@ struct StoredTensor {
   Shape shape;
   std::span<const std::byte> bytes;  // Perhaps unaligned; valid while the file is.
   Shape strides;  // In elements. Empty if the tensor is row-major, as all safetensors are.
+  std::span<const std::byte> mapping = {};  // The whole mapped file, if that is known.
 };
 
 // A memory-mapped safetensors file. A malformed or truncated one is rejected.

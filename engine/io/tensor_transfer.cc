@@ -16,6 +16,15 @@ void ForgetMappedPages(std::span<const std::byte> bytes) {
   madvise(const_cast<std::byte*>(bytes.data()) - before, before + bytes.size(), MADV_DONTNEED);
 }
 
+void ForgetMappedPages(const StoredTensor& tensor, std::span<const std::byte> bytes) {
+  constexpr ptrdiff_t kHugePage = 2 << 20;  // The system maps up to this much at a fault.
+  const std::span<const std::byte> all = tensor.mapping.empty() ? tensor.bytes : tensor.mapping;
+  const ptrdiff_t start = bytes.data() - all.data(),
+                  first = std::max<ptrdiff_t>(0, start - kHugePage);
+  ForgetMappedPages(
+      all.subspan(first, std::min(std::ssize(all), start + std::ssize(bytes) + kHugePage) - first));
+}
+
 void LoadTensor(const StoredTensor& from, const Part& to, int64_t first) {
   const int64_t end = std::min(first + ElementCount(from.shape), to.first + to.values.size());
   const bool is_verbatim =
@@ -32,7 +41,7 @@ void LoadTensor(const StoredTensor& from, const Part& to, int64_t first) {
       ReadFloats(from, i - first, values);
       run.Upload(values);
     }
-    ForgetMappedPages(bytes);
+    ForgetMappedPages(from, bytes);
   }
 }
 

@@ -11,6 +11,9 @@ inline constexpr int64_t kTransferElements = 1 << 20;
 // Lets go of a mapped file's pages, so that a model is not counted twice in a job's memory.
 void ForgetMappedPages(std::span<const std::byte> bytes);
 
+// The same for some of a tensor's bytes, and for the neighbours that reading them may have mapped.
+void ForgetMappedPages(const StoredTensor& tensor, std::span<const std::byte> bytes);
+
 // `from` holds a tensor's elements from `first` on. Reads those of them that belong in `to`.
 void LoadTensor(const StoredTensor& from, const Part& to, int64_t first);
 

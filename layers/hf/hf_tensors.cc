@@ -71,8 +71,8 @@ bool HaveSameValues(const StoredTensor& a, const StoredTensor& b) {
     right.resize(left.size());
     ReadFloats(a, first, left);
     ReadFloats(b, first, right);
-    ForgetMappedPages(a.bytes);
-    ForgetMappedPages(b.bytes);
+    ForgetMappedPages(a, a.bytes);
+    ForgetMappedPages(b, b.bytes);
   }
   return left == right;
 }

@@ -73,7 +73,7 @@ void HfValues::Read(int64_t first, std::span<float> out) const {
     values_->dtype == "U8" ? ReadMxfp4(first + job * kJob, part)
                            : ReadFp8(first + job * kJob, part);
   });
-  for (const auto& [name, tensor] : sources_) ForgetMappedPages(tensor->bytes);
+  for (const auto& [name, tensor] : sources_) ForgetMappedPages(*tensor, tensor->bytes);
 }
 
 float HfValues::ScaleAt(int64_t index) const {

@@ -77,7 +77,7 @@ uint64_t HfWeights::Fingerprint() const {
         for (auto rest = tensor->bytes; !rest.empty();) {
           const auto block = rest.first(std::min(kBlockBytes, rest.size()));
           hash = Hash(block, hash);
-          ForgetMappedPages(block);
+          ForgetMappedPages(*tensor, block);
           rest = rest.subspan(block.size());
         }
       }

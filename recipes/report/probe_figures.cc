@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "recipes/report/census_tables.h"
 #include "recipes/report/html.h"
 #include "recipes/report/probe_summary.h"
 #include "recipes/report/sections.h"
@@ -257,7 +258,19 @@ std::string Geometry(const Records& records) {
                 OverTime(overlay));
   });
   const std::string each = ForEachGroup(records, RunGeometry);
-  return records.HasOneRun() ? each + together : together + each;
+  if (records.HasOneRun()) return each + together;
+  NamedProbes models;
+  for (const RunGroup& group : records.groups) {
+    if (group.runs.size() == 1 && !group.runs[0].probes.is_null())
+      models.emplace_back(group.name, group.runs[0].probes);
+  }
+  if (models.size() < 2) return together + each;
+  return Table("Overlap and coherence", OverlapCensus(models),
+               "The shared core is measured at half and at four times the rank p of a subspace.") +
+         Table("The interaction, and what later experts gain", InteractionCensus(models),
+               "Estimates are means over layers and positions. Counts are of those that pass "
+               "Holm's test at 5%.") +
+         together + each;
 }
 
 }  // namespace starmoe::report

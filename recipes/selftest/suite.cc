@@ -33,6 +33,26 @@ data: {seq_len: 128}
 train: {micro_batch_size: 2, recompute: true}
 )";
 
+// Every block that Llama lacks, but latent attention.
+constexpr const char* kHybrid = R"(
+model:
+  {layers: 2, width: 32, heads: 2, kv_heads: 1, head_dim: 16, vocab_size: 40, init_std: 0.1,
+   mixers: [{type: gated_delta_net, key_heads: 1, value_heads: 2, key_dim: 32}, {type: attention}],
+   rope_fraction: 0.5, sliding_window: 3, attention_sinks: true, attention_gate: true,
+   activation: gelu_tanh, ffn_bias: true, post_norms: true, logit_cap: 2, residual_scale: 0.5,
+   norm_eps: 0.01, ffn_width: 16, moe: {layers: [1], experts: 4, top_k: 2, expert_width: 16}}
+data: {seq_len: 12, mask_documents: true}
+train: {micro_batch_size: 1}
+)";
+
+constexpr const char* kLatent = R"(
+model:
+  {layers: 1, width: 32, heads: 2, head_dim: 24, vocab_size: 40, init_std: 0.1, rope_adjacent: true,
+   mixers: [{type: latent_attention, query_rank: 16}], moe: {experts: 4, top_k: 2, expert_width: 16}}
+data: {seq_len: 12}
+train: {micro_batch_size: 1}
+)";
+
 constexpr const char* kBert = R"(
 task: text_classification
 model:
@@ -107,10 +127,9 @@ CaseResult FailingIfItThrows(Device& device, const std::function<CaseResult()>& 
 }
 
 std::vector<SelftestModel> SelftestModels() {
-  return {{"decoder", false, RecipeFrom(kDecoder)},
-          {"wide_heads", true, RecipeFrom(kWideHeads)},
-          {"bert", false, RecipeFrom(kBert)},
-          {"vit", false, RecipeFrom(kVit)}};
+  return {{"decoder", false, RecipeFrom(kDecoder)}, {"wide_heads", true, RecipeFrom(kWideHeads)},
+          {"hybrid", false, RecipeFrom(kHybrid)},   {"latent", false, RecipeFrom(kLatent)},
+          {"bert", false, RecipeFrom(kBert)},       {"vit", false, RecipeFrom(kVit)}};
 }
 
 std::vector<SelftestCase> StandardCases(const Mesh& mesh) {

@@ -154,6 +154,7 @@ class FaultyBackend final : public Backend {
  public:
   explicit FaultyBackend(Fault fault) {
     kernels_.gemm = std::make_unique<FaultyKernels>(fault);
+    kernels_.recurrence = reference::NewRecurrenceKernels();
     kernels_.attention = std::make_unique<FaultyKernels>(fault);
     kernels_.norm = reference::NewNormKernels();
     kernels_.elementwise = reference::NewElementwiseKernels();

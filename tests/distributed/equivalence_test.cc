@@ -198,7 +198,7 @@ TEST_F(Equivalence, SelftestFindsEveryShardsGradientsRight) {
   const nlohmann::json report = work.RunForJson(
       {"selftest", "--device", "cpu", "--ranks", "2", "--family", "gradients", "--quick"});
   EXPECT_EQ(report["ranks"], 2);
-  EXPECT_EQ(report["passed"], 9);
+  EXPECT_EQ(report["passed"], 15);
   for (const char* own : {"model.moe.router.type=expert_choice", "model.moe.capacity_factor=0.6"}) {
     EXPECT_THAT(work.Run({"selftest", "--recipe", "tiny.yaml", "--ranks", "2", own}), Exits(0));
   }

@@ -71,7 +71,7 @@ TEST_F(Bench, TheProfileTellsTheHeadFromTheOtherMatmuls) {
   EXPECT_EQ(shapes.at("Gemm TN 50x32x96 bf16")["calls"], 1);
   EXPECT_EQ(shapes.at("GateGemm NT 96x8x32 bf16")["calls"], 3);  // The routers.
   EXPECT_EQ(shapes.at("GroupedGemm NT 8x192x16x32 bf16")["calls"], 3);
-  EXPECT_EQ(shapes.at("SwiGlu 192x16 bf16")["bytes"], 3 * 192 * (16 + 8) * 2);
+  EXPECT_EQ(shapes.at("GatedUnit 192x16 bf16")["bytes"], 3 * 192 * (16 + 8) * 2);
 }
 
 TEST_F(Bench, GoesOnUntilTheSecondsHavePassed) {

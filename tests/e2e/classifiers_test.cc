@@ -126,7 +126,7 @@ TEST_F(Classifiers, ALanguageModelLearnsLabelsAndIsThenAClassifier) {
               Exits(0, "the head is new, with 2 outputs"));
   EXPECT_EQ(work.RunForJson(eval("run"))["acc"], 1);
   EXPECT_THAT(work.Run({"generate", "run"}), Exits(2, "is a classifier"));
-  EXPECT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(2, "not classifiers"));
+  EXPECT_THAT(work.Run({"export", "run", "--out", "hf"}), Exits(2, "only a dense BERT or ViT"));
 
   // The labels of a parent tell the task, and its head is kept.
   ASSERT_THAT(work.Run({"train", "tune.yaml", "model.init_from=run", "out=again", "train.steps=1",

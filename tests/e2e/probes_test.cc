@@ -227,5 +227,28 @@ TEST_F(Probes, ReadACaptureAndNameItsFaults) {
   EXPECT_THAT(probe(400, 0, 0, {"--top-k", "2"}), Exits(2, "takes no --top-k"));
 }
 
+TEST_F(Probes, ACensusHasEachModelsOwnResultsAndGoesOnWhereItStopped) {
+  ASSERT_THAT(work.Train({kKeepEveryExpert}), Exits(0));
+  ASSERT_THAT(work.Train({kKeepEveryExpert, "out=other/run", "seed=1"}), Exits(0));
+  work.Write("small.yaml", "draws: 100\n");
+  const Arguments rest = {"--data",     "held_out.jsonl", "--settings",
+                          "small.yaml", "--out",          "census"};
+  EXPECT_THAT(work.Run(Arguments{"census", "run", "missing"} + rest), Exits(2, "missing"));
+  EXPECT_FALSE(fs::exists(work / "census"));
+
+  const Arguments both = Arguments{"census", "run", "other/run"} + rest;
+  const json models = work.RunForJson(both)["models"];
+  EXPECT_EQ(models[1], Probe({"--draws", "100"}, "other/run"));
+  EXPECT_NE(models[0]["macro"], models[1]["macro"]);
+  const std::string essi = fmt::format("{:.3f}", models[1]["layers"][0]["essi"].get<double>());
+  EXPECT_THAT(ReadFile(work / "census/report.html"),
+              testing::AllOf(HasSubstr("Overlap and coherence"), HasSubstr(essi)));
+
+  fs::remove_all(work / "run");
+  const Outcome again = work.Run(both);
+  EXPECT_THAT(again.out, testing::AllOf(HasSubstr("other--run"), HasSubstr(essi)));
+  EXPECT_THAT(work.Run(both + Arguments{"--seed", "1"}), Exits(2, "other data or settings"));
+}
+
 }  // namespace
 }  // namespace starmoe

@@ -16,7 +16,7 @@ TEST_F(Selftest, TheCpusGradientsAreTheReferences) {
   Arguments command = {"selftest", "--device", "cpu", "--family", "gradients"};
   if (kSanitized) command.emplace_back("--quick");
   const json report = work.RunForJson(command);
-  EXPECT_EQ(report["passed"], kSanitized ? 9 : 12);
+  EXPECT_EQ(report["passed"], kSanitized ? 15 : 18);
   EXPECT_GT(report["worst"]["Gradients"], 0) << "it was compared with itself";
 }
 

@@ -37,6 +37,9 @@ class Family:
     as_version_4: bool = False
     exported_as: str = ""  # If it is not the same family.
 
+    def stores_less_one(self, name):
+        return "qwen3_5" in self.model_type and "norm" in name and "linear_attn" not in name
+
     def save(self, folder):
         """Returns the model, in fp32 with the values that the files hold."""
         torch.manual_seed(0)
@@ -48,7 +51,8 @@ class Family:
             model = AutoModelForCausalLM.from_config(config, experts_implementation="eager")
         with torch.no_grad():
             for name, parameter in model.named_parameters():
-                parameter.normal_(1 if "norm" in name or "scale" in name else 0, 0.2)
+                is_factor = "norm" in name or "scale" in name
+                parameter.normal_(float(is_factor and not self.stores_less_one(name)), 0.2)
                 parameter.copy_(parameter.to(self.file_type))
             for name, buffer in model.named_buffers():
                 if name.endswith(("correction_bias", "layer_scalar")):
@@ -116,7 +120,7 @@ _YARN = {"rope_type": "yarn", "factor": 6.0, "original_max_position_embeddings":
 _ROUTED = {"n_routed_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 7,
            "first_k_dense_replace": 1, "num_hidden_layers": 3}  # fmt: skip
 _GROUPED = _ROUTED | {"n_group": 4, "topk_group": 2, "routed_scaling_factor": 1.7}
-_LATENT = {"num_key_value_heads": 6, "kv_lora_rank": 13, "qk_nope_head_dim": 5,
+_LATENT = {"num_key_value_heads": 6, "kv_lora_rank": 14, "qk_nope_head_dim": 6,
            "qk_rope_head_dim": 8, "v_head_dim": 7}  # fmt: skip
 _GEMMA = {
     "num_hidden_layers": 4, "head_dim": 6, "global_head_dim": 16, "sliding_window": 9,
@@ -147,14 +151,15 @@ NEWER_FAMILIES = {
                                           "use_qk_norm": True}),
     "gpt_oss": Family("gpt_oss", {
         "num_local_experts": 6, "num_experts_per_tok": 2, "head_dim": 8, "sliding_window": 6,
-        "swiglu_limit": 1.0, "rope_parameters": _YARN | {"truncate": False}}),
+        "swiglu_limit": 1.25, "rope_parameters": _YARN | {"truncate": False}}),
     "gemma_dense": Family("gemma4_text", _GEMMA),
     "gemma": Family("gemma4_text", _GEMMA | {
         "enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 11,
         "attention_k_eq_v": True, "num_global_key_value_heads": 1}),
     "qwen3_5": Family("qwen3_5_moe_text", _QWEN | {
         "head_dim": 16, "shared_expert_intermediate_size": 5, "linear_num_key_heads": 2,
-        "linear_num_value_heads": 4, "linear_key_head_dim": 5, "linear_value_head_dim": 7,
+        "linear_num_value_heads": 4, "linear_key_head_dim": 19, "linear_value_head_dim": 11,
+        "rms_norm_eps": 1e-3,  # A head may read next to nothing, which its norm then magnifies.
         "layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"]}),
 }  # fmt: skip
 FAMILIES |= NEWER_FAMILIES

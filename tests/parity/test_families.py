@@ -84,8 +84,7 @@ def test_every_gradient(starmoe, start, parent, data, tmp_path, monkeypatch, nam
     # The importer, which the logits vouch for, gives their gradients our names and layout.
     slopes = copy.deepcopy(model).requires_grad_(False)
     for (key, slope), weight in zip(slopes.named_parameters(), model.parameters(), strict=True):
-        adds_one = name == "qwen3_5" and "norm" in key and "linear_attn" not in key
-        slope.copy_(weight.grad - adds_one)
+        slope.copy_(weight.grad - float(FAMILIES[name].stores_less_one(key)))
     slopes.save_pretrained(tmp_path / "slopes")
     ours = read_gradients(run.checkpoint())
     theirs = read_tensors(start("named", tmp_path / "slopes").checkpoint(), "model")

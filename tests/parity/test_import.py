@@ -162,7 +162,7 @@ def test_star_then_learns_to_use_its_basis(start, parent):
 @pytest.mark.parametrize(
     "name,change,message",
     [
-        ("llama", {"model_type": "gemma"}, "gemma.*llama, mixtral"),
+        ("llama", {"model_type": "gemma"}, "gemma.*llama, mistral"),
         ("llama", {"hidden_act": "gelu"}, "hidden_act"),
         ("mistral", {"mlp_bias": True}, "mlp_bias"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),

@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 from transformers import (
+    AutoModelForSequenceClassification,
     AutoTokenizer,
     BertForSequenceClassification,
     ViTForImageClassification,
@@ -89,6 +90,49 @@ def out(tmp_path):
 def test_logits(starmoe, pretrained):
     ours = pretrained.batch.our_logits(starmoe, pretrained.source)
     assert_close_logits(ours, pretrained.logits, _TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    "name", ["FacebookAI/roberta-base", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"]
+)
+def test_relatives_of_bert_come_in_and_go_out(starmoe, real_data, out, name):
+    """RoBERTa has no head, so the one that a run draws is compared through its export."""
+    _require(name)
+    lines = (real_data / "glue/MRPC/dev.tsv").read_text().splitlines()[1:7]
+    labels, _, _, firsts, seconds = map(list, zip(*(x.split("\t") for x in lines), strict=True))
+    columns, targets = {"first": firsts, "second": seconds}, list(map(int, labels))
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    batch = text_batch(out.parent / "texts.jsonl", tokenizer, columns, targets, context=512)
+    batch.inputs.pop("token_type_ids", None)
+    frozen = "train={batch_size: 1, only: [head]}", "model.init_std=0.2", "model.labels=[0, 1]"
+    batch.step(starmoe, out, {"init_from": name}, *frozen)
+    starmoe("export", out, "--out", out.parent / "exported")
+    exported, report = AutoModelForSequenceClassification.from_pretrained(
+        out.parent / "exported", output_loading_info=True
+    )
+    assert not any(report.values()), report
+    published = AutoModelForSequenceClassification.from_pretrained(name)
+    published.classifier = exported.classifier
+    ours = batch.our_logits(starmoe, out)
+    with torch.no_grad():
+        for model in (published, exported):
+            assert_close_logits(ours, batch.their_logits(model), _TOLERANCE)
+
+
+def test_a_dense_classifier_is_exported(starmoe, pretrained, out):
+    starmoe("export", pretrained.source, "--out", out)
+    is_vit = pretrained.source == _VIT
+    kind = ViTForImageClassification if is_vit else BertForSequenceClassification
+    model, report = kind.from_pretrained(out, output_loading_info=True)
+    assert not any(report.values()), report
+    original = kind.from_pretrained(pretrained.source)
+    assert model.config.id2label == original.config.id2label
+    assert all(map(torch.equal, model.parameters(), original.parameters()))
+    for key in ("layer_norm_eps", "num_attention_heads", "hidden_act"):
+        assert getattr(model.config, key) == getattr(original.config, key)
+    if is_vit:
+        again = image_batch(pretrained.batch.path, ViTImageProcessorPil.from_pretrained(out))
+        assert again.inputs["pixel_values"].equal(pretrained.batch.inputs["pixel_values"])
 
 
 _CONVERSIONS = {

@@ -55,5 +55,19 @@ TEST(FrozenRoutes, ReplayingWholeRoutesGivesTheCleanLossWhateverTheRouterNowSays
   EXPECT_EQ(loss(frozen), clean);
 }
 
+TEST(FrozenRoutes, StartFromSavedActivationsAndAreTheSameLayerByLayer) {
+  TinyModel tiny({"model.layers=3", "model.moe.router.type=recurrent"});
+  const ProbeResult whole = Probe(tiny);
+  for (const int64_t spare_bytes : {int64_t{0}, int64_t{1} << 40}) {
+    std::vector<int64_t> runs(3);
+    tiny.model.set_memory({[&](int64_t layer) { ++runs[layer]; }, spare_bytes});
+    EXPECT_EQ(Probe(tiny), whole);
+    // From the embeddings on, every pass would run each layer. The first layer's changed routes
+    // run all three, and the last one's only itself.
+    EXPECT_LT(runs[0], runs[1]);
+    EXPECT_LT(runs[1], runs[2]);
+  }
+}
+
 }  // namespace
 }  // namespace starmoe

@@ -22,7 +22,8 @@ GradientBaseline BaselineOf(const std::string& name) {
 
 class EveryModelsGradients : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(Selftest, EveryModelsGradients,
-                         testing::Values("decoder", "wide_heads", "bert", "vit"),
+                         testing::Values("decoder", "wide_heads", "hybrid", "latent", "bert",
+                                         "vit"),
                          [](const auto& test) { return test.param; });
 
 // This shows that no tensor's gradient is zero, or so noisy that its tolerance passes anything.

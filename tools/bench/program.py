@@ -6,6 +6,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -88,6 +90,22 @@ class Program:
     def report(self, *arguments: str | Path, **environment: str) -> dict[str, Any]:
         """Runs a command with --json, and parses what it prints."""
         return dict(json.loads(self(*arguments, "--json", **environment)))
+
+    def measure(self, *arguments: str | Path) -> tuple[dict[str, Any], float, int]:
+        """Returns a command's --json report, its seconds, and its peak resident bytes."""
+        # A child's peak counts its parent's memory, so a small process starts it.
+        launcher = (
+            "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+        )
+        command = [sys.executable, "-S", "-c", launcher, self.path, *arguments, "--json"]
+        start = time.perf_counter()
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - start
+        if done.returncode != 0:
+            raise RuntimeError(f"status {done.returncode}: {done.stderr}")
+        report, kibibytes = done.stdout.strip().rsplit("\n", 1)
+        return json.loads(report), seconds, 1024 * int(kibibytes)
 
     def train(
         self, out: Path, model: dict[str, Any], training: Training, corpus: Corpus, *overrides: str

@@ -2,26 +2,13 @@
 Ten times the samples show whether its memory is bounded.
 """
 
-import os
 import statistics
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from program import make_parser
 
 _DATA = ("--data", "bundled:fortunes-train.jsonl")
-
-
-def measure(command: list[str | Path]) -> tuple[float, float]:
-    """Returns the seconds, and the peak resident memory in MiB."""
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def main() -> None:
@@ -41,7 +28,8 @@ def main() -> None:
 
         def run(name: str, samples: int) -> tuple[float, float]:
             capture.unlink(missing_ok=True)
-            return measure([options.starmoe.path, *commands[name], "--limit", str(samples)])
+            _, seconds, peak = options.starmoe.measure(*commands[name], "--limit", str(samples))
+            return seconds, peak / 2**20
 
         tenth = {name: run(name, options.samples // 10)[1] for name in commands}
         rounds = [{n: run(n, options.samples) for n in commands} for _ in range(options.rounds)]

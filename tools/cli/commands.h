@@ -120,9 +120,16 @@ struct ProbeArguments : WatchArguments {
   int64_t top_k = 0;
   std::optional<int64_t> ranks;
   bool overwrite = false;
+  bool prints = true;
 };
 
 int RunProbe(const ProbeArguments& arguments);
+
+struct CensusArguments : ProbeArguments {
+  std::vector<std::string> models;
+};
+
+int RunCensus(const CensusArguments& arguments);
 
 struct RoutesArguments : WatchArguments {
   std::optional<std::string> text;

@@ -235,15 +235,7 @@ void Declare(CLI::App& command, EvalArguments& arguments) {
   command.add_option("--examples", arguments.examples, "Write each example's scores to this file.");
 }
 
-void Declare(CLI::App& command, ProbeArguments& arguments) {
-  AddModel(command, arguments, &arguments.data,
-           "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
-           "file of captured router inputs.");
-  AddReading(command, arguments, kCutHelp);
-  AddRequired(command, "--out", arguments.out, "The folder for probes.json and report.html.");
-  command.add_flag("--overwrite", arguments.overwrite, "Replace those files if they exist.");
-  command.add_option("--settings", arguments.settings_file,
-                     "A YAML file of the settings below, or `census` for the paper's.");
+void AddProbeSettings(CLI::App& command, ProbeArguments& arguments) {
   const SettingOptions settings{command, arguments.settings};
   settings.List(
       "measures",
@@ -263,6 +255,32 @@ void Declare(CLI::App& command, ProbeArguments& arguments) {
   settings.Integer("controls", "Load-matched alternatives for each token (5).");
   settings.Integer("draws", "The number of bootstrap resamples (1000).");
   settings.Integer("seed", "The seed for the probes' sampling (0).");
+}
+
+void Declare(CLI::App& command, CensusArguments& arguments) {
+  AddRequired(command, "models", arguments.models,
+              "Run folders, checkpoints, Hugging Face folders or hub names.");
+  AddReading(command, arguments, kCutHelp);
+  command.get_option("--data")->required();
+  AddRequired(command, "--out", arguments.out,
+              "The folder for report.html, and for each model's probes.");
+  command
+      .add_option("--settings", arguments.settings_file = "census",
+                  "A YAML file of the settings below, whose own defaults are probe's.")
+      ->capture_default_str();
+  AddProbeSettings(command, arguments);
+}
+
+void Declare(CLI::App& command, ProbeArguments& arguments) {
+  AddModel(command, arguments, &arguments.data,
+           "A run folder, checkpoint, Hugging Face folder or hub name; or a .safetensors "
+           "file of captured router inputs.");
+  AddReading(command, arguments, kCutHelp);
+  AddRequired(command, "--out", arguments.out, "The folder for probes.json and report.html.");
+  command.add_flag("--overwrite", arguments.overwrite, "Replace those files if they exist.");
+  command.add_option("--settings", arguments.settings_file,
+                     "A YAML file of the settings below, or `census` for the paper's.");
+  AddProbeSettings(command, arguments);
   AddReplay(command, arguments);
   command
       .add_option("--top-k", arguments.top_k, "The experts per token, if a capture has no routes.")
@@ -418,6 +436,10 @@ int ParseAndRun(int argc, char** argv) {
       "runs/quickstart --task perplexity --data heldout.txt");
   add("probe", RunProbe, "Measure the geometry of a model's routing.",
       "runs/quickstart --data heldout.jsonl --out probes/quickstart");
+  add("census", RunCensus,
+      "Probe several models alike, and write the Coherent Overlap paper's tables.",
+      "allenai/OLMoE-1B-7B-0924 mistralai/Mixtral-8x7B-v0.1 --data c4.jsonl code.jsonl --out "
+      "census");
   add("routes", RunRoutes, "Show which experts each token visits, or capture that for probe.",
       "runs/quickstart --text 'The secret of life' --out routes.html");
   add("prune", RunPrune, "Write a model that has only each layer's best experts.",

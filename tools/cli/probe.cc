@@ -56,7 +56,8 @@ void Deliver(const ProbeArguments& arguments, const ProbeResult& found) {
   const Path out = arguments.out;
   WriteFileAtomically(out / kProbesFile,
                       result.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
-  arguments.json ? PrintJson(result) : fmt::print("{}", report::ProbeSummary(result));
+  if (arguments.prints)
+    arguments.json ? PrintJson(result) : fmt::print("{}", report::ProbeSummary(result));
   if (arguments.overwrite) fs::remove(out / kReportFile);
   WriteOwnReport(out);
 }

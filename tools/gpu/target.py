@@ -39,7 +39,8 @@ class Target:
         grouped = "CUTLASS" if self.is_on("cuda.cutlass") else "cuBLASLt"
         attention = "cuDNN" if self.is_on("cuda.cudnn") else "plain"
         expected = {"Gemm": "cuBLASLt", "GroupedGemm": grouped, "GroupedOuterProduct": grouped}
-        if family != "bert":  # Its dropout keeps attention from cuDNN.
+        # Dropout, a window and narrow values each keep attention from cuDNN.
+        if family not in ("bert", "hybrid", "latent"):
             name = "PackedAttention" if family == "vit" else "Attention"
             expected |= {name: attention, f"{name}Backward": attention}
         # A library's name may be followed by that of its variant.

@@ -1,7 +1,12 @@
 """What a rehearsal runs in place of the real shapes. Widths stay multiples of 8 for CUTLASS."""
 
 # For each `selftest --family`, a rehearsal takes the cases in bf16, or those named like this.
-KERNEL_CASES = {"attention": "q5_k5_h4_kv2_d64_bf16", "elementwise": "Copy_7x13", "routing": "TopK"}
+KERNEL_CASES = {
+    "attention": "q5_k5_h4_kv2_d64_bf16",
+    "recurrence": "b2_t7",
+    "elementwise": "Copy_7x13",
+    "routing": "TopK",
+}
 
 _BATCH = "train={batch_size: 2, micro_batch_size: 1}"
 _IMAGES = "train={batch_size: 2, micro_batch_size: 2}"  # A lone image is kept from cuDNN.

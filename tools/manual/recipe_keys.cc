@@ -117,13 +117,15 @@ void PrintPage() {
     top.Add(family, rest);
   }
   data.Add("ginc", *keys_with("data.type=ginc").Find("data"));
-  Table routers, callbacks;
+  Table mixers, routers, callbacks;
+  for (const auto& type : MixerTypes()) mixers.Add(type.name, type.DefaultKeys());
   for (const auto& type : RouterTypes()) routers.Add(type.name, type.DefaultKeys());
   for (const auto& type : CallbackTypes()) callbacks.Add(type.name, type.DefaultKeys());
 
   fmt::print("{}", kIntroduction);
   top.Print("The top level");
   model.Print("model", "[An imported model](hugging-face.md) brings its own values.");
+  mixers.Print("model.mixers", "[blocks.md](blocks.md) has the formulas.");
   moe.Print("model.moe");
   routers.Print("model.moe.router", "[routers.md](routers.md) has the formulas.");
   data.Print("data",

@@ -31,10 +31,10 @@ void Validate(const AttentionShape& s, bool backward, int compute_capability = 9
 
 TEST(CudnnGraph, AcceptsTheShapesOfRealModels) {
   for (const int capability : {80, 86, 89, 90, 100, 120}) {
-    for (const AttentionShape shape : {AttentionShape{64, 1024, 1024, 12, 12, 64},
-                                       {64, 1024, 1024, 12, 4, 64},
-                                       {2, 4096, 4096, 32, 8, 128},
-                                       {1, 197, 197, 3, 1, 24}}) {
+    for (const AttentionShape& shape : {AttentionShape{64, 1024, 1024, 12, 12, 64},
+                                        {64, 1024, 1024, 12, 4, 64},
+                                        {2, 4096, 4096, 32, 8, 128},
+                                        {1, 197, 197, 3, 1, 24}}) {
       EXPECT_NO_THROW(Validate(shape, false, capability)) << capability << " " << shape.keys;
       EXPECT_NO_THROW(Validate(shape, true, capability)) << capability << " " << shape.keys;
     }
