@@ -1,5 +1,5 @@
 # Every router on text, each at its own best rate. The model is half as wide as the quick start's.
-# Each arm's experts are as wide as makes the FLOPs that it really uses equal linear's, within 1%.
+# Each arm's experts are as wide as makes the FLOPs that it really uses equal linear's, within 3%.
 base:
   extends: quickstart
   model: {layers: 2, width: 64, heads: 2, vocab_size: 2048, moe: {expert_width: 64}}
