@@ -101,6 +101,11 @@ void Corpus::Read(int64_t first_token, std::span<int32_t> out, int64_t vocab_siz
   }
 }
 
+bool Corpus::RecordsDocuments() const {
+  return std::ranges::all_of(
+      origins_, [](const Origin& origin) { return origin.reader->format() == MegatronFormat; });
+}
+
 void Corpus::FindDocuments() {
   std::vector<int64_t> starts;
   const Shard* last = nullptr;

@@ -42,6 +42,7 @@ class Corpus {
   // Reads where its documents start, which takes 8 bytes for each. Rejects a file that does not
   // say.
   void FindDocuments();
+  bool RecordsDocuments() const;
 
   // Appends the position of each of `count` tokens in its document, counting from the first of them
   // in one that began earlier. It appends nothing unless the documents have been found.

@@ -122,23 +122,20 @@ struct GatedDeltaNetConfig final : MixerConfig {
         .Between(1, 64);
   }
 
-  DeltaHeads HeadsIn(const MixerSetup& n) const {
-    const int64_t heads = key_heads > 0 ? key_heads : n.heads.heads,
-                  dim = key_dim > 0 ? key_dim : n.heads.head_dim;
-    return {heads, value_heads > 0 ? value_heads : heads, dim, value_dim > 0 ? value_dim : dim};
-  }
-
-  void Check(const MixerSetup& n, Fields& f) const override {
-    const DeltaHeads heads = HeadsIn(n);
-    f.Require(heads.value_heads % heads.key_heads == 0, "mixers",
-              "has {} key_heads, which must divide its {} value_heads", heads.key_heads,
-              heads.value_heads);
-    f.Require(heads.key_dim <= DeltaRuleShape::kMostDim, "mixers", "needs a key_dim of at most {}",
+  void Settle(const MixerSetup& n, Fields& f) override {
+    if (key_heads == 0) key_heads = n.heads.heads;
+    if (value_heads == 0) value_heads = key_heads;
+    if (key_dim == 0) key_dim = n.heads.head_dim;
+    if (value_dim == 0) value_dim = key_dim;
+    f.Require(value_heads % key_heads == 0, "mixers",
+              "has {} key_heads, which must divide its {} value_heads", key_heads, value_heads);
+    f.Require(key_dim <= DeltaRuleShape::kMostDim, "mixers", "needs a key_dim of at most {}",
               DeltaRuleShape::kMostDim);
   }
 
   std::unique_ptr<Mixer> NewMixer(const MixerSetup& setup, const Scope& scope) const override {
-    return std::make_unique<GatedDeltaNet>(HeadsIn(setup), convolution_width, setup, scope);
+    return std::make_unique<GatedDeltaNet>(DeltaHeads{key_heads, value_heads, key_dim, value_dim},
+                                           convolution_width, setup, scope);
   }
 };
 

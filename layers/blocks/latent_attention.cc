@@ -17,7 +17,7 @@ struct LatentAttentionConfig final : MixerConfig {
           "The width that queries pass through; 0 projects them directly.")
         .Between(0, 1 << 18);
     f.Add("kv_rank", kv_rank,
-          "The width that keys and values pass through; 0 for a quarter of the model's.")
+          "The width that keys and values pass through; 0 for about a quarter of the model's.")
         .Between(0, 1 << 18);
     f.Add("rope_dim", rope_dim, "The rotary dimensions among model.head_dim; 0 for about a third.")
         .AtLeast(0);
@@ -26,19 +26,12 @@ struct LatentAttentionConfig final : MixerConfig {
         .Between(0, 4096);
   }
 
-  // The same, with a number for each default.
-  LatentAttentionConfig Settled(const MixerSetup& n) const {
-    LatentAttentionConfig own = *this;
-    if (kv_rank == 0) own.kv_rank = CeilDiv(n.width, 4);
-    if (rope_dim == 0) own.rope_dim = 2 * CeilDiv(n.heads.head_dim, 6);
-    if (value_dim == 0) own.value_dim = n.heads.head_dim - own.rope_dim;
-    return own;
-  }
-
-  void Check(const MixerSetup& n, Fields& f) const override {
-    const int64_t turned = Settled(n).rope_dim;
-    f.Require(turned % 2 == 0 && turned < n.heads.head_dim, "mixers",
-              "has a rope_dim of {}, which must be even and below model.head_dim ({})", turned,
+  void Settle(const MixerSetup& n, Fields& f) override {
+    if (kv_rank == 0) kv_rank = 2 * CeilDiv(n.width, 8);
+    if (rope_dim == 0) rope_dim = 2 * CeilDiv(n.heads.head_dim, 6);
+    if (value_dim == 0) value_dim = n.heads.head_dim - rope_dim;
+    f.Require(rope_dim % 2 == 0 && rope_dim < n.heads.head_dim, "mixers",
+              "has a rope_dim of {}, which must be even and below model.head_dim ({})", rope_dim,
               n.heads.head_dim);
     const AttentionOptions& a = n.attention;
     for (const auto& [key, is_set] : {std::pair("kv_heads", n.heads.kv_heads != n.heads.heads),
@@ -108,12 +101,11 @@ class LatentAttention final : public AttentionMixer {
 
 std::unique_ptr<Mixer> LatentAttentionConfig::NewMixer(const MixerSetup& setup,
                                                        const Scope& scope) const {
-  const LatentAttentionConfig settled = Settled(setup);
   MixerSetup own = setup;
-  own.heads.value_dim = settled.value_dim;
+  own.heads.value_dim = value_dim;
   if (own.attention.scale == 0) own.attention.scale = 1 / std::sqrt(own.heads.head_dim);
   own.attention.scale *= own.rope.scaling.ScoreFactor();
-  return std::make_unique<LatentAttention>(settled, own, scope);
+  return std::make_unique<LatentAttention>(*this, own, scope);
 }
 
 }  // namespace

@@ -65,8 +65,9 @@ class MixerConfig {
   virtual ~MixerConfig() = default;
   virtual void Describe(Fields&) {}
 
-  // Checks the rules that involve the model's keys. `f` is the section `model`.
-  virtual void Check(const MixerSetup&, Fields& /*f*/) const {}
+  // Fills in the defaults, and checks the rules, that involve the model's keys. `f` is the section
+  // `model`.
+  virtual void Settle(const MixerSetup&, Fields& /*f*/) {}
 
   virtual std::unique_ptr<Mixer> NewMixer(const MixerSetup& setup, const Scope& scope) const = 0;
 };

@@ -44,7 +44,7 @@ struct AttentionConfig final : MixerConfig {
     return all;
   }
 
-  void Check(const MixerSetup& model, Fields& f) const override {
+  void Settle(const MixerSetup& model, Fields& f) override {
     const HeadLayout heads = Own(model).heads;
     f.Require(heads.heads % heads.kv_heads == 0, "mixers",
               "has {} kv_heads, which must divide model.heads ({})", heads.kv_heads, heads.heads);

@@ -134,6 +134,8 @@ void WriteQwen35(json& config) {
   WriteMixer("gated_delta_net", kDeltaNetKeys, config);
   for (const json& mixer : config["mixers"])
     config["layer_types"].push_back(mixer["type"] == "attention" ? kFull : kLinear);
+  if (std::count(config["layer_types"].begin(), config["layer_types"].end(), kFull) == 0)
+    Reject("it needs a layer of attention");
 }
 
 // transformers 5.17 and later save the shape of the full layers' heads in per_layer_config.
@@ -252,6 +254,10 @@ void ReadDeepSeekV2(json& config, const std::string& origin) {
 void WriteDeepSeekV2(json& config) {
   config["topk_method"] = config["n_group"] == 1 ? "greedy" : "group_limited_greedy";
   WriteLatentAttention(config);
+  // transformers views the rotary dimensions as complex numbers, which must be aligned.
+  for (const char* key : {"kv_lora_rank", "qk_nope_head_dim"}) {
+    if (config.value(key, 0) % 2 != 0) Reject("it needs an even {}", key);
+  }
 }
 
 // Layers past the last predict further tokens, and are left out.
@@ -262,7 +268,10 @@ void ReadGlm(json& config, const std::string& /*origin*/) {
   config["group_top"] = 2;
 }
 
-void WriteGlm(json& config) { config["num_nextn_predict_layers"] = 0; }
+void WriteGlm(json& config) {
+  if (config["n_routed_experts"] == 1) Reject("it needs two experts");
+  config["num_nextn_predict_layers"] = 0;
+}
 
 void ReadDeepSeekV3(json& config, const std::string& origin) {
   config.emplace("first_k_dense_replace", 3);

@@ -3,6 +3,7 @@
 #include <absl/strings/match.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -44,6 +45,8 @@ ModelConfig AsServed(ModelConfig model, const SoftmaxTopK& rule, const HfFamily&
   MoeConfig& moe = model.moe;
   Fields::Read(ServedRouterIn(family, moe, rule), moe.router);
   moe.shared_gate &= moe.shared_width > 0;
+  if (family.Maps("attention_scale") && model.attention.scale == 0)
+    model.attention.scale = 1 / std::sqrt(model.head_dim);
   if (family.needs_qkv_bias)
     model.attention.bias = std::max(model.attention.bias, AttentionOptions::Bias::kQkv);
   if (family.Implies("moe.shared_gate")) {

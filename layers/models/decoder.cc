@@ -85,8 +85,8 @@ void DescribeDecoder(ModelConfig& c, Fields& f) {
                       : activation == "gelu_tanh"
                           ? Glu::TanhGelu()
                           : Glu::Clamped(static_cast<float>(c.decoder.activation_limit))};
-  if (c.head_dim == 0) return;
-  for (const MixerChoice& mixer : c.mixers) mixer->Check(MixerSetupOf(c), f);
+  if (c.head_dim == 0 || !f.reading()) return;
+  for (MixerChoice& mixer : c.mixers) mixer.AsJustRead().Settle(MixerSetupOf(c), f);
 }
 
 }  // namespace

@@ -130,6 +130,10 @@ void CheckCanStartFrom(const StoredModel& stored, const ModelConfig& model,
            stored.name());
   }
   if (UpcycledLayers(parent, model).empty()) return;
+  if (model.moe.separate_norms) {
+    Reject("{}: model.moe.separate_norms needs norms that the dense layers of {} lack",
+           origin("moe.separate_norms"), stored.name());
+  }
   const bool splits = model.moe.from_dense == MoeConfig::FromDense::kSplit;
   const int64_t width = parent.ffn_width / (splits ? model.moe.experts : 1);
   if (model.moe.expert_width != width || model.moe.shared_width > 0 ||

@@ -60,13 +60,16 @@ geometry::ProbedShape ProbedShapeOf(const ModelConfig& model, int64_t seq_len) {
 }
 
 // The analysis has the Gram matrix of all bases, and three copies of those. Each thread has a few
-// moment matrices and one expert's tokens, which for a busy expert are four times its share.
+// moment matrices and one expert's tokens, which for a busy expert are four times its share. Those
+// are held twice for a moment, while the expert's outputs are computed.
 int64_t ProbeBytes(const ModelConfig& model, const ProbeConfig& config) {
   const int64_t width = model.width, directions = model.moe.experts * config.basis_rank;
   const int64_t cloud =
       std::min(config.tokens, 4 * config.tokens * model.moe.top_k / model.moe.experts);
+  const int64_t threads = std::min<int64_t>(ThreadCount(), model.moe.experts);
+  const int64_t points = cloud + std::min(threads * cloud, config.tokens * model.moe.top_k);
   return config.tokens * BytesOfKeptToken(model) + 4 * directions * directions +
-         24 * width * directions + ThreadCount() * (32 * width * width + 8 * width * cloud);
+         24 * width * directions + 32 * threads * width * width + 4 * width * points;
 }
 
 ProbeResult ProbeModel(const Model& model, const Sources& sources, const ProbeConfig& config,

@@ -50,6 +50,7 @@ Evaluation Evaluate(const EvaluationConfig& config, const StoredModel& stored, D
   const MoeConfig& moe = stored.config().moe;
   device.communicator().SuspendTimeout(true);  // Downloading and tokenizing may take hours.
   const EvaluationPlan plan = CheckEvaluation(config, stored, device.mesh()).plan(config, stored);
+  device.allocator().ExpectVaryingSizes();
   const Runner runner(stored, device, config.device, MemoryBudget::Of(config, plan.longest_pass));
   Inform("device: {}; {}", device.backend().Description(), Name(runner.precision()));
   const bool causal = runner.model().IsCausal();

@@ -73,7 +73,7 @@ struct EvaluationPlan {
   std::vector<Job> jobs;
   std::function<std::vector<Statistic>(const std::vector<TaskScores>&)> summarize;  // May be empty.
   int64_t seq_len = 0;                                                              // 0 for images.
-  int64_t longest_pass = 0;  // The most tokens that one sequence puts in a pass, if that is known.
+  int64_t longest_pass = 0;        // The most tokens in a pass, where that may exceed batch_tokens.
   bool batches_by_tokens = false;  // The jobs heed batch_tokens, and not batch_size.
 
   // Each job's corruption and severity, if the jobs are to be shown as a grid of those.

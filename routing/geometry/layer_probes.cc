@@ -109,7 +109,7 @@ Random ProbedLayer::RandomFor(const std::string& purpose) const {
 int64_t ProbedLayer::Positions() const {
   int64_t longest = 1;
   for (const Route& route : routed.routes) longest = std::max(longest, std::ssize(route.experts));
-  return std::min(longest, 2 * top_k);
+  return std::min(longest, std::max<int64_t>(4, 2 * top_k));
 }
 
 std::string ProbedLayer::WhyNoPositions() const {

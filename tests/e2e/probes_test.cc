@@ -234,6 +234,7 @@ TEST_F(Probes, ACensusHasEachModelsOwnResultsAndGoesOnWhereItStopped) {
   const Arguments rest = {"--data",     "held_out.jsonl", "--settings",
                           "small.yaml", "--out",          "census"};
   EXPECT_THAT(work.Run(Arguments{"census", "run", "missing"} + rest), Exits(2, "missing"));
+  EXPECT_THAT(work.Run(Arguments{"census", "run", "--layers", "9"} + rest), Exits(2, "layers"));
   EXPECT_FALSE(fs::exists(work / "census"));
 
   const Arguments both = Arguments{"census", "run", "other/run"} + rest;
@@ -247,7 +248,10 @@ TEST_F(Probes, ACensusHasEachModelsOwnResultsAndGoesOnWhereItStopped) {
   fs::remove_all(work / "run");
   const Outcome again = work.Run(both);
   EXPECT_THAT(again.out, testing::AllOf(HasSubstr("other--run"), HasSubstr(essi)));
-  EXPECT_THAT(work.Run(both + Arguments{"--seed", "1"}), Exits(2, "other data or settings"));
+  ASSERT_THAT(work.Train({kKeepEveryExpert, "seed=2"}), Exits(0));
+  EXPECT_THAT(work.Run(both), Exits(2, "has changed since"));
+  work.Write("small.yaml", "draws: 200\n");
+  EXPECT_THAT(work.Run(both), Exits(2, "other data or settings"));
 }
 
 }  // namespace

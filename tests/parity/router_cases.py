@@ -190,6 +190,6 @@ CASES = {
     "novelty": Case(Moe(6, 3, 9, balance_weight=0.1, router=Router("novelty", basis_rank=3))),
     "gain": Case(Moe(6, 2, 9, balance_weight=0.1, router=Router("gain", estimate_weight=0.1))),
     "gain_capped_and_dropping": Case(
-        Moe(24, 2, 5, layers=(1,), capacity_factor=1.0, router=Router("gain")), seed=2
+        Moe(24, 2, 5, layers=(1,), capacity_factor=1.0, router=Router("gain")), seed=3
     ),
 }  # fmt: skip

@@ -54,6 +54,8 @@ def trained(starmoe, corpus, tmp_path):
         ("mistral", ["model.moe.layers=[]", "model.width=35", "model.head_dim=4"]),
         ("glm4_moe", ["model.moe.router={score: sigmoid, bias_rate: 0.01, weight_scale: 2}"]),
         ("deepseek_v3", [_LATENT, "model.kv_heads=6", _GROUPS, "model.moe.experts=8"]),
+        ("deepseek_v2", ["model={mixers: [{type: latent_attention}], kv_heads: 6, rope_adjacent: true}"]),
+        ("granitemoe", [_NORMALIZED, "model.residual_scale=0.5"]),
     ],
 )
 def test_a_trained_run_has_the_same_loss(starmoe, trained, corpus, tmp_path, model_type, overrides):
@@ -107,7 +109,8 @@ def test_the_runs_own_tokenizer_comes_along(starmoe, trained, sentences, tmp_pat
         ("model.moe.router.type=hash", "hash.*top k"),
         ("model.moe.router.bias_rate=0.01", "qwen2_moe cannot have model.moe.router.fixed_bias"),
         ("model.moe.router={groups: 5, top_groups: 3}", "cannot have model.moe.router.groups"),
-        ("model.mixers=[{type: gated_delta_net}]", "cannot have these model.mixers"),
+        ("model.mixers=[{type: gated_delta_net}]", "these model.mixers.*a layer of attention"),
+        ("model.moe={experts: 1, top_k: 1, router: {score: sigmoid}}", "glm4_moe .*two experts"),
         ("model.attention_bias=all", "qwen2_moe cannot have model.attention_bias: all"),
     ],
 )

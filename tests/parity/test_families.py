@@ -102,8 +102,10 @@ def test_a_masked_run_is_scored_with_its_masks(starmoe, start, parent, data):
         command = ["eval", source, "--task", "perplexity", "--data", data, "--seq-len", "19"]
         loss = starmoe.report(*command, "--precision", "fp32")["loss"]
         assert loss == pytest.approx(expected, rel=1e-5)
+    data.with_suffix(".raw").write_bytes(data.with_suffix(".bin").read_bytes())
+    command = ["eval", run.folder, "--task", "perplexity", "--data", f"uint16:{data}.raw"]
+    assert starmoe.report(*command, "--precision", "fp32")["loss"] == pytest.approx(whole, rel=1e-5)
     with pytest.raises(RuntimeError, match=r"(?s)status 2.*bounds of documents"):
-        data.with_suffix(".raw").write_bytes(data.with_suffix(".bin").read_bytes()[2:])
         start("raw", parent, "data.mask_documents=true", f"data.train=uint16:{data}.raw")
 
 

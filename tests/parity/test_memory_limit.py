@@ -1,5 +1,7 @@
 """--memory-gib: a model that is loaded a layer at a time gives the same results, within the limit."""
 
+import json
+import re
 import shutil
 
 import numpy as np
@@ -51,6 +53,22 @@ def test_the_same_results_within_the_limit(starmoe, model, reading, tmp_path, co
     (whole, peak_whole), (by_layer, peak_by_layer) = run(), run(*_LIMIT)
     assert by_layer == whole
     assert peak_by_layer < _LIMIT_GIB < peak_whole
+
+
+def test_questions_of_many_lengths_stay_within_the_least_limit(starmoe, tokenizer, sentences, tmp_path):
+    keys = {"linear_key_head_dim": 64, "linear_value_head_dim": 64}
+    Family("qwen3_5_moe_text", FAMILIES["qwen3_5"].keys | keys).save(tmp_path / "model")
+    questions = [
+        {"goal": " ".join(sentences[i : i + 1 + i % 9]), "sol1": "ba", "sol2": "di", "label": 0}
+        for i in range(120)
+    ]
+    (tmp_path / "piqa.jsonl").write_text("\n".join(map(json.dumps, questions)))
+    command = ["eval", tmp_path / "model", "--task", "piqa", "--data", tmp_path / "piqa.jsonl"]
+    command += ["--tokenizer", tokenizer, "--seq-len", "512", "--memory-gib"]
+    with pytest.raises(RuntimeError, match="takes about") as refusal:
+        starmoe(*command, "0.001")
+    least = (float(re.search(r"about ([\d.]+) MiB", str(refusal.value))[1]) + 2) / 1024
+    assert starmoe.measure(*command, str(least))[2] < least * 2**30
 
 
 def test_ranks_that_share_the_experts(starmoe, model, reading, tmp_path):

@@ -1,6 +1,7 @@
 """These tests import the package from build/python, which tools/test puts on PYTHONPATH."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import starmoe
 
 os.environ |= {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_DISABLE_TELEMETRY": "true"}
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 
 

@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <omp.h>
 
 #include "recipes/probe/probe.h"
 #include "tests/support/tiny_model.h"
@@ -28,6 +29,18 @@ TEST(FrozenRoutes, IdenticalExpertsTakeNoDamageFromReplacement) {
     EXPECT_NEAR(layers[0][name], 0, 1e-6);
     EXPECT_GT(std::abs(layers[1][name].get<double>()), 1e-4);
   }
+}
+
+TEST(ProbeBytes, MixtralsCensusFitsAWorkstationOfAnyNumberOfCores) {
+  ModelConfig mixtral;
+  mixtral.width = 4096;
+  mixtral.moe.experts = 8;
+  mixtral.moe.top_k = 2;
+  const int threads = omp_get_max_threads();
+  omp_set_num_threads(128);
+  const int64_t bytes = ProbeBytes(mixtral, {.tokens = 1 << 18, .basis_rank = 128});
+  omp_set_num_threads(threads);
+  EXPECT_LT(bytes, int64_t{24} << 30);
 }
 
 TEST(FrozenRoutes, APositionThatFewTokensReachIsNoZero) {

@@ -22,7 +22,8 @@ class Updater(Protocol):
 
 def _settings(name: str, parameter: Tensor, options: Optimizer) -> tuple[float, float]:
     """Returns the factor on the parameter's rate, and its weight decay."""
-    decay = options.weight_decay if parameter.ndim > 1 else 0.0
+    is_matrix = parameter.ndim > 1 and not name.endswith("bias")  # Experts stack their biases.
+    decay = options.weight_decay if is_matrix else 0.0
     for group in options.groups:
         if fnmatchcase(name, group.match):
             return group.lr_scale, decay if group.weight_decay is None else group.weight_decay

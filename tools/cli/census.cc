@@ -2,10 +2,12 @@
 
 #include <set>
 
+#include "data/core/file_system.h"
 #include "engine/base/error.h"
 #include "engine/base/message.h"
 #include "engine/io/json_file.h"
 #include "recipes/model/installation.h"
+#include "recipes/probe/probe.h"
 #include "recipes/probe/probe_files.h"
 #include "recipes/report/census_tables.h"
 #include "recipes/report/report.h"
@@ -42,9 +44,31 @@ std::string MethodOf(const CensusArguments& arguments) {
                        {"reading", reading},
                        {"tokenizer", arguments.tokenizer},
                        {"task", arguments.task},
-                       {"settings_file", arguments.settings_file},
-                       {"settings", arguments.settings}};
+                       {"settings", ToString(Fields::Write(ProbeConfigOf(arguments)))}};
   return method.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+// A model or data that has been deleted since does not count.
+void RejectInputsNewerThan(const Path& result, const std::string& model,
+                           const std::vector<std::string>& data) {
+  std::vector<std::string> patterns = data;
+  if (std::filesystem::exists(model)) patterns.push_back(StoredModel(model).folder() / "*");
+  for (const std::string& pattern : patterns) {
+    for (const Path& file : Glob(pattern)) {
+      if (StampOf(file).modified <= StampOf(result).modified) continue;
+      Reject("{} has changed since {} was written; delete that, or choose another --out",
+             file.string(), result.string());
+    }
+  }
+}
+
+// Fails where the probe would, so that the last model's fault does not wait for all the others.
+void CheckCanProbe(const CensusArguments& arguments, const std::string& model) {
+  const StoredModel stored(model, DownloadWeights::kNo);
+  const EvaluationConfig reading = ReadingOf(arguments, stored);
+  ProbeConfigOf(arguments).Settled(ProbedShapeOf(stored.config(), reading.seq_len));
+  stored.ChosenTokenizer(reading.tokenizer);
+  stored.CheckWeights();
 }
 
 }  // namespace
@@ -58,12 +82,13 @@ int RunCensus(const CensusArguments& arguments) {
   for (size_t i = 0; i < folders.size(); ++i) {
     const Path done = folders[i] / kProbesFile, how = folders[i] / kMethodFile;
     if (!fs::exists(done)) {
-      ReadingOf(arguments,
-                StoredModel(arguments.models[i], DownloadWeights::kNo));  // Fails before any work.
+      CheckCanProbe(arguments, arguments.models[i]);
     } else if (!fs::exists(how) || ReadFile(how) != method ||
                ReadJsonObject(done).value("model", "") != arguments.models[i]) {
       Reject("{} is of another model, or other data or settings; choose another --out",
              done.string());
+    } else {
+      RejectInputsNewerThan(done, arguments.models[i], arguments.data);
     }
   }
   if (fs::exists(out / kReportFile) && !IsReport(out / kReportFile))

@@ -7,7 +7,6 @@
 #include "engine/base/message.h"
 #include "engine/comm/team.h"
 #include "recipes/probe/probe_files.h"
-#include "recipes/recipe/config_file.h"
 #include "recipes/recipe/layout.h"
 #include "recipes/report/probe_summary.h"
 #include "recipes/report/report.h"
@@ -23,12 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using geometry::ProbeConfig;
-
-ProbeConfig ConfigOf(const ProbeArguments& arguments) {
-  if (arguments.settings_file.empty()) return ReadSettings<ProbeConfig>(arguments.settings);
-  return ReadSettings<ProbeConfig>(arguments.settings,
-                                   ConfigFile(kProbeSettings, arguments.settings_file).Keys());
-}
 
 // Runs before the work, which may take long. Earlier results are replaced only when asked.
 void CheckOut(const ProbeArguments& arguments) {
@@ -80,7 +73,7 @@ int ProbeCaptured(const ProbeArguments& arguments, ProbeConfig config) {
 }  // namespace
 
 int RunProbe(const ProbeArguments& arguments) {
-  ProbeConfig config = ConfigOf(arguments);
+  ProbeConfig config = ProbeConfigOf(arguments);
   const Launch launch = TakeRank(arguments.ranks);
   if (CaptureFile::IsOne(arguments.model))
     return launch.rank == 0 ? ProbeCaptured(arguments, config) : 0;

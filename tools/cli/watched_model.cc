@@ -1,6 +1,7 @@
 #include "tools/cli/watched_model.h"
 
 #include "engine/base/error.h"
+#include "recipes/recipe/config_file.h"
 #include "recipes/tasks/registry.h"
 #include "tools/cli/settings.h"
 
@@ -29,6 +30,13 @@ EvaluationConfig ScoredReadingOf(const WatchArguments& arguments, const StoredMo
   EvaluationConfig reading = ReadingOf(arguments, stored);
   reading.seq_len = ReadSettings<EvaluationConfig>(arguments.reading).seq_len;
   return reading;
+}
+
+geometry::ProbeConfig ProbeConfigOf(const ProbeArguments& arguments) {
+  using geometry::ProbeConfig;
+  if (arguments.settings_file.empty()) return ReadSettings<ProbeConfig>(arguments.settings);
+  return ReadSettings<ProbeConfig>(arguments.settings,
+                                   ConfigFile(kProbeSettings, arguments.settings_file).Keys());
 }
 
 }  // namespace starmoe::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recipes/tasks/evaluation_plan.h"
+#include "routing/geometry/probe_config.h"
 #include "tools/cli/commands.h"
 
 namespace starmoe::cli {
@@ -13,5 +14,8 @@ EvaluationConfig ReadingOf(const WatchArguments& arguments, const StoredModel& s
 
 // The same, as eval would.
 EvaluationConfig ScoredReadingOf(const WatchArguments& arguments, const StoredModel& stored);
+
+// The probes' settings, before any model has settled their defaults.
+geometry::ProbeConfig ProbeConfigOf(const ProbeArguments& arguments);
 
 }  // namespace starmoe::cli

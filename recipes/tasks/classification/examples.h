@@ -26,9 +26,9 @@ struct Examples {
 
   std::string name;  // Messages show it.
   int64_t size = 0;
-  int64_t tokens = 0;
-  std::vector<double> targets;   // Outputs of the head, or for regression values; may be empty.
-  std::vector<int32_t> outputs;  // The head's output for each of the data's labels.
+  int64_t tokens = 0, longest = 1;  // Those of all examples, and of one.
+  std::vector<double> targets;      // Outputs of the head, or for regression values; may be empty.
+  std::vector<int32_t> outputs;     // The head's output for each of the data's labels.
   MetricSet metrics = MetricSet::kAccuracy;
   uint64_t fingerprint = 0;  // Covers the tokens and targets, or the images' names.
 

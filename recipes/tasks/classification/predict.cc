@@ -63,7 +63,7 @@ Predictions Predict(const Model& model, const Examples& examples, int64_t batch_
     }
     return true;
   };
-  const int64_t most_tokens = batch_size * std::max<int64_t>(1, model.config().context);
+  const int64_t most_tokens = batch_size * examples.longest;
   all.experts_per_token =
       RunPasses(model, CeilDiv(examples.size, batch_size) * ranks, most_tokens, options, run);
   all.values = SumOverRanks(device, std::move(all.values));

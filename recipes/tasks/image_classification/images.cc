@@ -25,7 +25,8 @@ std::vector<int32_t> MatchFolders(const ImageSet& images, const ModelConfig& mod
 
 Examples ImageExamples(ImageSet images, const ImageOptions& options, const ModelConfig& model) {
   Examples set{.name = images.folder, .size = std::ssize(images.images), .loads_files = true};
-  set.tokens = set.size * model.context;
+  set.longest = model.context;
+  set.tokens = set.size * set.longest;
   set.outputs = MatchFolders(images, model);
   for (const ImageSet::Entry& image : images.images) {
     set.targets.push_back(set.outputs[image.label]);

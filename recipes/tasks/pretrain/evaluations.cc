@@ -98,6 +98,7 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
 
 EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& stored) {
   EvaluationPlan plan{.seq_len = SettleLength(config, stored, stored.context()),
+                      .longest_pass = kMostRepeats * config.batch_tokens,
                       .batches_by_tokens = true};
   for (ZeroShotSet& set : OpenZeroShotSets(
            config.tasks, config.data.front(), *stored.RequireTokenizer(config.tokenizer),
@@ -135,7 +136,16 @@ ScoredCorpus OpenCorpus(const EvaluationConfig& config, const StoredModel& store
         inputs, is_named ? IdentityOf(*tokenizer, config.tokenizer) : TokenizerIdentityOf(stored));
   }
   Corpus corpus(inputs, tokenizer.get(), has_text ? DefaultCacheFolder() : Path(), config.text);
-  if (ValueAt(stored.recipe(), "data.mask_documents", false)) corpus.FindDocuments();
+  if (ValueAt(stored.recipe(), "data.mask_documents", false)) {
+    if (corpus.RecordsDocuments()) {
+      corpus.FindDocuments();
+    } else {
+      Warn("{} has no bounds of documents, so the masks of training are left out", corpus.name());
+    }
+  }
+  if (tokenizer && stored.ReadsSpecialTokens() && !tokenizer->EncodeWithSpecialTokens("").empty()) {
+    Warn("stretches of text lack the start token of {}, which can raise its loss", stored.name());
+  }
   return {std::move(corpus), std::move(tokenizer)};
 }
 

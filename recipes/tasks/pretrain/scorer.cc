@@ -33,7 +33,6 @@ struct Batch {
 // longest come first: like lengths need little padding, and a lack of memory shows at once.
 std::vector<Batch> PlanBatches(std::span<const ScoreRequest> requests, int64_t batch_tokens,
                                bool shares) {
-  constexpr int64_t kMostRepeats = 4;
   const auto inputs = [&](size_t i) {
     return std::span(requests[i].tokens).first(requests[i].tokens.size() - 1);
   };

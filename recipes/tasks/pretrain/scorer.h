@@ -9,6 +9,9 @@
 
 namespace starmoe {
 
+// With its shared prompts repeated, a batch has at most this many times `batch_tokens`.
+constexpr int64_t kMostRepeats = 4;
+
 // A sequence, of which the last `scored` tokens are to be predicted. At least one comes before.
 struct ScoreRequest {
   std::vector<int32_t> tokens;

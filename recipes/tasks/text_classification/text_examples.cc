@@ -52,6 +52,7 @@ Examples TextExamples(const LabelledTexts& texts, MetricSet metrics, const Token
     const Segmented& tokens = encoded->emplace_back(
         EncodeExample(example, tokenizer, seq_len, model, reading.special_tokens));
     set.tokens += std::ssize(tokens.ids);
+    set.longest = std::max(set.longest, std::ssize(tokens.ids));
     set.fingerprint = HashOf(tokens.ids, set.fingerprint);
     if (!texts.has_targets) continue;
     set.targets.push_back(set.outputs.empty() ? example.target
