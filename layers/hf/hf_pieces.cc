@@ -23,26 +23,30 @@ bool Transposes(HfLayout layout) {
   return layout == HfLayout::kTransposed || layout == HfLayout::kAlternatingTransposed;
 }
 
-void Convert(const HfPiece& piece, bool to_ours, std::vector<float>& block) {
+void Convert(const HfPiece& piece, bool to_ours, std::vector<float>& block,
+             std::vector<float>& converted) {
   if (piece.layout == HfLayout::kLessOne) {
     for (float& value : block) value += to_ours ? 1 : -1;
   }
   const bool alternates = Alternates(piece.layout), transposes = Transposes(piece.layout);
   if (!alternates && !transposes) return;
-  constexpr int64_t kStrip = 16;  // Columns at a time, so that neither side leaves the cache.
+  constexpr int64_t kStrip = 32;  // Columns at a time, so that neither side leaves the cache.
   const int64_t rows = piece.shape[1], cols = std::ssize(block) / rows;
-  std::vector<float> converted(block.size());
+  converted.resize(block.size());
   RunJobs(CeilDiv(cols, kStrip), [&](int64_t strip) {
+    const int64_t first = strip * kStrip, count = std::min(kStrip, cols - first);
+    const int64_t step = transposes ? rows : 1, from_step = to_ours ? step : 1,
+                  to_step = to_ours ? 1 : step;
     for (int64_t r = 0; r < rows; ++r) {
       const int64_t their_row = !alternates ? r : r < rows / 2 ? 2 * r : 2 * r - rows + 1;
-      for (int64_t c = strip * kStrip; c < std::min(cols, (strip + 1) * kStrip); ++c) {
-        const int64_t ours = r * cols + c,
-                      theirs = transposes ? c * rows + their_row : their_row * cols + c;
-        converted[to_ours ? ours : theirs] = block[to_ours ? theirs : ours];
-      }
+      const int64_t ours = r * cols + first,
+                    theirs = their_row * (transposes ? 1 : cols) + first * step;
+      const float* from = &block[to_ours ? theirs : ours];
+      float* to = &converted[to_ours ? ours : theirs];
+      for (int64_t c = 0; c < count; ++c) to[c * to_step] = from[c * from_step];
     }
   });
-  block = std::move(converted);
+  block.swap(converted);
 }
 
 // `matrix_rows` is used only where the tensor fuses several of theirs.
@@ -80,9 +84,12 @@ int64_t HfPiece::BlockSize() const {
                                                   : kTransferElements;
 }
 
-void HfPiece::ToOurs(std::vector<float>& block) const { Convert(*this, /*to_ours=*/true, block); }
+void HfPiece::ToOurs(std::vector<float>& block, std::vector<float>& scratch) const {
+  Convert(*this, /*to_ours=*/true, block, scratch);
+}
 void HfPiece::ToTheirs(std::vector<float>& block) const {
-  Convert(*this, /*to_ours=*/false, block);
+  std::vector<float> scratch;
+  Convert(*this, /*to_ours=*/false, block, scratch);
 }
 
 std::vector<HfMapping> MapTensors(const ModelConfig& model, const HfFamily& family) {

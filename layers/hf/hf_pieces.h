@@ -21,8 +21,9 @@ struct HfPiece {
   // It is converted in blocks of this many elements; the last may be shorter.
   int64_t BlockSize() const;
 
-  // These convert one block in place.
-  void ToOurs(std::vector<float>& block) const;
+  // These convert one block in place. Keeping `scratch` between blocks saves faulting its pages in
+  // again.
+  void ToOurs(std::vector<float>& block, std::vector<float>& scratch) const;
   void ToTheirs(std::vector<float>& block) const;
 };
 

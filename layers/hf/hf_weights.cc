@@ -105,14 +105,16 @@ void HfWeights::StoredPiece::LoadInto(const Part& part) const {
   const int64_t size = ElementCount(shape), step = BlockSize(), offset = part.first - first;
   const int64_t begin = std::max<int64_t>(0, offset),
                 end = std::min(size, offset + part.values.size());
-  std::vector<float> block;
+  std::vector<float> block, scratch;
   for (int64_t at = begin; at < end;) {
-    const int64_t start = at / step * step, count = std::min(end, start + step) - at;
+    const int64_t start = at / step * step, stop = std::min(end, start + step);
     block.resize(std::min(step, size - start));
     values.Read(start, block);
-    ToOurs(block);
-    part.values.Slice(at - offset, {count}).Upload(std::span(block).subspan(at - start, count));
-    at += count;
+    ToOurs(block, scratch);
+    for (int64_t count = 0; at < stop; at += count) {
+      count = std::min(kTransferElements, stop - at);
+      part.values.Slice(at - offset, {count}).Upload(std::span(block).subspan(at - start, count));
+    }
   }
 }
 

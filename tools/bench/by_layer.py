@@ -44,13 +44,14 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=27)
     parser.add_argument("--memory-gib", default="6")
     parser.add_argument("--whole", action="store_true")
+    parser.add_argument("--measures", default="essi,output_essi,coherence,factorial,frozen_route")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=".") as temporary:
         folder = Path(temporary)
         print(f"The weights take {write_model(folder, options.layers) / 2**30:.1f} GiB.\n")
         data = write_tokens(folder / "tokens", np.random.default_rng(0).integers(1 << 16, size=4097))
         probe = ["--tokens", "4096", "--basis-rank", "4", "--layers", str(options.layers // 2)]
-        probe += ["--measures", "coherence,factorial,frozen_route", "--overwrite", "--out"]
+        probe += ["--measures", options.measures, "--overwrite", "--out"]
         commands = {"eval": ["--task", "perplexity"], "probe": [*probe, str(folder / "found")]}
         print("| Command | Seconds | Peak GiB | Whole: seconds | Peak GiB | Same results |")
         print("|---|--:|--:|--:|--:|---|")

@@ -51,6 +51,7 @@ def random_model(keys: dict[str, Any]) -> Any:
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**_COMMON | keys), dtype=torch.bfloat16)
     model.to_empty(device="cpu").tie_weights()
+    torch.manual_seed(0)
     run = (0.02 * torch.randn(1_000_003)).bfloat16()
     for name, tensor in model.state_dict().items():
         for part in tensor.view(-1).split(len(run)):
@@ -75,24 +76,24 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    print("| Tokens/s | starmoe | `eager` | `grouped_mm` | Over the faster | Gap in loss |")
+    print("| Tokens/s | starmoe | `eager` | `grouped_mm` | Over the faster | Relative gap in loss |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, keys in _SHAPES.items():
         with tempfile.TemporaryDirectory(dir=".") as temporary:
             folder = Path(temporary)
             random_model(keys).save_pretrained(folder)
-            tokens = np.random.default_rng(0).integers(_VOCAB, size=3 * _LENGTH + 1)
+            tokens = np.random.default_rng(0).integers(_VOCAB, size=9 * _LENGTH + 1)
             data = write_tokens(folder / "tokens", tokens)
             command = ["eval", folder, "--task", "perplexity", "--data", data, "--precision", "bf16"]
             command += ["--seq-len", str(_LENGTH), "--batch-tokens", str(_LENGTH), "--limit"]
-            # The difference between three samples and one leaves out the loading.
-            one, three = ([options.starmoe.measure(*command, limit) for _ in range(options.rounds)] for limit in ("1", "3"))
-            ours = (min(run[1] for run in three) - min(run[1] for run in one)) / 2
+            # The difference between nine samples and one leaves out the loading.
+            one, nine = ([options.starmoe.measure(*command, limit) for _ in range(options.rounds)] for limit in "19")
+            ours = (min(run[1] for run in nine) - min(run[1] for run in one)) / 8
             sample = torch.tensor(read_samples(data, _LENGTH)[0])
             theirs = [their_pass(folder, way, sample, options.rounds) for way in ("eager", "grouped_mm")]
         rates = " | ".join(f"{_LENGTH / seconds:,.0f}" for seconds in (ours, theirs[0][0], theirs[1][0]))
-        gap = abs(one[0][0]["loss"] - theirs[0][1])
-        print(f"| {name} | {rates} | {min(theirs)[0] / ours:.2f} | {gap:.4f} |", flush=True)
+        gap = abs(one[0][0]["loss"] / theirs[0][1] - 1)
+        print(f"| {name} | {rates} | {min(theirs)[0] / ours:.2f} | {gap:.0e} |", flush=True)
 
 
 if __name__ == "__main__":
