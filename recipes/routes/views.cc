@@ -27,7 +27,8 @@ constexpr const char* kStyle = R"(<style>
 </style>
 )";
 
-// Pale colours whose hues are a golden angle apart. Those that come close differ in depth. A token with no expert is grey.
+// Pale colours whose hues are a golden angle apart. Those that come close differ in depth. A token
+// with no expert is grey.
 std::array<int, 3> ColourOf(const Json& experts, size_t place = 0) {
   if (place >= experts.size()) return {225, 225, 225};
   const int expert = experts[place];

@@ -36,7 +36,8 @@ Gap GapBetween(const Flat& a, const Flat& b) {
 }
 
 // Fits a flat from the points' Gram matrix, which is smaller than their moment. Equal tokens
-// differ by rounding alone, so a spread is judged against the points' length, not their other spreads.
+// differ by rounding alone, so a spread is judged against the points' length, not their other
+// spreads.
 std::optional<Flat> LocalFlat(Matrix points, int64_t rank) {
   const double least_spread = kNegligible * points.squaredNorm();
   Flat flat{points.rowwise().mean()};

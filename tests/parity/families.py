@@ -160,7 +160,7 @@ NEWER_FAMILIES = {
         "head_dim": 16, "shared_expert_intermediate_size": 5, "linear_num_key_heads": 2,
         "linear_num_value_heads": 4, "linear_key_head_dim": 19, "linear_value_head_dim": 11,
         "rms_norm_eps": 1e-3,  # A head may read next to nothing, which its norm then magnifies.
-        "layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"]}),
+        "layer_types": ["linear_attention"] * 2 + ["full_attention", "linear_attention"]}),
 }  # fmt: skip
 FAMILIES |= NEWER_FAMILIES
 

@@ -23,10 +23,13 @@ void WriteLogits(std::span<char*> arguments) {
   const bool cached = std::string(arguments[3]) == "1";
   SequenceCache cache{std::ssize(tokens)};
   for (std::span<const int32_t> left = tokens; !left.empty();) {
-    const auto run = left.first(cached ? std::min(left.size(), left.size() % 5 % 3 + 1) : left.size());
+    const auto run =
+        left.first(cached ? std::min(left.size(), left.size() % 5 % 3 + 1) : left.size());
     left = left.subspan(run.size());
     RouteDriver driver = RouteDriver::ForEvaluation();
-    const Tensor hidden = runner.model().Forward(ModelInput::OfTokens(run, std::ssize(run)), {.driver = driver, .cache = cached ? &cache : nullptr});
+    const Tensor hidden =
+        runner.model().Forward(ModelInput::OfTokens(run, std::ssize(run)),
+                               {.driver = driver, .cache = cached ? &cache : nullptr});
     const std::vector<float> logits = runner.model().Logits(hidden).ToFloats();
     std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
   }

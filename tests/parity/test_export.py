@@ -54,7 +54,10 @@ def trained(starmoe, corpus, tmp_path):
         ("mistral", ["model.moe.layers=[]", "model.width=35", "model.head_dim=4"]),
         ("glm4_moe", ["model.moe.router={score: sigmoid, bias_rate: 0.01, weight_scale: 2}"]),
         ("deepseek_v3", [_LATENT, "model.kv_heads=6", _GROUPS, "model.moe.experts=8"]),
-        ("deepseek_v2", ["model={mixers: [{type: latent_attention}], kv_heads: 6, rope_adjacent: true}"]),
+        (
+            "deepseek_v2",
+            ["model={mixers: [{type: latent_attention}], kv_heads: 6, rope_adjacent: true}"],
+        ),
         ("granitemoe", [_NORMALIZED, "model.residual_scale=0.5"]),
     ],
 )

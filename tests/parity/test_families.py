@@ -135,7 +135,9 @@ def test_a_family_is_pruned_exported_and_probed(starmoe, parent, tmp_path, name)
 
 def test_settings_of_training_do_not_stop_an_evaluation(starmoe, parent):
     model = FAMILIES["mixtral_fused"].save(parent)
-    edit_config(parent, lambda config: config.update(attention_dropout=0.1, router_jitter_noise=0.1))
+    edit_config(
+        parent, lambda config: config.update(attention_dropout=0.1, router_jitter_noise=0.1)
+    )
     assert_same_logits(our_logits(starmoe, parent), their_logits(model))
 
 
@@ -150,7 +152,9 @@ def test_settings_of_training_do_not_stop_an_evaluation(starmoe, parent):
 )  # fmt: skip
 def test_the_text_part_of_a_multimodal_folder(starmoe, parent, tmp_path, name, model_type, vision):
     text = FAMILIES[name].save(tmp_path / "text")
-    config = AutoConfig.for_model(model_type, text_config=text.config.to_dict(), vision_config=vision)
+    config = AutoConfig.for_model(
+        model_type, text_config=text.config.to_dict(), vision_config=vision
+    )
     whole = AutoModelForImageTextToText.from_config(config)
     whole.model.language_model, whole.lm_head = text.model, text.lm_head
     whole.save_pretrained(parent)

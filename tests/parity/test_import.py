@@ -58,7 +58,8 @@ def test_logits(starmoe, parent, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["olmoe_clipped", "qwen2_moe", "qwen3_moe", "deepseek_v3", "gpt_oss", "gemma", "qwen3_5"]
+    "name",
+    ["olmoe_clipped", "qwen2_moe", "qwen3_moe", "deepseek_v3", "gpt_oss", "gemma", "qwen3_5"],
 )
 def test_logits_of_the_cuda_kernels(starmoe, parent, name):
     if not (starmoe.path.parent / "cuda_host").exists():

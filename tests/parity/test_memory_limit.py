@@ -1,4 +1,4 @@
-"""--memory-gib: a model that is loaded a layer at a time gives the same results, within the limit."""
+"""--memory-gib: a model loaded a layer at a time gives the same results, within the limit."""
 
 import json
 import re
@@ -41,7 +41,9 @@ def reading(tmp_path):
         ("prune", ["--keep", "40"], "less/model-00000.safetensors"),
     ],
 )
-def test_the_same_results_within_the_limit(starmoe, model, reading, tmp_path, command, options, output):
+def test_the_same_results_within_the_limit(
+    starmoe, model, reading, tmp_path, command, options, output
+):
     def run(*limit):
         out = ["--out", tmp_path / output.split("/")[0]] if output else []
         report, _, peak = starmoe.measure(command, model, *reading, *options, *out, *limit)
@@ -55,7 +57,9 @@ def test_the_same_results_within_the_limit(starmoe, model, reading, tmp_path, co
     assert peak_by_layer < _LIMIT_GIB < peak_whole
 
 
-def test_questions_of_many_lengths_stay_within_the_least_limit(starmoe, tokenizer, sentences, tmp_path):
+def test_questions_of_many_lengths_stay_within_the_least_limit(
+    starmoe, tokenizer, sentences, tmp_path
+):
     keys = {"linear_key_head_dim": 64, "linear_value_head_dim": 64}
     Family("qwen3_5_moe_text", FAMILIES["qwen3_5"].keys | keys).save(tmp_path / "model")
     questions = [

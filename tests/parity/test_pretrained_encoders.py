@@ -93,7 +93,8 @@ def test_logits(starmoe, pretrained):
 
 
 @pytest.mark.parametrize(
-    "name", ["FacebookAI/roberta-base", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"]
+    "name",
+    ["FacebookAI/roberta-base", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"],
 )
 def test_relatives_of_bert_come_in_and_go_out(starmoe, real_data, out, name):
     """RoBERTa has no head, so the one that a run draws is compared through its export."""

@@ -7,6 +7,7 @@ each command without the limit, and compares the results.
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from program import make_parser
 from tokens import write_tokens
 
-_SHAPE = {
+_SHAPE: dict[str, Any] = {
     "model_type": "deepseek_v2", "hidden_size": 2048, "intermediate_size": 10944,
     "num_attention_heads": 16, "q_lora_rank": None, "moe_intermediate_size": 1408,
     "num_experts_per_tok": 6, "first_k_dense_replace": 1,
@@ -28,7 +29,8 @@ def write_model(folder: Path, layers: int) -> int:
     config = AutoConfig.for_model(**_SHAPE, num_hidden_layers=layers)
     config.save_pretrained(folder)
     with torch.device("meta"):
-        shapes = {k: v.shape for k, v in AutoModelForCausalLM.from_config(config).state_dict().items()}
+        model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
     run = (0.02 * torch.randn(1_000_003)).bfloat16()
     values = run.repeat(2 + max(shape.numel() for shape in shapes.values()) // len(run))
     files = {name: f"{index}.safetensors" for index, name in enumerate(shapes)}
@@ -49,7 +51,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=".") as temporary:
         folder = Path(temporary)
         print(f"The weights take {write_model(folder, options.layers) / 2**30:.1f} GiB.\n")
-        data = write_tokens(folder / "tokens", np.random.default_rng(0).integers(1 << 16, size=4097))
+        data = write_tokens(
+            folder / "tokens", np.random.default_rng(0).integers(1 << 16, size=4097)
+        )
         probe = ["--tokens", "4096", "--basis-rank", "4", "--layers", str(options.layers // 2)]
         probe += ["--measures", options.measures, "--overwrite", "--out"]
         commands = {"eval": ["--task", "perplexity"], "probe": [*probe, str(folder / "found")]}
@@ -57,7 +61,9 @@ def main() -> None:
         print("|---|--:|--:|--:|--:|---|")
         for name, own in commands.items():
             command = [name, folder, "--data", data, "--seq-len", "256", *own]
-            report, seconds, peak = options.starmoe.measure(*command, "--memory-gib", options.memory_gib)
+            report, seconds, peak = options.starmoe.measure(
+                *command, "--memory-gib", options.memory_gib
+            )
             row = f"| `{name}` | {seconds:.1f} | {peak / 2**30:.2f} |"
             if options.whole:
                 whole, seconds, peak = options.starmoe.measure(*command)

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
