@@ -45,6 +45,8 @@ def flags_by_source(build: Path) -> dict[Path, list[str]]:
         compiler, *words = shlex.split(entry["command"])
         if Path(compiler).name == "nvcc" or "cmake_pch" in entry["file"]:
             continue
+        if "nanobind" in Path(entry["file"]).parts:  # Its own sources are built with ours.
+            continue
         words = words[: words.index("-o")]
         if "-include" in words:  # Clang cannot read GCC's precompiled header.
             del words[words.index("-include") : words.index("-include") + 2]

@@ -10,12 +10,12 @@ std::string InLayer(const std::string& name) { return "model.layers.{N}." + name
 // A tensor of ours that is the `.weight` of these modules of a layer.
 HfTensorName Weights(const char* ours, std::vector<std::string> modules,
                      HfLayout layout = HfLayout::kSame) {
-  for (std::string& name : modules) name = InLayer(name + ".weight");
+  for (std::string& name : modules) name = InLayer(name).append(".weight");
   return {ours, modules, layout};
 }
 
 HfTensorName Biases(const char* ours, std::vector<std::string> modules) {
-  for (std::string& name : modules) name = InLayer(name + ".bias");
+  for (std::string& name : modules) name = InLayer(name).append(".bias");
   return {ours, modules};
 }
 

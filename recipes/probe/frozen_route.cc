@@ -136,6 +136,7 @@ std::vector<Outcomes> RunWave(const Subject& subject, int64_t layer,
                               const std::vector<Subject::Batch>& wave, Replacer& replacer,
                               Effects& effects) {
   std::vector<Walk> walks;
+  walks.reserve(wave.size());
   for (const Subject::Batch batch : wave) walks.push_back({batch});
   subject.Advance(walks, layer);
   std::deque<Recording> recordings;

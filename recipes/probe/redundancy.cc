@@ -34,6 +34,7 @@ std::vector<double> RemovalDamage(const Subject& subject, int64_t layer,
   double terms = 0;
   for (const std::vector<Subject::Batch>& wave : subject.Waves(chosen, /*copies=*/2)) {
     std::vector<Subject::Walk> saved;
+    saved.reserve(wave.size());
     for (const Subject::Batch batch : wave) saved.push_back({batch});
     subject.Advance(saved, layer);
     for (int64_t e = 0; e <= experts; ++e) {

@@ -37,9 +37,9 @@ void LeaveOut(const std::vector<std::string>& more, const Model& model) {
   if (more.empty()) return;
   std::vector<std::string> all = model.config().moe.leave_out;
   all.insert(all.end(), more.begin(), more.end());
-  ModelConfig usual = model.config(), checked;
-  ConfigNode keys = Fields::Write(usual);
+  ConfigNode keys = Fields::Write(model.config());
   Merge(keys, ParseOverride(fmt::format("moe.leave_out={}", nlohmann::json(all).dump())));
+  ModelConfig checked;
   Fields::Read(keys, checked, "model");
   for (const auto& [layer, router] : model.routers()) {
     std::vector<float> offered = checked.moe.OfLayer(layer).offered;

@@ -25,9 +25,8 @@ TopKRouter::TopKRouter(const TopKOptions& options, const RouterSetup& setup, con
 }
 
 Tensor TopKRouter::Input(const Tokens& tokens) const {
-  const Tensor x = input_scale_
-                       ? Cast(tokens.x, DType::kF32) * (input_scale_ / std::sqrt(setup().width))
-                       : tokens.x;
+  Tensor x = input_scale_ ? Cast(tokens.x, DType::kF32) * (input_scale_ / std::sqrt(setup().width))
+                          : tokens.x;
   if (!tokens.training() || options_.jitter == 0) return x;
   const Tensor draws = tokens.Draw("jitter", Distribution::kUniform, x.cols());
   return x * (2 * options_.jitter * draws + (1 - options_.jitter));

@@ -103,7 +103,7 @@ SoftmaxTopK TopKConfig::AsSoftmaxTopK() const {
   if (free.count() > 0) return {"it has identity_experts or zero_experts"};
   SoftmaxTopK rule{.normalized = normalize_weights || straight_through,
                    .weight_scale = weight_scale};
-  const auto vary = [&](bool does, const char* key, auto value) {
+  const auto vary = [&](bool does, const char* key, const auto& value) {
     if (does) Merge(rule.variations, Nest(key, Encode(value)));
   };
   vary(score == Score::kSigmoid, "score", std::string("sigmoid"));

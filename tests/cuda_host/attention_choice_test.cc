@@ -22,7 +22,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-constexpr AttentionShape kShape = {3, 9, 9, 2, 1, 8};
+const AttentionShape kShape = {3, 9, 9, 2, 1, 8};
 
 class AttentionChoice : public OnHost {
  protected:

@@ -84,6 +84,7 @@ nb::object Wrap(const Tensor& tensor) {
 }
 
 // A tensor whose model has gone arrives empty, and is refused by the op that reads it.
+// NOLINTNEXTLINE(bugprone-exception-escape): only a loan that has ended throws.
 bool Unwrap(nb::handle object, Tensor& tensor) noexcept {
   const nb::object inner = nb::getattr(object, "_held", nb::none());
   Held<Tensor>* held = nullptr;

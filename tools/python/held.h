@@ -83,8 +83,10 @@ struct nanobind::detail::type_caster<starmoe::Tensor> {
       return starmoe::python::Wrap(tensor).release();
     } catch (python_error& error) {
       error.restore();
-      return {};
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
     }
+    return {};
   }
 };
 // NOLINTEND(readability-identifier-naming)

@@ -24,6 +24,7 @@ void CheckSignals();
 
 // Bytes that are not UTF-8, as in a path or a sample cut mid-character, are replaced.
 inline nb::object Decoded(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed too.
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

@@ -72,7 +72,7 @@ class PythonRouter : public Base {
 
   ~PythonRouter() override {
     const nb::gil_scoped_acquire gil;
-    if (own_handle_) nb::cast<Held<Router*>&>(own_handle_).End();
+    if (own_handle_) nb::inst_ptr<Held<Router*>>(own_handle_)->End();
     own_handle_.reset();
     instance_.reset();
   }

@@ -25,19 +25,19 @@ Shape CheckedShape(const Extents& extents) {
   return shape;
 }
 
-In Floats(In x) {
+Tensor Floats(In x) {
   if (!x) RejectEndedLoan();
   STARMOE_CHECK(x.dtype() != DType::kI32, "ids take no arithmetic; look them up with self.embed");
   return x;
 }
 
-In Fp32(In x) {
+Tensor Fp32(In x) {
   STARMOE_CHECK(Floats(x).dtype() == DType::kF32 && x.size() > 0,
                 "expected an fp32 tensor that is not empty");
   return x;
 }
 
-In Beside(In a, In b) {
+Tensor Beside(In a, In b) {
   STARMOE_CHECK(&Floats(a).device() == &Floats(b).device(),
                 "the tensors are of different models or devices. Outside a router's methods, "
                 "compute on the numpy() of its tensors");
