@@ -106,7 +106,13 @@ def test_a_masked_run_is_scored_with_its_masks(starmoe, start, parent, data):
     command = ["eval", run.folder, "--task", "perplexity", "--data", f"uint16:{data}.raw"]
     assert starmoe.report(*command, "--precision", "fp32")["loss"] == pytest.approx(whole, rel=1e-5)
     with pytest.raises(RuntimeError, match=r"(?s)status 2.*bounds of documents"):
-        start("raw", parent, "data.mask_documents=true", f"data.train=uint16:{data}.raw")
+        start(
+            "raw",
+            parent,
+            "data.mask_documents=true",
+            f"data.train=uint16:{data}.raw",
+            "data.valid=[]",
+        )
 
 
 @pytest.mark.parametrize("name", _MOES)
