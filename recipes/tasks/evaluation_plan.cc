@@ -13,6 +13,7 @@ void EvaluationConfig::Describe(Fields& f) {
   f.Add("expert_ranks", expert_ranks, "Ranks that share one set of experts.").AtLeast(1);
   f.Add("text_field", text.field, "The field or column with the text, for perplexity.");
   f.Add("encoding", text.encoding, "The encoding of text files and tables.");
+  f.Add("no_start_token", no_start_token, "Begin no sample of --data with a start token.");
   f.Add("batch_tokens", batch_tokens, "Tokens in one forward pass.").Between(1, kMostBatchTokens);
   f.Add("batch_size", batch_size, "Examples at a time, over all ranks.").Between(1, 1 << 12);
   f.Choice("split", split, {"train", "dev", "test"}, "The split of a GLUE task.");

@@ -30,6 +30,7 @@ struct EvaluationConfig {
   double memory_gib = 0;
   int64_t expert_ranks = 1;
   TextOptions text;  // Its encoding is also that of a table.
+  bool no_start_token = false;
   int64_t batch_tokens = kUsualBatchTokens;
   int64_t batch_size = kUsualBatchSize;
   Split split = Split::kDev;

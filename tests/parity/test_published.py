@@ -12,7 +12,15 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 import tokenizer_cases as cases
-from families import FAMILIES, assert_same_logits, edit_config, load, our_logits, their_logits
+from families import (
+    FAMILIES,
+    WithLoss,
+    assert_same_logits,
+    edit_config,
+    load,
+    our_logits,
+    their_logits,
+)
 
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -75,9 +83,9 @@ def test_a_tied_head_stored_in_any_way(starmoe, tmp_path, change, is_tied):
     assert_same_logits(their_logits(load(out)), their_logits(theirs))
 
 
-def _save_chat_model(folder, **settings):
+def _save_chat_model(folder, family="llama", **settings):
     """Its tokens are the first 128 bytes, <s>, </s> and <eot>."""
-    model = FAMILIES["llama"].save(folder)
+    model = FAMILIES[family].save(folder)
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     letters = [*alphabet[:94], *alphabet[188:222]]
     tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(letters)}, []))
@@ -152,6 +160,37 @@ def test_a_start_token_that_only_the_config_adds(starmoe, tmp_path):
     assert _generate(starmoe, source, "<s>H") == _generate(starmoe, source, "H")
     starmoe("export", source, "--out", out)
     assert AutoTokenizer.from_pretrained(out)("H").input_ids == ids
+
+
+@pytest.mark.parametrize(
+    "adds,flags,starts",
+    [
+        ({"add_bos_token": True}, [], True),
+        ({"add_bos_token": True}, ["--no-start-token"], False),
+        ({"add_bos_token": False, "add_eos_token": True}, [], False),
+    ],
+)
+def test_each_stretch_of_text_begins_as_the_model_expects(starmoe, tmp_path, adds, flags, starts):
+    source, capture = tmp_path / "in", tmp_path / "routes.safetensors"
+    model = _save_chat_model(source, "qwen2_moe", tokenizer_class="LlamaTokenizerFast", **adds)
+    text = "Each stretch is scored without those before it"
+    _write(tmp_path / "text.txt", text)
+    ids = Tokenizer.from_file(str(source / "tokenizer.json")).encode(text).ids
+    stretches = torch.tensor([*ids, 129]).unfold(0, 9, 8).clone()
+    if starts:
+        stretches[:, 0] = 128
+    with torch.no_grad():
+        expected = WithLoss(model)(stretches)[0].item()
+
+    def report(command, *arguments):
+        reading = "--data", tmp_path / "text.txt", "--seq-len", "8", "--precision", "fp32", *flags
+        return starmoe.report(command, source, *reading, *arguments, XDG_CACHE_HOME=str(tmp_path))
+
+    report("routes", "--out", capture)
+    assert load_file(capture)["tokens"].tolist() == stretches[:, :-1].flatten().tolist()
+    for replay in ([], ["--replay", capture]):
+        scored = report("eval", "--task", "perplexity", *replay)
+        assert scored["loss"] == pytest.approx(expected, abs=5e-6)
 
 
 _LLAMA2 = cases.SENTENCEPIECE["sentencepiece_own"] | {"add_dummy_prefix": True}

@@ -68,6 +68,7 @@ struct SettingOptions {
   void TextFormat() const {
     Text("text_field", "The field or column with the text (text).");
     Text("encoding", "The files' encoding, such as cp1252 (utf-8).");
+    Switch("no_start_token", "Leave an imported model's start token out of samples of text.");
   }
 };
 

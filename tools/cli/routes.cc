@@ -77,6 +77,7 @@ int RunRoutes(const RoutesArguments& arguments) {
   if (arguments.text && stored.config().ReadsImages()) {
     Reject("{} reads images; give class folders as --data", stored.name());
   }
+  if (arguments.text && reading.no_start_token) Reject("--no-start-token is for --data");
   const std::unique_ptr<Tokenizer> tokenizer = arguments.text || !arguments.tokenizer.empty()
                                                    ? stored.RequireTokenizer(arguments.tokenizer)
                                                    : ReadableTokenizer(stored);

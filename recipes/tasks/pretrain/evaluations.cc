@@ -37,8 +37,16 @@ std::vector<Statistic> MeanOfTasks(const std::vector<TaskScores>& tasks) {
   return {MeanOverTasks(results)};
 }
 
-// Gives the mean loss of each of a corpus's first samples, which are cut as in training.
-std::vector<double> SampleLosses(const Model& model, const Corpus& corpus, int64_t seq_len,
+// The first token that transformers' `tokenizer(text)` puts before a text, if it puts any.
+std::optional<int32_t> StartTokenOf(const Tokenizer& tokenizer) {
+  const std::vector<int32_t> around_nothing = tokenizer.EncodeWithSpecialTokens("");
+  if (around_nothing.empty() || around_nothing[0] != tokenizer.EncodeWithSpecialTokens("a")[0])
+    return std::nullopt;
+  return around_nothing[0];
+}
+
+// Gives the mean loss of each of a corpus's first stretches.
+std::vector<double> SampleLosses(const Model& model, const ScoredCorpus& text, int64_t seq_len,
                                  int64_t samples, int64_t batch_tokens,
                                  const PassOptions& options) {
   constexpr int64_t kTokensAtOnce = 1 << 24;
@@ -46,10 +54,10 @@ std::vector<double> SampleLosses(const Model& model, const Corpus& corpus, int64
   std::vector<double> losses;
   for (int64_t first = 0; first < samples; first += at_once) {
     const int64_t count = std::min(at_once, samples - first);
-    std::vector<ScoreRequest> requests(count, {std::vector<int32_t>(seq_len + 1), seq_len});
+    std::vector<ScoreRequest> requests(count);
     for (int64_t i = 0; i < count; ++i) {
-      corpus.Read((first + i) * seq_len, requests[i].tokens, model.config().vocab_size);
-      corpus.AppendPositions((first + i) * seq_len, seq_len, requests[i].document_positions);
+      requests[i] = {text.Stretch(first + i, seq_len), seq_len};
+      text.corpus.AppendPositions((first + i) * seq_len, seq_len, requests[i].document_positions);
     }
     const auto progress = [&](double share) {
       const double done = static_cast<double>(first) + share * static_cast<double>(count);
@@ -77,7 +85,7 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
       opened.tokenizer ? corpus.TargetBytes(samples, seq_len, *opened.tokenizer) : 0;
   const auto run = [=](const Model& model, const PassOptions& options) {
     const std::vector<double> losses =
-        SampleLosses(model, corpus, seq_len, samples, config.batch_tokens, options);
+        SampleLosses(model, opened, seq_len, samples, config.batch_tokens, options);
     const Statistic loss = MeanOf("loss", losses);
     TaskScores scores{.count = samples, .statistics = {loss, PerplexityOf(loss)}};
     if (bytes > 0) {
@@ -89,8 +97,7 @@ EvaluationPlan PlanPerplexity(const EvaluationConfig& config, const StoredModel&
     for (const double value : losses) scores.examples.push_back({{"loss", value}});
     return scores;
   };
-  const Samples scored = StretchesOf(corpus, samples, seq_len, stored.config().vocab_size);
-  return {.jobs = {{"perplexity", run, scored}},
+  return {.jobs = {{"perplexity", run, opened.FirstStretches(samples, seq_len)}},
           .seq_len = seq_len,
           .longest_pass = seq_len,
           .batches_by_tokens = true};
@@ -116,10 +123,16 @@ EvaluationPlan PlanZeroShot(const EvaluationConfig& config, const StoredModel& s
 
 }  // namespace
 
-Samples StretchesOf(const Corpus& corpus, int64_t count, int64_t length, int64_t vocab_size) {
-  return TextSamples(count, [=](int64_t index) {
-    std::vector<int32_t> ids(length + 1);
-    corpus.Read(index * length, ids, vocab_size);
+std::vector<int32_t> ScoredCorpus::Stretch(int64_t index, int64_t length) const {
+  std::vector<int32_t> ids(length + 1);
+  corpus.Read(index * length, ids, vocab_size);
+  if (start_token) ids[0] = *start_token;
+  return ids;
+}
+
+Samples ScoredCorpus::FirstStretches(int64_t count, int64_t length) const {
+  return TextSamples(count, [*this, length](int64_t index) {
+    const std::vector<int32_t> ids = Stretch(index, length);
     TokenBatch sample{{ids.begin(), ids.end() - 1}, {ids.begin() + 1, ids.end()}};
     corpus.AppendPositions(index * length, length, sample.document_positions);
     return sample;
@@ -143,10 +156,12 @@ ScoredCorpus OpenCorpus(const EvaluationConfig& config, const StoredModel& store
       Warn("{} has no bounds of documents, so the masks of training are left out", corpus.name());
     }
   }
-  if (tokenizer && stored.ReadsSpecialTokens() && !tokenizer->EncodeWithSpecialTokens("").empty()) {
-    Warn("stretches of text lack the start token of {}, which can raise its loss", stored.name());
-  }
-  return {std::move(corpus), std::move(tokenizer)};
+  const int64_t vocab_size = stored.config().vocab_size;
+  const bool may_start = tokenizer && stored.ReadsSpecialTokens() && !config.no_start_token;
+  const std::optional<int32_t> start = may_start ? StartTokenOf(*tokenizer) : std::nullopt;
+  if (start && *start >= vocab_size)
+    Reject("the start token is {}, but {} has only {} tokens", *start, stored.name(), vocab_size);
+  return {std::move(corpus), std::move(tokenizer), vocab_size, start};
 }
 
 std::vector<EvaluationKind> PretrainConfig::Evaluations() const {

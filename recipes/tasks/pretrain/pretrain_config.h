@@ -68,14 +68,18 @@ TaskData OpenFiles(const PretrainConfig& config, const TaskContext& context,
 TaskData GenerateGinc(const PretrainConfig& config, const TaskContext& context,
                       PretrainData& batches);
 
-// A corpus's first `count` samples, cut as in training.
-Samples StretchesOf(const Corpus& corpus, int64_t count, int64_t length, int64_t vocab_size);
-
 // The text or shards that `config` names, in the model's tokens. Its documents are masked if
 // they were in the model's training.
 struct ScoredCorpus {
+  // Gives the `length + 1` tokens of a sample, cut as in training. The start token takes the place
+  // of the first, which is no target, so the same tokens are scored with it and without.
+  std::vector<int32_t> Stretch(int64_t index, int64_t length) const;
+  Samples FirstStretches(int64_t count, int64_t length) const;
+
   Corpus corpus;
-  std::unique_ptr<Tokenizer> tokenizer;  // Null for shards, unless the model has one that we read.
+  std::shared_ptr<Tokenizer> tokenizer;  // Null for shards, unless the model has one that we read.
+  int64_t vocab_size;
+  std::optional<int32_t> start_token;  // Set if the model expects one before each text.
 };
 ScoredCorpus OpenCorpus(const EvaluationConfig& config, const StoredModel& stored);
 

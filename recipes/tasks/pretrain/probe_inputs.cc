@@ -66,7 +66,7 @@ class DocumentCutter {
   }
 
   TokenBatch Cut(const std::string& text) const {
-    std::vector<int32_t> ids = stored_.ReadsSpecialTokens()
+    std::vector<int32_t> ids = stored_.ReadsSpecialTokens() && !config_.no_start_token
                                    ? tokenizer_.EncodeWithSpecialTokens(text)
                                    : tokenizer_.Encode(text);
     if (ids.empty()) return {};
@@ -111,15 +111,16 @@ Samples PretrainConfig::OpenProbeInputs(const EvaluationConfig& config, const St
     return documents;
   }
 
-  const int64_t length = config.seq_len, vocab_size = stored.config().vocab_size;
-  const Corpus corpus = OpenCorpus(config, stored).corpus;
+  const int64_t length = config.seq_len;
+  const ScoredCorpus opened = OpenCorpus(config, stored);
+  const Corpus& corpus = opened.corpus;
   if (corpus.Samples(length) == 0) {
     Reject("{} has {} tokens, but one source needs {}; lower --seq-len", corpus.name(),
            corpus.tokens(), length + 1);
   }
   Inform("{} is not divided into documents, so each stretch of {} tokens counts as a source",
          corpus.name(), length);
-  return StretchesOf(corpus, corpus.Samples(length), length, vocab_size);
+  return opened.FirstStretches(corpus.Samples(length), length);
 }
 
 }  // namespace starmoe
